@@ -1,0 +1,49 @@
+"""Packed token masks: bit `token % 32` of word `token // 32` is set if the token is allowed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.uint32]
+
+
+def pack(allowed: NDArray[np.bool_]) -> Mask:
+    padded = np.pad(allowed, (0, -len(allowed) % 32))
+    return np.packbits(padded, bitorder="little").view(np.uint32)
+
+
+def unpack(mask: Mask, size: int) -> NDArray[np.bool_]:
+    return np.unpackbits(mask.view(np.uint8), count=size, bitorder="little").view(np.bool_)
+
+
+def of_tokens(tokens: Iterable[int], size: int) -> Mask:
+    allowed = np.zeros(size, np.bool_)
+    allowed[list(tokens)] = True
+    return pack(allowed)
+
+
+def tokens_in(mask: Mask) -> list[int]:
+    """Made for sparse masks."""
+    words = (mask != 0).nonzero()[0]
+    bits = np.unpackbits(mask[words].view(np.uint8), bitorder="little").view(np.bool_).nonzero()[0]
+    tokens: list[int] = (words[bits >> 5] << 5 | bits & 31).tolist()
+    return tokens
+
+
+def count(mask: Mask) -> int:
+    return int(np.bitwise_count(mask).sum())
+
+
+def has(mask: Mask, token: int) -> bool:
+    return bool(mask.item(token >> 5) >> (token & 31) & 1)
+
+
+def allow(mask: Mask, tokens: Iterable[int]) -> None:
+    for token in tokens:
+        mask[token >> 5] = mask.item(token >> 5) | 1 << (token & 31)
+
+
+def forbid(mask: Mask, tokens: Iterable[int]) -> None:
+    for token in tokens:
+        mask[token >> 5] = mask.item(token >> 5) & ~(1 << (token & 31))

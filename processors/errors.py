@@ -1,0 +1,60 @@
+"""The errors that this package raises. Each carries the facts a caller needs to report it."""
+
+import json
+from typing import Any, Literal
+
+SchemaCode = Literal["invalid_schema", "unsatisfiable_schema", "schema_too_complex"]
+Reason = Literal["truncated", "not_json", "not_object", "schema_mismatch"]
+
+
+class ConstraintError(Exception):
+    """The root of them all."""
+
+
+class SchemaError(ConstraintError):
+    """A schema that cannot be used. `pointer` leads to the cause; `tool` names its owner."""
+
+    def __init__(
+        self, code: SchemaCode, detail: str, pointer: str = "", tool: str | None = None
+    ) -> None:
+        super().__init__(code, detail, pointer, tool)
+        self.code, self.detail, self.pointer, self.tool = code, detail, pointer, tool
+
+    def __str__(self) -> str:
+        return f"at '#{shorten(self.pointer)}': {self.detail}"
+
+
+class DocumentError(ConstraintError):
+    """A finished document that fails the final check."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class BudgetError(ConstraintError):
+    """A token budget below the shortest document that closing can find."""
+
+    def __init__(self, needed: int) -> None:
+        super().__init__(needed)
+        self.needed = needed
+
+    def __str__(self) -> str:
+        return f"the shortest valid reply takes {self.needed} tokens"
+
+
+class MatchError(ConstraintError):
+    """A matcher was given a token that it forbids, or cannot go on. Discard it."""
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    """`text` cut to fit a message, with any lone surrogate escaped."""
+    text = text if len(text) <= limit else text[:limit] + "..."
+    return text.encode(errors="backslashreplace").decode()
+
+
+def show(value: Any) -> str:
+    return shorten(json.dumps(value, ensure_ascii=False, default=str), 80)

@@ -1,0 +1,186 @@
+"""Follows one document token by token: syntax first, then the guards, then closing."""
+
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+from llguidance import LLMatcher
+from numpy.typing import NDArray
+
+from processors import bitmask
+from processors.bitmask import Mask
+from processors.closing import Closer
+from processors.errors import MatchError, SchemaError, shorten
+from processors.grammar import Grammar
+from processors.guards import Guards
+from processors.json_tables import JsonTables, ObjectSyntax
+from processors.layout import Whitespace
+from processors.schema.compile import (
+    PARSER_LIMITS,
+    object_grammar,
+    schema_grammar,
+    shortest_document,
+)
+from processors.schema.source import Source, serialise
+from processors.vocabulary import Vocabulary
+from processors.walker import Position, Walker
+
+
+class Syntax(Protocol):
+    @property
+    def is_whole(self) -> bool: ...
+    @property
+    def is_over(self) -> bool: ...
+    def copy(self) -> Self: ...
+    def fill(self, mask: Mask) -> None: ...
+    def forced(self) -> list[int]: ...
+    def advance(self, token: int) -> None: ...
+
+
+class GrammarSyntax:
+    """The syntax of a lowered schema. Where its bytes are forced, so are their canonical tokens."""
+
+    def __init__(self, native: LLMatcher) -> None:
+        self._native = native
+
+    @property
+    def is_whole(self) -> bool:
+        return self._native.is_accepting()
+
+    @property
+    def is_over(self) -> bool:
+        return self._native.is_stopped()
+
+    def copy(self) -> "GrammarSyntax":
+        return GrammarSyntax(self._native.deep_copy())
+
+    def fill(self, mask: Mask) -> None:
+        self._native.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
+        if self._native.is_error():
+            raise MatchError(shorten(self._native.get_error()))
+
+    def forced(self) -> list[int]:
+        return self._native.compute_ff_tokens()
+
+    def advance(self, token: int) -> None:
+        if not self._native.consume_token(token):
+            raise MatchError(f"token {token} does not continue the document")
+
+
+class Constraint:
+    """A grammar made ready for one vocabulary. It is shared by all the rows that use it."""
+
+    def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
+        self.grammar, self.vocabulary = grammar, vocabulary
+        self.walker = Walker(grammar)
+        self.guards = Guards(grammar, vocabulary) if grammar.needs_guards else None
+        self.syntax: Syntax
+        if grammar.lark is None:
+            self.syntax = ObjectSyntax(vocabulary.table(JsonTables, grammar.whitespace))
+            return
+        native = LLMatcher(vocabulary.native, grammar.lark, log_level=0, limits=PARSER_LIMITS)
+        if native.is_error():
+            raise SchemaError("schema_too_complex", shorten(native.get_error().partition("\n")[0]))
+        self.syntax = GrammarSyntax(native)
+
+    @property
+    def checked_after(self) -> tuple[str, ...]:
+        """Pointers to the keywords that the masks do not enforce."""
+        return self.grammar.checked_after
+
+    @cached_property
+    def smallest_budget(self) -> int:
+        return len(self.vocabulary.spell(shortest_document(self.grammar)))
+
+    def start(self, budget: int | None = None, *, track: bool = False) -> "Matcher":
+        """With a `budget`, the document is steered to end within it, or BudgetError is raised."""
+        return Matcher(self, budget, track)
+
+
+class Matcher:
+    def __init__(self, constraint: Constraint, budget: int | None, track: bool) -> None:
+        self.graph = constraint.grammar.graph
+        self._vocabulary = constraint.vocabulary
+        self._syntax = constraint.syntax.copy()
+        self._walker, self._guards = constraint.walker, constraint.guards
+        self._closer = None if budget is None else Closer(constraint.grammar, self._vocabulary, budget)
+        self._ended = False
+        needs_position = track or self._guards or self._closer
+        self.position: Position | None = self._walker.start if needs_position else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the document may end here."""
+        position = self.position
+        return self._syntax.is_whole and (not position or bool(self._walker.settle(position)))
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the document must end here."""
+        return self._ended or self._syntax.is_over
+
+    @property
+    def closed_early(self) -> bool:
+        return self._closer is not None and self._closer.narrowed
+
+    def allowed(self) -> NDArray[np.bool_]:
+        return bitmask.unpack(self._mask(), self._vocabulary.size)
+
+    def fill(self, mask: Mask) -> None:
+        """Like `allowed`, but packed into a row that the caller owns."""
+        if self._ended:
+            mask[:] = 0
+            bitmask.allow(mask, self._vocabulary.end_tokens)
+            return
+        self._syntax.fill(mask)
+        if self._guards and self.position:
+            self._guards.apply(self.position, mask)
+        if self._closer and self._closer.is_pressed:
+            self._closer.apply(mask)
+
+    def forced(self) -> list[int]:
+        """The next tokens, as far as the masks are known to leave no choice."""
+        if self._closer is None and not (self._guards and self._guards.is_too_deep(self.position)):
+            return self._syntax.forced()
+        if self._closer and not self._closer.is_pressed and not self._syntax.forced():
+            return []
+        mask = self._mask()
+        only = bitmask.tokens_in(mask) if bitmask.count(mask) == 1 else []
+        return [token for token in only if token not in self._vocabulary.end_tokens]
+
+    def advance(self, token: int) -> None:
+        """Raises MatchError for a token that cannot come next."""
+        vocabulary = self._vocabulary
+        text = vocabulary.tokens[token] if 0 <= token < vocabulary.size else b""
+        if self._closer and self._closer.is_pressed and not self._closer.narrowed:
+            self._mask()  # so that a follower that never asks for masks learns of the narrowing
+        if not text or self._ended:
+            if token not in vocabulary.end_tokens or not self.is_whole:
+                raise MatchError(f"token {token} is not text, and the document cannot end here")
+            self._ended = True
+            return
+        self._syntax.advance(token)
+        if self.position:
+            self.position = self._walker.walk(self.position, text)
+            if self.position is None:
+                raise MatchError(f"token {token} repeats a key or an item, or breaks multipleOf")
+            if self._closer:
+                self._closer.advance(self.position, token)
+
+    def _mask(self) -> Mask:
+        mask = np.empty(self._vocabulary.words, np.uint32)
+        self.fill(mask)
+        return mask
+
+
+def compile_schema(
+    schema: Any, vocabulary: Vocabulary, *, extra_keys: bool = False, whitespace: Whitespace = "spaced"
+) -> Constraint:
+    """Raises SchemaError. It runs in this process: the server calls the same steps in a sandbox."""
+    grammar = schema_grammar(Source(serialise(schema)), whitespace, extra_keys)
+    return Constraint(grammar, vocabulary)
+
+
+def compile_object(vocabulary: Vocabulary, *, whitespace: Whitespace = "spaced") -> Constraint:
+    """Any JSON object."""
+    return Constraint(object_grammar(whitespace), vocabulary)

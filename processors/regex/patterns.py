@@ -1,0 +1,177 @@
+"""From an ECMA-262 pattern to the set of strings that it is found in.
+
+Pieces are translated from right to left. Each is given the language of the rest of the string and
+returns the language from its own position on, so a lookahead is a plain intersection.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from processors.regex.syntax import (
+    CHAR,
+    TEXT,
+    WORD,
+    Anchor,
+    Boundary,
+    Choice,
+    Look,
+    Loop,
+    Parser,
+    Piece,
+)
+from processors.regex.terms import (
+    EMPTY,
+    NOTHING,
+    Term,
+    both,
+    chars,
+    either,
+    other_than,
+    repeat,
+    seq,
+)
+
+MAX_UNROLLED = 8  # a loop around an assertion is exact up to this many rounds
+_START = Anchor(at_start=True)
+
+
+class Pattern(NamedTuple):
+    term: Term
+    exact: bool  # if not, the term is close, and the final check has the last word
+
+
+class _Rest(NamedTuple):
+    """What the rest of the string may be: when nothing precedes it, and when something does."""
+
+    at_start: Term
+    later: Term
+
+
+@lru_cache(1024)
+def containing(pattern: str) -> Pattern:
+    """Raises UnsupportedPatternError for syntax outside ECMA-262."""
+    parser = Parser(pattern)
+    piece = parser.parse()
+    translator = _Translator()
+    options = piece.options if isinstance(piece, Choice) else ((piece,),)
+    anchored = tuple(
+        option if option[0] == _START else (_START, TEXT, *option) for option in options
+    )
+    term = translator.before(Choice(anchored), _Rest(TEXT, TEXT)).at_start
+    return Pattern(term, parser.exact and translator.exact)
+
+
+def exactly(pattern: str) -> Term:
+    """The whole-string matches of one of our own patterns."""
+    return containing(f"^(?:{pattern})$").term
+
+
+def _having(term: Term, part: Term, wanted: bool) -> Term:
+    return both(term, part if wanted else other_than(part))
+
+
+class _Translator:
+    def __init__(self) -> None:
+        self.exact = True
+
+    def before(self, piece: Piece, rest: _Rest) -> _Rest:
+        match piece:
+            case Term():
+                return _after_term(piece, rest)
+            case Anchor(at_start=True):
+                return _Rest(rest.at_start, NOTHING)
+            case Anchor():
+                return _Rest(*(EMPTY if term.nullable else NOTHING for term in rest))
+            case Look(behind=False):
+                ahead = self.before(piece.body, _Rest(TEXT, TEXT))
+                return _Rest(*(_having(*p, piece.wanted) for p in zip(rest, ahead, strict=True)))
+            case Choice():
+                return _any([self._sequence(option, rest) for option in piece.options])
+            case Loop():
+                return self._loop(piece, rest)
+        self.exact = False  # it looks behind, past what _fold_lookbehinds could see
+        return rest
+
+    def _sequence(self, pieces: tuple[Piece, ...], rest: _Rest) -> _Rest:
+        for piece in reversed(_fold_lookbehinds(pieces)):
+            rest = self.before(piece, rest)
+        return rest
+
+    def _loop(self, loop: Loop, rest: _Rest) -> _Rest:
+        if loop.high <= MAX_UNROLLED:
+            rounds = [rest]
+            for _ in range(int(loop.high)):
+                rounds.append(self.before(loop.body, rounds[-1]))
+            return _any(rounds[loop.low :])
+        match loop.body:  # ((?!x).)*$, the idiom for "without x"
+            case Choice(((Look(False, False, Term() as x), Term(least=1, most=1) as char),)) if (
+                rest.later is EMPTY and not x.nullable
+            ):
+                run = _having(repeat(char, loop.low, loop.high), seq(TEXT, x, TEXT), wanted=False)
+                return _after_term(run, rest)
+        # Anchors can only hold in the first and last rounds, so those are translated in full.
+        last = self.before(loop.body, rest)
+        middle = repeat(self._inner(loop.body), max(loop.low - 2, 0), loop.high - 2)
+        several = self.before(loop.body, _after_term(middle, last))
+        return _any([rest, last, several][min(loop.low, 2) :])
+
+    def _inner(self, piece: Piece) -> Term:
+        """`piece` away from both ends of the string, with its lookaheads dropped."""
+        match piece:
+            case Term():
+                return piece
+            case Anchor():
+                return NOTHING
+            case Choice():
+                options = map(_fold_lookbehinds, piece.options)
+                return either(*(seq(*map(self._inner, option)) for option in options))
+            case Loop():
+                return repeat(self._inner(piece.body), piece.low, piece.high)
+        self.exact = False
+        return EMPTY
+
+
+def _any(rests: list[_Rest]) -> _Rest:
+    return _Rest(either(*(r.at_start for r in rests)), either(*(r.later for r in rests)))
+
+
+def _after_term(term: Term, rest: _Rest) -> _Rest:
+    later = seq(term, rest.later)
+    if rest.at_start is rest.later or not term.nullable:
+        return _Rest(later, later)
+    return _Rest(either(rest.at_start, seq(both(term, repeat(CHAR, 1)), rest.later)), later)
+
+
+def _fold_lookbehinds(pieces: tuple[Piece, ...]) -> list[Piece]:
+    """Intersect each lookbehind into the term before it, where that term covers all it can see."""
+    folded: list[Piece] = []
+    for piece in pieces:
+        previous = folded[-1] if folded else None
+        sight = 0.0
+        if previous == _START and _looks_behind(piece):
+            folded.append(previous := EMPTY)
+        if isinstance(previous, Term):
+            sight = float("inf") if folded[-2:-1] == [_START] else previous.least
+        match previous, piece:
+            case Term() as run, Term():
+                folded[-1] = seq(run, piece)
+            case Term() as run, Look(behind=True, body=Term() as body) if body.most <= sight:
+                folded[-1] = _having(run, seq(TEXT, body), piece.wanted)
+            case Term() as run, Boundary() if sight:
+                letter = chars(WORD)
+                folded[-1] = Choice(
+                    tuple(
+                        (
+                            _having(run, seq(TEXT, letter), side),
+                            Look(False, side != piece.wanted, letter),
+                        )
+                        for side in (True, False)
+                    )
+                )
+            case _:
+                folded.append(piece)
+    return folded
+
+
+def _looks_behind(piece: Piece) -> bool:
+    return isinstance(piece, Boundary) or (isinstance(piece, Look) and piece.behind)

@@ -1,0 +1,194 @@
+"""Lowers a graph to llguidance's Lark dialect.
+
+A client's text only ever appears as escaped code points inside a regex, so it cannot be syntax.
+"""
+
+from functools import lru_cache
+from math import inf
+
+from processors.layout import MAX_GAP, Whitespace, separators
+from processors.regex.terms import (
+    EMPTY,
+    NOTHING,
+    Both,
+    Chars,
+    Either,
+    Not,
+    Repeat,
+    Seq,
+    Term,
+    Words,
+    both,
+    either,
+    other_than,
+    word,
+)
+from processors.schema.graph import AGAIN, Edge, Graph, Node
+
+
+def lower(graph: Graph, whitespace: Whitespace, tail: str = "") -> str:
+    """`tail` is fixed text after the document, which its last token may run into."""
+    return _Lowering(graph, whitespace).grammar(tail)
+
+
+def lower_text(term: Term) -> str:
+    """llguidance has no empty lexemes, so the empty text becomes an option of the rule."""
+    nonempty = both(term, other_than(EMPTY)) if term.nullable else term
+    if nonempty is NOTHING:
+        return 'start: ""'
+    grammar = lower(Graph([Node(nonempty, ())], [], [], []), "compact")
+    return grammar.replace("start:", 'start: "" |', 1) if term.nullable else grammar
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, whitespace: Whitespace) -> None:
+        self._graph = graph
+        self._lines: list[str] = []
+        self._terminals: dict[Term, str] = {}
+        self._rules: set[str] = set()
+        self._pending: list[tuple[str, int]] = []
+        self._comma, self._colon = (text.decode() for text in separators(whitespace))
+        self._gap = rf"[ \t\n\r]{{0,{MAX_GAP}}}" if whitespace == "flexible" else ""
+
+    def grammar(self, tail: str) -> str:
+        gap, lines = self._gap, self._lines
+        lines.append(f"start: {self._value(0)} {self._terminal(word(tail)) if tail else ''}")
+        lines += [f"COMMA: /{gap}{self._comma}{gap}/", f"COLON: /{gap}{self._colon}{gap}/"]
+        for name, (opener, closer) in {"OBJECT": "{}", "ARRAY": "[]"}.items():
+            lines += [
+                rf"{name}_OPEN: /\{opener}{gap}/",
+                rf"{name}_CLOSE: /{gap}\{closer}/",
+                rf"{name}_EMPTY: /\{opener}{gap}\{closer}/",
+            ]
+        for kind, index in self._pending:
+            options = self._node(index) if kind == "v" else self._members(index)
+            lines.append(f"{kind}{index}: {' | '.join(options)}")
+        return "\n".join(lines)
+
+    def _rule(self, kind: str, index: int) -> str:
+        name = f"{kind}{index}"
+        if name not in self._rules:
+            self._rules.add(name)
+            self._pending.append((kind, index))
+        return name
+
+    def _value(self, index: int) -> str:
+        scalars, containers = self._graph.nodes[index]
+        if containers or isinstance(scalars, Either):
+            return self._rule("v", index)
+        return self._terminal(scalars)
+
+    def _node(self, index: int) -> list[str]:
+        scalars, containers = self._graph.nodes[index]
+        # A string stays a lexeme of its own: llguidance's fast path for plain text needs that.
+        parts = scalars.parts if isinstance(scalars, Either) else [scalars]
+        options = [self._terminal(part) for part in parts if part is not NOTHING]
+        for start in containers:
+            name = "OBJECT" if self._graph.states[start].is_object else "ARRAY"
+            can_end, can_go_on = self._outlook(start)
+            if can_end:
+                options.append(f"{name}_EMPTY")
+            if can_go_on:
+                options.append(f"{name}_OPEN {self._rule('m', start)} {name}_CLOSE")
+        return options
+
+    def _outlook(self, index: int) -> tuple[bool, bool]:
+        """Whether the container can end here, and whether it can have another member."""
+        states = self._graph.states
+        state = states[index]
+        while not state.edges and state.skip is not None:
+            state = states[state.skip]
+        return self._graph.state_costs[index] == 1, bool(state.edges)
+
+    def _members(self, index: int) -> list[str]:
+        """One or more members, from this state to the container's end."""
+        state = self._graph.states[index]
+        if state.edges and state.edges[0].next == AGAIN:
+            member = f"({' | '.join(map(self._member, state.edges))})"
+            more = _times(max(state.low - 1, 0), state.high - 1)
+            return [f"{member} (COMMA {member}){more}" if state.high > 1 else member]
+        options = []
+        for edge in state.edges:
+            can_end, can_go_on = self._outlook(edge.next)
+            if can_end:
+                options.append(self._member(edge))
+            if can_go_on:
+                options.append(f"{self._member(edge)} COMMA {self._rule('m', edge.next)}")
+        if state.skip is not None and self._outlook(state.skip)[1]:
+            options.append(self._rule("m", state.skip))
+        return options
+
+    def _member(self, edge: Edge) -> str:
+        value = self._value(edge.value)
+        return f"{self._terminal(edge.key)} COLON {value}" if edge.key else value
+
+    def _terminal(self, term: Term) -> str:
+        if term not in self._terminals:
+            definition = self._expression(term if term.lowerable else _widened(term))
+            self._terminals[term] = name = f"T{len(self._terminals)}"
+            self._lines.append(f"{name}: {definition}")
+        return self._terminals[term]
+
+    def _expression(self, term: Term) -> str:
+        if term.plain:
+            return f"/{_regex(term)}/"
+        match term:
+            case Not():
+                return f"~{self._terminal(term.inner)}"
+            case Repeat():
+                return self._terminal(term.inner) + _times(term.low, term.high)
+            case Seq() | Either() | Both():
+                operator = {Seq: " ", Either: " | ", Both: " & "}[type(term)]
+                return operator.join(map(self._terminal, term.parts))
+        raise TypeError(term)
+
+
+def _widened(term: Term) -> Term:
+    """Without the parts that only a guard can enforce. They are always intersected with others."""
+    if term.lowerable:
+        return term
+    match term:
+        case Both():
+            return both(*(part for part in term.parts if part.lowerable))
+        case Either():
+            return either(*map(_widened, term.parts))
+    raise TypeError(term)
+
+
+def _times(low: int, high: float) -> str:
+    if high == inf:
+        return f"{{{low},}}" if low else "*"
+    return f"{{{low},{int(high)}}}"
+
+
+@lru_cache(4096)
+def _regex(term: Term) -> str:
+    match term:
+        case Words():
+            texts = "|".join(map(_literal, sorted(term.texts)))
+            return f"(?:{texts})" if term is not NOTHING else r"[^\s\S]"
+        case Chars():
+            return f"[{''.join(rf'{_code(start)}-{_code(end - 1)}' for start, end in term.ranges)}]"
+        case Seq():
+            return "".join(map(_regex, term.parts))
+        case Either():
+            return f"(?:{'|'.join(sorted(map(_regex, term.parts)))})"
+        case Repeat():
+            return f"(?:{_regex(term.inner)}){_times(term.low, term.high)}"
+    raise TypeError(term)
+
+
+def _code(code: int) -> str:
+    return chr(code) if code < 128 and chr(code).isalnum() else rf"\x{{{code:x}}}"
+
+
+class _Escapes(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        return _code(code)
+
+
+_ESCAPES = _Escapes({code: _code(code) for code in range(128)} | {ord(c): c for c in '"_'})
+
+
+def _literal(text: str) -> str:
+    return text.translate(_ESCAPES)

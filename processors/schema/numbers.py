@@ -1,0 +1,169 @@
+"""JSON numbers as terms over their text."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from itertools import count
+from math import inf
+from typing import NamedTuple
+
+from processors.regex.patterns import exactly
+from processors.regex.terms import (
+    EMPTY,
+    NOTHING,
+    Term,
+    both,
+    chars,
+    either,
+    intern,
+    optional,
+    other_than,
+    repeat,
+    seq,
+    word,
+    words,
+)
+
+MAX_DIGITS = 40
+
+_DIGIT = exactly(r"\d")
+_MINUS = word("-")
+_FRACTION = exactly(r"(\.\d+)?")
+_ZEROS = exactly(r"(\.0+)?")
+_MAGNITUDE = exactly(r"(0|[1-9]\d*)(\.\d+)?")
+_SMALL = exactly(r"[1-9](\.\d+)?[eE]-(0?[1-9]|[1-9]\d\d?)")  # within (0, 1)
+_LARGE = exactly(r"[1-9](\.\d+)?[eE]\+?\d\d?")  # 1 or more
+PLAIN = seq(optional(_MINUS), _MAGNITUDE)
+WHOLE = exactly(r"-?\d+(\.0+)?")
+
+
+class Bound(NamedTuple):
+    value: Decimal
+    inclusive: bool
+
+
+@lru_cache(64)
+def number(digits: int = MAX_DIGITS) -> Term:
+    """Any number of so many digits. Its exponent stays small enough for a double to hold it."""
+    mantissa = rf"-?(?=(\.?\d){{1,{digits}}}([eE][\d+-]*)?$)(0|[1-9]\d*)(\.\d+)?"
+    near_the_limit = r"-?\d(\.\d{1,16})?[eE]\+?([12]\d\d|30[0-7])"
+    return exactly(rf"{mantissa}([eE](-\d{{1,3}}|\+?\d\d?))?|{near_the_limit}")
+
+
+@lru_cache(64)
+def integer(digits: int = MAX_DIGITS) -> Term:
+    return exactly(rf"0|-?[1-9]\d{{0,{digits - 1}}}")
+
+
+def decimal(value: int | float | Decimal) -> Decimal:
+    """The number as its author wrote it: 0.1, not the double nearest to that."""
+    return Decimal(str(value))
+
+
+def _parts(value: Decimal) -> tuple[str, str]:
+    whole, _, fraction = f"{value.copy_abs():f}".partition(".")
+    return whole, fraction.rstrip("0")
+
+
+def plain(value: Decimal) -> str:
+    whole, fraction = _parts(value)
+    return "-" * (value < 0) + whole + "." * bool(fraction) + fraction
+
+
+def every_spelling(values: Iterable[Decimal]) -> Term:
+    """`values` with any trailing zeros, but without exponents."""
+    zeros = repeat(word("0"))
+    return either(
+        *(
+            seq(words({text, "-0"} if text == "0" else {text}), zeros if "." in text else _ZEROS)
+            for text in map(plain, values)
+        )
+    )
+
+
+@lru_cache(1024)
+def beyond(bound: Bound, upward: bool) -> Term:
+    """The numbers above or below `bound`. Exponents are let in only where all of a kind fit."""
+    toward, away = (EMPTY, _MINUS) if upward else (_MINUS, EMPTY)
+    limit = bound.value if upward else bound.value.copy_negate()
+    if limit >= 0:
+        strictly = seq(toward, _magnitudes(limit, larger=True))
+    else:
+        strictly = either(seq(toward, _MAGNITUDE), seq(away, _magnitudes(limit, larger=False)))
+    return either(
+        strictly,
+        every_spelling([bound.value] if bound.inclusive else []),
+        seq(toward, _LARGE) if limit < 1 else NOTHING,
+        seq(toward, _SMALL) if limit <= 0 else NOTHING,
+        seq(away, _SMALL) if limit <= -1 else NOTHING,
+    )
+
+
+def _magnitudes(limit: Decimal, larger: bool) -> Term:
+    """The unsigned numbers strictly larger or smaller than `limit` without its sign."""
+
+    def past(digit: str) -> Term:
+        return chars([(ord(digit) + 1, 58) if larger else (48, ord(digit))])
+
+    whole, fraction = _parts(limit)
+    size, digits = len(whole), repeat(_DIGIT)
+    other_sizes = repeat(_DIGIT, size + 1) if larger else repeat(_DIGIT, 1, size - 1)
+    options = [seq(other_sizes, _FRACTION)]
+    for i, digit in enumerate(whole):
+        rest = repeat(_DIGIT, size - i - 1, size - i - 1)
+        options.append(seq(word(whole[:i]), past(digit), rest, _FRACTION))
+    for i, digit in enumerate(fraction):
+        head = f"{whole}.{fraction[:i]}"
+        options.append(seq(word(head), past(digit), digits))
+        if not larger:
+            options.append(word(head.removesuffix(".")))
+    if larger:
+        options.append(seq(word(f"{whole}.{fraction}"), exactly(r"0*[1-9]\d*")))
+    return either(*options)
+
+
+def multiples(step: Decimal) -> Term:
+    places = len(_parts(step)[1])
+    units = int(Fraction(step) * 10**places)
+    if units == 1:
+        return exactly(rf"-?\d+(\.(\d{{1,{places}}}0*))?") if places else WHOLE
+    return seq(optional(_MINUS), intern(Multiple, units, places, 0, False))
+
+
+def non_multiples(step: Decimal) -> Term:
+    return both(PLAIN, other_than(multiples(step)))
+
+
+class Multiple(Term):
+    """Digits that make a multiple of `units` / 10**`places`, after some that left `remainder`.
+
+    Its regex would be exponentially long, so a guard enforces it in place of the grammar.
+    """
+
+    plain = lowerable = False
+
+    def __init__(self, units: int, places: int, remainder: int, past_point: bool) -> None:
+        self.nullable = remainder * 10**places % units == 0
+        self.most = inf
+        # n more digits can add anything below 10**n, as seen from the last decimal place.
+        shifts = range(places + 1)
+        self.least = 0 if self.nullable else next(
+            n
+            for n in count(1)
+            if past_point or any(-remainder * 10 ** (n + s) % units < 10 ** (n + s) for s in shifts)
+        )  # fmt: skip
+
+    def _cuts(self) -> Iterable[int]:
+        return range(46, 59)
+
+    def _derive(self, code: int) -> Term:
+        units, places, remainder, past_point = self.arguments
+        if code == ord(".") and not past_point:
+            return intern(Multiple, units, places, remainder, True)
+        if not 48 <= code < 58:
+            return NOTHING
+        if past_point and not places:
+            return self if code == 48 and self.nullable else NOTHING
+        remainder = (remainder * 10 + code - 48) % units
+        return intern(Multiple, units, places - past_point, remainder, past_point)

@@ -1,0 +1,125 @@
+"""JSON strings as terms over their text, quotes and escapes included."""
+
+import json
+from collections.abc import Iterable
+from functools import lru_cache
+from math import inf
+
+from processors.regex.patterns import exactly
+from processors.regex.syntax import TEXT
+from processors.regex.terms import (
+    Both,
+    Chars,
+    Either,
+    Not,
+    Repeat,
+    Seq,
+    Term,
+    Words,
+    both,
+    chars,
+    either,
+    invert,
+    other_than,
+    repeat,
+    seq,
+    word,
+    words,
+)
+
+_ESCAPED = ((0, 0x20), (0x22, 0x23), (0x5C, 0x5D))
+_QUOTE = word('"')
+_HEX = "[0-9a-fA-F]"
+# One code point in any spelling. A surrogate is only ever half of a pair.
+_ANY_CHAR = exactly(
+    r'[^"\\\x00-\x1f]|\\["\\/bfnrt]'
+    rf"|\\u(?:[0-9a-ce-fA-CE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}"
+    rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
+)
+
+quote = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def of_length(low: int, high: float) -> Term:
+    return seq(_QUOTE, repeat(_ANY_CHAR, low, high), _QUOTE)
+
+
+STRING = of_length(0, inf)
+BASE64 = exactly(r'"([A-Za-z\d+/]{4})*([A-Za-z\d+/]([AQgw]==|[A-Za-z\d+/][AEIMQUYcgkosw048]=))?"')
+
+
+def spelled(content: Term) -> Term:
+    """The strings whose content is in `content`, spelled as `json.dumps` spells them.
+
+    One spelling a string is what keeps complements exact: no escape can dodge a pattern.
+    """
+    if isinstance(content, Words):
+        return words(map(quote, content.texts))
+    return seq(_QUOTE, _spell(content), _QUOTE)
+
+
+def outside(term: Term) -> Term:
+    """The strings, in their one spelling, that `term` does not hold."""
+    return both(spelled(TEXT), other_than(term))
+
+
+@lru_cache(4096)
+def _spell(term: Term) -> Term:
+    match term:
+        case Words():
+            return words(quote(text)[1:-1] for text in term.texts)
+        case Chars():
+            escapes = [
+                quote(chr(code))[1:-1]
+                for span in _ESCAPED
+                for code in range(*span)
+                if term.matches(chr(code))
+            ]
+            return either(chars(invert([*invert(term.ranges), *_ESCAPED])), words(escapes))
+        case Seq():
+            return seq(*map(_spell, term.parts))
+        case Either():
+            return either(*map(_spell, term.parts))
+        case Both():
+            return both(*map(_spell, term.parts))
+        case Repeat():
+            return repeat(_spell(term.inner), term.low, term.high)
+        case Not():
+            return both(_spell(TEXT), other_than(_spell(term.inner)))
+    raise TypeError(term)
+
+
+def every_spelling(texts: Iterable[str]) -> Term:
+    return either(*(seq(_QUOTE, *map(_spellings, text), _QUOTE) for text in texts))
+
+
+@lru_cache(4096)
+def _spellings(char: str) -> Term:
+    units = char.encode("utf-16-be").hex(" ", 2).split()
+    escape = (words({c, c.upper()} - {"U"}) for unit in units for c in "\\u" + unit)
+    return either(word(quote(char)[1:-1]), seq(*escape), words(["\\/"] if char == "/" else []))
+
+
+@lru_cache(4096)
+def is_free_string(term: Term) -> bool:
+    """Whether it holds every string, but for a few listed ones."""
+    match term:
+        case Either():
+            return any(map(is_free_string, term.parts))
+        case Both():
+            return all(is_free_string(part) or _bars_a_few(part) for part in term.parts)
+    return term is STRING
+
+
+def _bars_a_few(term: Term) -> bool:
+    return isinstance(term, Not) and isinstance(term.inner, Words)
+
+
+def has_free_content(term: Term) -> bool:
+    """Whether its strings are limited in length at most."""
+    match term:
+        case Either():
+            return all(has_free_content(part) or not part.after('"').most for part in term.parts)
+        case Seq(parts=(_, Repeat(inner=inner), _)):
+            return inner is _ANY_CHAR
+    return is_free_string(term)

@@ -1,0 +1,49 @@
+"""The form of a whole reply, as plain data: phases of free text, fixed text and documents."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Literal, NamedTuple
+
+END = -1  # in place of a phase: the reply may end
+
+Label = Literal["reasoning", "text", "calls", "marker"]
+
+
+class Phase(NamedTuple):
+    kind: Literal["free", "fixed", "document"]
+    label: Label
+    text: str  # free: the marker that ends it, if any. fixed: the text. document: its grammar's key
+    next: tuple[int, ...]  # the model's tokens choose among these
+    may_end: bool = False  # free: the reply may end inside it
+    limit: int | None = None  # free: after so many tokens, the marker is forced
+    shuns_brace: bool = False  # free: it may not open with `{`, which starts a call
+
+
+class Script(NamedTuple):
+    phases: tuple[Phase, ...]
+    first: tuple[int, ...]
+
+    @property
+    def keys(self) -> list[str]:
+        return [phase.text for phase in self.phases if phase.kind == "document"]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether any tokens at all will do, so that it needs no masks."""
+        return self == PROSE
+
+    def distances(self, cost: Callable[[Phase], float]) -> dict[int, float]:
+        """From the start of each phase, the cheapest way to the end of the reply."""
+        distance = dict.fromkeys(range(len(self.phases)), inf) | {END: 0}
+        for _ in self.phases:
+            for index, phase in enumerate(self.phases):
+                onward = cost(phase) + min((distance[n] for n in phase.next), default=inf)
+                distance[index] = 0 if phase.may_end else onward
+        return distance
+
+
+PROSE = Script((Phase("free", "text", "", (), may_end=True),), (0,))
+
+
+def document_script(key: str) -> Script:
+    return Script((Phase("document", "text", key, (END,)),), (0,))
