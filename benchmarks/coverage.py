@@ -55,7 +55,9 @@ class Engine:
         score.accepted = True
         for test in case["tests"]:
             text = json.dumps(test["data"], ensure_ascii=False)
-            passed = passes([*self.vocabulary.native.tokenize_str(text), self.vocabulary.end_tokens[0]])
+            passed = passes(
+                [*self.vocabulary.native.tokenize_str(text), self.vocabulary.end_tokens[0]]
+            )
             score.blocked += test["valid"] and not passed
             if passed and not test["valid"]:
                 score.leaked += 1
@@ -164,7 +166,10 @@ def main() -> None:
     rows = [summary("strictserve", scores), summary("llguidance", [score for _, score in pairs])]
     if step := arguments.xgrammar_every:
         sampled = list(map(Xgrammar(tokenizer).score, tqdm(cases[::step], mininterval=2)))
-        rows += [summary("strictserve, sample", scores[::step]), summary("xgrammar, sample", sampled)]
+        rows += [
+            summary("strictserve, sample", scores[::step]),
+            summary("xgrammar, sample", sampled),
+        ]
     if arguments.details:
         details = {case["id"]: asdict(score) for case, score in zip(cases, scores, strict=True)}
         arguments.details.write_text(json.dumps(details, indent=0))

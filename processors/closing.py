@@ -116,7 +116,10 @@ class Closer:
             after = self._completer.walker.walk(position, self._vocabulary.tokens[token])
             if after and _is_in_free_text(after, self._grammar) and not after.level.members:
                 after = Position(after.level, STRING, b'"')
-            self._tried[token] = (after and self._owed(after), bool(after and self._is_choice(after)))
+            self._tried[token] = (
+                after and self._owed(after),
+                bool(after and self._is_choice(after)),
+            )
         owed, is_choice = self._tried[token]
         if not owed:
             return False

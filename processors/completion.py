@@ -169,7 +169,9 @@ class Completer:
         for thread in level.threads:
             for name, edges in graph.options(thread[1]).named.items():
                 if name.startswith(text):
-                    options += [(e.key, None, (e.value, (thread[0], e.next, 0))) for e in edges if e.key]
+                    options += [
+                        (e.key, None, (e.value, (thread[0], e.next, 0))) for e in edges if e.key
+                    ]
             options += self.walker.open_slots(thread)
         after = self._thread_costs(level, tuple(thread for _, _, (_, thread) in options))
         options.sort(key=lambda o: o[0].least + graph.node_costs[o[2][0]] + after[o[2][1]])
@@ -182,7 +184,9 @@ class Completer:
                 if (rest := _finish(term, text, list(keys))) is not None:
                     yield Move(0, lead + rest)
 
-    def _values(self, level: Level, text: bytes, lead: bytes, started: bool = False) -> Iterator[Move]:
+    def _values(
+        self, level: Level, text: bytes, lead: bytes, started: bool = False
+    ) -> Iterator[Move]:
         graph, taken = self._graph, level.taken()
         moves = []
         for index, after in self._slot_costs(level).items():

@@ -57,7 +57,9 @@ class Grammar:
         """Peels off whatever leads to nothing unpeeled. Only a cycle through a node survives."""
         graph = self.graph
         children = {
-            index: {e.value for s in node.containers for state in graph.inside(s) for e in state.edges}
+            index: {
+                e.value for s in node.containers for state in graph.inside(s) for e in state.edges
+            }
             for index, node in enumerate(graph.nodes)
         }
         while leaves := {index for index, below in children.items() if not below}:

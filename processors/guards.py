@@ -72,7 +72,9 @@ class Guards:
                 suspects += kinds.escaping
             if level.cramped or level.diverged or (mode is KEY and level.rivals):
                 sweep = kinds.quoting if sweep is None else sweep | kinds.quoting
-        elif taken or level.rivals or level.cramped or level.diverged or self._awaits_multiple(level):
+        elif (
+            taken or level.rivals or level.cramped or level.diverged or self._awaits_multiple(level)
+        ):
             sweep = kinds.structural
             if mode is not ATOM and mode is not AFTER and not self._awaits_free_string(position):
                 sweep = sweep | kinds.quoting

@@ -31,7 +31,9 @@ class JsonTables:
         self._free: list[Mask] = []
         self._bracketed: list[list[int]] = []
         for state, row in enumerate(table):
-            alive = np.concatenate([by_first[0][:0], *(by_first[b] for b in np.flatnonzero(row != REFUSE))])
+            alive = np.concatenate(
+                [by_first[0][:0], *(by_first[b] for b in np.flatnonzero(row != REFUSE))]
+            )
             states = np.full(len(alive), state)
             free = np.zeros(vocabulary.size, np.bool_)
             bracketed: list[int] = []
@@ -59,7 +61,9 @@ class JsonTables:
                 self._masks.clear()
             mask = self._masks[key] = self._free[state].copy()
             run, tokens = self.machine.run, self.vocabulary.tokens
-            bitmask.allow(mask, [t for t in self._bracketed[state] if run(configuration, tokens[t])])
+            bitmask.allow(
+                mask, [t for t in self._bracketed[state] if run(configuration, tokens[t])]
+            )
         return mask
 
 
@@ -88,7 +92,9 @@ class ObjectSyntax:
         return []
 
     def advance(self, token: int) -> None:
-        following = self._tables.machine.run(self._configuration, self._tables.vocabulary.tokens[token])
+        following = self._tables.machine.run(
+            self._configuration, self._tables.vocabulary.tokens[token]
+        )
         if following is None:
             raise MatchError(f"token {token} does not continue a JSON object")
         self._configuration = following

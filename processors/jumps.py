@@ -53,6 +53,10 @@ def _is_bare(graph: Graph, level: Level) -> bool:
     for _, state, _ in level.threads:
         options = graph.options(state)
         nodes = [graph.nodes[edge.value] for edge, _ in options.open]
-        if options.named or not nodes or any(n.containers or n.scalars.volume < _ENUM for n in nodes):
+        if (
+            options.named
+            or not nodes
+            or any(n.containers or n.scalars.volume < _ENUM for n in nodes)
+        ):
             return False
     return True

@@ -59,7 +59,9 @@ class BatchMasker:
             return
         # On a GPU the forward pass is still running here, and nothing below waits for it. Torch's
         # allocator keeps a pinned block from reuse until its upload is done.
-        host = torch.empty((len(rows), self._words + 1), dtype=torch.int32, pin_memory=logits.is_cuda)
+        host = torch.empty(
+            (len(rows), self._words + 1), dtype=torch.int32, pin_memory=logits.is_cuda
+        )
         self._fill(host.numpy().view(np.uint32), rows)
         packed = host.to(self._device, non_blocking=True)
         banned = (packed.view(torch.uint8)[:, :-4, None] & self._bits) == 0
@@ -68,7 +70,9 @@ class BatchMasker:
             logits.masked_fill_(banned, -torch.inf)
         else:
             index = packed[:, -1].long()
-            logits.index_copy_(0, index, logits.index_select(0, index).masked_fill_(banned, -torch.inf))
+            logits.index_copy_(
+                0, index, logits.index_select(0, index).masked_fill_(banned, -torch.inf)
+            )
 
     @staticmethod
     def _fill(packed: Mask, rows: Sequence[tuple[int, Maskable]]) -> Mask:

@@ -103,7 +103,9 @@ class Matcher:
         self._vocabulary = constraint.vocabulary
         self._syntax = constraint.syntax.copy()
         self._walker, self._guards = constraint.walker, constraint.guards
-        self._closer = None if budget is None else Closer(constraint.grammar, self._vocabulary, budget)
+        self._closer = (
+            None if budget is None else Closer(constraint.grammar, self._vocabulary, budget)
+        )
         self._ended = False
         needs_position = track or self._guards or self._closer
         self.position: Position | None = self._walker.start if needs_position else None
@@ -174,7 +176,11 @@ class Matcher:
 
 
 def compile_schema(
-    schema: Any, vocabulary: Vocabulary, *, extra_keys: bool = False, whitespace: Whitespace = "spaced"
+    schema: Any,
+    vocabulary: Vocabulary,
+    *,
+    extra_keys: bool = False,
+    whitespace: Whitespace = "spaced",
 ) -> Constraint:
     """Raises SchemaError. It runs in this process: the server calls the same steps in a sandbox."""
     grammar = schema_grammar(Source(serialise(schema)), whitespace, extra_keys)

@@ -87,7 +87,9 @@ class Marker:
         """The tokens that could complete it."""
         text, texts = self.text, map(self._vocabulary.text, range(self._vocabulary.size))
         endings = tuple(text[i:] for i in range(len(text)))
-        return [t for t, own in enumerate(texts) if text and (own.startswith(endings) or text in own)]
+        return [
+            t for t, own in enumerate(texts) if text and (own.startswith(endings) or text in own)
+        ]
 
     def overlap(self, text: bytes) -> int:
         """How much of the marker `text` ends with."""
@@ -139,7 +141,11 @@ class FreeRun(Run):
 
     def forced(self) -> list[int]:
         limit = self._phase.limit
-        return [] if limit is None or self._count < limit else self.marker.tokens[self._count - limit :]
+        return (
+            []
+            if limit is None or self._count < limit
+            else self.marker.tokens[self._count - limit :]
+        )
 
     @property
     def tokens_before_forcing(self) -> int | None:

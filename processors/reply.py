@@ -71,8 +71,9 @@ class ReplyMatcher:
         return all(reading.phase == END for reading in self._readings)
 
     @property
-    def in_prose(self) -> bool:
-        return any(i != END and self._script.phases[i].may_end and self._label(i) == "text" for i, _, _ in self._readings)
+    def labels(self) -> list[Label]:
+        """What the next token may be part of."""
+        return [self._label(index) for index, _, _ in self._readings if index != END]
 
     @property
     def is_whole(self) -> bool:
@@ -134,7 +135,9 @@ class ReplyMatcher:
         if self._left is not None and len(indices) > 1:
             spare = MAX_RESERVE if self._documents else 0  # another call is worth it only whole
             cheapest = min(indices, key=self._needs.__getitem__)
-            fitting = tuple(i for i in indices if i == cheapest or self._needs[i] + spare <= self._left)
+            fitting = tuple(
+                i for i in indices if i == cheapest or self._needs[i] + spare <= self._left
+            )
             self._closed_early |= fitting != indices
             indices = fitting
         self._readings = [_Reading(index, self._start(index), list(pieces)) for index in indices]
@@ -153,7 +156,7 @@ class ReplyMatcher:
             return DocumentRun(vocabulary, matcher)
         if phase.kind == "fixed":
             return FixedRun(vocabulary, phase)
-        return FreeRun(vocabulary, phase, budget)
+        return FreeRun(vocabulary, phase, budget if phase.next else 0)
 
     def _label(self, index: int) -> Label:
         return self._script.phases[index].label
@@ -164,7 +167,9 @@ class ReplyMatcher:
             return True
         if isinstance(run, DocumentRun):
             return run.matcher.is_whole
-        return isinstance(run, FixedRun) and bool(self._documents) and not self._documents_ahead[index]
+        return (
+            isinstance(run, FixedRun) and bool(self._documents) and not self._documents_ahead[index]
+        )
 
     @cached_property
     def _documents_ahead(self) -> dict[int, float]:

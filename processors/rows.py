@@ -31,13 +31,17 @@ class Order(NamedTuple):
         if not extra_args or ARGUMENT not in extra_args:
             return None
         name, (phases, first), budget, start, given = extra_args[ARGUMENT]
-        return cls(name, Script(tuple(Phase(*p) for p in phases), tuple(first)), budget, start, given)
+        return cls(
+            name, Script(tuple(Phase(*p) for p in phases), tuple(first)), budget, start, given
+        )
 
 
 class Row:
     """Never raises: an exception in a processor would kill the engine. A failed row just ends."""
 
-    def __init__(self, order: Order, lookup: Callable[[str], Constraint], vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, order: Order, lookup: Callable[[str], Constraint], vocabulary: Vocabulary
+    ) -> None:
         self.order = order
         self.tokens: list[int] = []
         self._vocabulary = vocabulary
@@ -79,7 +83,9 @@ class Row:
 class Rows:
     """Makes rows. A reply that comes back after a jump gets its old row, and replays nothing."""
 
-    def __init__(self, lookup: Callable[[str], Constraint], vocabulary: Vocabulary, size: int) -> None:
+    def __init__(
+        self, lookup: Callable[[str], Constraint], vocabulary: Vocabulary, size: int
+    ) -> None:
         self._lookup, self._vocabulary, self._size = lookup, vocabulary, size
         self._recent: OrderedDict[str, Row] = OrderedDict()
 

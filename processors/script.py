@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 END = -1  # in place of a phase: the reply may end
 
-Label = Literal["reasoning", "text", "calls", "marker"]
+Label = Literal["reasoning", "text", "document", "calls", "marker"]
 
 
 class Phase(NamedTuple):
     kind: Literal["free", "fixed", "document"]
     label: Label
-    text: str  # free: the marker that ends it, if any. fixed: the text. document: its grammar's key
-    next: tuple[int, ...]  # the model's tokens choose among these
+    text: str  # free: the marker that ends it. fixed: the text. document: its grammar's key
+    next: tuple[int, ...]  # the model's tokens choose among these; with none, the marker is banned
     may_end: bool = False  # free: the reply may end inside it
     limit: int | None = None  # free: after so many tokens, the marker is forced
     shuns_brace: bool = False  # free: it may not open with `{`, which starts a call
@@ -46,4 +46,4 @@ PROSE = Script((Phase("free", "text", "", (), may_end=True),), (0,))
 
 
 def document_script(key: str) -> Script:
-    return Script((Phase("document", "text", key, (END,)),), (0,))
+    return Script((Phase("document", "document", key, (END,)),), (0,))

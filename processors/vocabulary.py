@@ -38,7 +38,10 @@ class Vocabulary:
     ) -> Self:
         """From a Hugging Face fast tokenizer. `size` is the width of the model's logits."""
         ends = [tokenizer.eos_token_id] if end_tokens is None else list(end_tokens)
-        spec = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
+        spec = json.loads(tokenizer.backend_tokenizer.to_str()) | {
+            "padding": None,
+            "truncation": None,
+        }
         added, pieces = spec["added_tokens"], spec["model"]["vocab"]
         for token in set(ends) - {entry["id"] for entry in added}:
             flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
@@ -55,7 +58,9 @@ class Vocabulary:
                 elif pieces.get(name) == token:
                     pieces[_HIDDEN + name] = pieces.pop(name)
         if merges := spec["model"].get("merges"):
-            merges[:] = [pair for pair in merges if all(p in pieces for p in (*pair, "".join(pair)))]
+            merges[:] = [
+                pair for pair in merges if all(p in pieces for p in (*pair, "".join(pair)))
+            ]
         size = max(size or 0, len(tokenizer))
         return cls(LLTokenizer(json.dumps(spec), n_vocab=size, eos_token=ends), controls, silent)
 
@@ -90,7 +95,12 @@ class Vocabulary:
     def extensions(self, text: bytes) -> list[int]:
         """The tokens that start with `text`."""
         ordered = self._ordered
-        return [token for _, token in ordered[bisect_left(ordered, (text,)) : bisect_left(ordered, (text + b"\xff",))]]
+        return [
+            token
+            for _, token in ordered[
+                bisect_left(ordered, (text,)) : bisect_left(ordered, (text + b"\xff",))
+            ]
+        ]
 
     def where(self, test: Callable[[bytes], Any]) -> Mask:
         found = (token for token, text in enumerate(self.tokens) if text and test(text))

@@ -73,7 +73,9 @@ class Position(NamedTuple):
 
 
 _ATOM = re.compile(rb"[\w.+-]*")
-_UNFINISHED_ESCAPE = re.compile(rb"\\(?:u[\da-f]{0,3}|ud[89ab]..(?:\\(?:u[\da-f]{0,3})?)?)?\Z", re.I)
+_UNFINISHED_ESCAPE = re.compile(
+    rb"\\(?:u[\da-f]{0,3}|ud[89ab]..(?:\\(?:u[\da-f]{0,3})?)?)?\Z", re.I
+)
 _REST_OF_STRING = re.compile(rb'[^"\\]*(?:\\.[^"\\]*)*"')
 _new = tuple.__new__  # several times faster than a NamedTuple's own constructor
 

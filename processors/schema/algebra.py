@@ -73,7 +73,9 @@ Path = tuple[int, ...]  # the references followed at this same value
 
 
 class Algebra:
-    def __init__(self, source: Source, extra_keys: bool, lenient: bool = False, max_shapes: int = MAX_SHAPES) -> None:
+    def __init__(
+        self, source: Source, extra_keys: bool, lenient: bool = False, max_shapes: int = MAX_SHAPES
+    ) -> None:
         """With `lenient`, what must fail is left to the final check rather than narrowed."""
         self.source = source
         self.left: dict[str, None] = {}
@@ -176,7 +178,9 @@ class Algebra:
             return self._narrow_by(shapes, schema, keywords, role, path)
         own = [keyword for keyword in keywords if keyword not in _UNEVALUATED]
         return [
-            containers.close_unevaluated(self, shape, after, schema).but(conditions=shape.conditions)
+            containers.close_unevaluated(self, shape, after, schema).but(
+                conditions=shape.conditions
+            )
             for shape in shapes
             for after in self._decide(
                 self._narrow_by([shape.but(conditions=())], schema, own, role, path)
@@ -193,7 +197,9 @@ class Algebra:
                     result
                     for shape in shapes
                     for result in (
-                        handler(self, shape, schema, keyword, role) if shape.kind == kind else [shape]
+                        handler(self, shape, schema, keyword, role)
+                        if shape.kind == kind
+                        else [shape]
                     )
                 ]
             elif shapes:
@@ -254,7 +260,9 @@ class Algebra:
         literals = [self._literals[id(option)] for option in values]
         if role is Role.FAILS:
             return self._refute_all([shape], literals, ())
-        return [s for literal in literals for s in self._narrow([shape], literal, Role.DESCRIBES, ())]
+        return [
+            s for literal in literals for s in self._narrow([shape], literal, Role.DESCRIBES, ())
+        ]
 
     def _follow(self, schema: Keywords, keyword: str) -> Schema:
         anchors = self.source.dynamic_anchors
@@ -276,7 +284,9 @@ class Algebra:
                 results.append(result)
         return results
 
-    def _refute_all(self, shapes: list[Shape], schemas: list[Schema] | list[Keywords], path: Path) -> list[Shape]:
+    def _refute_all(
+        self, shapes: list[Shape], schemas: list[Schema] | list[Keywords], path: Path
+    ) -> list[Shape]:
         limit = MAX_WAYS_TO_FAIL * len(shapes)
         for schema in schemas:
             ways = (way for shape in shapes for way in self._refute(shape, schema, path))
@@ -339,7 +349,9 @@ class Algebra:
         tidy = [_sealed(shape) for shape in shapes if not _invents_keys(shape)]
         settled = [s for shape in tidy for s in self._exclude(shape) if self._is_viable(s)]
         if not any(isinstance(shape, Object) for shape in settled):  # only invented keys will do
-            needy = (s for shape in shapes if isinstance(shape, Object) for s in self._exclude(shape))
+            needy = (
+                s for shape in shapes if isinstance(shape, Object) for s in self._exclude(shape)
+            )
             settled += [_sealed(shape) for shape in needy if self._is_viable(shape)]
         return settled
 

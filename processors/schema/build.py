@@ -76,7 +76,9 @@ class Builder:
             if count + sum(keys.volume for keys, _ in classes) < low or count > high:
                 return self.add_state(State(True))
             more = extras if count < high else ()
-            state = State(True, more, None, True, max(low - count, 0), high - count, False, reserved)
+            state = State(
+                True, more, None, True, max(low - count, 0), high - count, False, reserved
+            )
             return self.add_state(state)
 
         def witness(count: int, keys: Term, refs: Refs) -> int:
@@ -165,7 +167,9 @@ def _tally(
         if index < wish.start or (wish.high == inf and count >= wish.low):
             choices.append([((), count)])
         else:
-            choices.append([(wish.other, count)] + [(wish.matching, count + 1)] * (count < wish.high))
+            choices.append(
+                [(wish.other, count)] + [(wish.matching, count + 1)] * (count < wish.high)
+            )
     for choice in product(*choices):
         yield sum((refs for refs, _ in choice), ()), tuple(count for _, count in choice)
 
@@ -183,7 +187,9 @@ def _key_classes(algebra: Algebra, shape: Object, listed: list[str]) -> Iterator
             if not search.is_empty(narrower := term if keys is STRING else both(keys, term))
         ]
         algebra.narrowed |= len(split) > MAX_KEY_CLASSES
-        classes = sorted(split, key=lambda each: len(each[1]))[: max(MAX_KEY_CLASSES, len(classes) + 1)]
+        classes = sorted(split, key=lambda each: len(each[1]))[
+            : max(MAX_KEY_CLASSES, len(classes) + 1)
+        ]
     for keys, matched in classes:
         refs: Refs = ()
         for rule in shape.rules:

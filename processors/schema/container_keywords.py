@@ -141,12 +141,17 @@ def members_rule(algebra: "Algebra", schema: Keywords, role: Role) -> Members:
     if (id(schema), role) not in algebra.rules:
         named = {name: algebra.refs(s, role) for name, s in schema.get("properties", {}).items()}
         patterns = tuple(
-            (algebra.pattern(pattern, schema, "patternProperties") or NOTHING, algebra.refs(s, role))
+            (
+                algebra.pattern(pattern, schema, "patternProperties") or NOTHING,
+                algebra.refs(s, role),
+            )
             for pattern, s in schema.get("patternProperties", {}).items()
         )
         rest = schema.get("additionalProperties")
         rest_refs = None if rest is None else algebra.refs(rest, role)
-        algebra.rules[id(schema), role] = Members(named, patterns, rest_refs, role is Role.DESCRIBES)
+        algebra.rules[id(schema), role] = Members(
+            named, patterns, rest_refs, role is Role.DESCRIBES
+        )
     return algebra.rules[id(schema), role]
 
 

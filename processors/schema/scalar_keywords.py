@@ -97,6 +97,8 @@ def bound(_: "Algebra", shape: Number, schema: Keywords, key: str, role: Role) -
     yield shape.but(bounds=(*shape.bounds, (limit, key.endswith("inimum") != fails)))
 
 
-def multiple(_: "Algebra", shape: Number, schema: Keywords, key: str, role: Role) -> Iterator[Shape]:
+def multiple(
+    _: "Algebra", shape: Number, schema: Keywords, key: str, role: Role
+) -> Iterator[Shape]:
     divide = numbers.non_multiples if role is Role.FAILS else numbers.multiples
     yield from shape.within(divide(decimal(schema[key])))

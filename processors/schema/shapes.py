@@ -100,7 +100,9 @@ class Number(Scalar):
         ]
         if self.term.most < inf and self.term.plain:  # an enum needs no cap
             digits = max(digits, int(self.term.most))
-        return both((numbers.integer if self.integer else numbers.number)(digits), self.term, *binding)
+        return both(
+            (numbers.integer if self.integer else numbers.number)(digits), self.term, *binding
+        )
 
 
 class Contains(NamedTuple):
@@ -194,7 +196,9 @@ class Object(Container):
 
     def requiring(self, names: list[str], described: bool) -> Self:
         new = {name: described or self.required.get(name, False) for name in names}
-        return self if new.items() <= self.required.items() else self.but(required=self.required | new)
+        return (
+            self if new.items() <= self.required.items() else self.but(required=self.required | new)
+        )
 
 
 EVERY_VALUE: list[Shape] = [

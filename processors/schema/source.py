@@ -16,6 +16,7 @@ Schema = dict[str, Any] | bool
 MAX_SCHEMA_BYTES = 4 << 20
 MAX_SCHEMA_DEPTH = 128  # levels of JSON nesting
 
+_TOO_DEEP = f"the schema is nested more than {MAX_SCHEMA_DEPTH} levels deep"
 _DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 _UNDECLARED = (2020, 2019, 4)  # tried in turn: tuple `items` needs 2019-09, OpenAPI 3.0 needs 4
 _VALIDATORS = {
@@ -38,12 +39,26 @@ def escape(name: object) -> str:
     return str(name).replace("~", "~0").replace("/", "~1")
 
 
+def refuse_constant(constant: str) -> None:
+    raise ValueError(f"{constant} is not a number")
+
+
+def is_deeper_than(value: Any, limit: int) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(limit):
+        if not level:
+            break
+        values = (v for item in level for v in (item.values() if type(item) is dict else item))
+        level = [value for value in values if type(value) in (dict, list)]
+    return bool(level)
+
+
 def serialise(schema: Any) -> str:
     """The text that stands for a schema in caches and messages. Key order is kept."""
     try:
         return json.dumps(schema, ensure_ascii=False, allow_nan=False)
     except RecursionError:
-        raise SchemaError("schema_too_complex", "the schema is nested too deeply") from None
+        raise SchemaError("schema_too_complex", _TOO_DEEP) from None
     except (TypeError, ValueError) as error:
         raise SchemaError("invalid_schema", f"the schema is not JSON: {error}") from None
 
@@ -60,10 +75,16 @@ class Source:
         if size > MAX_SCHEMA_BYTES:
             detail = f"the schema has {size} bytes; the limit is {MAX_SCHEMA_BYTES}"
             raise self.error("schema_too_complex", detail)
-        self.root: Schema = json.loads(text)
+        try:
+            self.root: Schema = json.loads(text, parse_constant=refuse_constant)
+        except ValueError as error:
+            raise self.error("invalid_schema", f"the schema is not JSON: {error}") from None
+        except RecursionError:
+            raise self.error("schema_too_complex", _TOO_DEEP) from None
         if not isinstance(self.root, dict | bool):
             raise self.error("invalid_schema", f"{show(self.root)} is not an object or a boolean")
-        self._check_depth()
+        if is_deeper_than(self.root, MAX_SCHEMA_DEPTH):
+            raise self.error("schema_too_complex", _TOO_DEEP)
         self._pointers: dict[int, str] = {}
         self._bases: dict[int, str] = {}
         self._resources: dict[str, Schema] = {_BASE: self.root}
@@ -78,7 +99,9 @@ class Source:
         return SchemaError(code, detail, pointer, self.tool)
 
     def pointer(self, schema: Schema, *steps: str | int) -> str:
-        return self._pointers.get(id(schema), "") + "".join(f"/{escape(s)}" for s in steps if s != "")
+        return self._pointers.get(id(schema), "") + "".join(
+            f"/{escape(s)}" for s in steps if s != ""
+        )
 
     def resolve(self, schema: dict[str, Any], keyword: str) -> Schema:
         reference = schema[keyword]
@@ -113,16 +136,6 @@ class Source:
             return False
         return bool(canonical.satisfiability() == jsonschema_rs.canonical.Satisfiability.NO)
 
-    def _check_depth(self) -> None:
-        level: list[Any] = [self.root] if isinstance(self.root, dict) else []
-        for _ in range(MAX_SCHEMA_DEPTH):
-            values = (v for item in level for v in (item.values() if type(item) is dict else item))
-            level = [value for value in values if type(value) in (dict, list)]
-            if not level:
-                return
-        detail = f"the schema is nested more than {MAX_SCHEMA_DEPTH} levels deep"
-        raise self.error("schema_too_complex", detail)
-
     def _index(self, schema: Any, pointer: str, base: str) -> None:
         """Record pointers and identifiers, and apply the one rewrite: OpenAPI's `nullable`."""
         if not isinstance(schema, dict):
@@ -150,7 +163,11 @@ class Source:
         for draft in drafts:
             try:
                 validator: jsonschema_rs.Validator = _VALIDATORS[draft](
-                    self.root, formats=NEWER_FORMATS, validate_formats=True, offline=True, pattern_options=_REGEX_LIMITS
+                    self.root,
+                    formats=NEWER_FORMATS,
+                    validate_formats=True,
+                    offline=True,
+                    pattern_options=_REGEX_LIMITS,
                 )
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 errors.append(error)

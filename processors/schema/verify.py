@@ -7,14 +7,14 @@ from typing import Any
 import jsonschema_rs
 
 from processors.errors import DocumentError, shorten, show
-from processors.schema.source import Source, escape
+from processors.schema.source import Source, escape, refuse_constant
 
 
 def parse(text: str) -> Any:
     """RFC 8259 and no more: no NaN, no repeated key, no lone surrogate. Decimals stay exact."""
     try:
         value = json.loads(
-            text, parse_float=Decimal, parse_constant=_refuse, object_pairs_hook=_unique
+            text, parse_float=Decimal, parse_constant=refuse_constant, object_pairs_hook=_unique
         )
         json.dumps(value, ensure_ascii=False, default=str).encode()
     except (ValueError, ArithmeticError, RecursionError) as error:
@@ -40,10 +40,6 @@ def check_value(value: Any, source: Source) -> None:
         raise DocumentError("schema_mismatch", detail) from None
     except ValueError as error:
         raise DocumentError("schema_mismatch", f"the output cannot be checked: {error}") from None
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a number")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,171 @@
+"""The builder's arguments: the `args` of an application in a Serve config."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+from ray.serve.config import AutoscalingConfig
+
+from deployments.api.formats import JsonOptions
+
+# Set by strictserve itself, or at odds with its processors.
+_RESERVED = {
+    "model",
+    "served_model_name",
+    "logits_processors",
+    "worker_extension_cls",
+    "skip_tokenizer_init",
+    "tokenizer_mode",
+    "speculative_config",
+    "data_parallel_size",
+}
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class _Scaled(_Section):
+    autoscaling: dict[str, Any] = {}
+    """Ray Serve's `autoscaling_config`. By default there is one replica."""
+
+    @field_validator("autoscaling")
+    @classmethod
+    def _known_to_serve(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if unknown := sorted(given.keys() - AutoscalingConfig.model_fields.keys()):
+            raise ValueError(f"Ray Serve has no autoscaling option {unknown[0]!r}")
+        AutoscalingConfig(**given)
+        return given
+
+
+class Resources(_Section):
+    """What one replica reserves, on one node."""
+
+    num_cpus: NonNegativeFloat = 1
+    """CPUs."""
+    num_gpus: NonNegativeFloat | None = None
+    """By default `tensor_parallel_size` times `pipeline_parallel_size`. 0 runs on the CPU."""
+    accelerator_type: str | None = None
+    """One of Ray's names, such as `H100`."""
+
+
+class Markers(_Section):
+    """The text around a model's thinking."""
+
+    start: Annotated[str, Field(min_length=1)]
+    """Such as `<think>`."""
+    end: Annotated[str, Field(min_length=1)]
+    """Such as `</think>`."""
+    gap: str = "\n\n"
+    """What the model writes between `end` and a document or a call."""
+
+
+class ModelSettings(_Scaled):
+    model: str
+    """A Hugging Face name or a path."""
+    name: str = ""
+    """What clients call it. By default, `model`."""
+    engine: dict[str, Any] = {}
+    """vLLM's engine arguments, such as `max_model_len`."""
+    env: dict[str, str] = {}
+    """Environment variables for the engine."""
+    resources: Resources = Resources()
+    """What one replica reserves."""
+    json_options: JsonOptions = JsonOptions()
+    """Defaults for the request field of this name."""
+    max_ongoing_requests: PositiveInt = 128
+    """Requests that one replica works on at once."""
+    max_queued_requests: PositiveInt = 256
+    """Requests that wait for a replica, at each ingress replica. The next gets a 429."""
+    default_max_tokens: PositiveInt = 8192
+    """The cap on the budget of a request that sets none."""
+    jump_forward: bool = True
+    """Append forced tokens without a forward pass for each."""
+    tool_syntax: Literal["auto", "hermes", "llama3", "mistral", "generic"] = "auto"
+    """How the model writes calls. `auto` reads it off the chat template."""
+    reasoning: Markers | Literal["auto", "off"] = "auto"
+    """`auto` looks for known markers in the chat template."""
+    chat_template: str | None = None
+    """Jinja text, in place of the tokenizer's template."""
+    stream_gap_ms: NonNegativeFloat = 200
+    """The longest that a busy replica holds a stream's later tokens, to send them together."""
+    stall_timeout_s: PositiveFloat = 120
+    """An engine that makes no progress for so long is replaced."""
+    grammar_cache_mb: PositiveFloat = 32
+    """Serialised grammars that a replica keeps loaded."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        self.name = self.name or self.model
+        if self.ranks > 1 and 0 < self.gpus < self.ranks:
+            raise ValueError(
+                f"resources.num_gpus is {self.gpus}, but the engine has {self.ranks} ranks"
+            )
+        return self
+
+    @field_validator("engine")
+    @classmethod
+    def _known_to_vllm(cls, given: dict[str, Any]) -> dict[str, Any]:
+        from vllm.engine.arg_utils import AsyncEngineArgs  # slow, and the ingress never needs it
+
+        known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
+        for key in given:
+            if key in _RESERVED:
+                raise ValueError(f"the engine argument {key!r} cannot be set under strictserve")
+            if key not in known:
+                raise ValueError(f"vLLM has no engine argument {key!r}")
+        return given
+
+    @property
+    def ranks(self) -> int:
+        sizes = [self.engine.get(f"{kind}_parallel_size", 1) for kind in ("tensor", "pipeline")]
+        return int(sizes[0]) * int(sizes[1])
+
+    @property
+    def gpus(self) -> float:
+        return self.ranks if self.resources.num_gpus is None else self.resources.num_gpus
+
+
+class IngressSettings(_Scaled):
+    num_cpus: NonNegativeFloat = 1
+    """CPUs that one ingress replica reserves."""
+    max_body_mb: PositiveFloat = 8
+    """A larger body gets a 413."""
+    queue_timeout_s: PositiveFloat = 60
+    """A request that finds no replica in this time gets a 503."""
+    request_timeout_s: PositiveFloat = 600
+    """A request's deadline, and the time that a stopping replica gets to finish its work."""
+    schema_cpu_s: PositiveFloat = 5
+    """CPU time for compiling a schema, and again for each final check."""
+    schema_memory_mb: Annotated[int, Field(ge=512)] = 2048
+    """Address space for the same."""
+    schema_cache_mb: PositiveFloat = 256
+    """Compiled schemas that one ingress replica keeps."""
+
+
+class Settings(_Section):
+    models: Annotated[list[ModelSettings], Field(min_length=1)]
+    """Each is a deployment that scales alone."""
+    ingress: IngressSettings = IngressSettings()
+    """The deployment that takes HTTP."""
+    api_key_file: Path | None = None
+    """Keys, one a line, on every node. `STRICTSERVE_API_KEYS` adds keys, separated by commas."""
+    allow_anonymous: bool = False
+    """Listen beyond loopback with no key."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        names = [model.name for model in self.models]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two models are named {repeated[0]!r}")
+        return self

@@ -1,0 +1,1 @@
+"""Inside a replica: prompts, scripts, decoding with jumps, and reading tokens into events."""

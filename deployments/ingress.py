@@ -1,0 +1,23 @@
+"""The Serve deployment that takes HTTP."""
+
+from fastapi import FastAPI
+from ray import serve
+from ray.serve.context import _get_global_client
+from ray.serve.handle import DeploymentHandle
+
+from deployments.api.routes import create_app
+from deployments.config import Settings
+from deployments.keys import load_keys
+from deployments.service import Service
+
+
+@serve.ingress()
+class Ingress:
+    async def __init__(self, settings: Settings, handles: dict[str, DeploymentHandle]) -> None:  # type: ignore[misc]
+        # Serve has no public way to ask where its proxies listen.
+        keys = load_keys(settings, _get_global_client().http_config.host)
+        max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
+        self._app = create_app(Service(settings, handles), keys, max_body_bytes)
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._app

@@ -1,0 +1,55 @@
+"""The Serve deployment that holds one vLLM engine."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+import psutil
+
+from deployments.config import ModelSettings
+from deployments.errors import ApiError
+from deployments.events import Event
+from deployments.generation import Work
+
+logger = logging.getLogger("ray.serve")
+
+
+class Replica:
+    async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]
+        os.environ.update(settings.env)  # vLLM reads some of it on import
+        from deployments.engine.model import Model
+
+        self._model = Model(settings)
+
+    async def generate(self, work: Work) -> AsyncGenerator[list[Event], None]:
+        """A refusal is an event: Serve would log an exception, with the client's text in it."""
+        try:
+            async with aclosing(self._model.generate(work)) as batches:
+                async for events in batches:
+                    yield events
+        except ApiError as error:
+            if error.code == "replica_lost":
+                self._leave("its engine is dead")
+            yield [error]
+
+    async def check_health(self) -> None:
+        if problem := await self._model.engine.diagnose():
+            self._leave(problem)
+            raise RuntimeError(problem)
+
+    def __del__(self) -> None:
+        _kill_children()
+
+    def _leave(self, problem: str) -> None:
+        """Serve would route here until three checks had failed. It drops a dead actor at once."""
+        logger.error("Replacing this replica: %s.", problem)
+        _kill_children()
+        asyncio.get_running_loop().call_soon(os._exit, 1)
+
+
+def _kill_children() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()

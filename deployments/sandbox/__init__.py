@@ -1,0 +1,1 @@
+"""Work on clients' schemas, in child processes that are killed at a CPU or memory limit."""
