@@ -31,10 +31,9 @@ def key_of(spec: Spec) -> str:
 
 class Compiler:
     def __init__(self, settings: IngressSettings, metrics: Metrics) -> None:
-        seconds, memory = settings.schema_cpu_s, settings.schema_memory_mb << 20
+        seconds, memory = settings.schema_cpu_s, settings.schema_memory_mb
         self._quick = Pool(2, min(QUICK_SECONDS, seconds), memory)
         self._slow = Pool(1, seconds, memory)
-        self._limits = f"{seconds:g} s of CPU time or {settings.schema_memory_mb} MB of memory"
         self._metrics = metrics
         self._done: SizedCache[str, Compiled | SchemaError] = SizedCache(
             settings.schema_cache_mb * 2**20
@@ -57,9 +56,6 @@ class Compiler:
             raise _refusal(result, spec)
         return result, is_new
 
-    async def close(self) -> None:
-        await asyncio.gather(self._quick.close(), self._slow.close())
-
     async def _compile(self, key: str, spec: Spec) -> Compiled | SchemaError | None:
         started = time.monotonic()
         result: Compiled | SchemaError
@@ -70,8 +66,8 @@ class Compiler:
                 if self._slow.pending >= MAX_SLOW_WAITING:
                     return None
                 result = await self._slow.run(compile_spec, key, spec)
-        except LimitError:
-            result = SchemaError("schema_too_complex", f"it needs more than {self._limits}")
+        except LimitError as error:
+            result = SchemaError("schema_too_complex", str(error))
         except SchemaError as error:
             result = SchemaError(*error.args)  # without its traceback, which holds the schema
         self._metrics.compile_time.observe(time.monotonic() - started)

@@ -17,6 +17,7 @@ from pydantic import (
 from ray.serve.config import AutoscalingConfig
 
 from deployments.api.formats import JsonOptions
+from deployments.sandbox.pool import CPU_SECONDS, MEMORY_MB
 
 # Set by strictserve itself, or at odds with its processors.
 _RESERVED = {
@@ -145,9 +146,9 @@ class IngressSettings(_Scaled):
     """A request that finds no replica in this time gets a 503."""
     request_timeout_s: PositiveFloat = 600
     """A request's deadline, and the time that a stopping replica gets to finish its work."""
-    schema_cpu_s: PositiveFloat = 5
+    schema_cpu_s: PositiveFloat = CPU_SECONDS
     """CPU time for compiling a schema, and again for each final check."""
-    schema_memory_mb: Annotated[int, Field(ge=512)] = 2048
+    schema_memory_mb: Annotated[int, Field(ge=512)] = MEMORY_MB
     """Address space for the same."""
     schema_cache_mb: PositiveFloat = 256
     """Compiled schemas that one ingress replica keeps."""

@@ -35,14 +35,8 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
         return
     try:
         failed = await pool.run(check_all, list(map(tuple, documents)))
-    except LimitError:
-        failed = (
-            0,
-            DocumentError(
-                "schema_mismatch",
-                "the output cannot be checked within the limits on time and memory",
-            ),
-        )
+    except LimitError as error:
+        failed = 0, DocumentError("schema_mismatch", f"the output cannot be checked: {error}")
     if failed:
         format, text, _ = documents[failed[0]]
         raise _failure(failed[1], text, format.param, transcript)

@@ -4,10 +4,9 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
-import psutil
-
+from deployments.children import kill_children
 from deployments.config import ModelSettings
 from deployments.errors import ApiError
 from deployments.events import Event
@@ -19,6 +18,8 @@ logger = logging.getLogger("ray.serve")
 class Replica:
     async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]
         os.environ.update(settings.env)  # vLLM reads some of it on import
+        if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
+            os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
         from deployments.engine.model import Model
 
         self._model = Model(settings)
@@ -40,16 +41,10 @@ class Replica:
             raise RuntimeError(problem)
 
     def __del__(self) -> None:
-        _kill_children()
+        kill_children()
 
     def _leave(self, problem: str) -> None:
         """Serve would route here until three checks had failed. It drops a dead actor at once."""
         logger.error("Replacing this replica: %s.", problem)
-        _kill_children()
+        kill_children()
         asyncio.get_running_loop().call_soon(os._exit, 1)
-
-
-def _kill_children() -> None:
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            child.kill()

@@ -30,7 +30,7 @@ class Service:
         self._forms = dict.fromkeys(handles, CallForm())  # a guess, until a replica corrects it
         self._metrics = Metrics()
         self._compiler = Compiler(limits, self._metrics)
-        self._checkers = Pool(2, limits.schema_cpu_s, limits.schema_memory_mb << 20)
+        self._checkers = Pool(2, limits.schema_cpu_s, limits.schema_memory_mb)
 
     @property
     def models(self) -> Collection[str]:

@@ -36,7 +36,8 @@ def parse(body: bytes | bytearray, model: type[F]) -> tuple[F, dict[str, str]]:
         while len(sent) > 1:  # an alias that loses must still be valid
             _validate({k: v for k, v in data.items() if k not in sent[:-1]}, model)
             del data[sent.pop()]
-        sent_as |= {field: name for name in sent}
+        if sent:
+            sent_as[field] = sent[0]
     request = _validate(data, model)
     _check_text(data, ())
     return request, sent_as

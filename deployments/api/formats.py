@@ -67,7 +67,7 @@ class ResponseFormat(Fields):
 class StructuredOutputs(Fields):
     """vLLM's field."""
 
-    json_: Schema | str | None = Field(None, alias="json")
+    json_: Schema | str | None = Field(default=None, alias="json")
     """A JSON Schema, or one as a string."""
     json_object: bool = False
     """Any one JSON object."""

@@ -82,8 +82,8 @@ class ResponseWriter(Writer):
         part["text"] += delta.text
         members = self._place(-1) | {"content_index": 0, "delta": delta.text}
         if isinstance(delta, Text):
-            members["logprobs"] = list(map(token_logprob, delta.logprobs))
-            part["logprobs"] += members["logprobs"]
+            members["logprobs"] = logprobs = list(map(token_logprob, delta.logprobs))
+            part["logprobs"] += logprobs
         yield f"{part['type']}.delta", members
 
     def _open(

@@ -76,9 +76,7 @@ class Engine:
         if self._active:
             return stalled if time.monotonic() - self._progress_at > self._stall_timeout else None
         try:
-            await asyncio.wait_for(
-                asyncio.shield(self.ask_workers("check_health")), self._stall_timeout
-            )
-        except (TimeoutError, ApiError):
+            await asyncio.wait_for(asyncio.shield(self.llm.is_paused()), self._stall_timeout)
+        except (TimeoutError, EngineDeadError):
             return stalled
         return None

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from deployments.cache import SizedCache
 from deployments.engine.core import Engine
+from deployments.errors import ApiError
 from deployments.generation import Compiled, Work
+from processors.errors import SchemaError
 from processors.matcher import Constraint
 
 _ENTRY_BYTES = 32 << 10  # a loaded grammar has lexer tables, however small its text
@@ -61,6 +63,8 @@ class Library:
             while not all(ready):
                 await asyncio.sleep(_POLL_SECONDS)
                 ready = await ask("load_grammar", key, None, [])
+        except SchemaError as error:
+            raise ApiError(error.code, f"The grammar cannot be loaded: {error.detail}.") from None
         finally:
             self._pins -= Counter([key])
         return Entry(constraint, compiled.schema)

@@ -127,7 +127,7 @@ class Model:
         return scripts.with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
 
     def _may_jump(self, sampling: Sampling, constraints: Mapping[str, Constraint]) -> bool:
-        """A forced token has no logprob, and a jump turns the output that penalties count into prompt."""
+        """A forced token has no logprob, and a jump hides earlier output from the penalties."""
         return (
             self._settings.jump_forward
             and sampling.logprobs is None

@@ -80,7 +80,10 @@ class Prompter:
         used, asked = len(prompt.tokens), generation.max_tokens
         if not self._fits(generation, prompt):
             param = generation.prompt_param if used >= self._context else generation.budget_param
-            rule = f"the prompt's {used} tokens and {asked or 1} for the reply exceed the context of {self._context}"
+            rule = (
+                f"the prompt's {used} tokens and {asked or 1} for the reply "
+                f"exceed the context of {self._context}"
+            )
             raise field_error("context_length_exceeded", param, rule)
         budget = asked or min(self._context - used, self._settings.default_max_tokens)
         if (least := generation.sampling.min_tokens) > budget:

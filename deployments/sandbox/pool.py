@@ -14,14 +14,17 @@ from processors.errors import ConstraintError
 
 T = TypeVar("T")
 
+CPU_SECONDS = 5  # the default limits of one job
+MEMORY_MB = 2048
+
 
 class LimitError(Exception):
     """The job's process died, as it does at the limit on CPU time or memory."""
 
 
 class Pool:
-    def __init__(self, size: int, seconds: float, memory: int) -> None:
-        self.seconds, self._memory = seconds, memory
+    def __init__(self, size: int, seconds: float, memory_mb: int) -> None:
+        self._seconds, self._memory_mb = seconds, memory_mb
         self.pending = 0
         self._idle: asyncio.LifoQueue[asyncio.Task[Process]] = asyncio.LifoQueue()
         self._size = size
@@ -34,7 +37,7 @@ class Pool:
         try:
             starting = await self._idle.get()
             # Once it has a process a job is seen through, even if its caller leaves.
-            job = pickle.dumps((function, arguments, self.seconds))
+            job = pickle.dumps((function, arguments, self._seconds))
             result = await asyncio.shield(asyncio.create_task(self._ask(starting, job)))
         finally:
             self.pending -= 1
@@ -56,7 +59,8 @@ class Pool:
             (size,) = worker.HEADER.unpack(await process.stdout.readexactly(worker.HEADER.size))
             result, is_spent = pickle.loads(await process.stdout.readexactly(size))
         except asyncio.IncompleteReadError:
-            result, is_spent = LimitError(), True
+            limits = f"{self._seconds:g} s of CPU time or {self._memory_mb} MB of memory"
+            result, is_spent = LimitError(f"it needs more than {limits}"), True
         if is_spent:
             await _end(process)
             starting = asyncio.create_task(self._spawn())
@@ -65,7 +69,7 @@ class Pool:
 
     async def _spawn(self) -> Process:
         environment = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, "-m", worker.__name__, str(self._memory)]
+        command = [sys.executable, "-m", worker.__name__, str(self._memory_mb << 20)]
         return await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, env=os.environ | environment
         )

@@ -38,27 +38,24 @@ MAX_LOOKAHEAD = 6  # levels of children that an emptiness test descends
 MAX_STEPS = 1_500_000  # subschemas applied to shapes, in all
 
 Handler = Callable[["Algebra", Any, Keywords, str, Role], Iterable[Shape]]
-# keyword: (the type that it speaks about, the first draft that has it, its handler)
-_TYPED: dict[str, tuple[str, int, Handler]] = {
-    keyword: (kind, draft, handler)
-    for keywords, kind, draft, handler in [
-        ("minLength maxLength", "string", 4, scalars.length),
-        ("pattern format", "string", 4, scalars.matching),
-        ("contentEncoding contentMediaType", "string", 6, scalars.content),
-        ("minimum maximum exclusiveMinimum exclusiveMaximum", "number", 4, scalars.bound),
-        ("multipleOf", "number", 4, scalars.multiple),
-        ("minItems maxItems", "array", 4, containers.count),
-        ("uniqueItems", "array", 4, containers.unique),
-        ("items", "array", 4, containers.items),
-        ("prefixItems", "array", 2020, containers.items),
-        ("contains", "array", 6, containers.contains),
-        ("minProperties maxProperties", "object", 4, containers.count),
-        ("required", "object", 4, containers.required),
-        ("propertyNames", "object", 6, containers.property_names),
-        ("properties patternProperties additionalProperties", "object", 4, containers.members),
-    ]
-    for keyword in keywords.split()
-}
+# Keywords, the type that they speak about, the first draft that has them, and their handler.
+_HANDLERS: list[tuple[str, str, int, Handler]] = [
+    ("minLength maxLength", "string", 4, scalars.length),
+    ("pattern format", "string", 4, scalars.matching),
+    ("contentEncoding contentMediaType", "string", 6, scalars.content),
+    ("minimum maximum exclusiveMinimum exclusiveMaximum", "number", 4, scalars.bound),
+    ("multipleOf", "number", 4, scalars.multiple),
+    ("minItems maxItems", "array", 4, containers.count),
+    ("uniqueItems", "array", 4, containers.unique),
+    ("items", "array", 4, containers.items),
+    ("prefixItems", "array", 2020, containers.items),
+    ("contains", "array", 6, containers.contains),
+    ("minProperties maxProperties", "object", 4, containers.count),
+    ("required", "object", 4, containers.required),
+    ("propertyNames", "object", 6, containers.property_names),
+    ("properties patternProperties additionalProperties", "object", 4, containers.members),
+]
+_TYPED = {keyword: row[1:] for row in _HANDLERS for keyword in row[0].split()}
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
 _FIRST_DRAFT = (

@@ -162,7 +162,7 @@ def _tally(
     shape: Array, index: int, counts: tuple[int, ...]
 ) -> Iterator[tuple[Refs, tuple[int, ...]]]:
     """Each way that one more item can count towards the `contains` keywords."""
-    choices = []
+    choices: list[list[tuple[Refs, int]]] = []
     for count, wish in zip(counts, shape.contains, strict=True):
         if index < wish.start or (wish.high == inf and count >= wish.low):
             choices.append([((), count)])

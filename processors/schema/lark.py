@@ -54,7 +54,7 @@ class _Lowering:
         gap, lines = self._gap, self._lines
         lines.append(f"start: {self._value(0)} {self._terminal(word(tail)) if tail else ''}")
         lines += [f"COMMA: /{gap}{self._comma}{gap}/", f"COLON: /{gap}{self._colon}{gap}/"]
-        for name, (opener, closer) in {"OBJECT": "{}", "ARRAY": "[]"}.items():
+        for name, opener, closer in (("OBJECT", "{", "}"), ("ARRAY", "[", "]")):
             lines += [
                 rf"{name}_OPEN: /\{opener}{gap}/",
                 rf"{name}_CLOSE: /{gap}\{closer}/",

@@ -1,0 +1,128 @@
+"""Starts real servers on loopback, for the benchmarks and the tests, and ends all they started."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+import yaml
+
+from deployments.local import local_environment
+
+ROOT = Path(__file__).parents[1]
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CPU_ENGINE = {"dtype": "float32", "enforce_eager": True, "max_model_len": 4096}
+ONE_LAYER = {
+    "num_hidden_layers": 1,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+}
+DUMMY_ENGINE = CPU_ENGINE | {
+    "load_format": "dummy",
+    "hf_overrides": ONE_LAYER,
+}  # meaningless weights
+_MARK = "STRICTSERVE_STARTED_BY"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Server:
+    """Every process that it starts inherits a mark, by which even orphans are found."""
+
+    def __init__(
+        self, command: Sequence[str], port: int, home: Path, env: Mapping[str, str]
+    ) -> None:
+        self.url, self.home, self.log = f"http://127.0.0.1:{port}", home, home / "server.log"
+        self._mark = secrets.token_hex(8)
+        own = {_MARK: self._mark, "VLLM_CPU_KVCACHE_SPACE": "1", "RAY_TMPDIR": str(home)}
+        self.env = os.environ | local_environment(home) | own | dict(env)
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, cwd=home, env=self.env, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def processes(self) -> list[psutil.Process]:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get(_MARK) == self._mark:
+                    found += [process, *process.children(recursive=True)]
+        return list(set(found))
+
+    def wait_for(self, path: str, seconds: float = 400) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and self.process.poll() is None:
+            with suppress(httpx.TransportError):
+                if httpx.get(self.url + path).status_code == 200:
+                    return
+            time.sleep(0.5)
+        raise RuntimeError(f"The server did not start:\n{self.log.read_text()[-6000:]}")
+
+    def kill(self) -> None:
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+
+
+@contextmanager
+def started(command: Sequence[str], port: int, env: Mapping[str, str] = {}) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory(
+        prefix="ss", dir="/tmp", ignore_cleanup_errors=True
+    ) as home:  # Ray's socket paths must be short
+        server = Server(command, port, Path(home), env)
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
+def cpu_config(args: Mapping[str, Any], port: int) -> dict[str, Any]:
+    """serve_config.cpu.yaml, on another port and with some of its arguments replaced."""
+    config: dict[str, Any] = yaml.safe_load((ROOT / "serve_config.cpu.yaml").read_text())
+    config["http_options"]["port"] = port
+    config["applications"][0]["args"] |= args
+    return config
+
+
+def cpu_model(name: str, engine: Mapping[str, Any] = DUMMY_ENGINE, **more: Any) -> dict[str, Any]:
+    return {
+        "model": SMALL_MODEL,
+        "name": name,
+        "engine": dict(engine),
+        "resources": {"num_cpus": 0, "num_gpus": 0},
+    } | more
+
+
+@contextmanager
+def serve_run(
+    config: Mapping[str, Any], env: Mapping[str, str] = {}, *options: str
+) -> Iterator[Server]:
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        yaml.safe_dump(config, file)
+        file.flush()
+        command = [
+            str(Path(sys.executable).with_name("serve")),
+            "run",
+            "--address",
+            "local",
+            *options,
+            file.name,
+        ]
+        with started(command, config["http_options"]["port"], env) as server:
+            yield server

@@ -1,0 +1,186 @@
+"""strictserve beside vLLM's own server: the same engine, model and prompts, taking turns."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from random import Random
+from statistics import geometric_mean, median
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from benchmarks import load, servers
+from benchmarks.chart import draw
+from benchmarks.common import print_table
+from benchmarks.load import Target
+from benchmarks.workloads import EXTRACTION, WORKLOADS, Case, Workload
+
+T = TypeVar("T")
+
+CASES = {1: 4, 8: 16}  # documents in one turn, by the number of clients
+SAME_PROMPT = {"json_options": {"schema_in_prompt": False}}
+
+
+def start_ours(stack: ExitStack, engine: dict[str, Any]) -> Target:
+    config = servers.cpu_config({"models": [servers.cpu_model("m", engine)]}, servers.free_port())
+    server = stack.enter_context(servers.serve_run(config))
+    server.wait_for("/health/ready")
+    return Target("strictserve", server.url, "m", SAME_PROMPT)
+
+
+def start_stock(stack: ExitStack, name: str, engine: dict[str, Any]) -> Target:
+    port = servers.free_port()
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
+    place = {
+        "model": servers.SMALL_MODEL,
+        "served_model_name": "m",
+        "host": "127.0.0.1",
+        "port": port,
+    }
+    for key, value in (place | engine).items():
+        command.append(f"--{key.replace('_', '-')}")
+        command += [] if value is True else [value if isinstance(value, str) else json.dumps(value)]
+    server = stack.enter_context(servers.started(command, port))
+    server.wait_for("/health")
+    return Target(name, server.url, "m", {})
+
+
+def take_turns(
+    targets: Sequence[Target], rounds: int, measure: Callable[[Target, Random], T]
+) -> list[list[T]]:
+    """For each target, one result a round. The order rotates, and a round has one seed."""
+    results: list[list[T]] = [[] for _ in targets]
+    for turn in tqdm(range(rounds * len(targets)), leave=False, mininterval=10):
+        seed, place = divmod(turn, len(targets))
+        index = (seed + place) % len(targets)
+        results[index].append(measure(targets[index], Random(seed)))
+    return results
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
+    return [a / b if b else float("inf") for a, b in zip(ours, theirs, strict=True)]
+
+
+def _cases(workload: Workload, random: Random, count: int) -> list[Case]:
+    return [workload.case(random) for _ in range(count)]
+
+
+def _turn(
+    workload: Workload, clients: int, count: int, target: Target, random: Random
+) -> load.Documents:
+    cases = _cases(workload, Random(f"{random.random()} {clients}"), count)
+    return load.documents(target, workload.schema, cases, clients)
+
+
+def compare_documents(targets: list[Target], rounds: int, chart: Path | None) -> None:
+    for target in targets:  # every server has compiled every schema before it is timed
+        for workload in WORKLOADS:
+            _turn(workload, 2, 2, target, Random(-1))
+    gains: dict[int, dict[str, list[list[float]]]] = {}
+    for clients, count in CASES.items():
+        rows: list[list[object]] = []
+        gains[clients] = {}
+        for workload in WORKLOADS:
+            results = take_turns(targets, rounds, partial(_turn, workload, clients, count))
+            rates = [[each.rate for each in turns] for turns in results]
+            gains[clients][workload.name] = gain = [
+                ratios(rates[0], theirs) for theirs in rates[1:]
+            ]
+            forced = sum(each.forced_tokens for each in results[0]) / sum(
+                each.tokens for each in results[0]
+            )
+            valid = [sum(v is not None for each in turns for v in each.values) for turns in results]
+            rows.append(
+                [
+                    workload.name,
+                    f"{forced:.0%}",
+                    " / ".join(map(str, valid)),
+                    spread(rates[0]),
+                    *map(spread, gain),
+                ]
+            )
+        means = [
+            geometric_mean(median(gain[i]) for gain in gains[clients].values())
+            for i in range(len(targets) - 1)
+        ]
+        rows.append(["geometric mean", "", "", "", *(f"{mean:.2f}" for mean in means)])
+        header = [f"{clients} at a time", "forced", f"valid of {rounds * count}", "documents/s"]
+        print_table([*header, *(f"x {target.name}" for target in targets[1:])], rows)
+    if chart:
+        draw(gains, [target.name for target in targets[1:]], chart)
+
+
+def compare_accuracy(targets: list[Target], count: int = 48) -> None:
+    shown = targets[0]._replace(name="strictserve, schema shown", extra={})
+    cases, rows = _cases(EXTRACTION, Random("accuracy"), count), []
+    for target in (*targets, shown):
+        result = load.documents(target, EXTRACTION.schema, cases, 8)
+        marks = [
+            (value or {}).get(field) == right
+            for case, value in zip(cases, result.values, strict=True)
+            for field, right in (case.answer or {}).items()
+        ]
+        rows.append([target.name, f"{sum(marks) / len(marks):.1%}", f"{result.rate:.2f}"])
+    print_table([f"extraction of {count} people", "fields right", "documents/s"], rows)
+
+
+def compare_streams(targets: list[Target], model: str, rounds: int, length: int) -> None:
+    def stream(target: Target, random: Random) -> float:
+        prompts = [f"Tell story number {random.randrange(10**6)}." for _ in range(32)]
+        return load.streamed_tokens(target, prompts, length)
+
+    def wait(target: Target, random: Random) -> float:
+        return load.first_token(target, EXTRACTION.schema, EXTRACTION.case(random))
+
+    for measure in (stream, wait):
+        take_turns(targets, 1, measure)
+    rates, waits = take_turns(targets, rounds, stream), take_turns(targets, 30, wait)
+    delays = [ours - theirs for ours, theirs in zip(*waits, strict=True)]
+    rows = [
+        [
+            "streamed tokens/s, 32 clients",
+            *(spread(each, 0) for each in rates),
+            f"x {spread(ratios(*rates))}",
+        ],
+        ["first token, ms", *(spread(each, 0) for each in waits), f"+ {spread(delays, 0)}"],
+    ]
+    print_table([model, *(target.name for target in targets), "difference"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=["real", "dummy"])
+    parser.add_argument("--chart", type=Path, help="write an SVG here")
+    arguments = parser.parse_args()
+    if arguments.only != "dummy":
+        with ExitStack() as stack:
+            engine = servers.CPU_ENGINE
+            tight = {
+                "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}
+            }
+            targets = [
+                start_ours(stack, engine),
+                start_stock(stack, "stock", engine),
+                start_stock(stack, "stock, no whitespace", engine | tight),
+            ]
+            compare_documents(targets, arguments.rounds, arguments.chart)
+            compare_accuracy(targets)
+            compare_streams(targets[:2], "SmolLM2-135M", arguments.rounds, 32)
+    if arguments.only != "real":
+        with ExitStack() as stack:
+            engine = servers.DUMMY_ENGINE
+            targets = [start_ours(stack, engine), start_stock(stack, "stock", engine)]
+            compare_streams(targets, "one-layer dummy", 2 * arguments.rounds, 128)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Applies packed masks to float32 logits on a CPU. The inner loops compile to vector code."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from processors.bitmask import Mask
+
+
+@numba.njit(nogil=True, cache=True)
+def apply_masks(logits: NDArray[np.float32], packed: Mask) -> None:
+    """logits: [batch, vocabulary]. packed: [rows, words + 1], the last column a row of `logits`."""
+    banned = np.float32(-np.inf)
+    whole_words = logits.shape[1] // 32
+    for mask in packed:
+        row = logits[mask[-1]]
+        for index in range(whole_words):
+            word = mask[index]
+            if word == 0xFFFFFFFF:
+                continue
+            block = row[index * 32 : index * 32 + 32]
+            if word == 0:  # the usual case outside strings, and it needs no reading
+                for bit in range(32):
+                    block[bit] = banned
+            else:
+                for bit in range(32):
+                    block[bit] = block[bit] if word & np.uint32(1 << bit) else banned
+        for token in range(whole_words * 32, len(row)):
+            if not mask[whole_words] >> (token & 31) & 1:
+                row[token] = banned
