@@ -56,6 +56,9 @@ class Compiler:
             raise _refusal(result, spec)
         return result, is_new
 
+    async def close(self) -> None:
+        await asyncio.gather(self._quick.close(), self._slow.close())
+
     async def _compile(self, key: str, spec: Spec) -> Compiled | SchemaError | None:
         started = time.monotonic()
         result: Compiled | SchemaError

@@ -17,7 +17,11 @@ class Ingress:
         # Serve has no public way to ask where its proxies listen.
         keys = load_keys(settings, _get_global_client().http_config.host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
-        self._app = create_app(Service(settings, handles), keys, max_body_bytes)
+        self._service = Service(settings, handles)
+        self._app = create_app(self._service, keys, max_body_bytes)
+
+    async def __del__(self) -> None:
+        await self._service.close()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app

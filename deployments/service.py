@@ -14,7 +14,7 @@ from deployments.compiler import Compiler
 from deployments.config import Settings
 from deployments.dispatch import dispatch
 from deployments.errors import ApiError
-from deployments.events import Delta, Resend, Started, Transcript
+from deployments.events import Delta, Resend, Transcript
 from deployments.generation import CallForm, Chat, Compiled, Spec, Task, Work
 from deployments.metrics import Metrics
 from deployments.sandbox.pool import Pool
@@ -38,6 +38,9 @@ class Service:
 
     def count(self, route: str, model: str, outcome: str) -> None:
         self._metrics.requests.inc(tags={"path": route, "model": model, "outcome": outcome})
+
+    async def close(self) -> None:
+        await asyncio.gather(self._compiler.close(), self._checkers.close())
 
     async def check_ready(self) -> None:
         status = await asyncio.to_thread(serve.status)
@@ -91,8 +94,8 @@ class Service:
                         break
                     for event in events:
                         transcript.add(event)
-                    if not isinstance(events[0], Started):
-                        yield [event for event in events if isinstance(event, Delta)]
+                    if deltas := [event for event in events if isinstance(event, Delta)]:
+                        yield deltas
                 else:
                     break
         for choice in transcript.choices:

@@ -70,6 +70,7 @@ class Guards:
                 suspects += self._along(position, _canonical_start(text), taken)
             if mode is KEY and self._has_reserved_keys:
                 suspects += kinds.escaping
+                sweep = kinds.quoting if sweep is None and 92 in text else sweep
             if level.cramped or level.diverged or (mode is KEY and level.rivals):
                 sweep = kinds.quoting if sweep is None else sweep | kinds.quoting
         elif (

@@ -120,18 +120,16 @@ def _rule(error: ErrorDetails) -> str:
 
 def _path(error: ErrorDetails, data: Any) -> Path:
     """Pydantic's location without the labels of union branches, which are not in the data."""
+    steps, beyond = error["loc"], error.get("ctx", {}).get("path", ())
+    if error["type"] == "missing":
+        steps, beyond = steps[:-1], steps[-1:]
     path = []
-    for step in error["loc"]:
-        if (
-            step in data
-            if isinstance(data, dict)
-            else isinstance(data, list) and isinstance(step, int)
-        ):
+    for step in steps:
+        is_index = isinstance(data, list) and isinstance(step, int)
+        if is_index or (isinstance(data, dict) and step in data):
             path.append(step)
             data = data[step]
-    if error["type"] == "missing":
-        return [*path, error["loc"][-1]]
-    return [*path, *error.get("ctx", {}).get("path", ())]
+    return [*path, *beyond]
 
 
 def _name(path: Path) -> str:

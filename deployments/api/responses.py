@@ -19,6 +19,7 @@ from deployments.api.conversation import (
 from deployments.api.fields import Fields, History, Items, only, refuse, unsupported
 from deployments.api.formats import NamedSchema, Schema
 from deployments.api.sampling import Budget, TopLogprobs
+from deployments.errors import field_error
 from deployments.generation import Format, Generation, Task
 from processors.errors import show
 
@@ -175,4 +176,6 @@ class ResponsesRequest(ConversationFields):
                     messages.append(message("assistant", ""))
                 call = past_call(item.call_id, item.name, item.arguments)
                 messages[-1].setdefault("tool_calls", []).append(call)
+        if not messages:
+            raise field_error("invalid_value", "input", "it holds no message")
         return messages

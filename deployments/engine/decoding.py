@@ -66,7 +66,6 @@ class Decoding:
         """With a ledger it jumps, for as long as the cache has room for pauses."""
         reader = self._reader
         if ledger:
-            reader.jump()
             try:
                 await self._in_segments(ledger)
             finally:

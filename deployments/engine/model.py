@@ -25,7 +25,7 @@ from processors.reply import ReplyMatcher, smallest_budgets
 from processors.rows import Order
 from processors.script import Script
 
-GAP_PER_STREAM = 0.005  # seconds: a replica sends about 200 messages a second, however busy
+GAP_PER_STREAM = 0.008  # seconds, so that a replica sends about 125 messages a second in all
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -57,14 +57,9 @@ class Model:
                 constraints = {key: entry.constraint for key, entry in entries.items()}
                 progress = asyncio.Event()
                 readers = self._launch(work, prompts, constraints, progress, tasks)
+                used = sum(len(prompt.tokens) for prompt in prompts)
                 budget = min(reader.budget for reader in readers)
-                yield [
-                    Started(
-                        sum(len(prompt.tokens) for prompt in prompts),
-                        budget,
-                        prompts[0].shows_schema,
-                    )
-                ]
+                yield [Started(used, budget, prompts[0].shows_schema), *_deltas(readers)]
                 async for events in self._paced(readers, tasks, progress, work.generation.stream):
                     yield events
         finally:
@@ -95,6 +90,8 @@ class Model:
                 rule = f"the budget is {budget} tokens, but {error}"
                 raise field_error("invalid_value", generation.budget_param, rule) from None
             readers.append(Reader(index, matcher, vocabulary, sampling, budget))
+            if jumps:
+                readers[-1].jump()  # the opening run, which joins the prompt
             order = Order(f"{name}-{index}", script, closing, len(tokens), [])
             decoding = Decoding(
                 self.engine,

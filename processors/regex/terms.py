@@ -1,8 +1,10 @@
 """Terms and their Brzozowski derivatives. Equal terms are one object, so `is` compares them."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
 from math import inf, prod
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -10,6 +12,7 @@ from weakref import WeakValueDictionary
 Ranges = tuple[tuple[int, int], ...]  # sorted, disjoint, half-open spans of code points
 UNICODE_END = 0x110000
 MANY = 1e6  # `volume` saturates here
+MAX_COUNTED = 64  # characters: the members of an intersection are counted only if they are short
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 T = TypeVar("T", bound="Term")
@@ -176,7 +179,25 @@ class Both(Compound):
         return both(*(part.derive(code) for part in self.parts))
 
     def _volume(self) -> float:
-        return min(part.volume for part in self.parts)
+        bound = min(part.volume for part in self.parts)
+        return bound if bound < MANY or self.most > MAX_COUNTED else self._counted()
+
+    def _counted(self) -> float:
+        """Large parts can have little in common, as the bounds on an integer do."""
+        total, visits = 0, 0
+        paths: dict[Term, int] = {self: 1}
+        while paths:
+            visits += len(paths)
+            if visits > 8 * MAX_COUNTED or total + sum(paths.values()) >= MANY:
+                return MANY
+            longer: Counter[Term] = Counter()
+            for term, count in paths.items():
+                total += count * term.nullable
+                for start, end in pairwise((*term.cuts, UNICODE_END)):
+                    longer[term.derive(start)] += count * (end - start)
+            del longer[NOTHING]
+            paths = longer
+        return total
 
 
 class Not(Compound):

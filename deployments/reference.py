@@ -1,0 +1,97 @@
+"""Writes the references of request fields and of configuration keys from their models."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from deployments.api.dialects import DIALECTS
+from deployments.api.openapi import components
+from deployments.config import Settings
+
+Schema = dict[str, Any]
+
+_NOTICE = "<!-- Made from the code by `make docs`. -->"
+_LIMITS = {
+    "minimum": "from {:g}",
+    "exclusiveMinimum": "above {:g}",
+    "maximum": "to {:g}",
+    "minLength": "at least {} character",
+    "maxLength": "at most {} characters",
+    "minItems": "not empty",
+    "maxItems": "at most {} items",
+    "maxProperties": "at most {} keys",
+    "pattern": "`{}`",
+}
+
+
+def _type(schema: Schema) -> str:
+    if "$ref" in schema:
+        name = schema["$ref"].rpartition("/")[2]
+        return f"[{name}](#{name.lower()})"
+    if "anyOf" in schema:
+        return " or ".join(_type(each) for each in schema["anyOf"] if each.get("type") != "null")
+    if "enum" in schema or "const" in schema:
+        return ", ".join(f"`{value}`" for value in schema.get("enum", [schema.get("const")]))
+    kind = f"array of {_type(schema['items'])}" if "items" in schema else schema.get("type", "any")
+    limits = [
+        text.format(schema[key])
+        for key, text in _LIMITS.items()
+        if key in schema and schema[key] != 2**31 - 1
+    ]
+    return f"{kind} ({', '.join(limits).replace(', to', ' to')})" if limits else kind
+
+
+def _table(name: str, schema: Schema) -> Iterator[str]:
+    yield from (f"## {name}", "")
+    if "description" in schema:
+        yield from (schema["description"], "")
+    yield from ("| name | type | default | meaning |", "|---|---|---|---|")
+    for key, field in schema["properties"].items():
+        names = field.get("x-aliases", [key])
+        if key == names[0]:
+            given = field.get("default")
+            default = (
+                "" if given in (None, "") or isinstance(given, dict) else f"`{json.dumps(given)}`"
+            )
+            cells = [
+                ", then ".join(f"`{each}`" for each in names),
+                _type(field),
+                "required" if key in schema.get("required", ()) else default,
+                " ".join(field.get("description", "").split()),
+            ]
+            yield f"| {' | '.join(cells)} |"
+    yield ""
+
+
+def _page(title: str, lead: str, roots: list[str], schemas: dict[str, Schema]) -> str:
+    names = list(roots)
+    for name in names:  # it grows as references are found
+        text = json.dumps(schemas[name])
+        found = sorted((text.find(f'/{other}"'), other) for other in schemas if other not in names)
+        names += [other for place, other in found if place >= 0]
+    tables = (line for name in names for line in _table(name, schemas[name]))
+    return "\n".join([f"# {title}", "", _NOTICE, "", lead, "", *tables])
+
+
+def pages() -> dict[str, str]:
+    requests = [dialect.request.__name__ for dialect in DIALECTS]
+    routes = "\n".join(
+        f"- `POST {d.path}` takes [{name}](#{name.lower()})."
+        for d, name in zip(DIALECTS, requests, strict=True)
+    )
+    rules = "`null` means absent, and unknown fields are refused. Where a field has several names,\nthe first that is sent wins. [The API](api.md) describes replies and errors."
+    settings = Settings.model_json_schema()
+    lead = "These are the `args` of the application in a Serve config, such as\n[serve_config.yaml](../serve_config.yaml). A wrong key fails at start, and is named."
+    return {
+        "fields.md": _page("Request fields", f"{routes}\n\n{rules}", requests, components()),
+        "configuration.md": _page(
+            "Configuration", lead, ["Settings"], settings["$defs"] | {"Settings": settings}
+        ),
+    }
+
+
+if __name__ == "__main__":
+    for file_name, page in pages().items():
+        (Path(sys.argv[1]) / file_name).write_text(page)

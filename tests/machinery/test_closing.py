@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+from processors import BudgetError, compile_schema
+from processors.closing import room
+from tests.driving import INTEGER, STRING, array, is_valid, record, sample, text_of, tokens_of, walk
+
+TOWER = record(text=STRING, floors=INTEGER)
+
+
+def insist(constraint, wish, budget):
+    """A model that writes `wish`, and where it is stopped, skips to the next part that is allowed."""
+    vocabulary, matcher = constraint.vocabulary, constraint.start(budget)
+    rest, tokens = tokens_of(vocabulary, wish), []
+    while not matcher.is_over:
+        allowed = matcher.allowed()
+        place = next((i for i, token in enumerate(rest) if allowed[token]), None)
+        tokens.append(int(allowed.argmax()) if place is None else rest[place])
+        rest = rest if place is None else rest[place + 1 :]
+        matcher.advance(tokens[-1])
+    assert len(tokens) <= budget
+    return json.loads(text_of(vocabulary, tokens))
+
+
+def test_the_smallest_budget_is_enough_and_one_less_is_refused(vocabulary):
+    constraint = compile_schema(TOWER, vocabulary)
+    needed = constraint.smallest_budget
+    tokens, matcher = sample(constraint, 0, needed, needed)
+    assert matcher.closed_early
+    assert is_valid(TOWER, text_of(vocabulary, tokens))
+    with pytest.raises(BudgetError) as refusal:
+        constraint.start(needed - 1)
+    assert refusal.value.needed == needed
+
+
+@pytest.mark.parametrize("budget", range(20, 40, 3))
+def test_prose_gives_way_to_a_required_number(vocabulary, budget):
+    wish = json.dumps({"text": "A tall white tower" * 20, "floors": 1300})
+    document = insist(compile_schema(TOWER, vocabulary), wish, budget)
+    assert document["floors"] == 1300
+
+
+@pytest.mark.parametrize("budget", range(8, 30))
+def test_an_optional_number_is_left_out_rather_than_cut(vocabulary, budget):
+    schema = {
+        "type": "object",
+        "properties": {"a": {"const": 1}, "height": INTEGER},
+        "required": ["a"],
+    }
+    document = insist(compile_schema(schema, vocabulary), '{"a": 1, "height": 1300}', budget)
+    assert document.get("height", 1300) == 1300
+
+
+def test_with_room_to_spare_the_masks_are_unchanged(vocabulary):
+    schema = record(name=STRING, tags=array({"enum": ["a", "b"]}, uniqueItems=True), n=INTEGER)
+    constraint = compile_schema(schema, vocabulary)
+    for seed in range(10):
+        tokens, _ = sample(constraint, seed, 500)
+        budget = len(tokens) + room(constraint.grammar)
+        closed, matcher = sample(constraint, seed, 500, budget)
+        assert closed == tokens
+        assert not matcher.closed_early
+
+
+def test_a_follower_that_asks_for_no_masks_learns_of_the_closing(vocabulary):
+    constraint = compile_schema(TOWER, vocabulary)
+    tokens, leader = sample(constraint, 1, 25, 25, liked=b"e")
+    follower = constraint.start(25)
+    for token in tokens:
+        follower.advance(token)
+    assert leader.closed_early and follower.closed_early
+    assert walk(constraint.start(), tokens)

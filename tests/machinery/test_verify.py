@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from processors import DocumentError
+from processors.schema import verify
+from processors.schema.source import Source
+from tests.driving import NUMBER, STRING, record
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", '{"a": 1', "{} x", '{"a": NaN}', '{"a": 1, "a": 1}', '"\\ud800"', '"\t"', "[" * 5000],
+)
+def test_parsing_is_strict(text):
+    with pytest.raises(DocumentError) as failure:
+        verify.parse(text)
+    assert failure.value.reason == "not_json"
+
+
+def test_json_object_mode_needs_an_object():
+    with pytest.raises(DocumentError) as failure:
+        verify.check_object("[]")
+    assert failure.value.reason == "not_object"
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (NUMBER | {"multipleOf": 0.01}, "19.99", "19.999"),
+        (NUMBER | {"maximum": 1}, "1.0", "1.00000000000000000000001"),
+        (STRING | {"format": "date"}, '"2024-02-29"', '"2023-02-29"'),
+        (STRING | {"nullable": True}, "null", "1"),
+        (STRING | {"pattern": r"^(a+)\1$"}, '"aa"', '"aaa"'),
+    ],
+)
+def test_the_clients_own_schema_decides(schema, good, bad):
+    source = Source(json.dumps(record(x=schema)))
+    verify.check_value(verify.parse(f'{{"x": {good}}}'), source)
+    with pytest.raises(DocumentError, match="#/x") as failure:
+        verify.check_value(verify.parse(f'{{"x": {bad}}}'), source)
+    assert failure.value.reason == "schema_mismatch"
