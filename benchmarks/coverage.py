@@ -1,6 +1,7 @@
 """Scores masks on schemas that come with valid and invalid instances."""
 
 import argparse
+import gc
 import json
 import time
 from collections.abc import Callable
@@ -153,18 +154,25 @@ def summary(name: str, scores: list[Score]) -> list[object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, nargs="?", default=CORPUS / "real-schemas.jsonl.xz")
+    parser.add_argument("--corpus", type=Path, default=CORPUS, help="the folder of public data")
+    parser.add_argument("--suite", action="store_true", help="score the JSON Schema Test Suite")
     parser.add_argument("--every", type=int, default=1, help="take one case in so many")
     parser.add_argument("--xgrammar-every", type=int, default=60, help="of those; 0 for none")
     parser.add_argument("--details", type=Path, help="write our score for each case here")
     arguments = parser.parse_args()
-    cases = read_cases(arguments.corpus)[:: arguments.every]
+    name = "json-schema-test-suite" if arguments.suite else "real-schemas"
+    cases = read_cases(arguments.corpus / f"{name}.jsonl.xz")[:: arguments.every]
     tokenizer = tekken()
     ours, theirs = Strictserve(tokenizer), Llguidance(tokenizer)
+    gc.freeze()  # or collections would walk the corpus, on the clock
     pairs = [(ours.score(case), theirs.score(case)) for case in tqdm(cases, mininterval=2)]
     scores = [score for score, _ in pairs]
     rows = [summary("strictserve", scores), summary("llguidance", [score for _, score in pairs])]
-    if step := arguments.xgrammar_every:
+    both = [pair for pair in pairs if pair[0].accepted and pair[1].accepted]
+    rows.append(
+        summary("strictserve, on those that llguidance accepts", [score for score, _ in both])
+    )
+    if (step := arguments.xgrammar_every) and not arguments.suite:
         sampled = list(map(Xgrammar(tokenizer).score, tqdm(cases[::step], mininterval=2)))
         rows += [
             summary("strictserve, sample", scores[::step]),

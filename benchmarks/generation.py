@@ -79,11 +79,13 @@ def outcome(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, nargs="?", default=CORPUS / "real-schemas.jsonl.xz")
+    parser.add_argument("--corpus", type=Path, default=CORPUS, help="the folder of public data")
     parser.add_argument("--every", type=int, default=4, help="take one case in so many")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    cases = read_cases(arguments.corpus)[arguments.seed % arguments.every :: arguments.every]
+    cases = read_cases(arguments.corpus / "real-schemas.jsonl.xz")[
+        arguments.seed % arguments.every :: arguments.every
+    ]
     vocabulary = Vocabulary.from_tokenizer(tekken())
     counts: Counter[str] = Counter()
     slowest = 0.0

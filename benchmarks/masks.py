@@ -162,6 +162,7 @@ def measure(
 ) -> dict[str, float]:
     """The median over rounds of the mean step. Rows are at different places in new documents."""
     rounds: dict[str, list[float]] = {name: [] for name in names}
+    for_peers = json.loads(json.dumps(schema).replace(', "uniqueItems": true', ""))  # they lack it
     for seed in range(6 if len(logits) > 1 else 60):
         random = Random(f"{seed} {len(logits)}")
         documents = [
@@ -171,7 +172,7 @@ def measure(
         heads = [tokens[:place] for tokens, place in zip(documents, places, strict=True)]
         tails = [tokens[place:] for tokens, place in zip(documents, places, strict=True)]
         for name in names:
-            step = getattr(engines, name)(schema, heads)
+            step = getattr(engines, name)(schema if name == "strictserve" else for_peers, heads)
             rounds[name].append(mean(time_steps(step, tails, logits)))
             if name != "writing" and not all(logits[i, t[STEPS]] == 0 for i, t in enumerate(tails)):
                 raise RuntimeError(f"{name} masked a valid document")

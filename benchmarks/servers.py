@@ -33,6 +33,8 @@ DUMMY_ENGINE = CPU_ENGINE | {
     "load_format": "dummy",
     "hf_overrides": ONE_LAYER,
 }  # meaningless weights
+# vLLM then runs its worker inside its core process: one process fewer to start.
+QUICK_START = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
 _MARK = "STRICTSERVE_STARTED_BY"
 
 

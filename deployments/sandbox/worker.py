@@ -1,5 +1,6 @@
 """A sandbox process. It reads pickled calls on stdin, and answers each on stdout."""
 
+import gc
 import os
 import pickle
 import resource
@@ -22,6 +23,7 @@ def main(memory: int) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (at_start.vms + memory,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(5)
+    gc.freeze()
     source, sink = sys.stdin.buffer, sys.stdout.buffer
     while header := source.read(HEADER.size):
         function, arguments, seconds = pickle.loads(source.read(*HEADER.unpack(header)))

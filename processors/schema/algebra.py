@@ -64,7 +64,8 @@ _FIRST_DRAFT = (
     | {"const": 6, "if": 7, "$dynamicRef": 2020}
     | dict.fromkeys(["$recursiveRef", *_DEPENDENCIES[1:], *_UNEVALUATED], 2019)
 )
-_PRIORITY = {"type": 0, "const": 1, "enum": 1, "required": 2}  # these prune the most
+# The first four prune the most. Branches go last, so that an object's own properties lead theirs.
+_PRIORITY = {"type": 0, "const": 1, "enum": 1, "required": 2, "anyOf": 4, "oneOf": 4}
 
 Path = tuple[int, ...]  # the references followed at this same value
 

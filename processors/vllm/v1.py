@@ -1,5 +1,8 @@
 """The adapter for vLLM's V1 model runner, whose state is keyed by batch row."""
 
+from functools import cache
+from typing import Any
+
 import torch
 from vllm.config import VllmConfig
 from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor, MoveDirectionality
@@ -10,9 +13,32 @@ from processors.vllm.worker import Core
 PLACEHOLDER = -1  # under async scheduling, a token that the host has not seen yet
 
 
+@cache
+def _spare_cpu_generators() -> None:
+    """vLLM 0.32 rewinds a seeded row's generator after each unfinished chunk of its prefill.
+
+    A CPU generator raises at that, so any long prompt with a seed would kill the engine.
+    """
+    from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+
+    bookkeeping = CPUModelRunner._bookkeeping_sync
+
+    def without_generators(runner: Any, *arguments: Any, **keywords: Any) -> Any:
+        batch = runner.input_batch
+        generators, batch.generators = batch.generators, {}
+        try:
+            return bookkeeping(runner, *arguments, **keywords)
+        finally:
+            batch.generators = generators
+
+    CPUModelRunner._bookkeeping_sync = without_generators
+
+
 class JsonLogitsProcessor(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool) -> None:
         self._core = Core(vllm_config, device)
+        if device.type == "cpu":
+            _spare_cpu_generators()
         self._rows: dict[int, tuple[Row, list[int]]] = {}  # with vLLM's live list of its output
 
     def is_argmax_invariant(self) -> bool:
