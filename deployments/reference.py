@@ -81,9 +81,15 @@ def pages() -> dict[str, str]:
         f"- `POST {d.path}` takes [{name}](#{name.lower()})."
         for d, name in zip(DIALECTS, requests, strict=True)
     )
-    rules = "`null` means absent, and unknown fields are refused. Where a field has several names,\nthe first that is sent wins. [The API](api.md) describes replies and errors."
+    rules = (
+        "`null` means absent, and unknown fields are refused. Where a field has several names,\n"
+        "the first that is sent wins. [The API](api.md) describes replies and errors."
+    )
     settings = Settings.model_json_schema()
-    lead = "These are the `args` of the application in a Serve config, such as\n[serve_config.yaml](../serve_config.yaml). A wrong key fails at start, and is named."
+    lead = (
+        "These are the `args` of the application in a Serve config, such as\n"
+        "[serve_config.yaml](../serve_config.yaml). A wrong key fails at start, and is named."
+    )
     return {
         "fields.md": _page("Request fields", f"{routes}\n\n{rules}", requests, components()),
         "configuration.md": _page(

@@ -18,12 +18,13 @@ from processors.regex.terms import MANY
 from processors.schema.strings import has_free_content, is_free_string
 from processors.token_kinds import TokenKinds
 from processors.vocabulary import Vocabulary
-from processors.walker import ATOM, STRING, Position, in_escape
+from processors.walker import ATOM, KEY, STRING, Position, in_escape
 
 MAX_RESERVE = 16  # tokens
-MAX_TRIED = 512  # tokens a step. Beyond that, the rarer ones are masked untried.
+MAX_TRIED = 256  # tokens a step. Beyond that, the rarer ones are masked untried.
 UNFINISHED_CHARACTER = 11  # bytes: the rest of an escaped surrogate pair
 STEPS_IN_A_TOKEN = 2  # choices that one token can make, as `},{"` does
+_ANY_FREE_TEXT = b'"\\t\\t'  # stands for them all. No earlier key starts so: those have no escapes
 
 
 class _Owed(NamedTuple):
@@ -49,7 +50,7 @@ class Closer:
             raise BudgetError(len(owed.tokens) if owed else budget + 1)
         self._plan = owed
         self._tried_at: object = None
-        self._tried: dict[int, tuple[_Owed | None, bool]] = {}
+        self._tried: dict[bytes, tuple[_Owed | None, bool]] = {}
 
     @property
     def is_pressed(self) -> bool:
@@ -70,6 +71,7 @@ class Closer:
         kinds, plan = self._kinds, self._plan
         kept = mask & kinds.ends
         untried = mask & ~kept
+        is_free = _is_in_free_text(self._position, self._grammar)
         if self._position.in_string:
             # Tokens that stay inside the string are too many to try, so they share a verdict.
             slack = self._left - 1 - len(plan.tokens) - min(plan.reserve, MAX_RESERVE)
@@ -79,14 +81,14 @@ class Closer:
             elif slack >= risk and _is_between_characters(self._position.text):
                 kept |= mask & kinds.plain
             untried &= ~kept
-            if _is_in_free_text(self._position, self._grammar):
+            if is_free:
                 untried &= kinds.quoting
         if bitmask.count(untried) > MAX_TRIED:
             likely = untried & (kinds.single_bytes | kinds.quoting)
             tried = bitmask.tokens_in(likely) + bitmask.tokens_in(untried & ~likely)[:MAX_TRIED]
         else:
             tried = bitmask.tokens_in(untried)
-        bitmask.allow(kept, [*filter(self._affords, tried), *plan.tokens[:1]])
+        bitmask.allow(kept, [t for t in tried if self._affords(t, is_free)] + plan.tokens[:1])
         self.narrowed |= bool((mask & ~kept).any())
         mask[:] = kept
 
@@ -106,21 +108,22 @@ class Closer:
         repeats = 2 if level.open_keys or level.members else 0  # a repeat needs a character more
         return repeats + (0 if has_free_content(terms[0]) else reach(terms[0]))
 
-    def _affords(self, token: int) -> bool:
-        position = self._position
-        # What a token leaves owed does not depend on the free text before it.
-        place = position.level if _is_in_free_text(position, self._grammar) else position
+    def _affords(self, token: int, is_free: bool) -> bool:
+        position, text = self._position, self._vocabulary.tokens[token]
+        # What a token leaves owed does not depend on the free text before it, or in it.
+        place = position.level if is_free else position
         if place is not self._tried_at:
             self._tried_at, self._tried = place, {}
-        if token not in self._tried:
-            after = self._completer.walker.walk(position, self._vocabulary.tokens[token])
-            if after and _is_in_free_text(after, self._grammar) and not after.level.members:
-                after = Position(after.level, STRING, b'"')
-            self._tried[token] = (
+        ending = text[text.index(b'"') :] if is_free and b"\\" not in text else text
+        if ending not in self._tried:
+            after = self._completer.walker.walk(position, text)
+            if after and _is_in_free_text(after, self._grammar) and not _may_repeat(after):
+                after = after._replace(text=_ANY_FREE_TEXT)
+            self._tried[ending] = (
                 after and self._owed(after),
                 bool(after and self._is_choice(after)),
             )
-        owed, is_choice = self._tried[token]
+        owed, is_choice = self._tried[ending]
         if not owed:
             return False
         is_optional = len(owed.tokens) >= len(self._plan.tokens) and not is_choice
@@ -139,17 +142,34 @@ class Closer:
         return _Owed(self._vocabulary.spell(plan.text), plan.reserve) if plan else None
 
 
+def _may_repeat(position: Position) -> bool:
+    """Whether ending this free text at once might repeat an item or a key."""
+    level, mode, text = position
+    return bool(level.members) or (mode is KEY and b'\\"' not in text)
+
+
 def _is_between_characters(text: bytes) -> bool:
     tail = text[-4:].lstrip(bytes(range(0x80, 0xC0)))
     return not in_escape(text) and utf_8_decode(tail, "strict", False)[1] == len(tail)
 
 
 def _is_in_free_text(position: Position, grammar: Grammar) -> bool:
+    """Whether it is in a string whose content has no bearing on what may follow."""
     level, mode, text = position
+    if mode is STRING and len(level.slots) == 1:
+        term = grammar.graph.nodes[level.slots[0][0]].scalars
+        is_taken = any(isinstance(v, bytes) and v.startswith(text) for v in level.taken())
+        return is_free_string(term) and not is_taken and _is_between_characters(text)
+    if mode is not KEY or len(level.threads) > 1 or level.rivals:
+        return False
+    _, state, rounds = level.threads[0]
+    named, unnamed, last = grammar.graph.options(state)
     return (
-        mode is STRING
-        and len(level.slots) == 1
-        and is_free_string(grammar.graph.nodes[level.slots[0][0]].scalars)
+        len(unnamed) == 1
+        and is_free_string(unnamed[0][0].key)
+        and last.final
+        and last.low <= rounds + 1
+        and not any(name.startswith(text) for name in named)
+        and not any(b"\\" in key for key in level.open_keys | last.reserved)
         and _is_between_characters(text)
-        and not any(isinstance(v, bytes) and v.startswith(text) for v in level.taken())
     )

@@ -6,6 +6,7 @@ import re
 import secrets
 from typing import Any, NamedTuple
 
+from transformers import PreTrainedTokenizerBase
 from vllm.exceptions import VLLMClientError
 from vllm.renderers import ChatParams
 from vllm.renderers.hf import resolve_chat_template
@@ -52,7 +53,7 @@ class Prompter:
         names = [name for name in vocabulary.controls.values() if len(name) > 1]
         self._controls = re.compile("|".join(map(re.escape, names)) or "(?!)")
         self._reserved = {
-            *inspect.signature(self._tokenizer.apply_chat_template).parameters,
+            *inspect.signature(PreTrainedTokenizerBase.apply_chat_template).parameters,
             *self._tokenizer.SPECIAL_TOKENS_ATTRIBUTES,
             *("messages", "model_config", "tokenizer"),
         }

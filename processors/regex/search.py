@@ -4,7 +4,7 @@ from functools import lru_cache
 from heapq import heappop, heappush
 from math import inf
 from string import ascii_lowercase, ascii_uppercase, digits
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from processors.regex.terms import (
     NOTHING,
@@ -30,6 +30,7 @@ _RANK = {ord(char): rank for rank, char in enumerate(_ORDER)}
 _UNRANK = dict(enumerate(_ORDER))
 
 _known: WeakKeyDictionary[Term, str | None] = WeakKeyDictionary()
+_abandoned: WeakSet[Term] = WeakSet()
 
 
 def shortest(term: Term) -> str | None:
@@ -63,7 +64,14 @@ def _search(start: Term) -> str | None:
                 reached.add(following)
                 longer = path + chr(_RANK.get(code, code))
                 heappush(frontier, (len(longer) + following.least, longer, following))
+    if frontier:
+        _abandoned.add(start)
     return None
+
+
+def was_abandoned(term: Term) -> bool:
+    """Whether `shortest` found no member only because it reached its limit."""
+    return term in _abandoned
 
 
 @lru_cache(4096)

@@ -170,13 +170,22 @@ class Either(Compound):
 class Both(Compound):
     def __init__(self, parts: frozenset[Term]) -> None:
         super().__init__(parts)
+        self._intersections: dict[tuple[Term, ...], Term] = {}
         self.plain = False
         self.nullable = all(part.nullable for part in parts)
         self.least = max(part.least for part in parts)
         self.most = min(part.most for part in parts)
 
     def _derive(self, code: int) -> Term:
-        return both(*(part.derive(code) for part in self.parts))
+        parts = []
+        for part in self.parts:
+            if (following := part.derive(code)) is NOTHING:
+                return NOTHING
+            parts.append(following)
+        key = tuple(parts)  # most of the cuts are one part's alone, and change nothing
+        if key not in self._intersections:
+            self._intersections[key] = both(*parts)
+        return self._intersections[key]
 
     def _volume(self) -> float:
         bound = min(part.volume for part in self.parts)

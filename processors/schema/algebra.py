@@ -31,11 +31,12 @@ from processors.schema.shapes import (
 )
 from processors.schema.source import REFERENCES, Schema, Source
 from processors.schema.strings import spelled
+from processors.schema.twins import Twins
 
 MAX_SHAPES = 256  # a keyword that multiplies a union beyond this is left to the final check
 MAX_WAYS_TO_FAIL = 24  # kept of one shape, after all its exclusions
 MAX_LOOKAHEAD = 6  # levels of children that an emptiness test descends
-MAX_STEPS = 1_500_000  # subschemas applied to shapes, in all
+MAX_STEPS = 200_000  # subschemas applied to shapes, in all
 
 Handler = Callable[["Algebra", Any, Keywords, str, Role], Iterable[Shape]]
 # Keywords, the type that they speak about, the first draft that has them, and their handler.
@@ -74,10 +75,13 @@ class Algebra:
     def __init__(
         self, source: Source, extra_keys: bool, lenient: bool = False, max_shapes: int = MAX_SHAPES
     ) -> None:
-        """With `lenient`, what must fail is left to the final check rather than narrowed."""
+        """With `lenient`, what must fail is left to the final check rather than narrowed.
+
+        With no `max_shapes`, so is all that multiplies unions, and `oneOf` is read as `anyOf`.
+        """
         self.source = source
-        self.left: dict[str, None] = {}
         self.narrowed = False
+        self.gave_up = False  # whether a search for a string or a number stopped at its limit
         self.rules: dict[tuple[int, Role], Members] = {}
         self._extra_keys, self._lenient = extra_keys, lenient
         self._max_shapes = max_shapes
@@ -85,7 +89,10 @@ class Algebra:
         self._keywords: dict[int, list[str]] = {}
         self._literals: dict[int, Keywords] = {}
         self._expanded: dict[Refs, list[Shape]] = {(): EVERY_VALUE}
+        self._selected: dict[tuple[Shape, int, str, Role], list[Shape]] = {}
         self._expanding: set[Refs] = set()
+        self._left: dict[str, None] = {}
+        self._twins = Twins(source)
         self._steps = 0
 
     def refs(self, schema: Schema, role: Role) -> Refs:
@@ -96,6 +103,7 @@ class Algebra:
             schema = self.source.resolve(schema, "$ref")
         if not self.keywords(schema):
             return () if (schema is False) == (role is Role.FAILS) else NEVER
+        schema = self._twins.first_like(schema)
         self._schemas[id(schema)] = schema
         return (Ref(id(schema), role),)
 
@@ -156,7 +164,12 @@ class Algebra:
         return spelled(term)
 
     def leave(self, schema: Keywords, keyword: str) -> None:
-        self.left[self.source.pointer(schema, keyword)] = None
+        self._left[self.source.pointer(schema, keyword)] = None
+
+    @property
+    def left(self) -> list[str]:
+        """Pointers to the keywords that only the final check enforces."""
+        return self._twins.everywhere(self._left)
 
     def give_up(self, shape: Shape, schema: Keywords, keyword: str) -> list[Shape]:
         """Stands for a way to fail that no shape can express."""
@@ -234,7 +247,9 @@ class Algebra:
         results: list[Shape] = []
         for index, branch in enumerate(branches):
             chosen = self._narrow(shapes, branch, role, path)
-            if keyword == "oneOf":
+            if keyword == "oneOf" and not self._max_shapes:
+                self.leave(schema, keyword)
+            elif keyword == "oneOf":
                 others = branches[:index] + branches[index + 1 :]
                 chosen = _excluding(chosen, *(Deferred(schema, keyword, o, role) for o in others))
             results += filter(self._is_viable, chosen) if len(shapes) > len(EVERY_VALUE) else chosen
@@ -245,6 +260,8 @@ class Algebra:
 
     def _select(self, shape: Shape, schema: Keywords, keyword: str, role: Role) -> list[Shape]:
         value = schema[keyword]
+        if (shape, id(schema), keyword, role) in self._selected:
+            return self._selected[shape, id(schema), keyword, role]
         if keyword == "type":
             return scalars.of_type(shape, [value] if isinstance(value, str) else value, role)
         options = value if keyword == "enum" else [value]
@@ -252,7 +269,9 @@ class Algebra:
         if not values:
             return [shape] if role is Role.FAILS else []
         if isinstance(shape, Scalar):
-            return scalars.among(shape, values, role)
+            among = scalars.among(shape, values, role)
+            self._selected[shape, id(schema), keyword, role] = among
+            return among
         for option in values:
             self._literals.setdefault(id(option), containers.exactly(option, self.source.draft))
         literals = [self._literals[id(option)] for option in values]
@@ -410,7 +429,9 @@ class Algebra:
     def _is_viable(self, shape: Shape) -> bool:
         match shape:
             case Scalar():
-                return not search.is_empty(shape.text())
+                is_empty = search.is_empty(text := shape.text())
+                self.gave_up |= is_empty and search.was_abandoned(text)
+                return not is_empty
             case Object():
                 fits = len(shape.required) <= shape.high
                 return fits and not any(self.is_empty(shape.value(key)) for key in shape.required)

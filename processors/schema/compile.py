@@ -173,6 +173,8 @@ def _satisfied(
         raise _unsatisfiable(algebra)
     if graph.node_costs[0] == inf and algebra.narrowed:
         algebra, graph = attempt(extra_keys, lenient=True)
+    if graph.node_costs[0] == inf and algebra.gave_up and not source.proven_empty:
+        raise source.error("schema_too_complex", "no value was found within the search limit")
     if graph.node_costs[0] == inf:
         raise _unsatisfiable(algebra)
     return algebra, graph

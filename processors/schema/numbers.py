@@ -5,7 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from itertools import count
-from math import inf
+from math import inf, lcm
 from typing import NamedTuple
 
 from processors.regex.patterns import exactly
@@ -121,6 +121,16 @@ def _magnitudes(limit: Decimal, larger: bool) -> Term:
     if larger:
         options.append(seq(word(f"{whole}.{fraction}"), exactly(r"0*[1-9]\d*")))
     return either(*options)
+
+
+def divides(step: Decimal, value: Decimal) -> bool:
+    return Fraction(value) % Fraction(step) == 0
+
+
+def least_common_multiple(first: Decimal, second: Decimal) -> Decimal:
+    places = max(len(_parts(value)[1]) for value in (first, second))
+    units = lcm(*(int(Fraction(value) * 10**places) for value in (first, second)))
+    return Decimal(f"{units}e-{places}")
 
 
 def multiples(step: Decimal) -> Term:

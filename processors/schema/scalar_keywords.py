@@ -100,5 +100,16 @@ def bound(_: "Algebra", shape: Number, schema: Keywords, key: str, role: Role) -
 def multiple(
     _: "Algebra", shape: Number, schema: Keywords, key: str, role: Role
 ) -> Iterator[Shape]:
-    divide = numbers.non_multiples if role is Role.FAILS else numbers.multiples
-    yield from shape.within(divide(decimal(schema[key])))
+    """Steps are combined by arithmetic: as terms, their states would multiply."""
+    step = decimal(schema[key])
+    is_implied = shape.step is not None and numbers.divides(step, shape.step)
+    if role is Role.FAILS:
+        is_known = any(numbers.divides(other, step) for other in shape.non_steps)
+        if not is_implied:
+            yield shape if is_known else shape.but(non_steps=(*shape.non_steps, step))
+    elif is_implied:
+        yield shape
+    else:
+        step = numbers.least_common_multiple(step, shape.step or step)
+        if not any(numbers.divides(other, step) for other in shape.non_steps):
+            yield shape.but(step=step)

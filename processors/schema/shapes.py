@@ -4,6 +4,7 @@ A shape names its children by reference and never expands them, so recursion cos
 """
 
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import IntEnum
 from math import inf
 from typing import Any, NamedTuple, Self
@@ -83,6 +84,8 @@ class Text(Scalar):
 class Number(Scalar):
     integer: bool = False
     bounds: tuple[tuple[Bound, bool], ...] = ()  # with whether values lie above it
+    step: Decimal | None = None  # values are its multiples
+    non_steps: tuple[Decimal, ...] = ()  # and none of these
 
     def text(self) -> Term:
         """Its numbers of at most MAX_DIGITS digits, or of as many more as the bounds need."""
@@ -98,6 +101,8 @@ class Number(Scalar):
             for bound, above in self.bounds
             if bound.value.adjusted() < digits or not self.integer
         ]
+        binding += map(numbers.non_multiples, self.non_steps)
+        binding += [numbers.multiples(self.step)] if self.step else []
         if self.term.most < inf and self.term.plain:  # an enum needs no cap
             digits = max(digits, int(self.term.most))
         return both(

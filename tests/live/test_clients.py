@@ -14,13 +14,15 @@ from uuid import UUID
 
 import openai
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, WithJsonSchema
 
 from benchmarks.servers import ROOT
 from tests.live.asking import CLOSE, DUMMY, user
 
 T = TypeVar("T")
 City = Literal["Oslo", "Lima"]
+# Some releases of pydantic give a Decimal this pattern. Without one, any string would be valid.
+DECIMAL_TEXT = {"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}
 QUESTION = "What is the weather in Oslo?"
 
 
@@ -49,7 +51,7 @@ class Tree(BaseModel):
 
 class Everything(BaseModel):
     colours: Annotated[set[Literal["red", "green"]], Field(min_length=2)]
-    price: Annotated[Decimal, Field(max_digits=5, decimal_places=2)] | None
+    price: Annotated[Decimal, WithJsonSchema({"anyOf": [{"type": "number"}, DECIMAL_TEXT]})] | None
     id: UUID
     counts: dict[str, int]
     point: tuple[int, bool]
@@ -138,7 +140,7 @@ def test_sdk_responses_parse_stream_and_loop(sdk):
 
 def test_sdk_responses_raise_on_a_cut_document(sdk):
     request = {"model": DUMMY, "input": "Hi", "text_format": Everything, "max_output_tokens": 16}
-    with pytest.raises(openai.BadRequestError, match="json_validate_failed"):
+    with pytest.raises(openai.BadRequestError, match="budget of 16"):
         sdk.responses.parse(**request)
     with (
         pytest.raises(openai.APIError, match="budget of 16"),

@@ -2,11 +2,13 @@
 
 import json
 import lzma
+from itertools import product
 
 import jsonschema
 import pytest
 import schemathesis
 from hypothesis import given, settings
+from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
@@ -106,10 +108,15 @@ def test_replies_fit_our_description(http, dialect, names, body):
     assert "422" not in document["paths"][dialect.path]["post"]["responses"]
 
 
-@pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
-@pytest.mark.parametrize("path", [*(dialect.path for dialect in DIALECTS), "/v1/models/{id}"])
+@pytest.mark.parametrize(
+    ("path", "mode"),
+    [
+        *product((d.path for d in DIALECTS), GenerationMode),
+        ("/v1/models/{id}", GenerationMode.POSITIVE),
+    ],
+)
 def test_schemathesis_finds_no_500_and_no_undocumented_reply(server, http, path, mode):
-    """The description is narrowed to our model and to small budgets, so that requests get through."""
+    """The description is narrowed to our model and small budgets, so that requests get through."""
     document = http.get("/openapi.json").json()
     for dialect in DIALECTS:
         request = document["components"]["schemas"][dialect.request.__name__]

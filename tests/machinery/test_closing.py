@@ -10,7 +10,7 @@ TOWER = record(text=STRING, floors=INTEGER)
 
 
 def insist(constraint, wish, budget):
-    """A model that writes `wish`, and where it is stopped, skips to the next part that is allowed."""
+    """A model that writes `wish`. Where it is stopped, it skips to a part that is allowed."""
     vocabulary, matcher = constraint.vocabulary, constraint.start(budget)
     rest, tokens = tokens_of(vocabulary, wish), []
     while not matcher.is_over:

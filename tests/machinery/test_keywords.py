@@ -153,7 +153,7 @@ BEYOND_THE_JUDGE = {
     "ipv4": (STRING | {"format": "ipv4"}, ["10.0.0.255"], ["10.0.0.256"]),
     "email": (STRING | {"format": "email"}, ["a.b@example.org"], ["a"]),
     "unknown format": (STRING | {"format": "colour"}, ["anything"], []),
-    "ECMA digits": (STRING | {"pattern": r"^\d$"}, ["7"], ["٧", "7\n"]),
+    "ECMA digits": (STRING | {"pattern": r"^\d$"}, ["7"], ["\u0667", "7\n"]),
 }
 
 
@@ -253,3 +253,9 @@ def test_refusals_point_at_their_cause(vocabulary, schema, code, pointer):
     with pytest.raises(SchemaError) as refusal:
         compile_schema(schema, vocabulary)
     assert (refusal.value.code, refusal.value.pointer) == (code, pointer)
+
+
+def test_each_copy_of_a_union_is_listed(vocabulary):
+    union = {"oneOf": [INTEGER, STRING | {"pattern": r"^(a+)\1$"}]}
+    constraint = compile_schema(record(a=union, b=union), vocabulary)
+    assert set(constraint.checked_after) == {f"/properties/{key}/oneOf/1/pattern" for key in "ab"}

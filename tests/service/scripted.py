@@ -52,7 +52,7 @@ def play(
 ):
     """The model writes `wish`, then ends. Where that is masked, it takes the first allowed token.
 
-    `wish` is a list of texts. Those in a tuple are spelled as plain text, even if they name a marker.
+    `wish` is a list of texts. One in a tuple is spelled as plain text, even if it names a marker.
     """
     syntax, specs = FAMILIES[family], {}
     if schema:

@@ -50,15 +50,19 @@ def test_many_requests_for_a_new_schema_compile_it_once_even_if_the_first_leaves
     "schema",
     [
         {"enum": [{"id": number, "of": [number]} for number in range(60_000)]},
-        {
-            "allOf": [STRING | {"pattern": f"{c}.{{{20 + i}}}$"} for i, c in enumerate("bcdefgh")],
-            "not": {"pattern": "a.{25}$"},
+        STRING
+        | {
+            "anyOf": [
+                {"allOf": [{"pattern": f"^[ab]*{c}[ab]{{{n}}}$"} for c in "ab"]}
+                for n in range(20, 60)
+            ]
         },
     ],
     ids=["huge enum", "exploding regexes"],
 )
 def test_a_hard_schema_is_stopped_while_others_go_ahead(schema):
     async def scenario(compiler, metrics):
+        await compiler.compile(spec(record(first=STRING)))  # the processes have started
         hard = asyncio.create_task(compiler.compile(spec(schema)))
         await asyncio.sleep(0)
         await compiler.compile(spec(record(a=STRING)))
@@ -70,7 +74,7 @@ def test_a_hard_schema_is_stopped_while_others_go_ahead(schema):
                 "schema_too_complex",
                 "json_schema",
             )
-        assert metrics.compile_time.observe.call_count == 2  # the refusal is remembered
+        assert metrics.compile_time.observe.call_count == 3  # the refusal is remembered
         await compiler.compile(spec(record(b=STRING)))
 
     with_compiler(scenario)
