@@ -34,7 +34,8 @@ bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving
 
 soak: $(READY)
-	$(BIN)/pytest tests/cluster --soak --capture=no --timeout=3000
+	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/pytest tests/cluster/test_soak.py --soak --capture=no --timeout=3000
 
 install-test: $(READY)
 	$(BIN)/pytest tests/test_install.py --install --timeout=1500

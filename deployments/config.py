@@ -125,6 +125,8 @@ class ModelSettings(_Scaled):
                 raise ValueError(f"the engine argument {key!r} cannot be set under strictserve")
             if key not in known:
                 raise ValueError(f"vLLM has no engine argument {key!r}")
+            if key.endswith("_parallel_size") and type(given[key]) is not int:
+                raise ValueError(f"the engine argument {key!r} must be an integer")
         return given
 
     @property

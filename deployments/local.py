@@ -7,6 +7,7 @@ from pathlib import Path
 # Ray Serve's fast path. It must be set before the cluster starts.
 SERVE_TUNING = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_SERVE_PROXY_USE_GRPC": "1",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",  # it would move HTTP to other ports
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(256 << 20),
     "RAY_worker_niceness": "0",  # an engine would inherit Ray's default of 15

@@ -14,9 +14,9 @@ Schema = dict[str, Any]
 
 _NOTICE = "<!-- Made from the code by `make docs`. -->"
 _LIMITS = {
-    "minimum": "from {:g}",
-    "exclusiveMinimum": "above {:g}",
-    "maximum": "to {:g}",
+    "minimum": "from {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "to {}",
     "minLength": "at least {} character",
     "maxLength": "at most {} characters",
     "minItems": "not empty",

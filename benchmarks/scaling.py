@@ -1,0 +1,76 @@
+"""How the ingress's time and memory grow with a request: parsing, validating and compiling."""
+
+import json
+import time
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.common import print_table
+from benchmarks.workloads import STRING, record
+from deployments.api import body
+from deployments.api.chat import ChatRequest
+from deployments.generation import Spec
+from deployments.sandbox.jobs import compile_spec
+
+Fields = dict[str, Any]
+USER = {"role": "user", "content": "Some twenty words of an ordinary message. " * 3}
+
+
+def _tool(number: int) -> Fields:
+    parameters = record(**{f"argument_{number}_{index}": STRING for index in range(5)})
+    return {"type": "function", "function": {"name": f"tool_{number}", "parameters": parameters}}
+
+
+SIZES: dict[str, tuple[int, Callable[[int], Fields]]] = {
+    "messages": (500, lambda size: {"messages": [USER] * size}),
+    "characters": (500_000, lambda size: {"messages": [USER | {"content": "é" * size}]}),
+    "tools": (50, lambda size: {"tools": list(map(_tool, range(size)))}),
+    "properties": (
+        200,
+        lambda size: {"json_schema": record(**{f"p{i}": STRING for i in range(size)})},
+    ),
+    "enum values": (1000, lambda size: {"json_schema": {"enum": [f"v{i}" for i in range(size)]}}),
+}
+
+
+def admit(data: bytes) -> None:
+    request, sent_as = body.parse(data, ChatRequest)
+    task = request.task(sent_as)
+    if subject := task.format or task.tools:
+        compile_spec("", Spec(subject, "spaced", False))
+
+
+def cost(fields: Fields) -> tuple[float, float]:
+    """The least of five times, in ms, and the peak of Python's allocations, in MB."""
+    data = json.dumps({"model": "m", "messages": [USER]} | fields).encode()
+    times = []
+    for _ in range(5):
+        started = time.process_time()
+        admit(data)
+        times.append(time.process_time() - started)
+    tracemalloc.start()
+    admit(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return min(times) * 1000, peak / 2**20
+
+
+def main() -> None:
+    rows = []
+    for name, (size, make) in SIZES.items():
+        (ms, mb), (more_ms, more_mb) = cost(make(size)), cost(make(10 * size))
+        rows.append(
+            [
+                f"{size:,} {name}",
+                f"{ms:.1f}",
+                f"{mb:.1f}",
+                f"{more_ms / ms:.1f}x",
+                f"{more_mb / mb:.1f}x",
+            ]
+        )
+    print_table(["request", "ms", "MB", "time at ten times that", "memory at ten times that"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The `strictserve` command, and starts that must fail."""
+
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+from benchmarks import servers
+from tests.cluster.watching import eventually
+
+COMMAND = str(Path(sys.executable).with_name("strictserve"))
+
+
+def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing():
+    port = servers.free_port()
+    with servers.started(
+        [COMMAND, servers.SMALL_MODEL, "--port", str(port)], port, servers.QUICK_START
+    ) as server:
+        server.wait_for("/health/ready")
+        eventually(lambda: "curl " in server.log.read_text())
+        output = server.log.read_text()
+        assert "Loading " in output
+        _, url, _, body = shlex.split(
+            next(line for line in output.splitlines() if line.startswith("curl "))
+        )
+        reply = httpx.post(url, json=json.loads(body) | {"temperature": 0}, timeout=120)
+        assert set(json.loads(reply.json()["choices"][0]["message"]["content"])) == {
+            "city",
+            "country",
+        }
+        processes = server.processes()
+        peers = {c.raddr.ip for process in processes for c in process.net_connections() if c.raddr}
+        assert peers <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        os.killpg(server.process.pid, signal.SIGINT)
+        assert server.process.wait(30) == 0
+        eventually(lambda: not server.processes(), 5)
+
+
+def test_it_names_a_port_that_is_taken():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        run = subprocess.run([COMMAND, "--port", port], capture_output=True, text=True)
+    assert run.returncode == 1 and f"cannot listen on 127.0.0.1:{port}" in run.stderr
+
+
+def test_it_refuses_to_be_open_to_the_network_by_accident():
+    command = [COMMAND, "--host", "0.0.0.0", "--port", str(servers.free_port())]
+    run = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"STRICTSERVE_API_KEYS": ""}
+    )
+    assert run.returncode == 1 and "needs an API key" in run.stderr

@@ -1,0 +1,175 @@
+"""One cluster's life, from no replicas to two and back. The tests run in order."""
+
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from benchmarks.servers import ROOT, cpu_model
+from tests.cluster.mixed_traffic import mixed_traffic
+from tests.cluster.watching import KEY, MODEL, engine_of, eventually, prose, running_cluster
+
+ROOM = 8  # requests on a replica, and again in the queue
+SCALING = {
+    "min_replicas": 0,
+    "max_replicas": 2,
+    "target_ongoing_requests": 3,
+    "look_back_period_s": 2,
+    "metrics_interval_s": 0.5,
+    "upscale_delay_s": 4,
+    "downscale_delay_s": 6,
+    "downscale_to_zero_delay_s": 15,
+}
+ENDLESS = {"tokens": 4000, "n": 16}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    limits = {
+        "max_ongoing_requests": ROOM,
+        "max_queued_requests": ROOM,
+        "stall_timeout_s": 8,
+        "autoscaling": SCALING,
+    }
+    with running_cluster(
+        {"queue_timeout_s": 3}, cpu_model(MODEL, **limits), cpu_model("unused", **limits)
+    ) as cluster:
+        yield cluster
+
+
+def code_of(reply):
+    return reply.status_code, reply.json()["error"]["code"], "retry-after" in reply.headers
+
+
+def test_at_zero_replicas_all_works_but_generating(cluster):
+    assert not cluster.replicas()
+    assert httpx.get(f"{cluster.server.url}/v1/models").status_code == 401
+    assert len(cluster.http.get("/v1/models").json()["data"]) == 2
+    assert code_of(cluster.post(0)) == (400, "invalid_value", False)
+    assert code_of(cluster.post(1, ignore_eos=False, json_schema={"type": 1})) == (
+        400,
+        "invalid_schema",
+        False,
+    )
+    assert code_of(cluster.post(1)) == (503, "no_replica", True)
+
+
+def test_requests_wake_their_own_model_alone(cluster):
+    eventually(lambda: cluster.post(1).is_success)
+    assert not cluster.replicas("unused") + cluster.replicas("unused", "STARTING")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_disconnect_stops_the_engine(cluster, stream):
+    engine = engine_of(cluster.replicas()[0])
+    if stream:
+        with cluster.stream(**ENDLESS) as reply:
+            next(reply.iter_lines())
+            assert engine.cpu_percent(0.5) > 10
+    else:
+        with pytest.raises(httpx.ReadTimeout):
+            cluster.http.post("/v1/completions", json=prose(**ENDLESS), timeout=1)
+    eventually(lambda: engine.cpu_percent(0.5) < 5, 5)
+
+
+def test_past_the_queue_is_a_429(cluster):
+    with ExitStack() as streams, ThreadPoolExecutor(2 * ROOM) as pool:
+        assert all(streams.enter_context(cluster.stream(4000)).is_success for _ in range(ROOM))
+        codes = [code_of(reply) for reply in pool.map(cluster.post, [1] * 2 * ROOM)]
+    assert set(codes) == {(429, "overloaded", True), (503, "no_replica", True)}
+
+
+def test_streamed_load_adds_a_replica(cluster):
+    with cluster.busy(6) as replies:
+        eventually(lambda: len(cluster.replicas()) == 2)
+    assert all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
+
+
+def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_too(cluster):
+    victim, _ = cluster.replicas()
+    engine = engine_of(victim)
+    with ThreadPoolExecutor(6) as pool:
+        replies = pool.map(cluster.post, [1000] * 6)
+        eventually(lambda: engine.cpu_percent(0.3) > 10)
+        victim.kill()
+        assert [reply.json()["usage"]["completion_tokens"] for reply in replies] == [1000] * 6
+    eventually(lambda: not engine.is_running() or engine.status() == "zombie", 20)
+
+
+def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster):
+    stalled = cluster.replicas()
+    with cluster.stream(**ENDLESS) as reply:
+        lines = reply.iter_lines()
+        next(lines)
+        for replica in stalled:
+            engine_of(replica).suspend()
+        last = [line for line in lines if line][-1]
+    assert json.loads(last.removeprefix("data: "))["error"]["code"] == "replica_lost"
+    with cluster.busy(6):
+        eventually(lambda: len(set(cluster.replicas()) - set(stalled)) == 2)
+
+
+def test_scaling_down_finishes_the_requests_in_flight(cluster):
+    with cluster.busy(2, tokens=3000) as replies:
+        eventually(lambda: len(cluster.replicas()) == 1)
+    assert all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
+
+
+def test_mixed_traffic_gets_no_invalid_200(cluster):
+    outcomes = mixed_traffic(cluster.http, range(120), 3)
+    assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
+
+
+def test_the_dashboard_queries_real_metrics_and_labels(cluster):
+    panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+
+    def missing():
+        cluster.post(2)
+        text = cluster.metrics()
+        return [
+            (name, label)
+            for query in queries
+            for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
+            for label in labels.split(", ")
+            if not re.search(rf"^{name}\{{(.*,)?{label}=", text, re.MULTILINE)
+        ]
+
+    assert all(re.search(r"by \([^)]+\) \((rate\()?ray_", query) for query in queries)
+    time.sleep(3)
+    assert missing() == []
+
+
+def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
+    before = cluster.replicas() + cluster.replicas("ingress")
+    cluster.config["applications"][0]["args"]["ingress"] |= {"request_timeout_s": 5}
+    with cluster.busy(2, tokens=200) as replies:
+        cluster.deploy()
+        eventually(
+            lambda: not any(process.is_running() for process in before) and cluster.replicas()
+        )
+    assert all(
+        reply.text.endswith("data: [DONE]\n\n") or reply.status_code == 503 for reply in replies
+    )
+    print(sum(reply.status_code == 503 for reply in replies), len(replies))
+
+
+def test_a_request_has_a_deadline(cluster):
+    reply = cluster.post(**ENDLESS)
+    assert code_of(reply) == (504, "deadline_exceeded", False)
+    assert reply.headers["x-should-retry"] == "false"
+
+
+def test_an_idle_model_scales_to_zero(cluster):
+    eventually(lambda: not cluster.replicas(), 60)
+    assert cluster.http.get("/health/ready").is_success
+
+
+def test_logs_hold_request_ids_and_no_keys_or_prompts(cluster):
+    logs = cluster.logs()
+    assert KEY not in logs and "confidential" not in logs and "field_" not in logs
+    assert re.search(r"ingress \w+ [\da-f-]{36} -- POST /v1/completions 200", logs)

@@ -1,0 +1,50 @@
+"""The long scenarios of `make soak`."""
+
+import threading
+from collections import Counter
+
+import pytest
+
+from benchmarks.servers import cpu_model
+from tests.cluster.mixed_traffic import mixed_traffic
+from tests.cluster.watching import MODEL, engine_of, eventually, running_cluster
+
+ROUNDS, REQUESTS, CLIENTS = 10, 1000, 64
+KILLS = (1, 3)  # rounds
+
+
+@pytest.fixture(scope="module")
+def cluster(request):
+    if not request.config.getoption("soak"):
+        pytest.skip("`make soak` runs this")
+    model = cpu_model(MODEL, autoscaling={"min_replicas": 2, "max_replicas": 2}, grammar_cache_mb=4)
+    with running_cluster({"schema_cache_mb": 1}, model) as cluster:
+        eventually(lambda: len(cluster.replicas()) == 2)
+        yield cluster
+
+
+def megabytes(cluster):
+    replicas = cluster.replicas()
+    groups = {
+        "ingress": cluster.replicas("ingress"),
+        "replicas": replicas,
+        "engines": map(engine_of, replicas),
+    }
+    return {
+        name: sum(p.memory_full_info().uss for p in group) >> 20 for name, group in groups.items()
+    }
+
+
+def test_ten_thousand_mixed_requests(cluster):
+    outcomes, memory = Counter(), []
+    for number in range(ROUNDS):
+        if number in KILLS:
+            threading.Timer(5, cluster.replicas()[0].kill).start()
+        outcomes += mixed_traffic(
+            cluster.http, range(number * REQUESTS, (number + 1) * REQUESTS), CLIENTS
+        )
+        eventually(lambda: len(cluster.replicas()) == 2)
+        memory.append(megabytes(cluster))
+        print(dict(outcomes), memory[-1], flush=True)
+    assert outcomes["valid"] > ROUNDS * REQUESTS / 3 and outcomes["replica_lost"]
+    assert all(memory[-1][name] < 1.05 * warm + 10 for name, warm in memory[-4].items())

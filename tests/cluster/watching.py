@@ -1,0 +1,118 @@
+"""Ways to watch a running cluster, and to keep it busy."""
+
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import httpx
+import psutil
+
+from benchmarks import servers
+
+KEY = "sk-a-key-for-tests"
+MODEL = "elastic"
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.25)
+    return result
+
+
+class Cluster:
+    def __init__(self, server, config, metrics_port):
+        self.server, self.config, self._metrics_port = server, config, metrics_port
+        headers = {"Authorization": f"Bearer {KEY}"}
+        self.http = httpx.Client(base_url=server.url, headers=headers, timeout=150)
+        dashboard = re.search(r"http://127\.0\.0\.1:\d+", server.log.read_text())[0]
+        token = (server.home / ".ray" / "auth_token").read_text().strip()
+        self._serve = httpx.Client(
+            base_url=f"{dashboard}/api/serve",
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=60,
+        )
+
+    def replicas(self, name=MODEL, state="RUNNING"):
+        """Their processes."""
+        application = self._serve.get("/applications/").json()["applications"]["strictserve"]
+        deployments = [
+            each for key, each in application["deployments"].items() if key.endswith(name)
+        ]
+        found = []
+        for replica in (replica for each in deployments for replica in each["replicas"]):
+            with suppress(psutil.NoSuchProcess):
+                found += [psutil.Process(replica["pid"])] if replica["state"] == state else []
+        return found
+
+    def deploy(self):
+        self._serve.put("/applications/", json=self.config).raise_for_status()
+
+    def metrics(self):
+        return httpx.get(f"http://127.0.0.1:{self._metrics_port}/metrics").text
+
+    def logs(self):
+        paths = [self.server.log, *(self.server.home / "ray/session_latest/logs").rglob("*.*")]
+        return "".join(path.read_text(errors="replace") for path in paths if path.is_file())
+
+    def post(self, tokens, **fields):
+        return self.http.post("/v1/completions", json=prose(tokens, **fields))
+
+    def stream(self, tokens, **fields):
+        return self.http.stream(
+            "POST", "/v1/completions", json=prose(tokens, stream=True, **fields)
+        )
+
+    @contextmanager
+    def busy(self, clients, tokens=300):
+        """Streams from so many clients, for five minutes at most. Yields their replies so far."""
+        stop, replies, deadline = threading.Event(), [], time.monotonic() + 300
+
+        def client():
+            while not stop.is_set() and time.monotonic() < deadline:
+                replies.append(self.post(tokens, stream=True))
+                time.sleep(0 if replies[-1].is_success else 0.5)
+
+        with ThreadPoolExecutor(clients) as pool:
+            running = [pool.submit(client) for _ in range(clients)]
+            try:
+                yield replies
+            finally:
+                stop.set()
+        for each in running:
+            each.result()
+
+
+def prose(tokens, **fields):
+    return {
+        "model": MODEL,
+        "prompt": "A confidential prompt",
+        "max_tokens": tokens,
+        "ignore_eos": True,
+    } | fields
+
+
+def engine_of(replica):
+    return next(child for child in replica.children() if "EngineCor" in child.name())
+
+
+@contextmanager
+def running_cluster(ingress, *models):
+    config = servers.cpu_config(
+        {"models": list(models), "ingress": {"num_cpus": 0} | ingress}, servers.free_port()
+    )
+    env = servers.QUICK_START | {
+        "STRICTSERVE_API_KEYS": KEY,
+        "RAY_metrics_report_interval_ms": "1000",
+    }
+    env |= {
+        f"RAY_SERVE_{where}_AUTOSCALING_METRIC_PUSH_INTERVAL_S": "0.5"
+        for where in ("HANDLE", "REPLICA")
+    }
+    port = servers.free_port()
+    with servers.serve_run(config, env, "--metrics-export-port", str(port)) as server:
+        server.wait_for("/health/ready")
+        yield Cluster(server, config, port)

@@ -1,0 +1,82 @@
+import re
+import tomllib
+
+import pytest
+import yaml
+from pydantic import ValidationError
+from ray.serve.schema import ServeDeploySchema
+
+from benchmarks.servers import ROOT
+from deployments.app import build
+from deployments.config import Settings
+from deployments.local import SERVE_TUNING
+from deployments.reference import pages
+
+
+def load(name):
+    return yaml.safe_load((ROOT / name).read_text())
+
+
+def settings_in(name):
+    (application,) = ServeDeploySchema.model_validate(load(name)).applications
+    assert application.import_path == f"{build.__module__}:{build.__name__}"
+    return Settings.model_validate(application.args)
+
+
+@pytest.mark.parametrize(("name", "gpus"), [("serve_config.yaml", 1), ("serve_config.cpu.yaml", 0)])
+def test_both_configs_go_through_the_builder(name, gpus):
+    settings = settings_in(name)
+    assert build(settings) and settings.models[0].gpus == gpus
+
+
+@pytest.mark.parametrize(
+    ("more", "named"),
+    [
+        ({"max_ongoing_request": 1}, "max_ongoing_request"),
+        ({"engine": {"max_model_length": 1}}, "max_model_length"),
+        ({"engine": {"speculative_config": {}}}, "speculative_config"),
+        ({"engine": {"tensor_parallel_size": "two"}}, "tensor_parallel_size"),
+        ({"autoscaling": {"max_replica": 2}}, "max_replica"),
+        ({"autoscaling": {"min_replicas": 3, "max_replicas": 2}}, "min_replicas"),
+        ({"json_options": {"on_length": "cut"}}, "json_options.on_length"),
+        ({"resources": {"gpus": 1}}, "resources.gpus"),
+        ({"resources": {"num_gpus": 1}, "engine": {"tensor_parallel_size": 2}}, "num_gpus"),
+        ({"name": "first"}, "two models are named 'first'"),
+    ],
+)
+def test_a_wrong_key_or_value_is_named(more, named):
+    with pytest.raises(ValidationError) as failure:
+        Settings.model_validate({"models": [{"model": "first"}, {"model": "second"} | more]})
+    (error, *_) = failure.value.errors()
+    assert named in ".".join(map(str, error["loc"])) + error["msg"]
+
+
+def test_the_kubernetes_service_is_in_step():
+    spec, settings = load("deploy/rayservice.yaml")["spec"], settings_in("serve_config.yaml")
+    assert yaml.safe_load(spec["serveConfigV2"]) == load("serve_config.yaml")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert f"ray[serve]=={spec['rayClusterConfig']['rayVersion']}" in project["dependencies"]
+    group, (model,) = spec["rayClusterConfig"]["workerGroupSpecs"][-1], settings.models
+    limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+    assert (
+        int(limits["nvidia.com/gpu"]) == model.gpus
+        and int(limits["cpu"]) >= model.resources.num_cpus
+    )
+    assert group["maxReplicas"] == model.autoscaling["max_replicas"]
+
+
+def test_the_dockerfile_is_in_step():
+    text = (ROOT / "Dockerfile").read_text()
+    assert SERVE_TUNING.items() <= dict(re.findall(r"(\w+)=(\w+)", text)).items()
+    assert f"EXPOSE {load('serve_config.yaml')['http_options']['port']}" in text
+    copied = [
+        name for line in re.findall(r"^COPY (.*) \S+$", text, re.MULTILINE) for name in line.split()
+    ]
+    assert "serve_config.yaml" in copied and all((ROOT / name).exists() for name in copied)
+
+
+@pytest.mark.parametrize("name", ["fields.md", "configuration.md"])
+def test_the_references_are_fresh(name):
+    page = pages()[name]
+    assert (ROOT / "docs" / name).read_text() == page, "run `make docs`"
+    assert "|  |\n" not in page, "a field has no description"
