@@ -65,8 +65,8 @@ _FIRST_DRAFT = (
     | {"const": 6, "if": 7, "$dynamicRef": 2020}
     | dict.fromkeys(["$recursiveRef", *_DEPENDENCIES[1:], *_UNEVALUATED], 2019)
 )
-# The first four prune the most. Branches go last, so that an object's own properties lead theirs.
-_PRIORITY = {"type": 0, "const": 1, "enum": 1, "required": 2, "anyOf": 4, "oneOf": 4}
+# These prune the most. The rest keep the author's order, and so do the properties that they list.
+_PRIORITY = {"type": 0, "const": 1, "enum": 1, "required": 2}
 
 Path = tuple[int, ...]  # the references followed at this same value
 
@@ -83,7 +83,7 @@ class Algebra:
         self.narrowed = False
         self.gave_up = False  # whether a search for a string or a number stopped at its limit
         self.rules: dict[tuple[int, Role], Members] = {}
-        self._extra_keys, self._lenient = extra_keys, lenient
+        self.extra_keys, self._lenient = extra_keys, lenient
         self._max_shapes = max_shapes
         self._schemas: dict[int, Schema] = {id(False): False}
         self._keywords: dict[int, list[str]] = {}
@@ -361,7 +361,7 @@ class Algebra:
 
     def _settle(self, shapes: list[Shape]) -> list[Shape]:
         shapes = [shape for shape in self._decide(shapes) if self._is_viable(shape)]
-        if self._extra_keys:
+        if self.extra_keys:
             return [s for shape in shapes for s in self._exclude(shape) if self._is_viable(s)]
         tidy = [_sealed(shape) for shape in shapes if not _invents_keys(shape)]
         settled = [s for shape in tidy for s in self._exclude(shape) if self._is_viable(s)]

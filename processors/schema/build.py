@@ -53,7 +53,7 @@ class Builder:
             self.nodes[number] = Node(scalars, tuple(dict.fromkeys(starts)))
 
     def object(self, algebra: Algebra, shape: Object) -> int:
-        """Listed keys come in the author's order, and any others after them."""
+        """Listed keys come together, in the author's order."""
         listed = shape.listed()
         members = [
             (name, self.node(algebra, refs), name in shape.required)
@@ -99,7 +99,16 @@ class Builder:
                 edge = Edge(key, node, after[min(count + 1, counted)], text.encode())
                 edges = (edge,) if count < high else ()
                 row.append(self.add_state(State(True, edges, None if required else after[count])))
+        if algebra.extra_keys and members and (low, high) == (0, inf) and not shape.witness:
+            return self._led_by(extras, reserved, row[0])
         return row[0]
+
+    def _led_by(self, extras: tuple[Edge, ...], reserved: frozenset[bytes], start: int) -> int:
+        """Lets unlisted keys open the object too, as `$schema` and `_comment` do."""
+        if not extras:
+            return start
+        edges = tuple(edge._replace(next=len(self.states)) for edge in extras)
+        return self.add_state(State(True, edges, start, reserved=reserved))
 
     def _array(self, algebra: Algebra, shape: Array) -> int:
         fixed, wishes = shape.fixed, shape.contains
