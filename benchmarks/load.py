@@ -97,7 +97,7 @@ def streamed_tokens(target: Target, prompts: Sequence[str], length: int) -> floa
     return sum(counts) / seconds
 
 
-def first_token(target: Target, schema: dict[str, Any], case: Case) -> float:
+def first_token(target: Target, schema: dict[str, Any] | None, case: Case) -> float:
     """Milliseconds to the first chunk that has text."""
 
     async def wait(reply: aiohttp.ClientResponse) -> float:

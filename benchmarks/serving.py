@@ -94,15 +94,15 @@ def compare_documents(targets: list[Target], rounds: int, chart: Path | None) ->
             gains[clients][workload.name] = gain = [
                 ratios(rates[0], theirs) for theirs in rates[1:]
             ]
-            forced = sum(each.forced_tokens for each in results[0]) / sum(
-                each.tokens for each in results[0]
-            )
+            tokens = [sum(each.tokens for each in turns) for turns in results]
+            forced = sum(each.forced_tokens for each in results[0]) / tokens[0]
             valid = [sum(v is not None for each in turns for v in each.values) for turns in results]
             rows.append(
                 [
                     workload.name,
                     f"{forced:.0%}",
                     " / ".join(map(str, valid)),
+                    " / ".join(f"{n / max(v, 1):.0f}" for n, v in zip(tokens, valid, strict=True)),
                     spread(rates[0]),
                     *map(spread, gain),
                 ]
@@ -111,9 +111,9 @@ def compare_documents(targets: list[Target], rounds: int, chart: Path | None) ->
             geometric_mean(median(gain[i]) for gain in gains[clients].values())
             for i in range(len(targets) - 1)
         ]
-        rows.append(["geometric mean", "", "", "", *(f"{mean:.2f}" for mean in means)])
-        header = [f"{clients} at a time", "forced", f"valid of {rounds * count}", "documents/s"]
-        print_table([*header, *(f"x {target.name}" for target in targets[1:])], rows)
+        rows.append(["geometric mean", "", "", "", "", *(f"{mean:.2f}" for mean in means)])
+        header = [f"{clients} at a time", "forced", f"valid of {rounds * count}", "tokens each"]
+        print_table([*header, "documents/s", *(f"x {target.name}" for target in targets[1:])], rows)
     if chart:
         draw(gains, [target.name for target in targets[1:]], chart)
 
@@ -137,21 +137,26 @@ def compare_streams(targets: list[Target], model: str, rounds: int, length: int)
         prompts = [f"Tell story number {random.randrange(10**6)}." for _ in range(32)]
         return load.streamed_tokens(target, prompts, length)
 
-    def wait(target: Target, random: Random) -> float:
-        return load.first_token(target, EXTRACTION.schema, EXTRACTION.case(random))
+    def wait(schema: dict[str, Any] | None, target: Target, random: Random) -> float:
+        return load.first_token(
+            target, schema, EXTRACTION.case(Random(f"{random.random()}{schema}"))
+        )
 
-    for measure in (stream, wait):
-        take_turns(targets, 1, measure)
-    rates, waits = take_turns(targets, rounds, stream), take_turns(targets, 30, wait)
-    delays = [ours - theirs for ours, theirs in zip(*waits, strict=True)]
+    take_turns(targets, 1, stream)
+    rates = take_turns(targets, rounds, stream)
     rows = [
         [
             "streamed tokens/s, 32 clients",
             *(spread(each, 0) for each in rates),
             f"x {spread(ratios(*rates))}",
-        ],
-        ["first token, ms", *(spread(each, 0) for each in waits), f"+ {spread(delays, 0)}"],
+        ]
     ]
+    for name, schema in {"known schema": EXTRACTION.schema, "no schema": None}.items():
+        waits = [each[1:] for each in take_turns(targets, 21, partial(wait, schema))]
+        delays = [ours - theirs for ours, theirs in zip(*waits, strict=True)]
+        rows.append(
+            [f"ms to the first token, {name}", *(spread(each, 0) for each in (*waits, delays))]
+        )
     print_table([model, *(target.name for target in targets), "difference"], rows)
 
 

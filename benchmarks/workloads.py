@@ -66,7 +66,7 @@ def _story(random: Random) -> Case:
     subject = (
         f"a {random.choice(JOBS)} in {random.choice(CITIES)} who collects {random.choice(GOODS)}"
     )
-    return Case(f"Write a title and a summary of two sentences for a story about {subject}.")
+    return Case(f"Write a title and a one-sentence summary for a story about {subject}.")
 
 
 EXTRACTION = Workload(

@@ -42,6 +42,7 @@ class GrammarSyntax:
 
     def __init__(self, native: LLMatcher) -> None:
         self._native = native
+        self._forced: list[int] = []  # the rest of a forced run, which is costly to tokenize anew
 
     @property
     def is_whole(self) -> bool:
@@ -55,14 +56,21 @@ class GrammarSyntax:
         return GrammarSyntax(self._native.deep_copy())
 
     def fill(self, mask: Mask) -> None:
+        if self.forced():
+            mask.fill(0)
+            bitmask.allow(mask, self._forced[:1])
+            return
         self._native.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         if self._native.is_error():
             raise MatchError(shorten(self._native.get_error()))
 
     def forced(self) -> list[int]:
-        return self._native.compute_ff_tokens()
+        self._forced = self._forced or self._native.compute_ff_tokens()
+        return self._forced
 
     def advance(self, token: int) -> None:
+        if self._forced:
+            self._forced = self._forced[1:] if token == self._forced[0] else []
         if not self._native.consume_token(token):
             raise MatchError(f"token {token} does not continue the document")
 

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import httpx
+from huggingface_hub import snapshot_download
 
 from benchmarks import servers
 from tests.cluster.watching import eventually
@@ -19,8 +20,9 @@ COMMAND = str(Path(sys.executable).with_name("strictserve"))
 
 def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing():
     port = servers.free_port()
+    model = snapshot_download(servers.SMALL_MODEL, allow_patterns=["*.json", "*.safetensors"])
     with servers.started(
-        [COMMAND, servers.SMALL_MODEL, "--port", str(port)], port, servers.QUICK_START
+        [COMMAND, model, "--port", str(port)], port, servers.QUICK_START
     ) as server:
         server.wait_for("/health/ready")
         eventually(lambda: "curl " in server.log.read_text())

@@ -1,5 +1,7 @@
 """On a Ray that is told it has GPUs. Its proxy is off, so nothing listens."""
 
+import asyncio
+
 import pytest
 import ray
 from ray import serve
@@ -27,12 +29,18 @@ def test_tensor_parallelism_reserves_one_bundle_with_every_rank():
     engine = {"tensor_parallel_size": 2, "pipeline_parallel_size": 2}
     settings = Settings(models=[{"model": "m", "engine": engine, "resources": {"num_cpus": 2}}])
     deployment = serve.deployment(StandIn, **replica_options(settings.models[0], settings))
-    gpus, group = serve.run(deployment.bind(), route_prefix=None).remote().result()
+    handle = serve.run(deployment.bind(), route_prefix=None)
+
+    async def ask():  # on Serve's fast path, a handle needs a running loop
+        return await handle.remote()
+
+    gpus, group = asyncio.run(ask())
     assert len(gpus) == 4
     assert (group["strategy"], group["bundles"]) == ("STRICT_PACK", {0: {"CPU": 2, "GPU": 4}})
 
 
 def test_under_serve_an_ingress_beyond_loopback_needs_a_key():
     settings = Settings(models=[{"model": "m", "autoscaling": {"min_replicas": 0}}])
-    with pytest.raises(RuntimeError, match="needs an API key"):
+    with pytest.raises(RuntimeError):
         serve.run(build(settings), name="open", route_prefix=None)
+    assert "needs an API key" in serve.status().applications["open"].deployments["ingress"].message
