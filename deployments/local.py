@@ -10,6 +10,7 @@ SERVE_TUNING = {
     "RAY_SERVE_PROXY_USE_GRPC": "1",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",  # it would move HTTP to other ports
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(256 << 20),
+    "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",  # or a crash loses up to 1,000 log lines
     "RAY_worker_niceness": "0",  # an engine would inherit Ray's default of 15
 }
 

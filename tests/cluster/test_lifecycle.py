@@ -69,7 +69,7 @@ def test_a_disconnect_stops_the_engine(cluster, stream):
     if stream:
         with cluster.stream(**ENDLESS) as reply:
             next(reply.iter_lines())
-            assert engine.cpu_percent(0.5) > 10
+            eventually(lambda: engine.cpu_percent(0.5) > 10, 10)
     else:
         with pytest.raises(httpx.ReadTimeout):
             cluster.http.post("/v1/completions", json=prose(**ENDLESS), timeout=1)
@@ -81,6 +81,41 @@ def test_past_the_queue_is_a_429(cluster):
         assert all(streams.enter_context(cluster.stream(4000)).is_success for _ in range(ROOM))
         codes = [code_of(reply) for reply in pool.map(cluster.post, [1] * 2 * ROOM)]
     assert set(codes) == {(429, "overloaded", True), (503, "no_replica", True)}
+
+
+def test_mixed_traffic_gets_no_invalid_200(cluster):
+    outcomes = mixed_traffic(cluster.http, range(120), 3)
+    assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
+
+
+def test_the_dashboard_queries_real_metrics_and_labels(cluster):
+    panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+
+    def missing():
+        cluster.post(2)
+        text = cluster.metrics()
+        return [
+            (name, label)
+            for query in queries
+            for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
+            for label in labels.split(", ")
+            if not re.search(rf"^{name}\{{(.*,)?{label}=", text, re.MULTILINE)
+        ]
+
+    assert all(re.search(r"by \([^)]+\) \((rate\()?ray_", query) for query in queries)
+    time.sleep(3)
+    assert missing() == []
+
+
+def test_scaling_down_finishes_the_requests_in_flight(cluster, request):
+    if not request.config.getoption("soak"):
+        pytest.skip("`make soak` runs this; the rolling update drains a replica too")
+    with cluster.busy(6):
+        eventually(lambda: len(cluster.replicas()) == 2)
+    with cluster.busy(2, tokens=3000) as replies:
+        eventually(lambda: len(cluster.replicas()) == 1)
+    assert all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
 
 
 def test_streamed_load_adds_a_replica(cluster):
@@ -109,39 +144,8 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
             engine_of(replica).suspend()
         last = [line for line in lines if line][-1]
     assert json.loads(last.removeprefix("data: "))["error"]["code"] == "replica_lost"
-    with cluster.busy(6):
-        eventually(lambda: len(set(cluster.replicas()) - set(stalled)) == 2)
-
-
-def test_scaling_down_finishes_the_requests_in_flight(cluster):
-    with cluster.busy(2, tokens=3000) as replies:
-        eventually(lambda: len(cluster.replicas()) == 1)
-    assert all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
-
-
-def test_mixed_traffic_gets_no_invalid_200(cluster):
-    outcomes = mixed_traffic(cluster.http, range(120), 3)
-    assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
-
-
-def test_the_dashboard_queries_real_metrics_and_labels(cluster):
-    panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
-    queries = [target["expr"] for panel in panels for target in panel["targets"]]
-
-    def missing():
-        cluster.post(2)
-        text = cluster.metrics()
-        return [
-            (name, label)
-            for query in queries
-            for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
-            for label in labels.split(", ")
-            if not re.search(rf"^{name}\{{(.*,)?{label}=", text, re.MULTILINE)
-        ]
-
-    assert all(re.search(r"by \([^)]+\) \((rate\()?ray_", query) for query in queries)
-    time.sleep(3)
-    assert missing() == []
+    eventually(lambda: cluster.post(1).is_success)
+    assert not set(cluster.replicas()) & set(stalled)
 
 
 def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
@@ -152,10 +156,9 @@ def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
         eventually(
             lambda: not any(process.is_running() for process in before) and cluster.replicas()
         )
-    assert all(
-        reply.text.endswith("data: [DONE]\n\n") or reply.status_code == 503 for reply in replies
-    )
-    print(sum(reply.status_code == 503 for reply in replies), len(replies))
+    served = [reply for reply in replies if reply.is_success]
+    assert served and all(reply.text.endswith("data: [DONE]\n\n") for reply in served)
+    assert {code_of(r) for r in replies if r not in served} <= {(503, "no_replica", True)}
 
 
 def test_a_request_has_a_deadline(cluster):

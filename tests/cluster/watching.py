@@ -52,7 +52,7 @@ class Cluster:
         self._serve.put("/applications/", json=self.config).raise_for_status()
 
     def metrics(self):
-        return httpx.get(f"http://127.0.0.1:{self._metrics_port}/metrics").text
+        return self._serve.get(f"http://127.0.0.1:{self._metrics_port}/metrics").text
 
     def logs(self):
         paths = [self.server.log, *(self.server.home / "ray/session_latest/logs").rglob("*.*")]
