@@ -4,13 +4,20 @@ BIN := .venv/bin
 READY := .venv/ready-$(EXTRA)
 INSTALL := $(BIN)/uv pip install --quiet --constraint constraints.txt --compile-bytecode
 
-.PHONY: run test lint docs bench bench-masks bench-coverage bench-serving soak install-test
+.PHONY: run test test-parts test-servers lint docs
+.PHONY: bench bench-masks bench-coverage bench-serving soak install-test
 
 run: $(READY)
 	$(BIN)/strictserve $(ARGS)
 
-test: lint
-	$(BIN)/pytest $(ARGS)
+test: $(READY)
+	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory test-parts test-servers
+
+test-parts: lint
+	$(BIN)/pytest --ignore=tests/live --ignore=tests/cluster
+
+test-servers: $(READY)
+	$(BIN)/pytest tests/live tests/cluster --durations=10
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -23,13 +23,18 @@ T = TypeVar("T")
 
 CASES = {1: 4, 8: 16}  # documents in one turn, by the number of clients
 SAME_PROMPT = {"json_options": {"schema_in_prompt": False}}
+SERVE_OPTIONS = {
+    "strictserve": {},
+    "no gRPC from the proxy": {"RAY_SERVE_PROXY_USE_GRPC": "0"},
+    "Serve's defaults": {"RAY_SERVE_PROXY_USE_GRPC": "0", "RAY_SERVE_THROUGHPUT_OPTIMIZED": "0"},
+}
 
 
-def start_ours(stack: ExitStack, engine: dict[str, Any]) -> Target:
+def start_ours(stack: ExitStack, engine: dict[str, Any], name: str = "strictserve") -> Target:
     config = servers.cpu_config({"models": [servers.cpu_model("m", engine)]}, servers.free_port())
-    server = stack.enter_context(servers.serve_run(config))
+    server = stack.enter_context(servers.serve_run(config, SERVE_OPTIONS[name]))
     server.wait_for("/health/ready")
-    return Target("strictserve", server.url, "m", SAME_PROMPT)
+    return Target(name, server.url, "m", SAME_PROMPT)
 
 
 def start_stock(stack: ExitStack, name: str, engine: dict[str, Any]) -> Target:
@@ -148,43 +153,52 @@ def compare_streams(targets: list[Target], model: str, rounds: int, length: int)
         [
             "streamed tokens/s, 32 clients",
             *(spread(each, 0) for each in rates),
-            f"x {spread(ratios(*rates))}",
+            f"x {spread(ratios(rates[0], rates[-1]))}",
         ]
     ]
     for name, schema in {"known schema": EXTRACTION.schema, "no schema": None}.items():
         waits = [each[1:] for each in take_turns(targets, 21, partial(wait, schema))]
-        delays = [ours - theirs for ours, theirs in zip(*waits, strict=True)]
+        delays = [ours - theirs for ours, theirs in zip(waits[0], waits[-1], strict=True)]
         rows.append(
             [f"ms to the first token, {name}", *(spread(each, 0) for each in (*waits, delays))]
         )
-    print_table([model, *(target.name for target in targets), "difference"], rows)
+    print_table([model, *(target.name for target in targets), "the first against the last"], rows)
+
+
+def real_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
+    engine = servers.CPU_ENGINE
+    tight = {"structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}}
+    targets = [
+        start_ours(stack, engine),
+        start_stock(stack, "stock", engine),
+        start_stock(stack, "stock, no whitespace", engine | tight),
+    ]
+    compare_documents(targets, arguments.rounds, arguments.chart)
+    compare_accuracy(targets)
+    compare_streams(targets[:2], "SmolLM2-135M", arguments.rounds, 32)
+
+
+def dummy_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
+    engine = servers.DUMMY_ENGINE
+    targets = [start_ours(stack, engine), start_stock(stack, "stock", engine)]
+    compare_streams(targets, "one-layer dummy", 2 * arguments.rounds, 128)
+
+
+def serve_options(stack: ExitStack, arguments: argparse.Namespace) -> None:
+    targets = [start_ours(stack, servers.DUMMY_ENGINE, name) for name in SERVE_OPTIONS]
+    compare_streams(targets, "one-layer dummy", 2 * arguments.rounds, 128)
 
 
 def main() -> None:
+    parts = {"real": real_model, "dummy": dummy_model, "options": serve_options}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["real", "dummy"])
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     arguments = parser.parse_args()
-    if arguments.only != "dummy":
+    for name in arguments.only:
         with ExitStack() as stack:
-            engine = servers.CPU_ENGINE
-            tight = {
-                "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}
-            }
-            targets = [
-                start_ours(stack, engine),
-                start_stock(stack, "stock", engine),
-                start_stock(stack, "stock, no whitespace", engine | tight),
-            ]
-            compare_documents(targets, arguments.rounds, arguments.chart)
-            compare_accuracy(targets)
-            compare_streams(targets[:2], "SmolLM2-135M", arguments.rounds, 32)
-    if arguments.only != "real":
-        with ExitStack() as stack:
-            engine = servers.DUMMY_ENGINE
-            targets = [start_ours(stack, engine), start_stock(stack, "stock", engine)]
-            compare_streams(targets, "one-layer dummy", 2 * arguments.rounds, 128)
+            parts[name](stack, arguments)
 
 
 if __name__ == "__main__":

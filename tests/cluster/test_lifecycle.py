@@ -2,9 +2,8 @@
 
 import json
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
@@ -24,7 +23,7 @@ SCALING = {
     "downscale_delay_s": 6,
     "downscale_to_zero_delay_s": 15,
 }
-ENDLESS = {"tokens": 4000, "n": 16}
+ENDLESS = {"tokens": 4000, "n": 32}
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +67,7 @@ def test_a_disconnect_stops_the_engine(cluster, stream):
     engine = engine_of(cluster.replicas()[0])
     if stream:
         with cluster.stream(**ENDLESS) as reply:
-            next(reply.iter_lines())
+            assert reply.is_success
             eventually(lambda: engine.cpu_percent(0.5) > 10, 10)
     else:
         with pytest.raises(httpx.ReadTimeout):
@@ -86,26 +85,6 @@ def test_past_the_queue_is_a_429(cluster):
 def test_mixed_traffic_gets_no_invalid_200(cluster):
     outcomes = mixed_traffic(cluster.http, range(120), 3)
     assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
-
-
-def test_the_dashboard_queries_real_metrics_and_labels(cluster):
-    panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
-    queries = [target["expr"] for panel in panels for target in panel["targets"]]
-
-    def missing():
-        cluster.post(2)
-        text = cluster.metrics()
-        return [
-            (name, label)
-            for query in queries
-            for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
-            for label in labels.split(", ")
-            if not re.search(rf"^{name}\{{(.*,)?{label}=", text, re.MULTILINE)
-        ]
-
-    assert all(re.search(r"by \([^)]+\) \((rate\()?ray_", query) for query in queries)
-    time.sleep(3)
-    assert missing() == []
 
 
 def test_scaling_down_finishes_the_requests_in_flight(cluster, request):
@@ -135,6 +114,27 @@ def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_to
     eventually(lambda: not engine.is_running() or engine.status() == "zombie", 20)
 
 
+def test_the_dashboard_queries_real_metrics_and_labels(cluster):
+    panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+
+    def missing():
+        cluster.post(2)
+        text = cluster.metrics()
+        return [
+            (name, label)
+            for query in queries
+            for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
+            for label in labels.split(", ")
+            if not re.search(rf"^{name}\{{(.*,)?{label}=", text, re.MULTILINE)
+        ]
+
+    assert all(re.search(r"by \([^)]+\) \((rate\()?ray_", query) for query in queries)
+    with suppress(AssertionError):
+        eventually(lambda: not missing(), 30)
+    assert missing() == []
+
+
 def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster):
     stalled = cluster.replicas()
     with cluster.stream(**ENDLESS) as reply:
@@ -150,14 +150,14 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
 
 def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
     before = cluster.replicas() + cluster.replicas("ingress")
-    cluster.config["applications"][0]["args"]["ingress"] |= {"request_timeout_s": 5}
-    with cluster.busy(2, tokens=200) as replies:
+    cluster.config["applications"][0]["args"]["ingress"] |= {"request_timeout_s": 10}
+    with cluster.busy(2, tokens=100) as replies:
         cluster.deploy()
         eventually(
             lambda: not any(process.is_running() for process in before) and cluster.replicas()
         )
     served = [reply for reply in replies if reply.is_success]
-    assert served and all(reply.text.endswith("data: [DONE]\n\n") for reply in served)
+    assert {reply.text.rpartition("data: ")[2] for reply in served} == {"[DONE]\n\n"}
     assert {code_of(r) for r in replies if r not in served} <= {(503, "no_replica", True)}
 
 

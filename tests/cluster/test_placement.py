@@ -1,7 +1,5 @@
 """On a Ray that is told it has GPUs. Its proxy is off, so nothing listens."""
 
-import asyncio
-
 import pytest
 import ray
 from ray import serve
@@ -21,21 +19,14 @@ def cluster():
 
 def test_tensor_parallelism_reserves_one_bundle_with_every_rank():
     class StandIn:
-        def __call__(self):
-            return ray.get_gpu_ids(), ray.util.placement_group_table(
-                ray.util.get_current_placement_group()
-            )
+        def __init__(self):
+            assert len(ray.get_gpu_ids()) == 4
 
     engine = {"tensor_parallel_size": 2, "pipeline_parallel_size": 2}
     settings = Settings(models=[{"model": "m", "engine": engine, "resources": {"num_cpus": 2}}])
     deployment = serve.deployment(StandIn, **replica_options(settings.models[0], settings))
-    handle = serve.run(deployment.bind(), route_prefix=None)
-
-    async def ask():  # on Serve's fast path, a handle needs a running loop
-        return await handle.remote()
-
-    gpus, group = asyncio.run(ask())
-    assert len(gpus) == 4
+    serve.run(deployment.bind(), route_prefix=None)
+    (group,) = ray.util.placement_group_table().values()
     assert (group["strategy"], group["bundles"]) == ("STRICT_PACK", {0: {"CPU": 2, "GPU": 4}})
 
 

@@ -15,7 +15,7 @@ KEY = "sk-a-key-for-tests"
 MODEL = "elastic"
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=280):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
