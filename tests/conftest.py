@@ -39,6 +39,12 @@ def public_data(request):
 
 
 @pytest.fixture(scope="session")
+def soak(request):
+    if not request.config.getoption("soak"):
+        pytest.skip("`make soak` runs this")
+
+
+@pytest.fixture(scope="session")
 def tokenizer():
     from transformers import AutoTokenizer
 

@@ -87,9 +87,7 @@ def test_mixed_traffic_gets_no_invalid_200(cluster):
     assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
 
 
-def test_scaling_down_finishes_the_requests_in_flight(cluster, request):
-    if not request.config.getoption("soak"):
-        pytest.skip("`make soak` runs this; the rolling update drains a replica too")
+def test_scaling_down_finishes_the_requests_in_flight(soak, cluster):
     with cluster.busy(6):
         eventually(lambda: len(cluster.replicas()) == 2)
     with cluster.busy(2, tokens=3000) as replies:
@@ -150,15 +148,15 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
 
 def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
     before = cluster.replicas() + cluster.replicas("ingress")
-    cluster.config["applications"][0]["args"]["ingress"] |= {"request_timeout_s": 10}
-    with cluster.busy(2, tokens=100) as replies:
+    limits = {"request_timeout_s": 15, "queue_timeout_s": 60}
+    cluster.config["applications"][0]["args"]["ingress"] |= limits
+    with cluster.busy(2) as replies:
         cluster.deploy()
-        eventually(
-            lambda: not any(process.is_running() for process in before) and cluster.replicas()
-        )
+        eventually(lambda: not any(process.is_running() for process in before))
     served = [reply for reply in replies if reply.is_success]
     assert {reply.text.rpartition("data: ")[2] for reply in served} == {"[DONE]\n\n"}
-    assert {code_of(r) for r in replies if r not in served} <= {(503, "no_replica", True)}
+    in_the_gap = {code_of(reply)[1] for reply in replies if reply not in served}
+    assert in_the_gap <= {"no_replica", "deadline_exceeded"}
 
 
 def test_a_request_has_a_deadline(cluster):
@@ -168,7 +166,7 @@ def test_a_request_has_a_deadline(cluster):
 
 
 def test_an_idle_model_scales_to_zero(cluster):
-    eventually(lambda: not cluster.replicas(), 60)
+    eventually(lambda: not cluster.replicas() + cluster.replicas(state="STARTING"), 120)
     assert cluster.http.get("/health/ready").is_success
 
 

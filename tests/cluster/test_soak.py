@@ -14,9 +14,7 @@ KILLS = (1, 3)  # rounds
 
 
 @pytest.fixture(scope="module")
-def cluster(request):
-    if not request.config.getoption("soak"):
-        pytest.skip("`make soak` runs this")
+def cluster(soak):
     model = cpu_model(MODEL, autoscaling={"min_replicas": 2, "max_replicas": 2}, grammar_cache_mb=4)
     with running_cluster({"schema_cache_mb": 1}, model) as cluster:
         eventually(lambda: len(cluster.replicas()) == 2)
