@@ -39,6 +39,7 @@ bench-coverage: $(READY)
 
 bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.overhead
 
 soak: $(READY)
 	$(BIN)/python -m benchmarks.scaling
