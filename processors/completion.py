@@ -116,9 +116,20 @@ class Completer:
             taken[len(stack) - 1 :] = [move]
             position = self.walker.walk(stack[-1][0], move.text)
             position = position and self.walker.settle(position)
+            position = position and self._without_idle_keys(position)
         for (position, _), move in zip(reversed(stack), reversed(taken), strict=True):
             plans[position] = plan = Plan(move.text + plan.text, move.reserve + plan.reserve)
         return plan
+
+    def _without_idle_keys(self, position: Position) -> Position:
+        """Unlisted keys that open an object have no bearing on its ending, so plans are shared."""
+        level = position.level
+        if position.mode is not AFTER or not level.open_keys or level.members is not None:
+            return position
+        states = [self._graph.states[state] for _, state, _ in level.threads]
+        if all(state.reserved and state.skip is not None for state in states):
+            return position._replace(level=level._replace(open_keys=frozenset()))
+        return position
 
     def _moves(self, position: Position) -> Iterator[Move]:
         level, mode, text = position

@@ -1,9 +1,11 @@
 import json
+from unittest import mock
 
 import pytest
 
 from processors import BudgetError, compile_schema
 from processors.closing import room
+from processors.completion import Completer
 from tests.driving import INTEGER, STRING, array, is_valid, record, sample, text_of, tokens_of, walk
 
 TOWER = record(text=STRING, floors=INTEGER)
@@ -71,3 +73,16 @@ def test_a_follower_that_asks_for_no_masks_learns_of_the_closing(vocabulary):
         follower.advance(token)
     assert leader.closed_early and follower.closed_early
     assert walk(constraint.start(), tokens)
+
+
+def test_keys_that_open_an_object_share_the_search_for_its_ending(vocabulary):
+    schema = {"properties": {f"p{i}": INTEGER for i in range(50)}, "type": "object"}
+    schema["required"] = list(schema["properties"])
+    completer = Completer(compile_schema(schema, vocabulary, extra_keys=True).grammar)
+    walker = completer.walker
+    with mock.patch.object(completer, "_moves", wraps=completer._moves) as searched:
+        for start in (b'{"one', b'{"two'):
+            searched.reset_mock()
+            plan = completer.finish(walker.walk(walker.start, start))
+            assert is_valid(schema, (start + plan.text).decode())
+    assert searched.call_count < 5
