@@ -117,12 +117,11 @@ def test_a_budget_too_small_to_close_in_states_the_budget_needed(http):
     assert ask(http, max_tokens=needed - 1, **fields).status_code == 400
 
 
-def test_closing_ends_with_the_context_too(http):
-    body = (
-        {"model": DUMMY, "prompt": [5] * 4070, "logit_bias": {"81": 100}}
-        | shaped(record(text=STRING))
-        | CLOSE
-    )
+def test_closing_ends_with_the_context_too(http, tokenizer):
+    (opening,), (letter,) = tokenizer.encode(' "'), tokenizer.encode("a")
+    endless_string = {"logit_bias": {opening: 50, letter: 100}, "seed": 1}
+    body = {"model": DUMMY, "prompt": [5] * 4070} | endless_string
+    body |= shaped(record(text=STRING)) | CLOSE
     reply = http.post("/v1/completions", json=body)
     assert set(json.loads(choice_of(reply)["text"])) == {"text"}
     assert 4085 < reply.json()["usage"]["total_tokens"] <= 4096
