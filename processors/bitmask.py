@@ -31,6 +31,11 @@ def tokens_in(mask: Mask) -> list[int]:
     return tokens
 
 
+def first_tokens(mask: Mask, limit: int) -> list[int]:
+    words = mask.nonzero()[0][:limit]
+    return tokens_in(mask[: words[-1] + 1])[:limit] if len(words) else []
+
+
 def count(mask: Mask) -> int:
     return int(np.bitwise_count(mask).sum())
 

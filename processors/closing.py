@@ -8,14 +8,17 @@ the values still owed, so that documents end at a value's boundary and numbers a
 from codecs import utf_8_decode
 from typing import NamedTuple
 
+import numpy as np
+
 from processors import bitmask
 from processors.bitmask import Mask
-from processors.completion import Completer
+from processors.completion import BYTES_IN_A_UNIT, NUMBER_RESERVE, Completer
 from processors.errors import BudgetError, MatchError
 from processors.grammar import Grammar
+from processors.likeness import Kind, Likeness
 from processors.regex.search import reach
 from processors.regex.terms import MANY
-from processors.schema.strings import has_free_content, is_free_string
+from processors.schema.strings import has_free_content
 from processors.token_kinds import TokenKinds
 from processors.vocabulary import Vocabulary
 from processors.walker import ATOM, KEY, STRING, Position, in_escape
@@ -24,11 +27,18 @@ MAX_RESERVE = 16  # tokens
 MAX_TRIED = 256  # tokens a step. Beyond that, the rarer ones are masked untried.
 UNFINISHED_CHARACTER = 11  # bytes: the rest of an escaped surrogate pair
 STEPS_IN_A_TOKEN = 2  # choices that one token can make, as `},{"` does
-_ANY_FREE_TEXT = b'"\\t\\t'  # stands for them all. No earlier key starts so: those have no escapes
+REPEAT = 2  # tokens: a key or an item that would repeat another needs a character more
+MAX_WORK = 1000  # a step, in the completer's units. Tokens that are untried by then are masked.
 
 
 class _Owed(NamedTuple):
     tokens: list[int]
+    reserve: int
+
+
+class _Outcome(NamedTuple):
+    tokens: list[int]  # that are alike
+    owed: int  # after any of them
     reserve: int
 
 
@@ -49,8 +59,7 @@ class Closer:
         if owed is None or len(owed.tokens) > budget:
             raise BudgetError(len(owed.tokens) if owed else budget + 1)
         self._plan = owed
-        self._tried_at: object = None
-        self._tried: dict[bytes, tuple[_Owed | None, bool]] = {}
+        self._answered: tuple[object, list[_Outcome]] = (None, [])
 
     @property
     def is_pressed(self) -> bool:
@@ -69,65 +78,79 @@ class Closer:
 
     def apply(self, mask: Mask) -> None:
         kinds, plan = self._kinds, self._plan
-        kept = mask & kinds.ends
-        untried = mask & ~kept
-        is_free = _is_in_free_text(self._position, self._grammar)
+        likeness = Likeness(self._completer.walker, self._grammar.graph, self._position)
+        kept, leads = mask & kinds.ends, np.zeros_like(mask)
         if self._position.in_string:
             # Tokens that stay inside the string are too many to try, so they share a verdict.
             slack = self._left - 1 - len(plan.tokens) - min(plan.reserve, MAX_RESERVE)
-            risk = self._string_risk()
-            if slack >= risk + UNFINISHED_CHARACTER:
+            for rest in likeness.known:
+                bitmask.allow(leads, self._vocabulary.prefixes(rest))
+            if slack >= self._grammar.widest_step + UNFINISHED_CHARACTER:
                 kept |= mask & ~kinds.quoting
+            elif slack >= (risk := self._string_risk(bool(likeness.known))) + UNFINISHED_CHARACTER:
+                kept |= mask & ~kinds.quoting & ~leads
             elif slack >= risk and _is_between_characters(self._position.text):
-                kept |= mask & kinds.plain
-            untried &= ~kept
-            if is_free:
-                untried &= kinds.quoting
-        if bitmask.count(untried) > MAX_TRIED:
-            likely = untried & (kinds.single_bytes | kinds.quoting)
-            tried = bitmask.tokens_in(likely) + bitmask.tokens_in(untried & ~likely)[:MAX_TRIED]
-        else:
-            tried = bitmask.tokens_in(untried)
-        bitmask.allow(kept, [t for t in tried if self._affords(t, is_free)] + plan.tokens[:1])
+                kept |= mask & kinds.plain & ~leads
+        for tokens, owed, reserve in self._outcomes(likeness, mask & ~kept, leads):
+            adds_optional = owed >= len(plan.tokens)
+            if owed + adds_optional * reserve < self._left:
+                bitmask.allow(kept, tokens)
+        # The syntax may insist on a longer spelling than the plan's. It gives way only if it must.
+        if plan.tokens and (bitmask.has(mask, plan.tokens[0]) or not kept.any()):
+            bitmask.allow(kept, plan.tokens[:1])
         self.narrowed |= bool((mask & ~kept).any())
         mask[:] = kept
 
-    def _string_risk(self) -> int:
-        """The most that more characters of the current string can add to what is owed."""
-        level, mode, _ = self._position
+    def _string_risk(self, may_be_known: bool) -> int:
+        """The most that more characters can add to what is owed, but for those of a listed key."""
+        level, mode, text = self._position
         graph = self._grammar.graph
         if len(level.threads) > 1 or len(level.slots) > 1:
             return self._grammar.widest_step
-        if mode is STRING:
-            terms = [graph.nodes[level.slots[0][0]].scalars]
-        else:
-            options = graph.options(level.threads[0][1])
-            terms = [edge.key for edge, _ in options.open if edge.key]
-            if options.named or len(terms) > 1:
-                return self._grammar.widest_step
-        repeats = 2 if level.open_keys or level.members else 0  # a repeat needs a character more
-        return repeats + (0 if has_free_content(terms[0]) else reach(terms[0]))
+        terms = self._completer.walker.terms(self._position)
+        risk = max((reach(term) for term in terms if not has_free_content(term)), default=0)
+        if mode is KEY and (may_be_known or len(terms) > 1):  # it may become another member
+            values = (edge.value for edge, _ in graph.options(level.threads[0][1]).open)
+            costliest = max((graph.node_costs[value] for value in values), default=0)
+            risk += len(text) + len(b'": , ') + int(costliest) + NUMBER_RESERVE
+        return risk + REPEAT * bool(level.open_keys or level.members)
 
-    def _affords(self, token: int, is_free: bool) -> bool:
-        position, text = self._position, self._vocabulary.tokens[token]
-        # What a token leaves owed does not depend on the free text before it, or in it.
-        place = position.level if is_free else position
-        if place is not self._tried_at:
-            self._tried_at, self._tried = place, {}
-        ending = text[text.index(b'"') :] if is_free and b"\\" not in text else text
-        if ending not in self._tried:
-            after = self._completer.walker.walk(position, text)
-            if after and _is_in_free_text(after, self._grammar) and not _may_repeat(after):
-                after = after._replace(text=_ANY_FREE_TEXT)
-            self._tried[ending] = (
-                after and self._owed(after),
-                bool(after and self._is_choice(after)),
-            )
-        owed, is_choice = self._tried[ending]
-        if not owed:
-            return False
-        is_optional = len(owed.tokens) >= len(self._plan.tokens) and not is_choice
-        return len(owed.tokens) + is_optional * min(owed.reserve, MAX_RESERVE) < self._left
+    def _outcomes(self, likeness: Likeness, untried: Mask, leads: Mask) -> list[_Outcome]:
+        """Tries one token of each kind, the commonest first, until the step's work is spent."""
+        position, texts, completer = self._position, self._vocabulary.tokens, self._completer
+        question = (likeness.facts, untried.tobytes())
+        if question == self._answered[0]:  # as all through free text
+            return self._answered[1]
+        groups: dict[Kind | int, list[int]] = {}
+        for token in self._worth_trying(untried, leads):
+            groups.setdefault(likeness.of(texts[token]) or token, []).append(token)
+        outcomes: list[_Outcome] = []
+        sizes: dict[bytes, int] = {}
+        with completer.trying():
+            for kind, (first, *others) in groups.items():
+                if completer.work > MAX_WORK:
+                    return outcomes
+                after = completer.walker.walk(position, texts[first])
+                if not after or not (plan := completer.finish(after)):
+                    continue
+                if plan.text not in sizes:
+                    sizes[plan.text] = len(self._vocabulary.spell(plan.text))
+                    completer.work += len(plan.text) // BYTES_IN_A_UNIT
+                owed = sizes[plan.text]
+                reserve = 0 if self._is_choice(after) else min(plan.reserve, MAX_RESERVE)
+                outcomes.append(_Outcome([first], owed, reserve))
+                if isinstance(kind, Kind):
+                    outcomes.append(_Outcome(others, owed + REPEAT * kind.may_repeat, reserve))
+        self._answered = (question, outcomes)
+        return outcomes
+
+    def _worth_trying(self, untried: Mask, leads: Mask) -> list[int]:
+        if bitmask.count(untried) <= MAX_TRIED:
+            return bitmask.tokens_in(untried)
+        likely = untried & (self._kinds.single_bytes | self._kinds.quoting | leads)
+        return sorted(
+            bitmask.tokens_in(likely) + bitmask.first_tokens(untried & ~likely, MAX_TRIED)
+        )
 
     def _is_choice(self, position: Position) -> bool:
         """Whether it is in a number, a literal or an enum, which a reserve must not cut or sway."""
@@ -142,34 +165,6 @@ class Closer:
         return _Owed(self._vocabulary.spell(plan.text), plan.reserve) if plan else None
 
 
-def _may_repeat(position: Position) -> bool:
-    """Whether ending this free text at once might repeat an item or a key."""
-    level, mode, text = position
-    return bool(level.members) or (mode is KEY and b'\\"' not in text)
-
-
 def _is_between_characters(text: bytes) -> bool:
     tail = text[-4:].lstrip(bytes(range(0x80, 0xC0)))
     return not in_escape(text) and utf_8_decode(tail, "strict", False)[1] == len(tail)
-
-
-def _is_in_free_text(position: Position, grammar: Grammar) -> bool:
-    """Whether it is in a string whose content has no bearing on what may follow."""
-    level, mode, text = position
-    if mode is STRING and len(level.slots) == 1:
-        term = grammar.graph.nodes[level.slots[0][0]].scalars
-        is_taken = any(isinstance(v, bytes) and v.startswith(text) for v in level.taken())
-        return is_free_string(term) and not is_taken and _is_between_characters(text)
-    if mode is not KEY or len(level.threads) > 1 or level.rivals:
-        return False
-    _, state, rounds = level.threads[0]
-    named, unnamed, last = grammar.graph.options(state)
-    return (
-        len(unnamed) == 1
-        and is_free_string(unnamed[0][0].key)
-        and last.final
-        and last.low <= rounds + 1
-        and not any(name.startswith(text) for name in named)
-        and not any(b"\\" in key for key in level.open_keys | last.reserved)
-        and _is_between_characters(text)
-    )

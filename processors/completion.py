@@ -4,28 +4,17 @@ The search is depth first and takes the cheapest move first. The graph's costs a
 only ever backs up where a guard forbids a repeat.
 """
 
-from codecs import utf_8_decode
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
-from json import loads
 from math import inf
 from typing import NamedTuple
 
 from processors.grammar import Grammar
 from processors.layout import separators
-from processors.regex.search import shortest
-from processors.regex.terms import (
-    ANYTHING,
-    NOTHING,
-    Term,
-    both,
-    chars,
-    either,
-    other_than,
-    seq,
-    words,
-)
-from processors.schema import numbers, strings
+from processors.regex.search import effort, shortest
+from processors.regex.terms import NOTHING, Term, both
+from processors.scalars import finish_scalar, spellings
 from processors.walker import (
     AFTER,
     ATOM,
@@ -47,6 +36,11 @@ MAX_DEAD_ENDS = 400  # that one search may back out of
 MAX_MOVES = 50_000
 MAX_REMEMBERED = 20_000  # plans
 
+# What else counts as a unit of work.
+OPTIONS_IN_A_UNIT = 8  # keys or values that are only looked over
+DERIVATIVES_IN_A_UNIT = 50
+BYTES_IN_A_UNIT = 200  # of text that is matched or spelled
+
 # Tokens to keep in hand for each value that has yet to start, so that it need not be cut short.
 NUMBER_RESERVE = 8
 OTHER_RESERVE = 4
@@ -67,14 +61,25 @@ class Completer:
     def __init__(self, grammar: Grammar) -> None:
         self.walker = Walker(grammar)
         self.gave_up = False  # whether the last search stopped at a limit
+        self.work = 0  # in units of about one simple move, whatever is cached
+        self._is_trying = False
         self._graph, self._tail = grammar.graph, grammar.tail
         self._comma, self._colon = separators(grammar.whitespace)
         self._plans: dict[Position, Plan | None] = {}
 
     def finish(self, position: Position) -> Plan | None:
-        if len(self._plans) > MAX_REMEMBERED:
+        if len(self._plans) > MAX_REMEMBERED and not self._is_trying:
             self._plans.clear()
         return self._search(position, self._plans, self._ending)
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """Counts `work` from zero. Its plans are then forgotten, so they sway no later count."""
+        size, self.work, self._is_trying = len(self._plans), 0, True
+        yield
+        self._is_trying = False
+        while len(self._plans) > size:
+            self._plans.popitem()
 
     def can_reach(self, position: Position, is_safe: Callable[[Position], bool]) -> bool:
         """Whether some continuation gets to a safe position. In doubt, yes."""
@@ -114,6 +119,7 @@ class Completer:
             if not stack or move is None or self.gave_up:
                 return None
             taken[len(stack) - 1 :] = [move]
+            self.work += len(stack[-1][0].level.threads) or 1
             position = self.walker.walk(stack[-1][0], move.text)
             position = position and self.walker.settle(position)
             position = position and self._without_idle_keys(position)
@@ -184,6 +190,7 @@ class Completer:
                         (e.key, None, (e.value, (thread[0], e.next, 0))) for e in edges if e.key
                     ]
             options += self.walker.open_slots(thread)
+        self.work += len(options) // OPTIONS_IN_A_UNIT
         after = self._thread_costs(level, tuple(thread for _, _, (_, thread) in options))
         options.sort(key=lambda o: o[0].least + graph.node_costs[o[2][0]] + after[o[2][1]])
         rival_keys = {key for rival in level.rivals for key, _ in rival}
@@ -192,7 +199,7 @@ class Completer:
             if reserved and b"\\" in text:  # the term bars these only as they are usually spelled
                 barred = [keys | reserved for keys in barred]
             for keys in dict.fromkeys(barred or [frozenset()]):
-                if (rest := _finish(term, text, list(keys))) is not None:
+                if (rest := self._rest(term, text, list(keys))) is not None:
                     yield Move(0, lead + rest)
 
     def _values(
@@ -206,7 +213,7 @@ class Completer:
             if not started and not graph.is_constant(index):
                 is_number = any(scalars.derive(code) is not NOTHING for code in b"-0123456789")
                 reserve = NUMBER_RESERVE if is_number else OTHER_RESERVE
-            if (rest := _finish(scalars, text, taken)) is not None:
+            if (rest := self._rest(scalars, text, taken)) is not None:
                 moves.append(Move(len(rest) + after, lead + rest, reserve))
             for start in () if started else containers:
                 opener = b"{" if graph.states[start].is_object else b"["
@@ -215,48 +222,15 @@ class Completer:
         # Last, repeat a rival's value here and differ from it further on.
         for value in taken if level.rivals else ():
             for index, _ in level.slots if isinstance(value, bytes | Decimal) else ():
-                same = both(graph.nodes[index].scalars, _spellings([value]))
-                if (rest := _finish(same, text, [])) is not None:
+                same = both(graph.nodes[index].scalars, spellings([value]))
+                if (rest := self._rest(same, text, [])) is not None:
                     yield Move(0, lead + rest)
 
+    def _rest(self, term: Term, text: bytes, avoided: list[Value]) -> bytes | None:
+        self.work += len(avoided) // OPTIONS_IN_A_UNIT + len(text) // BYTES_IN_A_UNIT
+        is_new = text and self._is_trying  # whole terms are searched once, and remembered
+        return finish_scalar(term, text, avoided, self._metered if is_new else shortest)
 
-def _finish(term: Term, text: bytes, avoided: list[Value]) -> bytes | None:
-    """The shortest bytes that take `text` into `term`, and to none of the values avoided."""
-    decoded, size = utf_8_decode(text, "strict", False)
-    partial = text[size:]
-    rest = term.after(decoded)
-    if partial:
-        rest = both(rest, seq(_characters_from(partial), ANYTHING))
-    ending = shortest(rest)
-    if ending is not None and avoided and _value(decoded + ending) in avoided:
-        if b"\\" not in text:
-            near = [v for v in avoided if not isinstance(v, bytes) or v.startswith(text)]
-        else:
-            near = avoided
-        ending = shortest(both(rest, other_than(_spellings(near).after(decoded))))
-    return None if ending is None else ending.encode()[len(partial) :]
-
-
-def _value(text: str) -> Value:
-    return Decimal(text) if text[0] in "-0123456789" else strings.quote(loads(text)).encode()
-
-
-def _spellings(values: list[Value]) -> Term:
-    texts = [value.decode() for value in values if isinstance(value, bytes)]
-    decimals = [value for value in values if isinstance(value, Decimal)]
-    return either(
-        words(text for text in texts if text[0] != '"'),
-        strings.every_spelling(loads(text) for text in texts if text[0] == '"'),
-        numbers.every_spelling(decimals),
-    )
-
-
-def _characters_from(partial: bytes) -> Term:
-    """The characters whose UTF-8 starts with `partial`."""
-    size = 2 if partial[0] < 0xE0 else 3 if partial[0] < 0xF0 else 4
-    code = partial[0] & (0x7F >> size)
-    for byte in partial[1:]:
-        code = code << 6 | byte & 0x3F
-    shift = 6 * (size - len(partial))
-    first = max(code << shift, {2: 0x80, 3: 0x800, 4: 0x10000}[size])
-    return chars([(first, min(code + 1 << shift, 0x110000))])
+    def _metered(self, term: Term) -> str | None:
+        self.work += effort(term) // DERIVATIVES_IN_A_UNIT
+        return shortest(term)

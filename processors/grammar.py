@@ -5,6 +5,7 @@ from functools import cached_property
 
 from processors.layout import Whitespace
 from processors.regex import search
+from processors.regex.terms import NOTHING
 from processors.schema.graph import AGAIN, Graph
 
 
@@ -46,12 +47,16 @@ class Grammar:
         steps = [
             (search.reach(edge.key) + 4 if edge.key else 2)
             + widths[edge.value]
-            + (0 if edge.next == AGAIN else graph.state_costs[edge.next] - graph.state_costs[index])
-            for index, state in enumerate(graph.states)
+            + (0 if edge.next == AGAIN else graph.state_costs[edge.next] - shared)
+            for state, cost in zip(graph.states, graph.state_costs, strict=True)
+            if cost < float("inf")
+            # Branches of equal bytes can differ in tokens, so only a shared ending cancels out.
+            for shared in [cost if len(state.edges) == 1 else 0]
             for edge in state.edges
-            if graph.state_costs[index] < float("inf")
         ]
-        return int(max([widths[0] - graph.node_costs[0], *steps]))
+        scalars, containers = graph.nodes[0]
+        has_one_start = scalars is NOTHING and len(containers) == 1
+        return int(max([0 if has_one_start else widths[0], *steps]))
 
     def _is_recursive(self) -> bool:
         """Peels off whatever leads to nothing unpeeled. Only a cycle through a node survives."""

@@ -4,18 +4,31 @@ A token is masked if the walker rejects it, or if every way on from it is reject
 tokens can be such at any step, so most of this module is about not asking.
 """
 
+from collections.abc import Iterator
+
 from processors import bitmask
 from processors.bitmask import Mask
 from processors.completion import Completer
 from processors.grammar import Grammar
 from processors.layout import MAX_DEPTH
-from processors.regex.terms import MANY, Term
+from processors.regex.terms import MANY
 from processors.schema.strings import is_free_string
 from processors.token_kinds import TokenKinds
 from processors.vocabulary import Vocabulary
-from processors.walker import AFTER, ATOM, COLON, KEY, STRING, Level, Position, canonical, in_escape
+from processors.walker import (
+    AFTER,
+    ATOM,
+    COLON,
+    KEY,
+    STRING,
+    Level,
+    Position,
+    canonical_start,
+    in_escape,
+)
 
 MAX_SWEEP = 4096  # allowed tokens that are all tried, where the grammar is known to be too wide
+MAX_WORK = 10_000  # a step, in the completer's units
 MAX_REMEMBERED = 4096  # verdicts, shared by all the rows of a constraint
 
 
@@ -27,7 +40,7 @@ class Guards:
         self._walker = self._completer.walker
         self._has_multiples = any(not node.scalars.lowerable for node in grammar.graph.nodes)
         self._has_reserved_keys = any(state.reserved for state in grammar.graph.states)
-        self._verdicts: dict[Position, dict[int, bool]] = {}
+        self._verdicts: dict[Position, dict[int, tuple[bool, int]]] = {}
 
     @staticmethod
     def is_too_deep(position: Position | None) -> bool:
@@ -40,15 +53,27 @@ class Guards:
             bitmask.allow(mask, self._vocabulary.prefixes(plan.text))
             return
         if suspects := self._suspects(position, mask):
-            if len(self._verdicts) > MAX_REMEMBERED:
-                self._verdicts.clear()
-            verdicts = self._verdicts.setdefault(position, {})
-            for token in suspects:
-                if token not in verdicts and bitmask.has(mask, token):
-                    verdicts[token] = self._permits(position, token)
-            bitmask.forbid(mask, [token for token, fine in verdicts.items() if not fine])
+            bitmask.forbid(mask, self._refused(position, suspects, mask))
         if level.parent is None and position.mode is ATOM and not self._walker.settle(position):
             bitmask.forbid(mask, self._vocabulary.end_tokens)
+
+    def _refused(self, position: Position, suspects: list[int], mask: Mask) -> Iterator[int]:
+        """Once the step's work is spent and one way on is known, the rest are refused untried."""
+        if len(self._verdicts) > MAX_REMEMBERED:
+            self._verdicts.clear()
+        verdicts = self._verdicts.setdefault(position, {})
+        work, has_way = 0, False
+        for token in dict.fromkeys(suspects):
+            if not bitmask.has(mask, token):
+                continue
+            is_fine = False
+            if work <= MAX_WORK or not has_way:
+                if token not in verdicts:
+                    verdicts[token] = self._judge(position, token)
+                is_fine, cost = verdicts[token]
+                work, has_way = work + cost, has_way or is_fine
+            if not is_fine:
+                yield token
 
     def _suspects(self, position: Position, mask: Mask) -> list[int]:
         level, mode, text = position
@@ -67,7 +92,7 @@ class Guards:
             if 92 in text and (taken or mode is KEY) and in_escape(text):
                 sweep = kinds.quoting | kinds.hexadecimal
             elif taken:
-                suspects += self._along(position, _canonical_start(text), taken)
+                suspects += self._along(position, canonical_start(text), taken)
             if mode is KEY and self._has_reserved_keys:
                 suspects += kinds.escaping
                 sweep = kinds.quoting if sweep is None and 92 in text else sweep
@@ -89,9 +114,12 @@ class Guards:
             tokens += [token for rest in rests for token in self._vocabulary.prefixes(rest)]
         return tokens + self._kinds.escaping if rests else tokens
 
-    def _permits(self, position: Position, token: int) -> bool:
+    def _judge(self, position: Position, token: int) -> tuple[bool, int]:
+        """Whether the token is permitted, and the work that it took to find out."""
         after = self._walker.walk(position, self._vocabulary.tokens[token])
-        return after is not None and self._completer.can_reach(after, self._is_safe)
+        with self._completer.trying():
+            is_fine = after is not None and self._completer.can_reach(after, self._is_safe)
+        return is_fine, self._completer.work
 
     def _is_safe(self, position: Position) -> bool:
         """Whether the grammar alone is sure to find a way on from here."""
@@ -111,21 +139,15 @@ class Guards:
     def _must_go_on(self, level: Level) -> bool:
         return not any(map(self._walker.can_close, level.threads))
 
-    def _terms(self, position: Position) -> list[Term]:
-        level = position.level
-        if position.mode is not KEY:
-            return [self._graph.nodes[node].scalars for node, _ in level.slots]
-        return [term for t in level.threads for term, _, _ in self._walker.open_slots(t)]
-
     def _has_room(self, position: Position) -> bool:
         """Whether the string in progress can still become any of very many."""
         text = position.text.decode(errors="ignore")
         if self._is_endless(position):
             return True
-        return any(term.after(text).volume >= MANY for term in self._terms(position))
+        return any(term.after(text).volume >= MANY for term in self._walker.terms(position))
 
     def _is_endless(self, position: Position) -> bool:
-        return any(map(is_free_string, self._terms(position)))
+        return any(map(is_free_string, self._walker.terms(position)))
 
     def _awaits_free_string(self, position: Position) -> bool:
         awaits_value = position.mode is COLON or not position.level.is_object
@@ -134,10 +156,3 @@ class Guards:
     def _awaits_multiple(self, level: Level) -> bool:
         nodes = self._graph.nodes
         return self._has_multiples and any(not nodes[n].scalars.lowerable for n, _ in level.slots)
-
-
-def _canonical_start(text: bytes) -> bytes:
-    if b"\\" not in text:
-        return text
-    whole = text.decode(errors="ignore").encode()
-    return canonical(whole + b'"')[:-1] + text[len(whole) :]

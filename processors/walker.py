@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from processors.grammar import Grammar
+from processors.regex.terms import Term
 from processors.schema.graph import AGAIN
 from processors.schema.strings import quote
 
@@ -89,13 +90,32 @@ def _ends_in_backslash(text: bytes) -> bool:
     return (len(text) - len(text.rstrip(b"\\"))) % 2 == 1
 
 
-def in_escape(text: bytes) -> bool:
+def closing_quote(text: bytes, data: bytes) -> int | None:
+    """Where in `data` the string that starts with `text` ends."""
+    match = _REST_OF_STRING.match(data, text[-1] == 92 and _ends_in_backslash(text))
+    return match and match.end() - 1
+
+
+def _before_open_escape(text: bytes) -> bytes:
     start = max(len(text) - 11, 0)
     while match := _UNFINISHED_ESCAPE.search(text, start):
         start = match.start() + 1
         if _ends_in_backslash(text[:start]):
-            return True
-    return False
+            return text[: match.start()]
+    return text
+
+
+def in_escape(text: bytes) -> bool:
+    return len(_before_open_escape(text)) < len(text)
+
+
+def canonical_start(text: bytes) -> bytes:
+    """How the canonical spelling of an unfinished string is sure to start."""
+    if b"\\" not in text:
+        return text
+    text = _before_open_escape(text)
+    whole = text.decode(errors="ignore").encode()
+    return canonical(whole + b'"')[:-1] + text[len(whole) :]
 
 
 class Walker:
@@ -111,12 +131,11 @@ class Walker:
         at, end = 0, len(data)
         while at < end:
             if mode is STRING or mode is KEY:
-                escaped = text[-1] == 92 and _ends_in_backslash(text)
-                match = _REST_OF_STRING.match(data, at + escaped) if 34 in data else None
-                if match is None:
+                last = closing_quote(text, data[at:]) if 34 in data else None
+                if last is None:
                     text += data[at:]
                     break
-                text, at = text + data[at : match.end()], match.end()
+                text, at = text + data[at : at + last + 1], at + last + 1
                 level = self._key(level, text) if mode is KEY else self._scalar(level, text)
                 mode, text = COLON if mode is KEY else AFTER, b""
             elif mode is ATOM:
@@ -172,6 +191,13 @@ class Walker:
                 counted = rounds + 1 if rounds < state.low or state.high < 1e18 else rounds
                 slots.append((edge.key, state.reserved, (edge.value, (node, owner, counted))))
         return slots
+
+    def terms(self, position: Position) -> list[Term]:
+        """Those that the unlisted key or the value at `position` may be in."""
+        level = position.level
+        if position.mode is not KEY:
+            return [self._graph.nodes[node].scalars for node, _ in level.slots]
+        return [term for thread in level.threads for term, _, _ in self.open_slots(thread)]
 
     def next_item(self, level: Level) -> Level | None:
         slots = tuple([slot for thread in level.threads for _, _, slot in self.open_slots(thread)])

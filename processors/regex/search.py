@@ -30,6 +30,7 @@ _RANK = {ord(char): rank for rank, char in enumerate(_ORDER)}
 _UNRANK = dict(enumerate(_ORDER))
 
 _known: WeakKeyDictionary[Term, str | None] = WeakKeyDictionary()
+_efforts: WeakKeyDictionary[Term, int] = WeakKeyDictionary()
 _abandoned: WeakSet[Term] = WeakSet()
 
 
@@ -38,25 +39,40 @@ def shortest(term: Term) -> str | None:
     if isinstance(term, Words):
         return min(term.texts, key=lambda text: (len(text), text.translate(_RANK)), default=None)
     if term not in _known:
-        _known[term] = text = _search(term)
-        step = term
-        for index, char in enumerate(text or "", 1):  # its tails are answers too
-            step = step.derive(ord(char))
-            _known[step] = text and text[index:]
+        _learn(term)
     return _known[term]
 
 
-def _search(start: Term) -> str | None:
+def effort(term: Term) -> int:
+    """The derivatives that `shortest` takes with nothing cached: the same in every process."""
+    if isinstance(term, Words):
+        return len(term.texts)
+    if term not in _efforts:
+        _learn(term)
+    return _efforts[term]
+
+
+def _learn(term: Term) -> None:
+    text, _efforts[term] = _search(term)
+    _known[term] = text
+    for index, char in enumerate(text or "", 1):  # its tails are answers too
+        term = term.derive(ord(char))
+        _known[term] = text and text[index:]
+
+
+def _search(start: Term) -> tuple[str | None, int]:
     """A*, with `least` as the estimate."""
     frontier = [(start.least, "", start)]
     visited: set[Term] = set()
+    derivatives = 0
     while frontier and len(visited) < MAX_DETOURS + 2 * start.least:
         _, path, term = heappop(frontier)
         if term.nullable:
-            return path.translate(_UNRANK)
+            return path.translate(_UNRANK), derivatives
         if term in visited:
             continue
         visited.add(term)
+        derivatives += len(term.cuts) * (len(term.parts) if isinstance(term, Both) else 1)
         reached = {NOTHING}
         for code in _representatives(term.cuts):
             following = term.derive(code)
@@ -66,7 +82,7 @@ def _search(start: Term) -> str | None:
                 heappush(frontier, (len(longer) + following.least, longer, following))
     if frontier:
         _abandoned.add(start)
-    return None
+    return None, derivatives
 
 
 def was_abandoned(term: Term) -> bool:
@@ -95,15 +111,22 @@ def shortest_length(term: Term) -> float:
     return inf if text is None else len(text)
 
 
+@lru_cache(4096)
 def reach(term: Term) -> int:
-    """A generous estimate of the most characters that any prefix still needs."""
+    """The most characters that any prefix still needs: a bound if it is plain, else an estimate."""
     match term:
+        case Seq() if term.plain:
+            most = 0
+            for part in term.parts:
+                most = max(most + int(part.least), reach(part))
+            return most
         case Seq() | Both():
             return sum(map(reach, term.parts))
         case Either():
             return max(map(reach, term.parts))
         case Repeat():
-            return max(term.low, 1) * reach(term.inner)
+            each = int(term.inner.least) if term.plain else reach(term.inner)
+            return reach(term.inner) + max(term.low - 1, 0) * each
         case Not():
             return 4
     return int(term.most if isinstance(term, Words) else min(term.most, 16))

@@ -99,14 +99,13 @@ class Builder:
                 edge = Edge(key, node, after[min(count + 1, counted)], text.encode())
                 edges = (edge,) if count < high else ()
                 row.append(self.add_state(State(True, edges, None if required else after[count])))
-        if algebra.extra_keys and members and (low, high) == (0, inf) and not shape.witness:
+        is_uncounted = (low, high) == (0, inf) and not shape.witness
+        if algebra.extra_keys and members and extras and is_uncounted:
             return self._led_by(extras, reserved, row[0])
         return row[0]
 
     def _led_by(self, extras: tuple[Edge, ...], reserved: frozenset[bytes], start: int) -> int:
         """Lets unlisted keys open the object too, as `$schema` and `_comment` do."""
-        if not extras:
-            return start
         edges = tuple(edge._replace(next=len(self.states)) for edge in extras)
         return self.add_state(State(True, edges, start, reserved=reserved))
 

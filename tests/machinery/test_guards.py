@@ -1,6 +1,6 @@
 import pytest
 
-from processors import MatchError, compile_schema
+from processors import MatchError, compile_schema, guards
 from processors.layout import MAX_DEPTH
 from tests.driving import (
     BOOLEAN,
@@ -88,3 +88,13 @@ def test_guards_lead_to_no_dead_end(vocabulary, schema):
         tokens, matcher = sample(constraint, seed, 400, liked=b",")
         assert matcher.is_over
         assert is_valid(schema, text_of(vocabulary, tokens))
+
+
+def test_a_guard_whose_work_is_spent_still_leads_to_a_valid_number(vocabulary, monkeypatch):
+    schema = INTEGER | {"multipleOf": 97, "minimum": 1000, "maximum": 9999}
+    constraint = compile_schema(schema, vocabulary)
+    unhurried = after(constraint, "1").allowed().sum()
+    monkeypatch.setattr(guards, "MAX_WORK", 0)
+    assert after(constraint, "1").allowed().sum() == 1 < unhurried
+    tokens, _ = sample(constraint, 0, 10)
+    assert is_valid(schema, text_of(vocabulary, tokens))
