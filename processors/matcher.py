@@ -7,16 +7,15 @@ import numpy as np
 from llguidance import LLMatcher
 from numpy.typing import NDArray
 
-from processors import bitmask
+from processors import bitmask, parser
 from processors.bitmask import Mask
 from processors.closing import Closer
-from processors.errors import MatchError, SchemaError, shorten
+from processors.errors import MatchError, shorten
 from processors.grammar import Grammar
 from processors.guards import Guards
 from processors.json_tables import JsonTables, ObjectSyntax
 from processors.layout import Whitespace
 from processors.schema.compile import (
-    PARSER_LIMITS,
     object_grammar,
     schema_grammar,
     shortest_document,
@@ -86,10 +85,7 @@ class Constraint:
         if grammar.lark is None:
             self.syntax = ObjectSyntax(vocabulary.table(JsonTables, grammar.whitespace))
             return
-        native = LLMatcher(vocabulary.native, grammar.lark, log_level=0, limits=PARSER_LIMITS)
-        if native.is_error():
-            raise SchemaError("schema_too_complex", shorten(native.get_error().partition("\n")[0]))
-        self.syntax = GrammarSyntax(native)
+        self.syntax = GrammarSyntax(parser.load(grammar.lark, vocabulary.native))
 
     @property
     def checked_after(self) -> tuple[str, ...]:

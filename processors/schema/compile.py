@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from math import inf
 
-from llguidance import LLMatcher, LLParserLimits
-
+from processors import parser
 from processors.completion import Completer
-from processors.errors import SchemaError, shorten
+from processors.errors import SchemaError
 from processors.grammar import Grammar
 from processors.layout import Whitespace
 from processors.regex import search
@@ -22,16 +21,6 @@ from processors.schema.prune import prune
 from processors.schema.shapes import Object, Role
 from processors.schema.source import Schema, Source
 from processors.schema.strings import quote
-
-PARSER_LIMITS = LLParserLimits(
-    max_items_in_row=50_000,
-    initial_lexer_fuel=20_000_000,
-    step_lexer_fuel=4_000_000,
-    step_max_items=1_000_000,
-    max_grammar_size=2_000_000,
-    precompute_large_lexemes=False,
-    verbose_errors=False,
-)
 
 
 def schema_grammar(source: Source, whitespace: Whitespace, extra_keys: bool) -> Grammar:
@@ -105,8 +94,8 @@ def _text_grammar(term: Term, checked_after: tuple[str, ...]) -> Grammar:
 
 def vet(grammar: Grammar) -> bytes:
     """The shortest document we can find, once llguidance has shown that it can load the grammar."""
-    if grammar.lark and (error := LLMatcher.validate_grammar(grammar.lark, limits=PARSER_LIMITS)):
-        raise SchemaError("schema_too_complex", shorten(error.partition("\n")[0]))
+    if grammar.lark:
+        parser.validate(grammar.lark)
     return shortest_document(grammar)
 
 

@@ -259,3 +259,12 @@ def test_each_copy_of_a_union_is_listed(vocabulary):
     union = {"oneOf": [INTEGER, STRING | {"pattern": r"^(a+)\1$"}]}
     constraint = compile_schema(record(a=union, b=union), vocabulary)
     assert set(constraint.checked_after) == {f"/properties/{key}/oneOf/1/pattern" for key in "ab"}
+
+
+def test_thousands_of_properties_overflow_no_stack(vocabulary):
+    def wide(count):
+        return {"type": "object", "properties": {f"k{i}": INTEGER for i in range(count)}}
+
+    assert passes(compile_schema(wide(3500), vocabulary), '{"k7": 1, "k3499": 2}')
+    with pytest.raises(SchemaError, match="65,000 symbols"):
+        compile_schema(wide(9000), vocabulary)
