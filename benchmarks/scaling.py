@@ -30,6 +30,10 @@ SIZES: dict[str, tuple[int, Callable[[int], Fields]]] = {
         200,
         lambda size: {"json_schema": record(**{f"p{i}": STRING for i in range(size)})},
     ),
+    "optional properties": (
+        200,
+        lambda size: {"json_schema": {"properties": {f"p{i}": STRING for i in range(size)}}},
+    ),
     "enum values": (1000, lambda size: {"json_schema": {"enum": [f"v{i}" for i in range(size)]}}),
 }
 

@@ -47,8 +47,13 @@ OTHER_RESERVE = 4
 
 
 class Plan(NamedTuple):
-    text: bytes
+    source: bytes  # shared by the plans along one way, which would otherwise take quadratic memory
     reserve: int = 0
+    offset: int = 0
+
+    @property
+    def text(self) -> bytes:
+        return self.source[self.offset :]
 
 
 class Move(NamedTuple):
@@ -123,8 +128,13 @@ class Completer:
             position = self.walker.walk(stack[-1][0], move.text)
             position = position and self.walker.settle(position)
             position = position and self._without_idle_keys(position)
+        if not stack:
+            return plan
+        source = b"".join([*(move.text for move in taken), plan.text])
+        offset = len(source) - len(plan.text)
         for (position, _), move in zip(reversed(stack), reversed(taken), strict=True):
-            plans[position] = plan = Plan(move.text + plan.text, move.reserve + plan.reserve)
+            offset -= len(move.text)
+            plans[position] = plan = Plan(source, move.reserve + plan.reserve, offset)
         return plan
 
     def _without_idle_keys(self, position: Position) -> Position:

@@ -4,7 +4,7 @@ from heapq import heapify, heappop, heappush
 from math import inf
 
 from processors.regex import search
-from processors.schema.graph import AGAIN, Graph, Node, State, member_cost
+from processors.schema.graph import AGAIN, Edge, Graph, Node, State, member_cost
 
 
 def prune(nodes: list[Node], states: list[State]) -> Graph:
@@ -29,33 +29,29 @@ def prune(nodes: list[Node], states: list[State]) -> Graph:
 def _costs(nodes: list[Node], states: list[State]) -> tuple[list[float], list[float]]:
     """Knuth's generalisation of Dijkstra's algorithm. State n is vertex n; node n is vertex ~n."""
     node_costs, state_costs = [inf] * len(nodes), [inf] * len(states)
-    users: dict[int, list[int]] = {}
+    users: dict[int, list[tuple[int, Edge | None]]] = {}  # each with the edge that it uses
     queue: list[tuple[float, int]] = []
     for index, (scalars, containers) in enumerate(nodes):
         if (length := search.shortest_length(scalars)) < inf:
             queue.append((length, ~index))
         for start in containers:
-            users.setdefault(start, []).append(~index)
+            users.setdefault(start, []).append((~index, None))
     for index, state in enumerate(states):
         if state.final and not state.low:
             queue.append((1, index))
             continue
         for edge in state.edges:
-            users.setdefault(~edge.value, []).append(index)
+            users.setdefault(~edge.value, []).append((index, edge))
             if edge.next != AGAIN:
-                users.setdefault(edge.next, []).append(index)
+                users.setdefault(edge.next, []).append((index, edge))
         if state.skip is not None:
-            users.setdefault(state.skip, []).append(index)
+            users.setdefault(state.skip, []).append((index, None))
 
-    def state_cost(state: State) -> float:
-        best = inf if state.skip is None else state_costs[state.skip]
-        for edge in state.edges:
-            member = member_cost(edge, node_costs)
-            if edge.next != AGAIN:
-                best = min(best, member + state_costs[edge.next])
-            elif state.final:
-                best = min(best, 1 + member * state.low)
-        return best
+    def cost_through(state: State, edge: Edge) -> float:
+        member = member_cost(edge, node_costs)
+        if edge.next != AGAIN:
+            return member + state_costs[edge.next]
+        return 1 + member * state.low if state.final else inf
 
     heapify(queue)
     while queue:
@@ -64,7 +60,9 @@ def _costs(nodes: list[Node], states: list[State]) -> tuple[list[float], list[fl
         if costs[index] < inf:
             continue
         costs[index] = cost
-        for user in users.get(vertex, ()):
-            if (offer := cost + 1 if user < 0 else state_cost(states[user])) < inf:
+        for user, used in users.get(vertex, ()):
+            bracket = user < 0  # a node's container, as against a state's skip
+            offer = cost_through(states[user], used) if used else cost + bracket
+            if offer < inf:
                 heappush(queue, (offer, user))
     return node_costs, state_costs
