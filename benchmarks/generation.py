@@ -1,10 +1,11 @@
 """Generates a document for each corpus schema from random logits, with closing on."""
 
 import argparse
+import gc
 import json
 import time
 from collections import Counter
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from processors import Constraint, DocumentError, MatchError, SchemaError, Vocab
 from processors.schema import verify
 from processors.schema.compile import schema_grammar
 from processors.schema.source import Source, serialise
+from processors.token_kinds import TokenKinds
 
 JUDGES = {
     4: jsonschema.Draft4Validator,
@@ -27,21 +29,27 @@ JUDGES = {
 }
 
 
-def generate(constraint: Constraint, budget: int, random: np.random.Generator) -> str:
-    """Punctuation is favoured at random, or a document would be one long string."""
+def generate(
+    constraint: Constraint, budget: int, random: np.random.Generator, steps: list[float]
+) -> str:
+    """Adds each step's time to `steps`. Punctuation is favoured, or all would be one string."""
     vocabulary = constraint.vocabulary
     punctuation = vocabulary.table(_punctuation)
     matcher = constraint.start(budget)
     text = b""
     for _ in range(budget):
+        started = time.process_time()
         allowed = matcher.allowed()
+        masking = time.process_time() - started
         if random.random() < 0.4 and (allowed & punctuation).any():
             allowed &= punctuation
         choices = allowed.nonzero()[0]
         if not len(choices):
             raise MatchError("no token is allowed")
         token = int(choices[random.integers(len(choices))])
+        started = time.process_time()
         matcher.advance(token)
+        steps.append(masking + time.process_time() - started)
         text += vocabulary.tokens[token]
         if matcher.is_over:
             break
@@ -52,7 +60,7 @@ def _punctuation(vocabulary: Vocabulary) -> Any:
     return np.array([text[:1] in b'",[]{}' or text[:2] == b' "' for text in vocabulary.tokens])
 
 
-def outcome(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[str, str]:
+def outcome(schema: Any, vocabulary: Vocabulary, seed: int, steps: list[float]) -> tuple[str, str]:
     random = np.random.default_rng(seed)
     try:
         source = Source(serialise(schema))
@@ -63,13 +71,14 @@ def outcome(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[str, str]:
         return "schema refused", str(error)
     text = ""
     try:
-        text = generate(constraint, budget, random)
+        text = generate(constraint, budget, random, steps)
         verify.check_value(verify.parse(text), source)
     except (MatchError, DocumentError) as error:
         return "failed, and reported", f"{error} {text[-200:]}"
     exact = json.loads(json.dumps(source.root), parse_float=Decimal)
     try:
-        JUDGES[source.draft](exact).validate(json.loads(text, parse_float=Decimal))
+        with localcontext(prec=2000):
+            JUDGES[source.draft](exact).validate(json.loads(text, parse_float=Decimal))
     except jsonschema.ValidationError as error:
         return "reported as a success, but jsonschema rejects it", error.message
     except Exception as error:
@@ -88,17 +97,20 @@ def main() -> None:
     ]
     vocabulary = Vocabulary.from_tokenizer(tekken())
     counts: Counter[str] = Counter()
-    slowest = 0.0
+    steps: list[float] = []
+    vocabulary.table(TokenKinds)
+    gc.freeze()  # as vLLM does once it has started
     for seed, case in enumerate(tqdm(cases, mininterval=2), arguments.seed):
-        started = time.perf_counter()
-        kind, detail = outcome(case["schema"], vocabulary, seed)
-        slowest = max(slowest, seconds := time.perf_counter() - started)
+        before = len(steps)
+        kind, detail = outcome(case["schema"], vocabulary, seed, steps)
         counts[kind] += 1
-        if kind != "valid" or seconds > 5:
-            tqdm.write(f"{case['id']}, {seconds:.1f} s: {kind}: {detail[:400]!a}")
+        slowest = max(steps[before:], default=0)
+        if kind != "valid" or slowest > 0.5:
+            tqdm.write(f"{case['id']}, a step of {slowest:.2f} s: {kind}: {detail[:400]!a}")
     rows = [(kind, count, f"{count / len(cases):.2%}") for kind, count in counts.most_common()]
     print_table(["outcome", "schemas", "share"], rows)
-    print(f"\nThe slowest schema took {slowest:.1f} s.")
+    times = [f"{1000 * each:.2f}" for each in np.percentile(steps, [50, 99, 99.9, 100])]
+    print_table(["steps", "p50, ms", "p99", "p99.9", "slowest"], [[len(steps), *times]])
 
 
 if __name__ == "__main__":

@@ -83,12 +83,13 @@ class Closer:
         if self._position.in_string:
             # Tokens that stay inside the string are too many to try, so they share a verdict.
             slack = self._left - 1 - len(plan.tokens) - min(plan.reserve, MAX_RESERVE)
+            inside = mask & ~(kinds.quoting if in_escape(self._position.text) else kinds.closing)
             for rest in likeness.known:
                 bitmask.allow(leads, self._vocabulary.prefixes(rest))
             if slack >= self._grammar.widest_step + UNFINISHED_CHARACTER:
-                kept |= mask & ~kinds.quoting
+                kept |= inside
             elif slack >= (risk := self._string_risk(bool(likeness.known))) + UNFINISHED_CHARACTER:
-                kept |= mask & ~kinds.quoting & ~leads
+                kept |= inside & ~leads
             elif slack >= risk and _is_between_characters(self._position.text):
                 kept |= mask & kinds.plain & ~leads
         for tokens, owed, reserve in self._outcomes(likeness, mask & ~kept, leads):

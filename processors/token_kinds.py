@@ -4,6 +4,7 @@ import re
 
 from processors import bitmask
 from processors.vocabulary import Vocabulary
+from processors.walker import closing_quote
 
 
 def _is_whole_text(text: bytes) -> bool:
@@ -14,6 +15,8 @@ class TokenKinds:
     def __init__(self, vocabulary: Vocabulary) -> None:
         where, tokens = vocabulary.where, vocabulary.tokens
         self.quoting = where(lambda text: b'"' in text)
+        # Those of them that end a string, unless an escape is open.
+        self.closing = where(lambda text: closing_quote(b'"', text) is not None)
         # Tokens without a quote that can occur outside a string.
         self.structural = where(re.compile(rb"[\s,:\[\]{}\d.E+truefalsn-]+").fullmatch)
         # Whole characters that cannot end a string or start an escape.

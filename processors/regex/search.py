@@ -36,20 +36,37 @@ _abandoned: WeakSet[Term] = WeakSet()
 
 def shortest(term: Term) -> str | None:
     """The first of the shortest members; None if there is none, or none within MAX_DETOURS."""
-    if isinstance(term, Words):
-        return min(term.texts, key=lambda text: (len(text), text.translate(_RANK)), default=None)
     if term not in _known:
-        _learn(term)
+        if term.plain:
+            _known[term] = _assemble(term)
+        else:
+            _learn(term)
     return _known[term]
 
 
 def effort(term: Term) -> int:
     """The derivatives that `shortest` takes with nothing cached: the same in every process."""
-    if isinstance(term, Words):
-        return len(term.texts)
+    if term.plain:
+        return len(term.cuts)
     if term not in _efforts:
         _learn(term)
     return _efforts[term]
+
+
+def _assemble(term: Term) -> str | None:
+    """With no intersection or complement, the parts' first members make the whole's."""
+    match term:
+        case Seq():
+            return "".join(shortest(part) or "" for part in term.parts)
+        case Repeat():
+            return (shortest(term.inner) or "") * term.low
+        case Words():
+            texts = [text for text in term.texts if len(text) == term.least]
+        case Either():
+            texts = [shortest(part) or "" for part in term.parts if part.least == term.least]
+        case _:
+            texts = list(filter(term.matches, map(chr, _representatives(term.cuts))))
+    return min(texts, key=lambda text: text.translate(_RANK), default=None)
 
 
 def _learn(term: Term) -> None:

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from processors import SchemaError, compile_schema
 from processors.regex.patterns import containing
+from processors.regex.search import shortest
+from processors.regex.terms import both, other_than, word
 from tests.driving import is_valid, passes, sample, text_of
 from tests.machinery.strategies import schemas, values
 
@@ -74,3 +76,11 @@ def test_patterns_agree_with_a_backtracking_engine(pattern, texts):
     for text in texts:
         expected = bool(re.search(pattern, text, re.ASCII))
         assert term.matches(text) == expected or (not is_exact and not expected), text
+
+
+@settings(max_examples=200)
+@given(patterns)
+def test_assembling_a_shortest_text_agrees_with_searching_for_it(pattern):
+    term, _ = containing(f"^(?:{pattern})$")
+    searched = shortest(both(term, other_than(word("absent!"))))
+    assert shortest(term) == searched and (searched is None or term.matches(searched))
