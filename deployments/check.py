@@ -3,7 +3,9 @@
 import asyncio
 import pickle
 import sys
+from io import TextIOWrapper
 from pathlib import Path
+from typing import cast
 
 from deployments.generation import Compiled, Format, Spec
 from deployments.sandbox.jobs import compile_spec
@@ -16,6 +18,7 @@ from processors.schema.compile import shortest_document
 
 def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: bool) -> int:
     """The exit status: 0 if the schema is accepted, 1 if not, 2 if something cannot be read."""
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         text = schema.read_text(encoding="utf-8-sig")
         vocabulary = _vocabulary(model) if model else None

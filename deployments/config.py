@@ -45,8 +45,7 @@ class _Scaled(_Section):
     def _known_to_serve(cls, given: dict[str, Any]) -> dict[str, Any]:
         if unknown := sorted(given.keys() - AutoscalingConfig.model_fields.keys()):
             raise ValueError(f"Ray Serve has no autoscaling option {unknown[0]!r}")
-        AutoscalingConfig(**given)
-        return given
+        return AutoscalingConfig(**given).model_dump(include=set(given))
 
 
 class Resources(_Section):

@@ -1,5 +1,6 @@
 import json
 import sys
+from io import BytesIO, TextIOWrapper
 
 import pytest
 
@@ -49,3 +50,10 @@ def test_an_accepted_schema_as_an_editor_saves_it(check, vocabulary):
 def test_a_failure_names_its_cause(check, content, status, cause):
     got, output = check(content)
     assert got == status and cause in output
+
+
+def test_an_ascii_terminal_gets_escapes(check, monkeypatch):
+    shown = BytesIO()
+    monkeypatch.setattr(sys, "stdout", TextIOWrapper(shown, "ascii", write_through=True))
+    assert check('{"const": "é"}'.encode())[0] == 0
+    assert rb'Shortest document: "\xe9"' in shown.getvalue()

@@ -51,6 +51,11 @@ def test_a_wrong_key_or_value_is_named(more, named):
     assert named in ".".join(map(str, error["loc"])) + error["msg"]
 
 
+def test_quoted_autoscaling_numbers_mean_to_us_what_they_mean_to_serve():
+    settings = Settings(models=[{"model": "m", "autoscaling": {"min_replicas": "0"}}])
+    assert settings.models[0].autoscaling == {"min_replicas": 0}
+
+
 def test_the_kubernetes_service_is_in_step():
     spec, settings = load("deploy/rayservice.yaml")["spec"], settings_in("serve_config.yaml")
     assert yaml.safe_load(spec["serveConfigV2"]) == load("serve_config.yaml")
