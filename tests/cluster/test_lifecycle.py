@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import httpx
+import psutil
 import pytest
 
 from benchmarks.servers import ROOT, cpu_model
@@ -44,6 +45,12 @@ def code_of(reply):
     return reply.status_code, reply.json()["error"]["code"], "retry-after" in reply.headers
 
 
+def is_idle(engine):
+    with suppress(psutil.NoSuchProcess):
+        return engine.cpu_percent(0.5) < 5
+    return True
+
+
 def test_at_zero_replicas_all_works_but_generating(cluster):
     assert not cluster.replicas()
     assert httpx.get(f"{cluster.server.url}/v1/models").status_code == 401
@@ -72,7 +79,7 @@ def test_a_disconnect_stops_the_engine(cluster, stream):
     else:
         with pytest.raises(httpx.ReadTimeout):
             cluster.http.post("/v1/completions", json=prose(**ENDLESS), timeout=1)
-    eventually(lambda: engine.cpu_percent(0.5) < 5, 5)
+    eventually(lambda: is_idle(engine), 5)
 
 
 def test_past_the_queue_is_a_429(cluster):
@@ -159,10 +166,13 @@ def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
     assert in_the_gap <= {"no_replica", "deadline_exceeded"}
 
 
-def test_a_request_has_a_deadline(cluster):
+def test_a_deadline_ends_the_generation(cluster):
+    eventually(lambda: cluster.post(1).is_success)
+    engines = list(map(engine_of, cluster.replicas()))
     reply = cluster.post(**ENDLESS)
     assert code_of(reply) == (504, "deadline_exceeded", False)
     assert reply.headers["x-should-retry"] == "false"
+    eventually(lambda: all(is_idle(engine) for engine in engines), 8)
 
 
 def test_an_idle_model_scales_to_zero(cluster):

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 
+import httpx
 import pytest
 
 from benchmarks.servers import cpu_model
@@ -46,3 +47,15 @@ def test_ten_thousand_mixed_requests(cluster):
         print(dict(outcomes), memory[-1], flush=True)
     assert outcomes["valid"] > ROUNDS * REQUESTS / 3 and outcomes["replica_lost"]
     assert all(memory[-1][name] < 1.05 * warm + 10 for name, warm in memory[-4].items())
+
+
+def test_a_killed_ingress_breaks_its_streams_frees_the_engines_and_is_replaced(cluster):
+    engines = list(map(engine_of, cluster.replicas()))
+    with pytest.raises(httpx.RemoteProtocolError), cluster.stream(4000, n=32) as reply:
+        lines = reply.iter_lines()
+        next(lines)
+        for ingress in cluster.replicas("ingress"):
+            ingress.kill()
+        list(lines)
+    eventually(lambda: cluster.post(1).is_success)
+    eventually(lambda: all(engine.cpu_percent(0.5) < 5 for engine in engines), 10)
