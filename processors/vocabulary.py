@@ -4,7 +4,6 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from llguidance import LLTokenizer
@@ -29,6 +28,7 @@ class Vocabulary:
             for token in range(self.size)
         ]
         self._by_text = {text: token for token, text in reversed(list(enumerate(self.tokens)))}
+        self._ordered = sorted((text, token) for token, text in enumerate(self.tokens))
         self._longest = max(map(len, self.tokens))
         self._tables: dict[tuple[Any, ...], Any] = {}
 
@@ -105,7 +105,3 @@ class Vocabulary:
     def where(self, test: Callable[[bytes], Any]) -> Mask:
         found = (token for token, text in enumerate(self.tokens) if text and test(text))
         return bitmask.of_tokens(found, self.size)
-
-    @cached_property
-    def _ordered(self) -> list[tuple[bytes, int]]:
-        return sorted((text, token) for token, text in enumerate(self.tokens))
