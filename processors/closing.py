@@ -134,10 +134,10 @@ class Closer:
                 after = completer.walker.walk(position, texts[first])
                 if not after or not (plan := completer.finish(after)):
                     continue
-                if plan.text not in sizes:
-                    sizes[plan.text] = len(self._vocabulary.spell(plan.text))
-                    completer.work += len(plan.text) // BYTES_IN_A_UNIT
-                owed = sizes[plan.text]
+                if (ending := plan.text) not in sizes:
+                    sizes[ending] = len(self._vocabulary.spell(ending))
+                    completer.work += len(ending) // BYTES_IN_A_UNIT
+                owed = sizes[ending]
                 reserve = 0 if self._is_choice(after) else min(plan.reserve, MAX_RESERVE)
                 outcomes.append(_Outcome([first], owed, reserve))
                 if isinstance(kind, Kind):

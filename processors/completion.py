@@ -130,8 +130,8 @@ class Completer:
             position = position and self._without_idle_keys(position)
         if not stack:
             return plan
-        source = b"".join([*(move.text for move in taken), plan.text])
-        offset = len(source) - len(plan.text)
+        way = b"".join(move.text for move in taken)
+        source, offset = way + plan.text, len(way)
         for (position, _), move in zip(reversed(stack), reversed(taken), strict=True):
             offset -= len(move.text)
             plans[position] = plan = Plan(source, move.reserve + plan.reserve, offset)

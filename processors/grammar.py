@@ -44,16 +44,16 @@ class Grammar:
             max([search.reach(node.scalars), *(graph.state_costs[s] for s in node.containers)])
             for node in graph.nodes
         ]
-        steps = [
-            (search.reach(edge.key) + 4 if edge.key else 2)
-            + widths[edge.value]
-            + (0 if edge.next == AGAIN else graph.state_costs[edge.next] - shared)
-            for state, cost in zip(graph.states, graph.state_costs, strict=True)
-            if cost < float("inf")
+        steps = []
+        for state, cost in zip(graph.states, graph.state_costs, strict=True):
+            if cost == float("inf"):
+                continue
             # Branches of equal bytes can differ in tokens, so only a shared ending cancels out.
-            for shared in [cost if len(state.edges) == 1 else 0]
-            for edge in state.edges
-        ]
+            shared = cost if len(state.edges) == 1 else 0
+            for edge in state.edges:
+                lead = search.reach(edge.key) + 4 if edge.key else 2
+                rest = 0 if edge.next == AGAIN else graph.state_costs[edge.next] - shared
+                steps.append(lead + widths[edge.value] + rest)
         scalars, containers = graph.nodes[0]
         has_one_start = scalars is NOTHING and len(containers) == 1
         return int(max([0 if has_one_start else widths[0], *steps]))
