@@ -11,7 +11,15 @@ import pytest
 
 from benchmarks.servers import ROOT, cpu_model
 from tests.cluster.mixed_traffic import mixed_traffic
-from tests.cluster.watching import KEY, MODEL, engine_of, eventually, prose, running_cluster
+from tests.cluster.watching import (
+    KEY,
+    MODEL,
+    engine_of,
+    eventually,
+    is_idle,
+    prose,
+    running_cluster,
+)
 
 ROOM = 8  # requests on a replica, and again in the queue
 SCALING = {
@@ -45,9 +53,9 @@ def code_of(reply):
     return reply.status_code, reply.json()["error"]["code"], "retry-after" in reply.headers
 
 
-def is_idle(engine):
+def is_idle_or_gone(engine):
     with suppress(psutil.NoSuchProcess):
-        return engine.cpu_percent(0.5) < 5
+        return is_idle(engine)
     return True
 
 
@@ -172,7 +180,7 @@ def test_a_deadline_ends_the_generation(cluster):
     reply = cluster.post(**ENDLESS)
     assert code_of(reply) == (504, "deadline_exceeded", False)
     assert reply.headers["x-should-retry"] == "false"
-    eventually(lambda: all(is_idle(engine) for engine in engines), 8)
+    eventually(lambda: all(map(is_idle_or_gone, engines)), 8)
 
 
 def test_an_idle_model_scales_to_zero(cluster):

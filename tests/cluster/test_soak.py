@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.servers import cpu_model
 from tests.cluster.mixed_traffic import mixed_traffic
-from tests.cluster.watching import MODEL, engine_of, eventually, running_cluster
+from tests.cluster.watching import MODEL, engine_of, eventually, is_idle, running_cluster
 
 ROUNDS, REQUESTS, CLIENTS = 10, 1000, 64
 KILLS = (1, 3)  # rounds
@@ -58,4 +58,4 @@ def test_a_killed_ingress_breaks_its_streams_frees_the_engines_and_is_replaced(c
             ingress.kill()
         list(lines)
     eventually(lambda: cluster.post(1).is_success)
-    eventually(lambda: all(engine.cpu_percent(0.5) < 5 for engine in engines), 10)
+    eventually(lambda: all(map(is_idle, engines)), 10)

@@ -99,6 +99,10 @@ def engine_of(replica):
     return next(child for child in replica.children() if "EngineCor" in child.name())
 
 
+def is_idle(engine):
+    return engine.cpu_percent(0.5) < 5
+
+
 @contextmanager
 def running_cluster(ingress, *models):
     config = servers.cpu_config(
