@@ -37,9 +37,7 @@ def main() -> None:
     workload = next(each for each in WORKLOADS if each.name == "classification")
     cases = [workload.case(Random(seed)) for seed in range(DOCUMENTS)]
     prompts = [case.prompt for case in cases[:CLIENTS]]
-    config = servers.cpu_config({"models": [servers.cpu_model("m")]}, servers.free_port())
-    with servers.serve_run(config, servers.QUICK_START) as server:
-        server.wait_for("/health/ready")
+    with servers.one_model("m", servers.DUMMY_ENGINE, servers.QUICK_START) as server:
         target = load.Target("strictserve", server.url, "m", {})
         document = milliseconds_each(
             server, lambda: load.documents(target, workload.schema, cases, CLIENTS), DOCUMENTS

@@ -128,3 +128,12 @@ def serve_run(
         ]
         with started(command, config["http_options"]["port"], env) as server:
             yield server
+
+
+@contextmanager
+def one_model(name: str, engine: Mapping[str, Any], env: Mapping[str, str]) -> Iterator[Server]:
+    """strictserve with one CPU model, ready for requests."""
+    config = cpu_config({"models": [cpu_model(name, engine)]}, free_port())
+    with serve_run(config, env) as server:
+        server.wait_for("/health/ready")
+        yield server

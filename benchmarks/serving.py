@@ -31,9 +31,7 @@ SERVE_OPTIONS = {
 
 
 def start_ours(stack: ExitStack, engine: dict[str, Any], name: str = "strictserve") -> Target:
-    config = servers.cpu_config({"models": [servers.cpu_model("m", engine)]}, servers.free_port())
-    server = stack.enter_context(servers.serve_run(config, SERVE_OPTIONS[name]))
-    server.wait_for("/health/ready")
+    server = stack.enter_context(servers.one_model("m", engine, SERVE_OPTIONS[name]))
     return Target(name, server.url, "m", SAME_PROMPT)
 
 
