@@ -16,6 +16,7 @@ from tests.cluster.watching import (
     MODEL,
     engine_of,
     eventually,
+    is_busy,
     is_idle,
     prose,
     running_cluster,
@@ -53,6 +54,12 @@ def code_of(reply):
     return reply.status_code, reply.json()["error"]["code"], "retry-after" in reply.headers
 
 
+def ending_of(body):
+    """`[DONE]`, or the code of the error that ended a stream or took its place."""
+    last = body.rpartition("data: ")[2].strip()
+    return last if last == "[DONE]" else json.loads(last)["error"]["code"]
+
+
 def is_idle_or_gone(engine):
     with suppress(psutil.NoSuchProcess):
         return is_idle(engine)
@@ -83,7 +90,7 @@ def test_a_disconnect_stops_the_engine(cluster, stream):
     if stream:
         with cluster.stream(**ENDLESS) as reply:
             assert reply.is_success
-            eventually(lambda: engine.cpu_percent(0.5) > 10, 10)
+            eventually(lambda: is_busy(engine), 10)
     else:
         with pytest.raises(httpx.ReadTimeout):
             cluster.http.post("/v1/completions", json=prose(**ENDLESS), timeout=1)
@@ -107,22 +114,21 @@ def test_scaling_down_finishes_the_requests_in_flight(soak, cluster):
         eventually(lambda: len(cluster.replicas()) == 2)
     with cluster.busy(2, tokens=3000) as replies:
         eventually(lambda: len(cluster.replicas()) == 1)
-    assert all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
+    assert {ending_of(reply.text) for reply in replies} == {"[DONE]"}
 
 
 def test_streamed_load_adds_a_replica(cluster):
     with cluster.busy(6) as replies:
         eventually(lambda: len(cluster.replicas()) == 2)
-    assert all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
+    assert {ending_of(reply.text) for reply in replies} == {"[DONE]"}
 
 
 def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_too(cluster):
-    victim, _ = cluster.replicas()
-    engine = engine_of(victim)
+    first, second = map(engine_of, cluster.replicas())
     with ThreadPoolExecutor(6) as pool:
         replies = pool.map(cluster.post, [1000] * 6)
-        eventually(lambda: engine.cpu_percent(0.3) > 10)
-        victim.kill()
+        engine = eventually(lambda: next(filter(is_busy, (first, second)), None))
+        engine.parent().kill()
         assert [reply.json()["usage"]["completion_tokens"] for reply in replies] == [1000] * 6
     eventually(lambda: not engine.is_running() or engine.status() == "zombie", 20)
 
@@ -149,16 +155,19 @@ def test_the_dashboard_queries_real_metrics_and_labels(cluster):
 
 
 def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster):
-    stalled = cluster.replicas()
+    def has_settled_on_one():
+        is_serving = cluster.post(1).is_success
+        return is_serving and not cluster.replicas(state="STARTING") + cluster.replicas()[1:]
+
+    eventually(has_settled_on_one)
+    (stalled,) = cluster.replicas()
     with cluster.stream(**ENDLESS) as reply:
         lines = reply.iter_lines()
         next(lines)
-        for replica in stalled:
-            engine_of(replica).suspend()
-        last = [line for line in lines if line][-1]
-    assert json.loads(last.removeprefix("data: "))["error"]["code"] == "replica_lost"
+        engine_of(stalled).suspend()
+        assert ending_of("".join(lines)) == "replica_lost"
     eventually(lambda: cluster.post(1).is_success)
-    assert not set(cluster.replicas()) & set(stalled)
+    assert stalled not in cluster.replicas()
 
 
 def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
@@ -168,10 +177,9 @@ def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
     with cluster.busy(2) as replies:
         cluster.deploy()
         eventually(lambda: not any(process.is_running() for process in before))
-    served = [reply for reply in replies if reply.is_success]
-    assert {reply.text.rpartition("data: ")[2] for reply in served} == {"[DONE]\n\n"}
-    in_the_gap = {code_of(reply)[1] for reply in replies if reply not in served}
-    assert in_the_gap <= {"no_replica", "deadline_exceeded"}
+    # One that waits for the new replica can meet its deadline before its stream, or during it.
+    in_the_gap = {"no_replica", "deadline_exceeded"}
+    assert {ending_of(reply.text) for reply in replies} - in_the_gap == {"[DONE]"}
 
 
 def test_a_deadline_ends_the_generation(cluster):

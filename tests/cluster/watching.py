@@ -13,6 +13,7 @@ from benchmarks import servers
 
 KEY = "sk-a-key-for-tests"
 MODEL = "elastic"
+WINDOW_S = 0.5
 
 
 def eventually(condition, seconds=280):
@@ -99,8 +100,27 @@ def engine_of(replica):
     return next(child for child in replica.children() if "EngineCor" in child.name())
 
 
+def _load(engine):
+    """The share of a core that the step loop uses: the main thread's.
+
+    The whole process would not do. Gloo's threads poll, at up to a tenth of a core when idle.
+    """
+
+    def seconds():
+        (main,) = (thread for thread in engine.threads() if thread.id == engine.pid)
+        return main.user_time + main.system_time
+
+    before = seconds()
+    time.sleep(WINDOW_S)
+    return (seconds() - before) / WINDOW_S
+
+
 def is_idle(engine):
-    return engine.cpu_percent(0.5) < 5
+    return _load(engine) == 0
+
+
+def is_busy(engine):
+    return _load(engine) > 0.1
 
 
 @contextmanager
