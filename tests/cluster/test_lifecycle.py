@@ -54,12 +54,6 @@ def code_of(reply):
     return reply.status_code, reply.json()["error"]["code"], "retry-after" in reply.headers
 
 
-def ending_of(body):
-    """`[DONE]`, or the code of the error that ended a stream or took its place."""
-    last = body.rpartition("data: ")[2].strip()
-    return last if last == "[DONE]" else json.loads(last)["error"]["code"]
-
-
 def is_idle_or_gone(engine):
     with suppress(psutil.NoSuchProcess):
         return is_idle(engine)
@@ -114,13 +108,13 @@ def test_scaling_down_finishes_the_requests_in_flight(soak, cluster):
         eventually(lambda: len(cluster.replicas()) == 2)
     with cluster.busy(2, tokens=3000) as replies:
         eventually(lambda: len(cluster.replicas()) == 1)
-    assert {ending_of(reply.text) for reply in replies} == {"[DONE]"}
+    assert replies and all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
 
 
 def test_streamed_load_adds_a_replica(cluster):
     with cluster.busy(6) as replies:
         eventually(lambda: len(cluster.replicas()) == 2)
-    assert {ending_of(reply.text) for reply in replies} == {"[DONE]"}
+    assert replies and all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
 
 
 def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_too(cluster):
@@ -156,8 +150,11 @@ def test_the_dashboard_queries_real_metrics_and_labels(cluster):
 
 def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster):
     def has_settled_on_one():
-        is_serving = cluster.post(1).is_success
-        return is_serving and not cluster.replicas(state="STARTING") + cluster.replicas()[1:]
+        return (
+            cluster.post(1).is_success
+            and not cluster.replicas(state="STARTING")
+            and len(cluster.replicas()) == 1
+        )
 
     eventually(has_settled_on_one)
     (stalled,) = cluster.replicas()
@@ -165,21 +162,22 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
         lines = reply.iter_lines()
         next(lines)
         engine_of(stalled).suspend()
-        assert ending_of("".join(lines)) == "replica_lost"
+        last = [line for line in lines if line][-1]
+    assert json.loads(last.removeprefix("data: "))["error"]["code"] == "replica_lost"
     eventually(lambda: cluster.post(1).is_success)
     assert stalled not in cluster.replicas()
 
 
 def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
     before = cluster.replicas() + cluster.replicas("ingress")
-    limits = {"request_timeout_s": 15, "queue_timeout_s": 60}
-    cluster.config["applications"][0]["args"]["ingress"] |= limits
+    cluster.config["applications"][0]["args"]["ingress"]["request_timeout_s"] = 15
     with cluster.busy(2) as replies:
         cluster.deploy()
         eventually(lambda: not any(process.is_running() for process in before))
-    # One that waits for the new replica can meet its deadline before its stream, or during it.
-    in_the_gap = {"no_replica", "deadline_exceeded"}
-    assert {ending_of(reply.text) for reply in replies} - in_the_gap == {"[DONE]"}
+    served = [reply for reply in replies if reply.is_success]
+    assert {reply.text.rpartition("data: ")[2] for reply in served} == {"[DONE]\n\n"}
+    in_the_gap = {code_of(reply)[1] for reply in replies if reply not in served}
+    assert in_the_gap <= {"no_replica"}
 
 
 def test_a_deadline_ends_the_generation(cluster):
