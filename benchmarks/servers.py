@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +115,7 @@ def cpu_model(name: str, engine: Mapping[str, Any] = DUMMY_ENGINE, **more: Any) 
 def serve_run(
     config: Mapping[str, Any], env: Mapping[str, str] = {}, *options: str
 ) -> Iterator[Server]:
+    """Yields once the server is ready for requests."""
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         yaml.safe_dump(config, file)
         file.flush()
@@ -127,13 +128,11 @@ def serve_run(
             file.name,
         ]
         with started(command, config["http_options"]["port"], env) as server:
+            server.wait_for("/health/ready")
             yield server
 
 
-@contextmanager
-def one_model(name: str, engine: Mapping[str, Any], env: Mapping[str, str]) -> Iterator[Server]:
-    """strictserve with one CPU model, ready for requests."""
-    config = cpu_config({"models": [cpu_model(name, engine)]}, free_port())
-    with serve_run(config, env) as server:
-        server.wait_for("/health/ready")
-        yield server
+def one_model(
+    name: str, engine: Mapping[str, Any], env: Mapping[str, str]
+) -> AbstractContextManager[Server]:
+    return serve_run(cpu_config({"models": [cpu_model(name, engine)]}, free_port()), env)

@@ -138,5 +138,4 @@ def running_cluster(ingress, *models):
     }
     port = servers.free_port()
     with servers.serve_run(config, env, "--metrics-export-port", str(port)) as server:
-        server.wait_for("/health/ready")
         yield Cluster(server, config, port)

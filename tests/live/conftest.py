@@ -17,7 +17,6 @@ def server():
     }
     config["applications"][0]["args"]["models"].append(servers.cpu_model(DUMMY, **thinking))
     with servers.serve_run(config, servers.QUICK_START) as server:
-        server.wait_for("/health/ready")
         yield server
 
 
