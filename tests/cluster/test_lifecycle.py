@@ -54,6 +54,10 @@ def code_of(reply):
     return reply.status_code, reply.json()["error"]["code"], "retry-after" in reply.headers
 
 
+def assert_finished(replies):
+    assert replies and all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
+
+
 def is_idle_or_gone(engine):
     with suppress(psutil.NoSuchProcess):
         return is_idle(engine)
@@ -108,13 +112,13 @@ def test_scaling_down_finishes_the_requests_in_flight(soak, cluster):
         eventually(lambda: len(cluster.replicas()) == 2)
     with cluster.busy(2, tokens=3000) as replies:
         eventually(lambda: len(cluster.replicas()) == 1)
-    assert replies and all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
+    assert_finished(replies)
 
 
 def test_streamed_load_adds_a_replica(cluster):
     with cluster.busy(6) as replies:
         eventually(lambda: len(cluster.replicas()) == 2)
-    assert replies and all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
+    assert_finished(replies)
 
 
 def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_too(cluster):
@@ -174,9 +178,8 @@ def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
     with cluster.busy(2) as replies:
         cluster.deploy()
         eventually(lambda: not any(process.is_running() for process in before))
-    served = [reply for reply in replies if reply.is_success]
-    assert {reply.text.rpartition("data: ")[2] for reply in served} == {"[DONE]\n\n"}
-    in_the_gap = {code_of(reply)[1] for reply in replies if reply not in served}
+    assert_finished([reply for reply in replies if reply.is_success])
+    in_the_gap = {code_of(reply)[1] for reply in replies if not reply.is_success}
     assert in_the_gap <= {"no_replica"}
 
 
