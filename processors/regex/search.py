@@ -16,6 +16,7 @@ from processors.regex.terms import (
     Seq,
     Term,
     Words,
+    per_term,
 )
 
 MAX_DETOURS = 4000  # states that a search may visit beyond those on the shortest path
@@ -128,7 +129,7 @@ def shortest_length(term: Term) -> float:
     return inf if text is None else len(text)
 
 
-@lru_cache(4096)
+@per_term
 def reach(term: Term) -> int:
     """The most characters that any prefix still needs: a bound if it is plain, else an estimate."""
     match term:

@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property, wraps
 from itertools import pairwise
 from math import inf, prod
 from typing import Any, TypeVar
@@ -16,14 +16,30 @@ MAX_COUNTED = 64  # characters: the members of an intersection are counted only 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 T = TypeVar("T", bound="Term")
+R = TypeVar("R")
 
 
 def intern(kind: type[T], *arguments: Any) -> T:
-    term: T | None = _interned.get((kind, arguments))
+    key = kind, kind.identity(*arguments)
+    term: T | None = _interned.get(key)
     if term is None:
-        term = _interned[kind, arguments] = kind(*arguments)
+        term = _interned[key] = kind(*arguments)
         term.arguments = arguments
     return term
+
+
+def per_term(function: Callable[["Term"], R]) -> Callable[["Term"], R]:
+    """Keeps the result on the term. An outside cache would keep the terms of a dropped grammar."""
+    name = f"{function.__module__}.{function.__name__}"
+
+    @wraps(function)
+    def remembered(term: "Term") -> R:
+        known: dict[str, R] = term.__dict__
+        if name not in known:
+            known[name] = function(term)
+        return known[name]
+
+    return remembered
 
 
 class Term:
@@ -35,6 +51,14 @@ class Term:
     most: float = inf  # no member is longer
     plain = True  # a classic regex can say it: it has no intersection or complement
     lowerable = True  # llguidance can say it
+
+    @staticmethod
+    def identity(*arguments: Any) -> Hashable:
+        """Its key among the interned terms, which names its parts by `id`.
+
+        A part's derivatives can lead back to the whole, so a key that held one would never expire.
+        """
+        return arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
         return intern, (type(self), *self.arguments)
@@ -125,6 +149,13 @@ class Compound(Term):
         self.parts = tuple(parts)
         self.plain = all(part.plain for part in self.parts)
         self.lowerable = all(part.lowerable for part in self.parts)
+
+    @staticmethod
+    def identity(*arguments: Any) -> Hashable:
+        parts = arguments[0]
+        if isinstance(parts, Term):
+            return id(parts), arguments[1:]
+        return type(parts)(map(id, parts))
 
     def _cuts(self) -> Iterable[int]:
         return (cut for part in self.parts for cut in part.cuts)

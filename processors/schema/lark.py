@@ -3,7 +3,6 @@
 A client's text only ever appears as escaped code points inside a regex, so it cannot be syntax.
 """
 
-from functools import lru_cache
 from math import inf
 
 from processors.layout import MAX_GAP, Whitespace, separators
@@ -21,6 +20,7 @@ from processors.regex.terms import (
     both,
     either,
     other_than,
+    per_term,
     word,
 )
 from processors.schema.graph import AGAIN, Edge, Graph, Node
@@ -161,7 +161,7 @@ def _times(low: int, high: float) -> str:
     return f"{{{low},{int(high)}}}"
 
 
-@lru_cache(4096)
+@per_term
 def _regex(term: Term) -> str:
     match term:
         case Words():

@@ -21,6 +21,7 @@ from processors.regex.terms import (
     either,
     invert,
     other_than,
+    per_term,
     repeat,
     seq,
     word,
@@ -63,7 +64,7 @@ def outside(term: Term) -> Term:
     return both(spelled(TEXT), other_than(term))
 
 
-@lru_cache(4096)
+@per_term
 def _spell(term: Term) -> Term:
     match term:
         case Words():
@@ -100,7 +101,7 @@ def _spellings(char: str) -> Term:
     return either(word(quote(char)[1:-1]), seq(*escape), words(["\\/"] if char == "/" else []))
 
 
-@lru_cache(4096)
+@per_term
 def is_free_string(term: Term) -> bool:
     """Whether it holds every string, but for a few listed ones."""
     match term:
