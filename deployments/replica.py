@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from logging.handlers import MemoryHandler
 
 from deployments.children import kill_children
 from deployments.config import ModelSettings
@@ -15,14 +16,27 @@ from deployments.generation import Work
 logger = logging.getLogger("ray.serve")
 
 
+@contextmanager
+def _keeping_the_log() -> Iterator[None]:
+    """vLLM's `dictConfig` closes every handler. Serve's would then keep each line, unwritten."""
+    targets = {each: each.target for each in logger.handlers if isinstance(each, MemoryHandler)}
+    try:
+        yield
+    finally:
+        for handler, target in targets.items():
+            handler.setTarget(target)
+            handler.flush()
+
+
 class Replica:
     async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]
         os.environ.update(settings.env)  # vLLM reads some of it on import
         if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
-        from deployments.engine.model import Model
+        with _keeping_the_log():
+            from deployments.engine.model import Model
 
-        self._model = Model(settings)
+            self._model = Model(settings)
 
     async def generate(self, work: Work) -> AsyncGenerator[list[Event], None]:
         """A refusal is an event: Serve would log an exception, with the client's text in it."""
