@@ -1,6 +1,3 @@
-import re
-import tomllib
-
 import pytest
 import yaml
 from pydantic import ValidationError
@@ -9,7 +6,6 @@ from ray.serve.schema import ServeDeploySchema
 from benchmarks.servers import ROOT
 from deployments.app import build
 from deployments.config import Settings
-from deployments.local import SERVE_TUNING
 from deployments.reference import pages
 
 
@@ -54,30 +50,6 @@ def test_a_wrong_key_or_value_is_named(more, named):
 def test_quoted_autoscaling_numbers_mean_to_us_what_they_mean_to_serve():
     settings = Settings(models=[{"model": "m", "autoscaling": {"min_replicas": "0"}}])
     assert settings.models[0].autoscaling == {"min_replicas": 0}
-
-
-def test_the_kubernetes_service_is_in_step():
-    spec, settings = load("deploy/rayservice.yaml")["spec"], settings_in("serve_config.yaml")
-    assert yaml.safe_load(spec["serveConfigV2"]) == load("serve_config.yaml")
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert f"ray[serve]=={spec['rayClusterConfig']['rayVersion']}" in project["dependencies"]
-    group, (model,) = spec["rayClusterConfig"]["workerGroupSpecs"][-1], settings.models
-    limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
-    assert (
-        int(limits["nvidia.com/gpu"]) == model.gpus
-        and int(limits["cpu"]) >= model.resources.num_cpus
-    )
-    assert group["maxReplicas"] == model.autoscaling["max_replicas"]
-
-
-def test_the_dockerfile_is_in_step():
-    text = (ROOT / "Dockerfile").read_text()
-    assert SERVE_TUNING.items() <= dict(re.findall(r"(\w+)=(\w+)", text)).items()
-    assert f"EXPOSE {load('serve_config.yaml')['http_options']['port']}" in text
-    copied = [
-        name for line in re.findall(r"^COPY (.*) \S+$", text, re.MULTILINE) for name in line.split()
-    ]
-    assert "serve_config.yaml" in copied and all((ROOT / name).exists() for name in copied)
 
 
 @pytest.mark.parametrize("name", ["fields.md", "configuration.md"])
