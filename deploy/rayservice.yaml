@@ -1,10 +1,12 @@
-# KubeRay, with the image of ../Dockerfile. It has not been run by its authors.
+# KubeRay 1.5.1 or later, with the image of ../Dockerfile. It has not been run by its authors.
 # First: kubectl create secret generic strictserve --from-literal=STRICTSERVE_API_KEYS=...
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
   name: strictserve
 spec:
+  # A replaced cluster is kept for longer than `request_timeout_s`, so that its requests finish.
+  rayClusterDeletionDelaySeconds: 660
   # A test keeps this equal to serve_config.yaml.
   serveConfigV2: |
     http_options:
@@ -32,39 +34,59 @@ spec:
                 downscale_delay_s: 600
   rayClusterConfig:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # KubeRay makes the token, without which no node starts
     enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2}  # v1 ignores label selectors
     headGroupSpec:
-      rayStartParams: {num-cpus: "0"}
+      # The image asks for every GPU of its host, so pods that reserve none must say so.
+      rayStartParams: {num-cpus: "0", num-gpus: "0"}
       template:
         spec:
+          terminationGracePeriodSeconds: &grace 930  # longer than the drain below
           containers:
             - name: head
               image: &image strictserve:0.1.0
               envFrom: &keys [{secretRef: {name: strictserve}}]
+              env: &drain
+                # A stopping pod gets 300 s for replacements to start, then `request_timeout_s`.
+                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "900"}
+              ports:
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: serve, containerPort: 8000}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
+    # Each group may grow past its replicas' maximum: a replacement starts before the old one stops.
     workerGroupSpecs:
       - groupName: ingress
         minReplicas: 1
-        maxReplicas: 4
-        rayStartParams: {}
+        maxReplicas: 5
+        rayStartParams: {num-gpus: "0"}
         template:
           spec:
+            terminationGracePeriodSeconds: *grace
             containers:
               - name: worker
                 image: *image
                 envFrom: *keys
+                env: *drain
                 resources:
                   limits: {cpu: "4", memory: 16Gi}
       - groupName: gpu
         minReplicas: 1
-        maxReplicas: 8
+        maxReplicas: 10
         rayStartParams: {}
         template:
           spec:
+            terminationGracePeriodSeconds: *grace
             containers:
               - name: worker
                 image: *image
                 envFrom: *keys
+                env: *drain
                 resources:
                   limits: {cpu: "6", memory: 32Gi, nvidia.com/gpu: "1"}
+                volumeMounts: [{name: shared-memory, mountPath: /dev/shm}]
+            volumes:
+              - name: shared-memory  # for Ray's object store and vLLM's workers
+                emptyDir: {medium: Memory, sizeLimit: 16Gi}
