@@ -33,7 +33,7 @@ test-newest:
 	$(NEWEST)/uv pip install --quiet --python $(NEWEST)/python --requirement .venv-newest/vllm.txt \
 		--editable . hypothesis pytest pytest-timeout
 	@cat .venv-newest/vllm.txt
-	CUDA_VISIBLE_DEVICES= $(NEWEST)/pytest tests/vllm
+	CUDA_VISIBLE_DEVICES= $(NEWEST)/pytest tests/processors/vllm
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -15,10 +15,11 @@ from llguidance import LLMatcher
 from tqdm import tqdm
 
 from benchmarks.common import CORPUS, print_table, read_cases, tekken
-from processors import Constraint, DocumentError, MatchError, SchemaError, Vocabulary, bitmask
+from processors import Constraint, DocumentError, MatchError, SchemaError, Vocabulary
+from processors.compile import schema_grammar
 from processors.schema import verify
-from processors.schema.compile import schema_grammar
 from processors.schema.source import Source, serialise
+from processors.tokens import bitmask
 
 Passes = Callable[[list[int]], bool]
 

@@ -15,10 +15,10 @@ from tqdm import tqdm
 
 from benchmarks.common import CORPUS, print_table, read_cases, tekken
 from processors import Constraint, DocumentError, MatchError, SchemaError, Vocabulary
+from processors.compile import schema_grammar
 from processors.schema import verify
-from processors.schema.compile import schema_grammar
 from processors.schema.source import Source, serialise
-from processors.token_kinds import TokenKinds
+from processors.tokens.kinds import TokenKinds
 
 JUDGES = {
     4: jsonschema.Draft4Validator,

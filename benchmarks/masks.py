@@ -17,9 +17,9 @@ from llguidance import LLMatcher
 from benchmarks.common import print_table, tekken
 from benchmarks.workloads import CITIES, FAULTS, GOODS, INTEGER, JOBS, NAMES, STRING, one_of, record
 from processors import Vocabulary, compile_object, compile_schema
-from processors.masking import BatchMasker
-from processors.rows import Order, Row
-from processors.script import document_script
+from processors.batch.masking import BatchMasker
+from processors.batch.rows import Order, Row
+from processors.reply.script import document_script
 
 Step = Callable[[list[int], torch.Tensor], object]  # each row's last token, then the logits
 STEPS = 60

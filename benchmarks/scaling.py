@@ -8,10 +8,10 @@ from typing import Any
 
 from benchmarks.common import print_table
 from benchmarks.workloads import STRING, record
-from deployments.api import body
-from deployments.api.chat import ChatRequest
-from deployments.generation import Spec
-from deployments.sandbox.jobs import compile_spec
+from deployments.ingress.api import body
+from deployments.ingress.api.chat import ChatRequest
+from deployments.ingress.sandbox.jobs import compile_spec
+from deployments.protocol.requests import Spec
 
 Fields = dict[str, Any]
 USER = {"role": "user", "content": "Some twenty words of an ordinary message. " * 3}

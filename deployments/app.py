@@ -6,8 +6,8 @@ from typing import Any
 from ray import serve
 
 from deployments.config import ModelSettings, Settings
-from deployments.ingress import Ingress
-from deployments.replica import Replica
+from deployments.ingress.deployment import Ingress
+from deployments.replica.deployment import Replica
 
 INGRESS_REQUESTS = 100_000  # never the limit: past it, Serve would queue or answer in its own way
 INGRESS_TARGET = 256

@@ -16,8 +16,8 @@ from pydantic import (
 )
 from ray.serve.config import AutoscalingConfig
 
-from deployments.api.formats import JsonOptions
-from deployments.sandbox.pool import CPU_SECONDS, MEMORY_MB
+from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
+from deployments.protocol.options import JsonOptions
 
 # Set by strictserve itself, or at odds with its processors.
 _RESERVED = {

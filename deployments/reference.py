@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from deployments.api.dialects import DIALECTS
-from deployments.api.openapi import components
 from deployments.config import Settings
+from deployments.ingress.api.dialects import DIALECTS
+from deployments.ingress.api.openapi import components
 
 Schema = dict[str, Any]
 

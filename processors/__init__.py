@@ -2,7 +2,7 @@
 
 from processors.errors import BudgetError, ConstraintError, DocumentError, MatchError, SchemaError
 from processors.matcher import Constraint, Matcher, compile_object, compile_schema
-from processors.vocabulary import Vocabulary
+from processors.tokens.vocabulary import Vocabulary
 
 __all__ = [
     "BudgetError",

@@ -7,22 +7,23 @@ import numpy as np
 from llguidance import LLMatcher
 from numpy.typing import NDArray
 
-from processors import bitmask, parser
-from processors.bitmask import Mask
-from processors.closing import Closer
-from processors.errors import MatchError, shorten
-from processors.grammar import Grammar
-from processors.guards import Guards
-from processors.json_tables import JsonTables, ObjectSyntax
-from processors.layout import Whitespace
-from processors.schema.compile import (
+from processors.closing.closer import Closer
+from processors.compile import (
     object_grammar,
     schema_grammar,
     shortest_document,
 )
+from processors.document.guards import Guards
+from processors.document.walker import Position, Walker
+from processors.errors import MatchError, shorten
+from processors.schema.grammar import Grammar
+from processors.schema.layout import Whitespace
 from processors.schema.source import Source, serialise
-from processors.vocabulary import Vocabulary
-from processors.walker import Position, Walker
+from processors.syntax import parser
+from processors.syntax.json_tables import JsonTables, ObjectSyntax
+from processors.tokens import bitmask
+from processors.tokens.bitmask import Mask
+from processors.tokens.vocabulary import Vocabulary
 
 
 class Syntax(Protocol):

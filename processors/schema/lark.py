@@ -5,7 +5,6 @@ A client's text only ever appears as escaped code points inside a regex, so it c
 
 from math import inf
 
-from processors.layout import MAX_GAP, Whitespace, separators
 from processors.regex.terms import (
     EMPTY,
     NOTHING,
@@ -24,6 +23,7 @@ from processors.regex.terms import (
     word,
 )
 from processors.schema.graph import AGAIN, Edge, Graph, Node
+from processors.schema.layout import MAX_GAP, Whitespace, separators
 
 
 def lower(graph: Graph, whitespace: Whitespace, tail: str = "") -> str:

@@ -7,7 +7,7 @@ import torch
 from vllm.config import VllmConfig
 from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor, MoveDirectionality
 
-from processors.rows import Order, Row
+from processors.batch.rows import Order, Row
 from processors.vllm.worker import Core
 
 PLACEHOLDER = -1  # under async scheduling, a token that the host has not seen yet

@@ -9,7 +9,7 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import (
     LogitsProcRequestState,
 )
 
-from processors.rows import Order, Row
+from processors.batch.rows import Order, Row
 from processors.vllm.worker import Core
 
 

@@ -8,11 +8,11 @@ import torch
 from vllm.config import ModelConfig, VllmConfig
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from processors.masking import BatchMasker
+from processors.batch.masking import BatchMasker
+from processors.batch.rows import Rows
 from processors.matcher import Constraint
-from processors.rows import Rows
-from processors.token_kinds import TokenKinds
-from processors.vocabulary import Vocabulary
+from processors.tokens.kinds import TokenKinds
+from processors.tokens.vocabulary import Vocabulary
 
 PATIENCE = 0.005  # seconds that the step loop waits for a grammar; most load in less
 

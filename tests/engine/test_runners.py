@@ -17,9 +17,9 @@ from transformers import LlamaConfig
 
 from benchmarks.servers import DUMMY_ENGINE, ONE_LAYER, QUICK_START, ROOT, cpu_model
 from deployments.config import ModelSettings
-from deployments.events import Resend, Transcript
-from deployments.generation import CallForm, Format, Generation, Sampling, Spec, Work
-from deployments.sandbox.jobs import compile_spec
+from deployments.ingress.sandbox.jobs import compile_spec
+from deployments.protocol.events import Resend, Transcript
+from deployments.protocol.requests import CallForm, Format, Generation, Sampling, Spec, Work
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
 
 IS_V2 = os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "1"
@@ -59,7 +59,7 @@ def model(runner, tokenizer, tmp_path_factory):
             QUICK_START | {"TORCH_COMPILE_DISABLE": "1", "VLLM_CPU_KVCACHE_SPACE": "1"}
         ).items():
             patch.setenv(name, value)
-        from deployments.engine.model import Model
+        from deployments.replica.model import Model
 
         async def start():
             return Model(

@@ -1,0 +1,75 @@
+"""The `strictserve` command."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any, get_args
+
+from processors.schema.layout import Whitespace
+
+CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
+
+
+def _engine_argument(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    try:
+        return key.replace("-", "_"), json.loads(value)
+    except ValueError:
+        return key.replace("-", "_"), value
+
+
+def _serve_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "strictserve",
+        description="Serve one model on this machine, on a GPU if there is one.",
+        epilog="To test a schema with no server: strictserve check SCHEMA.json",
+    )
+    add = parser.add_argument
+    add(
+        "model",
+        nargs="?",
+        help=f"a Hugging Face name or a path (default: {GPU_MODEL}, or {CPU_MODEL} on a CPU)",
+    )
+    add("--host", default="127.0.0.1", help="beyond loopback, a key or --allow-anonymous is needed")
+    add("--port", type=int, default=8000)
+    add(
+        "--engine",
+        type=_engine_argument,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a vLLM engine argument, such as max_model_len=4096; repeat it for more",
+    )
+    add("--api-key-file", type=Path, help="one key a line; STRICTSERVE_API_KEYS also holds keys")
+    add("--allow-anonymous", action="store_true", help="listen beyond loopback with no key")
+    add("--verbose", action="store_true", help="show vLLM's log")
+    return parser
+
+
+def _check_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "strictserve check",
+        description="Say whether a schema is accepted, what is only checked afterwards, "
+        "and the smallest budget that it needs.",
+    )
+    add = parser.add_argument
+    add("schema", type=Path, help="a JSON file")
+    add("--model", help="count the budget with this model's tokenizer, and not as a bound for any")
+    add("--whitespace", choices=get_args(Whitespace), default="spaced")
+    add("--extra-keys", action="store_true")
+    return parser
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["check"]:
+        from deployments.cli.check import check
+
+        sys.exit(check(**vars(_check_parser().parse_args(sys.argv[2:]))))
+    arguments = _serve_parser().parse_args()
+    from deployments.cli.serve import launch
+
+    sys.exit(launch(arguments, CPU_MODEL, GPU_MODEL))

@@ -1,0 +1,65 @@
+"""`strictserve check`: compiles a schema as the server would, under the server's default limits."""
+
+import asyncio
+import pickle
+import sys
+from io import TextIOWrapper
+from pathlib import Path
+from typing import cast
+
+from deployments.ingress.sandbox.jobs import compile_spec
+from deployments.ingress.sandbox.pool import LimitError, Pool
+from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
+from deployments.protocol.requests import Compiled, Format, Spec
+from processors import SchemaError, Vocabulary
+from processors.compile import shortest_document
+from processors.errors import shorten
+from processors.schema.layout import Whitespace
+
+
+def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: bool) -> int:
+    """The exit status: 0 if the schema is accepted, 1 if not, 2 if something cannot be read."""
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    try:
+        text = schema.read_text(encoding="utf-8-sig")
+        vocabulary = _vocabulary(model) if model else None
+    except UnicodeError as error:
+        print(f"strictserve: {schema} is not UTF-8: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"strictserve: {error}", file=sys.stderr)
+        return 2
+    try:
+        compiled = asyncio.run(_compile(Spec(Format("schema", text, ""), whitespace, extra_keys)))
+    except SchemaError as error:
+        print(f"Refused ({error.code}) {error}")
+        return 1
+    document = shortest_document(pickle.loads(compiled.grammar))
+    print("Accepted.")
+    print(
+        "Only checked afterwards:", ", ".join(f"#{p}" for p in compiled.checked_after) or "nothing"
+    )
+    if vocabulary:
+        print(f"Smallest budget: {len(vocabulary.spell(document))} tokens")
+    else:
+        print(
+            f"Smallest budget: at most {len(document)} tokens (--model gives a model's own count)"
+        )
+    print("Shortest document:", shorten(document.decode()))
+    return 0
+
+
+async def _compile(spec: Spec) -> Compiled:
+    pool = Pool(1, CPU_SECONDS, MEMORY_MB)
+    try:
+        return await pool.run(compile_spec, "", spec)
+    except LimitError as error:
+        raise SchemaError("schema_too_complex", str(error)) from None
+    finally:
+        await pool.close()
+
+
+def _vocabulary(model: str) -> Vocabulary:
+    from transformers import AutoTokenizer
+
+    return Vocabulary.from_tokenizer(AutoTokenizer.from_pretrained(model))

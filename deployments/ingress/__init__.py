@@ -1,0 +1,1 @@
+"""The tier that takes HTTP: it validates, compiles, dispatches and checks."""

@@ -1,0 +1,117 @@
+"""The OpenAPI document, made from the request models and the shapes of replies."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from deployments.ingress.api import shapes
+from deployments.ingress.api.access import OPEN_PATHS
+from deployments.ingress.api.dialects import DIALECTS, Dialect
+from deployments.protocol.fields import Fields
+
+_ERRORS = {
+    400: "A bad body, field or schema, or a document that failed the final check",
+    401: "A missing or wrong API key",
+    404: "No such model",
+    413: "The body is too large",
+    429: "The queue is full. See `Retry-After`",
+    503: "No replica is available, or one was lost. See `Retry-After`",
+    504: "The request's deadline passed",
+}
+_READS = {
+    "/v1/models": ("List the models", shapes.ModelList, [401]),
+    "/v1/models/{id}": ("Describe a model", shapes.Model, [401, 404]),
+    "/health": ("Whether the ingress is alive", shapes.Health, []),
+    "/health/ready": (
+        "Whether every model that should have a replica has one",
+        shapes.Health,
+        [503],
+    ),
+}
+
+
+def _reference(shape: type) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{shape.__name__}"}
+
+
+def _json(shape: type) -> dict[str, Any]:
+    return {"application/json": {"schema": _reference(shape)}}
+
+
+def _operation(summary: str, content: dict[str, Any], errors: list[int]) -> dict[str, Any]:
+    failures = {
+        str(s): {"description": _ERRORS[s], "content": _json(shapes.ErrorReply)} for s in errors
+    }
+    return {
+        "summary": summary,
+        "responses": {"200": {"description": "Success", "content": content}} | failures,
+    }
+
+
+def _post(dialect: Dialect) -> dict[str, Any]:
+    data = {"anyOf": [_reference(dialect.event), _reference(shapes.ErrorReply)]}
+    event = {
+        "type": "object",
+        "description": "One server-sent event. A failed stream ends with one that holds `error`.",
+        "properties": {
+            "event": {"type": "string"},
+            "data": {
+                "anyOf": [
+                    {"const": "[DONE]"},
+                    {
+                        "type": "string",
+                        "contentMediaType": "application/json",
+                        "contentSchema": data,
+                    },
+                ]
+            },
+        },
+    }
+    content = _json(dialect.reply) | {"text/event-stream": {"schema": event}}
+    body = {"requestBody": {"required": True, "content": _json(dialect.request)}}
+    return _operation(dialect.summary, content, list(_ERRORS)) | body
+
+
+def _models(model: type[Fields] = Fields) -> list[type[Fields]]:
+    return [model, *(each for child in model.__subclasses__() for each in _models(child))]
+
+
+@cache
+def components() -> dict[str, Any]:
+    roots = {shapes.ErrorReply, *(shape for _, shape, _ in _READS.values())}
+    roots |= {
+        shape for dialect in DIALECTS for shape in (dialect.request, dialect.reply, dialect.event)
+    }
+    _, schemas = TypeAdapter.json_schemas(
+        [(root, "validation", TypeAdapter(root)) for root in roots],
+        ref_template="#/components/schemas/{model}",
+    )
+    for model in _models():
+        properties = schemas["$defs"].get(model.__name__, {}).get("properties", {})
+        for first, *others in model.spellings().values():
+            if others and first in properties:
+                properties[first]["x-aliases"] = [first, *others]
+                properties.update(dict.fromkeys(others, properties[first]))
+    return schemas["$defs"]
+
+
+@cache
+def document() -> dict[str, Any]:
+    paths = {dialect.path: {"post": _post(dialect)} for dialect in DIALECTS}
+    for path, (summary, shape, errors) in _READS.items():
+        security: dict[str, Any] = {"security": []} if path in OPEN_PATHS else {}
+        paths[path] = {"get": _operation(summary, _json(shape), errors) | security}
+    name = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
+    paths["/v1/models/{id}"]["get"]["parameters"] = [name]
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "strictserve", "version": version("strictserve")},
+        "paths": paths,
+        "security": [{"key": []}, {}],
+        "components": {
+            "schemas": components(),
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }

@@ -1,0 +1,76 @@
+"""What the writers of all dialects share."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from deployments.ingress.api import shapes
+from deployments.protocol.errors import ApiError
+from deployments.protocol.events import Choice, Delta, Logprob, Transcript
+
+
+class Writer:
+    """Turns one request's events into a reply: `whole`, or the frames of a stream."""
+
+    prefix: str
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.transcript = transcript
+        self.id, self.created = new_id(self.prefix), int(time.time())
+
+    def whole(self) -> Mapping[str, Any]:
+        raise NotImplementedError
+
+    def opening(self) -> Iterator[str]:
+        return iter(())
+
+    def frames(self, delta: Delta) -> Iterator[str]:
+        raise NotImplementedError
+
+    def closing(self) -> Iterator[str]:
+        """Only called once every choice has passed the final check."""
+        raise NotImplementedError
+
+    def failure(self, error: ApiError) -> str:
+        return frame(error.body())
+
+    def report(self, choice: Choice) -> shapes.JsonReport:
+        return {
+            "closed_early": choice.finish.closed_early,
+            "forced_tokens": choice.finish.forced_tokens,
+            "schema_in_prompt": bool(choice.calls) or self.transcript.started.schema_in_prompt,
+            "checked_after": list(choice.checked_after or ()),
+        }
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+def frame(data: Mapping[str, Any]) -> str:
+    """ASCII only: some clients split lines at U+2028 too."""
+    return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+def usage(transcript: Transcript) -> shapes.Usage:
+    prompt, completion = transcript.started.prompt_tokens, transcript.total("tokens")
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": transcript.total("cached_tokens")},
+        "completion_tokens_details": {"reasoning_tokens": transcript.total("reasoning_tokens")},
+    }
+
+
+def token_text(entry: Logprob) -> str:
+    return entry.token.decode(errors="backslashreplace")
+
+
+def token_logprob(entry: Logprob) -> shapes.TokenLogprob:
+    def alone(each: Logprob) -> shapes.TokenLogprob:
+        return {"token": token_text(each), "logprob": each.logprob, "bytes": list(each.token)}
+
+    return {**alone(entry), "top_logprobs": list(map(alone, entry.top))}

@@ -1,0 +1,89 @@
+"""The ingress's schema cache. A schema is compiled once, however many requests wait for it."""
+
+import asyncio
+import hashlib
+import pickle
+import time
+
+from deployments.cache import SizedCache
+from deployments.config import IngressSettings
+from deployments.ingress.metrics import Metrics
+from deployments.ingress.sandbox.jobs import compile_spec
+from deployments.ingress.sandbox.pool import LimitError, Pool
+from deployments.protocol.errors import ApiError
+from deployments.protocol.requests import Compiled, Format, Spec
+from processors.errors import SchemaError
+
+QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
+MAX_SLOW_WAITING = 8
+_ENTRY_BYTES = 1000
+
+
+def key_of(spec: Spec) -> str:
+    subject = spec.subject
+    what = (
+        subject[:2]
+        if isinstance(subject, Format)
+        else [(t.name, t.parameters, t.is_callable) for t in subject]
+    )
+    return hashlib.sha256(repr((what, spec[1:])).encode()).hexdigest()[:32]
+
+
+class Compiler:
+    def __init__(self, settings: IngressSettings, metrics: Metrics) -> None:
+        seconds, memory = settings.schema_cpu_s, settings.schema_memory_mb
+        self._quick = Pool(2, min(QUICK_SECONDS, seconds), memory)
+        self._slow = Pool(1, seconds, memory)
+        self._metrics = metrics
+        self._done: SizedCache[str, Compiled | SchemaError] = SizedCache(
+            settings.schema_cache_mb * 2**20
+        )
+        self._running: dict[str, asyncio.Task[Compiled | SchemaError | None]] = {}
+
+    async def compile(self, spec: Spec) -> tuple[Compiled, bool]:
+        """Also says whether the grammar is new. Raises ApiError."""
+        key = key_of(spec)
+        result = self._done.get(key)
+        is_new = result is None and key not in self._running
+        self._metrics.schema_lookups.inc(tags={"result": "miss" if is_new else "hit"})
+        if is_new:
+            self._running[key] = asyncio.create_task(self._compile(key, spec))
+            self._running[key].add_done_callback(lambda _: self._running.pop(key))
+        result = result or await asyncio.shield(self._running[key])
+        if result is None:
+            raise ApiError("overloaded", "Too many hard schemas are being compiled. Try again.")
+        if isinstance(result, SchemaError):
+            raise _refusal(result, spec)
+        return result, is_new
+
+    async def close(self) -> None:
+        await asyncio.gather(self._quick.close(), self._slow.close())
+
+    async def _compile(self, key: str, spec: Spec) -> Compiled | SchemaError | None:
+        started = time.monotonic()
+        result: Compiled | SchemaError
+        try:
+            try:
+                result = await self._quick.run(compile_spec, key, spec)
+            except LimitError:
+                if self._slow.pending >= MAX_SLOW_WAITING:
+                    return None
+                result = await self._slow.run(compile_spec, key, spec)
+        except LimitError as error:
+            result = SchemaError("schema_too_complex", str(error))
+        except SchemaError as error:
+            result = SchemaError(*error.args)  # without its traceback, which holds the schema
+        self._metrics.compile_time.observe(time.monotonic() - started)
+        return self._done.put(key, result, len(pickle.dumps(result)) + _ENTRY_BYTES)
+
+
+def _refusal(error: SchemaError, spec: Spec) -> ApiError:
+    subject = spec.subject
+    if isinstance(subject, Format):
+        param = subject.param
+    else:
+        param = next((tool.param for tool in subject if tool.name == error.tool), "tools")
+    is_schema = not isinstance(subject, Format) or subject.kind == "schema"
+    return ApiError(
+        error.code, f"'{param}' {error}." if is_schema else f"'{param}': {error.detail}.", param
+    )

@@ -1,0 +1,27 @@
+"""The Serve deployment that takes HTTP."""
+
+from fastapi import FastAPI
+from ray import serve
+from ray.serve.context import _get_global_client
+from ray.serve.handle import DeploymentHandle
+
+from deployments.config import Settings
+from deployments.ingress.api.routes import create_app
+from deployments.ingress.keys import load_keys
+from deployments.ingress.service import Service
+
+
+@serve.ingress()
+class Ingress:
+    async def __init__(self, settings: Settings, handles: dict[str, DeploymentHandle]) -> None:  # type: ignore[misc]
+        # Serve has no public way to ask where its proxies listen.
+        keys = load_keys(settings, _get_global_client().http_config.host)
+        max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
+        self._service = Service(settings, handles)
+        self._app = create_app(self._service, keys, max_body_bytes)
+
+    async def __del__(self) -> None:
+        await self._service.close()
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._app

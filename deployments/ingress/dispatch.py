@@ -1,0 +1,46 @@
+"""One call to a replica, with Ray's failures turned into ours."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from ray.exceptions import RayActorError, RayTaskError
+from ray.serve.exceptions import (
+    BackPressureError,
+    DeploymentUnavailableError,
+    RequestCancelledError,
+)
+from ray.serve.handle import DeploymentHandle
+
+from deployments.protocol.errors import ApiError
+from deployments.protocol.events import Event
+from deployments.protocol.requests import Work
+
+
+async def dispatch(
+    handle: DeploymentHandle, work: Work, admit_by: float, deadline: float
+) -> AsyncGenerator[list[Event], None]:
+    """The times are the event loop's. Closing the generator cancels the call."""
+    call = handle.remote(work)
+    limit = min(admit_by, deadline)
+    try:
+        while True:
+            async with asyncio.timeout_at(limit):
+                events = await anext(call, None)
+            if events is None:
+                return
+            limit = deadline
+            yield events
+    except TimeoutError:
+        if limit == deadline:
+            raise ApiError("deadline_exceeded", "The request did not finish in time.") from None
+        raise ApiError("no_replica", "No replica took the request in time. Try again.") from None
+    except RayTaskError:
+        raise
+    except BackPressureError:
+        raise ApiError("overloaded", "The model's queue is full. Try again.") from None
+    except DeploymentUnavailableError:
+        raise ApiError("no_replica", "The model failed to start.") from None
+    except (RayActorError, RequestCancelledError):
+        raise ApiError("replica_lost", "The replica was lost. Try again.") from None
+    finally:
+        call.cancel()

@@ -1,0 +1,73 @@
+"""The promise: no choice is reported as a success until the client's own schema accepts it."""
+
+from typing import NamedTuple
+
+from deployments.ingress.api.writing import usage
+from deployments.ingress.sandbox.jobs import check_all
+from deployments.ingress.sandbox.pool import LimitError, Pool
+from deployments.protocol.errors import ApiError
+from deployments.protocol.events import Choice, Transcript
+from deployments.protocol.requests import Chat, Format, OnLength, Task
+from processors.errors import DocumentError, show
+
+
+class _Document(NamedTuple):
+    format: Format
+    text: str
+    needs_object: bool
+
+
+async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: Pool) -> None:
+    """Raises ApiError with the code `json_validate_failed`."""
+    documents: list[_Document] = []
+    for choice in transcript.choices:
+        if choice.finish.reason != "truncated":
+            documents += _documents(task, choice, transcript)
+        elif on_length != "partial":
+            budget = task.generation.budget_param
+            detail = (
+                f"the budget of {transcript.started.budget} tokens ended before the document did. "
+                f"Raise '{budget}', or set 'json_options.on_length' to 'close'"
+            )
+            text = choice.calls[-1].arguments if choice.calls else choice.text
+            raise _failure(DocumentError("truncated", detail), text, budget, transcript)
+    if not documents:
+        return
+    try:
+        failed = await pool.run(check_all, list(map(tuple, documents)))
+    except LimitError as error:
+        failed = 0, DocumentError("schema_mismatch", f"the output cannot be checked: {error}")
+    if failed:
+        format, text, _ = documents[failed[0]]
+        raise _failure(failed[1], text, format.param, transcript)
+
+
+def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[_Document]:
+    chat = task.generation.prompts
+    if not choice.calls:
+        if isinstance(chat, Chat) and chat.tool_choice == "required":
+            error = DocumentError("not_json", "the output holds no call")
+            raise _failure(error, choice.text, "tool_choice", transcript)
+        return (
+            [_Document(task.format, choice.text, task.format.kind == "object")]
+            if task.format
+            else []
+        )
+    tools = {tool.name: tool for tool in task.tools if tool.is_callable}
+    for call in choice.calls:
+        if call.name not in tools:
+            error = DocumentError("schema_mismatch", f"the output calls {show(call.name)}")
+            raise _failure(error, call.arguments, "tools", transcript)
+    return [
+        _Document(
+            Format("schema", tools[call.name].parameters, tools[call.name].param),
+            call.arguments,
+            True,
+        )
+        for call in choice.calls
+    ]
+
+
+def _failure(error: DocumentError, text: str, param: str, transcript: Transcript) -> ApiError:
+    facts = {"reason": error.reason, "failed_generation": text, "usage": usage(transcript)}
+    return ApiError("json_validate_failed", f"'{param}': {error}.", param, facts)

@@ -1,0 +1,82 @@
+"""What runs in the sandbox: compiling a schema, and the final check."""
+
+import json
+import pickle
+from math import inf
+
+from deployments.cache import SizedCache
+from deployments.protocol.requests import CallForm, Compiled, Format, Spec, Tool
+from processors import compile as grammars
+from processors.errors import DocumentError
+from processors.schema import verify
+from processors.schema.grammar import Grammar
+from processors.schema.source import Source
+
+_sources: SizedCache[str, Source] = SizedCache(8 << 20)  # by the size of their text
+
+
+def compile_spec(key: str, spec: Spec) -> Compiled:
+    """Raises SchemaError."""
+    subject, shown = spec.subject, None
+    if isinstance(subject, Format):
+        grammar = _format_grammar(subject, spec)
+        shown = subject.text if subject.kind == "schema" else None
+    else:
+        grammar = _calls_grammar(subject, spec)
+    grammars.vet(grammar)
+    return Compiled(key, pickle.dumps(grammar), shown, grammar.checked_after)
+
+
+def _format_grammar(format: Format, spec: Spec) -> Grammar:
+    match format.kind:
+        case "object":
+            return grammars.object_grammar(spec.whitespace)
+        case "schema":
+            return grammars.schema_grammar(Source(format.text), spec.whitespace, spec.extra_keys)
+        case "regex":
+            _source(_as_schema(format))  # the final check must be able to read it too
+            return grammars.regex_grammar(format.text)
+        case "choice":
+            return grammars.choice_grammar(json.loads(format.text))
+
+
+def _calls_grammar(tools: tuple[Tool, ...], spec: Spec) -> Grammar:
+    """Every tool's schema is checked, even if this request cannot call it."""
+    sources = [Source(tool.parameters, tool.name) for tool in tools]
+    offered = [source for source, tool in zip(sources, tools, strict=True) if tool.is_callable]
+    if not offered:
+        return grammars.object_grammar(spec.whitespace)
+    form = spec.form or CallForm()
+    return grammars.calls_grammar(
+        offered,
+        spec.whitespace,
+        spec.extra_keys,
+        arguments_key=form.arguments_key,
+        in_list=(inf if spec.parallel_calls else 1) if form.in_list else 0,
+        tail=form.tail,
+    )
+
+
+def check_all(documents: list[tuple[Format, str, bool]]) -> tuple[int, DocumentError] | None:
+    """The first text that breaks its format, and how. The flag asks for an object."""
+    for index, (format, text, needs_object) in enumerate(documents):
+        try:
+            if format.kind in ("regex", "choice"):
+                verify.check_value(text, _source(_as_schema(format)))
+                continue
+            value = verify.check_object(text) if needs_object else verify.parse(text)
+            if format.kind == "schema":
+                verify.check_value(value, _source(format.text))
+        except DocumentError as error:
+            return index, error
+    return None
+
+
+def _as_schema(format: Format) -> str:
+    if format.kind == "regex":
+        return json.dumps({"pattern": f"^(?:{format.text})$"})
+    return f'{{"enum": {format.text}}}'
+
+
+def _source(text: str) -> Source:
+    return _sources.get(text) or _sources.put(text, Source(text), len(text) + 1000)

@@ -1,0 +1,1 @@
+"""What crosses between the tiers: requests, events, errors and options."""

@@ -1,0 +1,122 @@
+"""What a replica sends back, and the transcript that adds it up."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from deployments.protocol.errors import ApiError
+from deployments.protocol.requests import CallForm
+
+
+class Resend(NamedTuple):
+    """The replica lacks a grammar, or writes calls in another form than the one compiled."""
+
+    form: CallForm
+
+
+class Started(NamedTuple):
+    prompt_tokens: int
+    budget: int
+    schema_in_prompt: bool
+
+
+class Logprob(NamedTuple):
+    token: bytes
+    logprob: float
+    top: tuple["Logprob", ...] = ()
+
+
+class Text(NamedTuple):
+    choice: int
+    text: str
+    logprobs: tuple[Logprob, ...] = ()
+
+
+class Reasoning(NamedTuple):
+    choice: int
+    text: str
+
+
+class CallStart(NamedTuple):
+    choice: int
+    id: str
+    name: str
+
+
+class Arguments(NamedTuple):
+    """More of the choice's latest call."""
+
+    choice: int
+    text: str
+
+
+class Finish(NamedTuple):
+    choice: int
+    reason: Literal["stop", "length", "truncated"]  # the last: the budget ended inside a document
+    tokens: int
+    reasoning_tokens: int = 0
+    forced_tokens: int = 0
+    cached_tokens: int = 0
+    closed_early: bool = False
+
+
+Delta = Text | Reasoning | CallStart | Arguments
+Event = Resend | Started | Delta | Finish | ApiError
+
+
+@dataclass
+class Call:
+    id: str
+    name: str
+    parts: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.parts)
+
+
+@dataclass
+class Choice:
+    finish: Finish
+    parts: list[str] = field(default_factory=list)
+    thoughts: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)
+    checked_after: tuple[str, ...] | None = None  # None: nothing in it was constrained
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self.thoughts)
+
+    @property
+    def was_cut(self) -> bool:
+        return self.finish.reason != "stop"
+
+
+class Transcript:
+    def __init__(self, choices: int) -> None:
+        self._size = choices
+        self.add(Started(0, 0, False))
+
+    def add(self, event: Event) -> None:
+        match event:
+            case Started():  # again, if the request is retried
+                self.started = event
+                self.choices = [Choice(Finish(i, "truncated", 0)) for i in range(self._size)]
+            case Text():
+                self.choices[event.choice].parts.append(event.text)
+                self.choices[event.choice].logprobs += event.logprobs
+            case Reasoning():
+                self.choices[event.choice].thoughts.append(event.text)
+            case CallStart():
+                self.choices[event.choice].calls.append(Call(event.id, event.name))
+            case Arguments():
+                self.choices[event.choice].calls[-1].parts.append(event.text)
+            case Finish():
+                self.choices[event.choice].finish = event
+
+    def total(self, count: Literal["tokens", "reasoning_tokens", "cached_tokens"]) -> int:
+        return sum(getattr(choice.finish, count) for choice in self.choices)

@@ -1,0 +1,23 @@
+"""`json_options`, which a request and a model's config both set."""
+
+from typing import Literal
+
+from deployments.protocol.fields import Fields
+from deployments.protocol.requests import OnLength
+from processors.schema.layout import Whitespace
+
+
+class JsonOptions(Fields):
+    """How constrained text is generated. The defaults can be changed for each model."""
+
+    on_length: OnLength = "error"
+    """When the budget ends inside a document: answer 400, steer the document to a valid end in
+    time, or return the cut text with `finish_reason: length`."""
+    whitespace: Whitespace = "spaced"
+    """`spaced` is `json.dumps`'s style. `flexible` lets the model choose, within a bound."""
+    extra_keys: bool = False
+    """Whether the model may invent keys in an object that lists `properties` and is silent on
+    others."""
+    schema_in_prompt: bool | Literal["auto"] = "auto"
+    """Whether a chat prompt is shown the schema. `auto`: if it takes at most a quarter of the
+    context and leaves room for the budget."""

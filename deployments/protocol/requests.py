@@ -1,0 +1,119 @@
+"""What every HTTP dialect turns into: one frozen request. `events` has what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from processors.schema.layout import Whitespace
+
+OnLength = Literal["error", "close", "partial"]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """None stands for the model's own default."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    seed: int | None = None
+    logit_bias: dict[int, float] = field(default_factory=dict)
+    logprobs: int | None = None  # how many alternatives to report for each token
+    stop: tuple[str, ...] = ()
+    stop_token_ids: tuple[int, ...] = ()
+    min_tokens: int = 0
+    ignore_eos: bool = False
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: list[dict[str, Any]]  # in OpenAI's chat shape, each with one string of content
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    tool_choice: Literal["none", "auto", "required"] = "none"
+    parallel_calls: bool = True
+    template_arguments: dict[str, Any] = field(default_factory=dict)
+    thinking_budget: int | None = None
+
+
+@dataclass(frozen=True)
+class Generation:
+    prompts: Chat | list[str | list[int]]
+    sampling: Sampling
+    n: int
+    max_tokens: int | None
+    stream: bool
+    prompt_param: str  # the client's names for two fields, for errors
+    budget_param: str
+
+    @property
+    def choices(self) -> int:
+        return self.n * (1 if isinstance(self.prompts, Chat) else len(self.prompts))
+
+
+class Format(NamedTuple):
+    """What the reply's text must be."""
+
+    kind: Literal["object", "schema", "regex", "choice"]
+    text: str  # the schema or the choices as JSON, or the regex
+    param: str
+
+
+class Tool(NamedTuple):
+    name: str
+    parameters: str  # a schema, as JSON
+    param: str
+    is_callable: bool
+
+
+class Task(NamedTuple):
+    """A generation with what only the ingress needs: where it goes, and what to hold it to."""
+
+    model: str
+    generation: Generation
+    format: Format | None
+    tools: tuple[Tool, ...]
+    options: dict[str, Any]  # the `json_options` that the client set
+
+
+class CallForm(NamedTuple):
+    """The part of a family's call syntax that is compiled into a grammar."""
+
+    arguments_key: str = "arguments"
+    in_list: bool = False
+    tail: str = "\n"
+
+
+class Spec(NamedTuple):
+    """All that a grammar depends on."""
+
+    subject: Format | tuple[Tool, ...]
+    whitespace: Whitespace
+    extra_keys: bool
+    form: CallForm | None = None
+    parallel_calls: bool = False
+
+
+class Compiled(NamedTuple):
+    key: str
+    grammar: bytes  # pickled; the ingress never opens it
+    schema: str | None  # to show in the prompt
+    checked_after: tuple[str, ...]
+
+
+class Work(NamedTuple):
+    """What a replica is sent. Grammars go by key, and are `enclosed` only if it may lack them."""
+
+    generation: Generation
+    on_length: OnLength
+    schema_in_prompt: bool | Literal["auto"]
+    document_key: str | None
+    calls_key: str | None
+    form: CallForm
+    enclosed: tuple[Compiled, ...] = ()
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for key in (self.document_key, self.calls_key) if key]

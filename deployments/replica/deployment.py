@@ -1,0 +1,64 @@
+"""The Serve deployment that holds one vLLM engine."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from logging.handlers import MemoryHandler
+
+from deployments.children import kill_children
+from deployments.config import ModelSettings
+from deployments.protocol.errors import ApiError
+from deployments.protocol.events import Event
+from deployments.protocol.requests import Work
+
+logger = logging.getLogger("ray.serve")
+
+
+@contextmanager
+def _keeping_the_log() -> Iterator[None]:
+    """vLLM's `dictConfig` closes every handler. Serve's would then keep each line, unwritten."""
+    targets = {each: each.target for each in logger.handlers if isinstance(each, MemoryHandler)}
+    try:
+        yield
+    finally:
+        for handler, target in targets.items():
+            handler.setTarget(target)
+            handler.flush()
+
+
+class Replica:
+    async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]
+        os.environ.update(settings.env)  # vLLM reads some of it on import
+        if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
+            os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
+        with _keeping_the_log():
+            from deployments.replica.model import Model
+
+            self._model = Model(settings)
+
+    async def generate(self, work: Work) -> AsyncGenerator[list[Event], None]:
+        """A refusal is an event: Serve would log an exception, with the client's text in it."""
+        try:
+            async with aclosing(self._model.generate(work)) as batches:
+                async for events in batches:
+                    yield events
+        except ApiError as error:
+            if error.code == "replica_lost":
+                self._leave("its engine is dead")
+            yield [error]
+
+    async def check_health(self) -> None:
+        if problem := await self._model.engine.diagnose():
+            self._leave(problem)
+            raise RuntimeError(problem)
+
+    def __del__(self) -> None:
+        kill_children()
+
+    def _leave(self, problem: str) -> None:
+        """Serve would route here until three checks had failed. It drops a dead actor at once."""
+        logger.error("Replacing this replica: %s.", problem)
+        kill_children()
+        asyncio.get_running_loop().call_soon(os._exit, 1)

@@ -1,0 +1,83 @@
+"""The messages that a chat template is given: the client's, with the schema and tools shown."""
+
+import hashlib
+import json
+from itertools import groupby
+from typing import Any
+
+from deployments.replica.families import Family
+
+Message = dict[str, Any]
+
+
+def with_preamble(messages: list[Message], text: str) -> list[Message]:
+    """At the very start, where the prefix cache shares it between all conversations.
+
+    It joins the first message, as not every template has a system role.
+    """
+    first = messages[0]
+    if first["role"] in ("system", "user"):
+        return [first | {"content": f"{text}\n\n{first['content']}"}, *messages[1:]]
+    return [{"role": "system", "content": text}, *messages]
+
+
+def schema_preamble(schema: str) -> str:
+    return f"Answer with JSON that fits this schema:\n{schema}"
+
+
+def tools_preamble(tools: list[Message], family: Family) -> str:
+    """For a template that knows nothing of tools."""
+    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    example = _written([("TOOL_NAME", "{...}")], family)
+    return f"You can call these tools:\n{listed}\n\nTo call one, write:\n{example}"
+
+
+def flattened(messages: list[Message], family: Family) -> list[Message]:
+    """Earlier calls and their results as plain text, for the same kind of template."""
+    plain: list[Message] = []
+    for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
+        if is_result:
+            results = (f"<tool_response>\n{result['content']}\n</tool_response>" for result in run)
+            plain.append({"role": "user", "content": "\n".join(results)})
+            continue
+        for message in run:
+            functions = [call["function"] for call in message.get("tool_calls", ())]
+            calls = (
+                _written([(f["name"], f["arguments"]) for f in functions], family)
+                if functions
+                else ""
+            )
+            content = "\n".join(filter(None, [message["content"], calls]))
+            plain.append(
+                {k: v for k, v in message.items() if k != "tool_calls"} | {"content": content}
+            )
+    return plain
+
+
+def with_short_ids(messages: list[Message], length: int) -> list[Message]:
+    def short(call_id: str) -> str:
+        return hashlib.sha256(call_id.encode()).hexdigest()[:length]
+
+    def shortened(message: Message) -> Message:
+        if "tool_call_id" in message:
+            message = message | {"tool_call_id": short(message["tool_call_id"])}
+        if "tool_calls" in message:
+            message = message | {
+                "tool_calls": [c | {"id": short(c["id"])} for c in message["tool_calls"]]
+            }
+        return message
+
+    return list(map(shortened, messages))
+
+
+def _written(calls: list[tuple[str, str]], family: Family) -> str:
+    form = family.form
+    documents = [
+        f'{{"name": {json.dumps(name)}, "{form.arguments_key}": {text}}}' for name, text in calls
+    ]
+    if form.in_list:
+        documents = [f"[{', '.join(documents)}]"]
+    opener = "" if family.may_omit_opener else family.opener + family.gap
+    return (family.separator or "\n").join(
+        opener + text + form.tail + family.closer for text in documents
+    )

@@ -1,0 +1,152 @@
+"""Turns one choice's tokens into events, following the same matcher as the engine's processor."""
+
+import codecs
+from typing import Literal
+
+from deployments.protocol.events import Arguments, Delta, Finish, Logprob, Reasoning, Text
+from deployments.protocol.requests import Sampling
+from deployments.replica.calls import CallSplitter
+from deployments.replica.stops import StopStrings
+from processors.errors import MatchError
+from processors.reply.matcher import Piece, ReplyMatcher
+from processors.reply.script import Label
+from processors.tokens.vocabulary import Vocabulary
+
+
+class Reader:
+    def __init__(
+        self,
+        choice: int,
+        matcher: ReplyMatcher,
+        vocabulary: Vocabulary,
+        sampling: Sampling,
+        budget: int,
+    ) -> None:
+        self.choice, self.matcher, self.budget = choice, matcher, budget
+        self.tokens: list[int] = []
+        self.cached_tokens = 0
+        self.reason: Literal["stop", "length", "truncated"] | None = None
+        self._sampling = sampling
+        self._ends = () if sampling.ignore_eos else vocabulary.end_tokens
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._stops, self._calls = StopStrings(sampling.stop), CallSplitter(choice)
+        self._label: Label | None = None
+        self._trims_space = False
+        self._reasoning_tokens = self._forced_tokens = 0
+        self._logprobs: list[Logprob] = []
+        self._deltas: list[Delta] = []
+
+    @property
+    def left(self) -> int:
+        return self.budget - len(self.tokens)
+
+    def read(self, token: int, logprob: Logprob | None = None) -> None:
+        labels = self.matcher.labels
+        self.tokens.append(token)
+        may_stop = "text" in labels and len(self.tokens) > self._sampling.min_tokens
+        if token in self._ends or (may_stop and token in self._sampling.stop_token_ids):
+            self._end("stop")
+            return
+        if labels == ["reasoning"]:
+            self._reasoning_tokens += 1
+            self._trims_space = True
+        try:
+            pieces = self.matcher.advance(token)
+        except MatchError:  # the processor has given this row up; the final check will say so
+            self._end("stop")
+            return
+        if logprob and ("text" in labels or "document" in labels):
+            self._logprobs.append(logprob)
+        self._write(pieces)
+        if self._stops.has_fired or self.matcher.is_over:
+            self._end("stop")
+        elif not self.left:
+            matcher = self.matcher
+            self._end(
+                "stop" if matcher.is_whole else "truncated" if matcher.owes_document else "length"
+            )
+
+    def jump(self) -> list[int]:
+        """Reads the tokens that the masks would force next, and returns them."""
+        start = len(self.tokens)
+        while not self.reason and (forced := self._forced()):
+            for token in forced:
+                if not self.reason:
+                    self.read(token)
+        self._forced_tokens += len(self.tokens) - start
+        return self.tokens[start:]
+
+    def take(self) -> list[Delta]:
+        deltas, self._deltas = self._deltas, []
+        return deltas
+
+    def finish(self) -> Finish:
+        assert self.reason
+        counts = len(self.tokens), self._reasoning_tokens, self._forced_tokens, self.cached_tokens
+        return Finish(self.choice, self.reason, *counts, self.matcher.closed_early)
+
+    def _forced(self) -> list[int]:
+        try:
+            return self.matcher.forced()
+        except MatchError:  # the processor will meet the same, and end the row
+            return []
+
+    def _end(self, reason: Literal["stop", "length", "truncated"]) -> None:
+        self.reason = reason
+        if not self._stops.has_fired:
+            self._write(self.matcher.flush())
+            self._leave_phase()
+        if self._logprobs:
+            self._say("")
+
+    def _write(self, pieces: list[Piece]) -> None:
+        for label, data in pieces:
+            if label != self._label:
+                self._leave_phase()
+                self._label = label
+            self._emit(self._decoder.decode(data))
+
+    def _leave_phase(self) -> None:
+        self._emit(self._decoder.decode(b"", final=True))
+        if held := self._stops.flush():
+            self._say(held)
+
+    def _emit(self, text: str) -> None:
+        if not text or self._stops.has_fired:
+            return
+        if self._label == "reasoning":
+            self._logprobs.clear()
+            self._add(Reasoning(self.choice, text))
+        elif self._label == "calls":
+            self._logprobs.clear()
+            for delta in self._calls.feed(text):
+                self._add(delta)
+        elif self._label == "document":
+            self._say(text)
+        else:
+            if self._trims_space:  # the blank lines after thinking are not part of the answer
+                text = text.lstrip()
+                self._trims_space = not text
+            is_early = len(self.tokens) <= self._sampling.min_tokens
+            if text := text if is_early else self._stops.feed(text):
+                self._say(text)
+
+    def _say(self, text: str) -> None:
+        self._add(Text(self.choice, text, tuple(self._logprobs)))
+        self._logprobs.clear()
+
+    def _add(self, delta: Delta) -> None:
+        """Joins it to the last, if that has not been taken."""
+        last = self._deltas[-1] if self._deltas else None
+        if isinstance(last, Text) and isinstance(delta, Text):
+            self._deltas[-1] = Text(
+                self.choice, last.text + delta.text, last.logprobs + delta.logprobs
+            )
+        elif (
+            isinstance(last, Reasoning | Arguments)
+            and isinstance(delta, Reasoning | Arguments)
+            and type(last) is type(delta)
+        ):
+            self._deltas[-1] = last._replace(text=last.text + delta.text)
+        else:
+            self._deltas.append(delta)

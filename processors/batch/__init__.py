@@ -1,0 +1,1 @@
+"""The constrained rows of an engine's batch, and masking them on a device."""

@@ -1,0 +1,202 @@
+"""The pipeline's front: a grammar from a schema, a set of tools, a regex or a list of choices."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from math import inf
+
+from processors.document.completion import Completer
+from processors.errors import SchemaError
+from processors.regex import search
+from processors.regex.patterns import containing
+from processors.regex.syntax import UnsupportedPatternError
+from processors.regex.terms import NOTHING, Term, word, words
+from processors.schema import lark
+from processors.schema.algebra import Algebra
+from processors.schema.build import Builder
+from processors.schema.grammar import Grammar
+from processors.schema.graph import AGAIN, Edge, Graph, Node, State
+from processors.schema.layout import Whitespace
+from processors.schema.prune import prune
+from processors.schema.shapes import Object, Role
+from processors.schema.source import Schema, Source
+from processors.schema.strings import quote
+from processors.syntax import parser
+
+
+def schema_grammar(source: Source, whitespace: Whitespace, extra_keys: bool) -> Grammar:
+    algebra, graph = _satisfied(source, extra_keys, _add_value)
+    grammar = _lowered(graph, whitespace, checked_after=tuple(algebra.left))
+    if any(state.low > 1 or state.unique for state in graph.states if not state.final or state.low):
+        shortest_document(grammar)  # the distinct values that it needs may not exist
+    return grammar
+
+
+@cache
+def object_grammar(whitespace: Whitespace) -> Grammar:
+    _, graph = _satisfied(Source('{"type": "object"}'), True, _add_value)
+    return Grammar(graph, None, whitespace)
+
+
+def calls_grammar(
+    tools: list[Source],
+    whitespace: Whitespace,
+    extra_keys: bool,
+    *,
+    arguments_key: str,
+    in_list: float = 0,
+    tail: str = "",
+) -> Grammar:
+    """`{"name": ..., arguments_key: {...}}`, or with `in_list` an array of up to so many."""
+
+    def member(key: str, value: int, following: int) -> Edge:
+        return Edge(word(quote(key)), value, following, quote(key).encode())
+
+    builder = Builder()
+    root = builder.add_node()
+    end = builder.add_state(State(True, final=True))
+    names: list[Edge] = []
+    left: list[str] = []
+    for tool in tools:
+        algebra, _ = _satisfied(tool, extra_keys, _add_object)
+        arguments = member(arguments_key, _add_object(builder, algebra), end)
+        name = builder.add_node(word(quote(tool.tool)))
+        names.append(member("name", name, builder.add_state(State(True, (arguments,)))))
+        left += [f"{tool.tool}#{pointer}" for pointer in algebra.left]
+    start = builder.add_state(State(True, tuple(names)))
+    if in_list:
+        item = Edge(None, builder.add_node(containers=(start,)), AGAIN)
+        start = builder.add_state(State(False, (item,), final=True, low=1, high=in_list))
+    builder.nodes[root] = Node(NOTHING, (start,))
+    builder.finish()
+    return _lowered(prune(builder.nodes, builder.states), whitespace, tail, tuple(left))
+
+
+def regex_grammar(pattern: str) -> Grammar:
+    """Plain text that `pattern` matches from end to end."""
+    try:
+        containing(pattern)  # on its own first, so that it cannot close the group below
+        term, exact = containing(f"^(?:{pattern})$")
+    except UnsupportedPatternError as error:
+        raise SchemaError("invalid_schema", f"the regex has {error}") from None
+    return _text_grammar(term, () if exact else ("",))
+
+
+def choice_grammar(choices: list[str]) -> Grammar:
+    return _text_grammar(words(choices), ())
+
+
+def _text_grammar(term: Term, checked_after: tuple[str, ...]) -> Grammar:
+    if search.is_empty(term):
+        raise SchemaError("unsatisfiable_schema", "no text matches")
+    graph = prune([Node(term, ())], [])
+    return Grammar(graph, lark.lower_text(term), "compact", b"", False, checked_after)
+
+
+def vet(grammar: Grammar) -> bytes:
+    """The shortest document we can find, once llguidance has shown that it can load the grammar."""
+    if grammar.lark:
+        parser.validate(grammar.lark)
+    return shortest_document(grammar)
+
+
+def shortest_document(grammar: Grammar) -> bytes:
+    completer = Completer(grammar)
+    if plan := completer.finish(completer.walker.start):
+        return plan.text
+    if completer.gave_up:
+        raise SchemaError("schema_too_complex", "no document was found within the search limit")
+    raise SchemaError("unsatisfiable_schema", "there are too few distinct items or keys")
+
+
+def _lowered(
+    graph: Graph, whitespace: Whitespace, tail: str = "", checked_after: tuple[str, ...] = ()
+) -> Grammar:
+    text = lark.lower(graph, whitespace, tail)
+    return Grammar(graph, text, whitespace, tail.encode(), checked_after=checked_after)
+
+
+def _add_value(builder: Builder, algebra: Algebra, schema: Schema | None = None) -> int:
+    root = algebra.source.root if schema is None else schema
+    return builder.node(algebra, algebra.refs(root, Role.DESCRIBES))
+
+
+def _add_object(builder: Builder, algebra: Algebra) -> int:
+    """The schema's objects alone: a tool's arguments are always one."""
+    number = builder.add_node()
+    shapes = algebra.expand(algebra.refs(algebra.source.root, Role.DESCRIBES))
+    starts = [builder.object(algebra, shape) for shape in shapes if isinstance(shape, Object)]
+    builder.nodes[number] = Node(NOTHING, tuple(dict.fromkeys(starts)))
+    return number
+
+
+def _graph(add_root: Callable[[Builder], int]) -> Graph:
+    builder = Builder()
+    add_root(builder)
+    builder.finish()
+    return prune(builder.nodes, builder.states)
+
+
+def _satisfied(
+    source: Source, extra_keys: bool, add_root: Callable[[Builder, Algebra], int]
+) -> tuple[Algebra, Graph]:
+    """The strictest reading of the schema that still has a document."""
+
+    def attempt(extra_keys: bool, lenient: bool = False) -> tuple[Algebra, Graph]:
+        algebra = Algebra(source, extra_keys, lenient)
+        try:
+            try:
+                return algebra, _graph(lambda builder: add_root(builder, algebra))
+            except SchemaError as error:
+                if error.code != "schema_too_complex":
+                    raise
+            modest = Algebra(source, extra_keys, lenient, max_shapes=0)
+            return modest, _graph(lambda builder: add_root(builder, modest))
+        except RecursionError:
+            raise source.error("schema_too_complex", "its parts are nested too deeply") from None
+
+    algebra, graph = attempt(extra_keys)
+    if graph.node_costs[0] == inf and not extra_keys:
+        algebra, graph = attempt(extra_keys=True)
+    doubtful = algebra.narrowed if graph.node_costs[0] == inf else bool(algebra.left)
+    if doubtful and source.proven_empty:
+        raise _unsatisfiable(algebra)
+    if graph.node_costs[0] == inf and algebra.narrowed:
+        algebra, graph = attempt(extra_keys, lenient=True)
+    if graph.node_costs[0] == inf and algebra.gave_up and not source.proven_empty:
+        raise source.error("schema_too_complex", "no value was found within the search limit")
+    if graph.node_costs[0] == inf:
+        raise _unsatisfiable(algebra)
+    return algebra, graph
+
+
+def _unsatisfiable(algebra: Algebra) -> SchemaError:
+    """Points at the innermost needed subschema that has no value on its own."""
+    source = algebra.source
+
+    def is_empty(schema: Schema) -> bool:
+        return _graph(lambda builder: _add_value(builder, algebra, schema)).node_costs[0] == inf
+
+    schema, pointer, visited = source.root, "", set()
+    while id(schema) not in visited:
+        visited.add(id(schema))
+        culprit = next((each for each in _needed(source, schema) if is_empty(each[0])), None)
+        if culprit is None:
+            kind = "value" if is_empty(schema) else "object"
+            return source.error("unsatisfiable_schema", f"no {kind} satisfies this schema", pointer)
+        schema, pointer = culprit
+    return source.error("unsatisfiable_schema", "this reference cycle yields no value", pointer)
+
+
+def _needed(source: Source, schema: Schema) -> Iterator[tuple[Schema, str]]:
+    if isinstance(schema, bool):
+        return
+    if "$ref" in schema:
+        target = source.resolve(schema, "$ref")
+        yield target, source.pointer(target) if target else source.pointer(schema, "$ref")
+    for name in schema.get("required", ()):
+        if name in schema.get("properties", ()):
+            yield schema["properties"][name], source.pointer(schema, "properties", name)
+    for index, branch in enumerate(schema.get("allOf", ())):
+        yield branch, source.pointer(schema, "allOf", index)
+    if schema.get("minItems") and isinstance(schema.get("items"), dict | bool):
+        yield schema["items"], source.pointer(schema, "items")

@@ -1,0 +1,1 @@
+"""Following one document: its position, the guards on it, and its endings."""

@@ -1,0 +1,184 @@
+"""Follows a whole reply through its script.
+
+Its state depends on the script, the budget and the tokens alone. So an engine worker can rebuild it
+after a preemption, and the replica learns what the masks did by running one of its own.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from processors.closing.closer import MAX_RESERVE
+from processors.errors import BudgetError, MatchError
+from processors.matcher import Constraint
+from processors.reply.phases import DocumentRun, FixedRun, FreeRun, Run, marker_of
+from processors.reply.script import END, Label, Phase, Script
+from processors.tokens.bitmask import Mask
+from processors.tokens.vocabulary import Vocabulary
+
+Piece = tuple[Label, bytes]
+
+
+class _Reading(NamedTuple):
+    """One way to read the tokens so far. Its text is held back while there are others."""
+
+    phase: int
+    run: Run
+    pieces: list[Piece]
+
+
+def smallest_budgets(
+    script: Script, constraints: Mapping[str, Constraint], vocabulary: Vocabulary
+) -> dict[int, float]:
+    def cost(phase: Phase) -> int:
+        if phase.kind == "document":
+            return constraints[phase.text].smallest_budget
+        return len(marker_of(vocabulary, phase.text).tokens)
+
+    return script.distances(cost)
+
+
+class ReplyMatcher:
+    def __init__(
+        self,
+        script: Script,
+        constraints: Mapping[str, Constraint],
+        vocabulary: Vocabulary,
+        budget: int | None = None,
+        *,
+        track: bool = False,
+    ) -> None:
+        """With a `budget`, documents are closed within it, or BudgetError is raised."""
+        self._script, self._constraints, self._vocabulary = script, constraints, vocabulary
+        self._left, self._track = budget, track
+        self._closed_early = False
+        self._documents = 0
+        if budget is not None:
+            self._needs = smallest_budgets(script, constraints, vocabulary)
+            if (needed := min(self._needs[index] for index in script.first)) > budget:
+                raise BudgetError(int(needed))
+        self._readings = self._enter(script.first, [])
+
+    @property
+    def run(self) -> Run | None:
+        """The phase in progress, unless the tokens so far could belong to several."""
+        return self._readings[0].run if len(self._readings) == 1 else None
+
+    @property
+    def is_over(self) -> bool:
+        return all(reading.phase == END for reading in self._readings)
+
+    @property
+    def labels(self) -> list[Label]:
+        """What the next token may be part of."""
+        return [self._label(index) for index, _, _ in self._readings if index != END]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing but closing markers is missing."""
+        return any(map(self._is_whole, self._readings))
+
+    @property
+    def owes_document(self) -> bool:
+        """Whether ending here would break a document off, or leave a needed one out."""
+        free = (i for i, run, _ in self._readings if isinstance(run, FreeRun | FixedRun))
+        return not self.is_whole and all(self._documents_ahead[index] for index in free)
+
+    @property
+    def closed_early(self) -> bool:
+        return self._closed_early or any(run.closed_early for _, run, _ in self._readings)
+
+    def fill(self, mask: Mask) -> None:
+        self._readings[0].run.fill(mask)
+        for reading in self._readings[1:]:
+            other = np.empty_like(mask)
+            reading.run.fill(other)
+            mask |= other
+
+    def forced(self) -> list[int]:
+        return self.run.forced() if self.run else []
+
+    def advance(self, token: int) -> list[Piece]:
+        """Returns the text that the token settles. Raises MatchError if no reading is left."""
+        if self._left is not None:
+            self._left -= 1
+        survivors: list[_Reading] = []
+        for reading in self._readings:
+            index, run, pieces = reading
+            try:
+                text = run.advance(token)
+            except MatchError:
+                if survivors or reading is not self._readings[-1]:
+                    continue
+                raise
+            if text:
+                pieces.append((self._label(index), text))
+            if not run.is_over:
+                survivors.append(reading)
+                continue
+            self._closed_early |= run.closed_early
+            self._documents += isinstance(run, DocumentRun)
+            survivors = self._enter(self._script.phases[index].next, pieces)
+            return _drain(survivors)  # the first reading to finish a phase is the true one
+        self._readings = survivors
+        return _drain(survivors) if len(survivors) == 1 else []
+
+    def flush(self) -> list[Piece]:
+        """What was held back, now that no more tokens will come."""
+        whole = [r for r in self._readings if self._is_whole(r) or isinstance(r.run, FreeRun)]
+        index, run, pieces = (whole or self._readings)[0]
+        return [*pieces, (self._label(index), held)] if (held := run.flush()) else pieces
+
+    def _enter(self, indices: tuple[int, ...], pieces: list[Piece]) -> list[_Reading]:
+        if self._left is not None and len(indices) > 1:
+            spare = MAX_RESERVE if self._documents else 0  # another call is worth it only whole
+            cheapest = min(indices, key=self._needs.__getitem__)
+            fitting = tuple(
+                i for i in indices if i == cheapest or self._needs[i] + spare <= self._left
+            )
+            self._closed_early |= fitting != indices
+            indices = fitting
+        self._readings = [_Reading(index, self._start(index), list(pieces)) for index in indices]
+        return self._readings
+
+    def _start(self, index: int) -> Run:
+        vocabulary = self._vocabulary
+        if index == END:
+            return Run(vocabulary)
+        phase = self._script.phases[index]
+        budget = None
+        if self._left is not None and phase.next:
+            budget = self._left - int(min(self._needs[following] for following in phase.next))
+        if phase.kind == "document":
+            matcher = self._constraints[phase.text].start(budget, track=self._track)
+            return DocumentRun(vocabulary, matcher)
+        if phase.kind == "fixed":
+            return FixedRun(vocabulary, phase)
+        return FreeRun(vocabulary, phase, budget if phase.next else 0)
+
+    def _label(self, index: int) -> Label:
+        return self._script.phases[index].label
+
+    def _is_whole(self, reading: _Reading) -> bool:
+        index, run, _ = reading
+        if index == END:
+            return True
+        if isinstance(run, DocumentRun):
+            return run.matcher.is_whole
+        return (
+            isinstance(run, FixedRun) and bool(self._documents) and not self._documents_ahead[index]
+        )
+
+    @cached_property
+    def _documents_ahead(self) -> dict[int, float]:
+        return self._script.distances(lambda phase: phase.kind == "document")
+
+
+def _drain(readings: list[_Reading]) -> list[Piece]:
+    """The text that all of `readings` share, which they then forget."""
+    pieces = list(readings[0].pieces)
+    for reading in readings:
+        reading.pieces.clear()
+    return pieces

@@ -1,0 +1,1 @@
+"""What fills a mask: llguidance for a schema, and our own machine for any JSON object."""

@@ -1,0 +1,1 @@
+"""The vocabulary, packed masks, and classes of token."""

@@ -1,0 +1,107 @@
+"""A tokenizer as the matchers see it: the bytes of each token, and indexes over them."""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypeVar
+
+from llguidance import LLTokenizer
+
+from processors.tokens import bitmask
+from processors.tokens.bitmask import Mask
+
+T = TypeVar("T")
+_HIDDEN = "\x00\x01"  # before a control token's name, so that no document's text encodes to it
+
+
+class Vocabulary:
+    def __init__(self, native: LLTokenizer, controls: dict[int, str], silent: set[int]) -> None:
+        self.native = native
+        self.size = native.vocab_size
+        self.words = -(-self.size // 32)
+        self.end_tokens = tuple(native.eos_tokens)
+        self.controls = controls  # the names of the tokens that never appear in a document
+        self.silent = silent  # those of them that are not shown in prose either
+        self.tokens = [  # empty for control tokens and for padding
+            b"" if native.is_special_token(token) else native.decode_bytes([token])
+            for token in range(self.size)
+        ]
+        self._by_text = {text: token for token, text in reversed(list(enumerate(self.tokens)))}
+        self._ordered = sorted((text, token) for token, text in enumerate(self.tokens))
+        self._longest = max(map(len, self.tokens))
+        self._tables: dict[tuple[Any, ...], Any] = {}
+
+    @classmethod
+    def from_tokenizer(
+        cls, tokenizer: Any, size: int | None = None, end_tokens: Iterable[int] | None = None
+    ) -> Self:
+        """From a Hugging Face fast tokenizer. `size` is the width of the model's logits."""
+        ends = [tokenizer.eos_token_id] if end_tokens is None else list(end_tokens)
+        spec = json.loads(tokenizer.backend_tokenizer.to_str()) | {
+            "padding": None,
+            "truncation": None,
+        }
+        added, pieces = spec["added_tokens"], spec["model"]["vocab"]
+        for token in set(ends) - {entry["id"] for entry in added}:
+            flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+            added.append({"id": token, "content": tokenizer.convert_ids_to_tokens(token), **flags})
+        controls = {}
+        silent = {entry["id"] for entry in added if entry.get("special")} | set(ends)
+        for entry in added:
+            token, name = entry["id"], entry["content"]
+            if token in silent or re.fullmatch(r"<.+>|\[[A-Z_/]{4,}\]", name):
+                controls[token] = name
+                entry.update(content=_HIDDEN + name, special=True)
+                if isinstance(pieces, list):
+                    pieces[token : token + 1] = [[_HIDDEN + name, 0.0]] * (token < len(pieces))
+                elif pieces.get(name) == token:
+                    pieces[_HIDDEN + name] = pieces.pop(name)
+        if merges := spec["model"].get("merges"):
+            merges[:] = [
+                pair for pair in merges if all(p in pieces for p in (*pair, "".join(pair)))
+            ]
+        size = max(size or 0, len(tokenizer))
+        return cls(LLTokenizer(json.dumps(spec), n_vocab=size, eos_token=ends), controls, silent)
+
+    def table(self, build: Callable[..., T], *arguments: Any) -> T:
+        """`build(self, *arguments)`, computed once."""
+        if (build, arguments) not in self._tables:
+            self._tables[build, arguments] = build(self, *arguments)
+        table: T = self._tables[build, arguments]
+        return table
+
+    def encode(self, text: str) -> list[int]:
+        """The canonical tokens of one of our own markers, in which control tokens count."""
+        for name in self.controls.values():
+            text = text.replace(name, _HIDDEN + name) if name in text else text
+        return self.native.tokenize_str(text)
+
+    def spell(self, text: bytes) -> list[int]:
+        """Longest match first. Unlike BPE, the rest of a spelling is the spelling of the rest."""
+        lead = len(text) - len(text.lstrip(bytes(range(0x80, 0xC0))))  # the end of a character
+        head = [self._by_text[text[i : i + 1]] for i in range(lead)]
+        return head + self.native.greedy_tokenize(text[lead:].decode())
+
+    def text(self, token: int) -> bytes:
+        """The token's bytes, or a control token's name."""
+        return self.tokens[token] or self.controls.get(token, "").encode()
+
+    def prefixes(self, text: bytes) -> list[int]:
+        """The tokens that `text` starts with."""
+        heads = (text[:size] for size in range(1, min(len(text), self._longest) + 1))
+        return [self._by_text[head] for head in heads if head in self._by_text]
+
+    def extensions(self, text: bytes) -> list[int]:
+        """The tokens that start with `text`."""
+        ordered = self._ordered
+        return [
+            token
+            for _, token in ordered[
+                bisect_left(ordered, (text,)) : bisect_left(ordered, (text + b"\xff",))
+            ]
+        ]
+
+    def where(self, test: Callable[[bytes], Any]) -> Mask:
+        found = (token for token, text in enumerate(self.tokens) if text and test(text))
+        return bitmask.of_tokens(found, self.size)

@@ -1,0 +1,42 @@
+"""The real routes over a backend that replays events, for what needs no engine."""
+
+import pytest
+from starlette.testclient import TestClient
+
+from deployments.ingress.api.routes import create_app
+from deployments.protocol.errors import ApiError
+from deployments.protocol.events import Delta, Finish, Started, Text
+
+
+class Replay:
+    models = ("m", "org/name")
+
+    def __init__(self):
+        self.events = [Text(0, "hello"), Finish(0, "stop", 1)]
+        self.tasks, self.outcomes = [], []
+
+    async def run(self, task, transcript):
+        self.tasks.append(task)
+        transcript.add(Started(3, 10, False))
+        for event in self.events:
+            if isinstance(event, Exception):
+                raise event
+            transcript.add(event)
+            if task.generation.stream and isinstance(event, Delta):
+                yield [event]
+
+    def count(self, route, model, outcome):
+        self.outcomes.append(outcome)
+
+    async def check_ready(self):
+        raise ApiError("no_replica", "A model has no running replica.")
+
+
+@pytest.fixture
+def backend():
+    return Replay()
+
+
+@pytest.fixture
+def http(backend):
+    return TestClient(create_app(backend, [], 1 << 20))
