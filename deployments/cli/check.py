@@ -10,7 +10,7 @@ from typing import cast
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
-from deployments.protocol.requests import Compiled, Format, Spec
+from deployments.protocol.requests import Compiled, Format, GrammarSpec
 from processors import SchemaError, Vocabulary
 from processors.compile import shortest_document
 from processors.errors import shorten
@@ -30,7 +30,9 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
         print(f"strictserve: {error}", file=sys.stderr)
         return 2
     try:
-        compiled = asyncio.run(_compile(Spec(Format("schema", text, ""), whitespace, extra_keys)))
+        compiled = asyncio.run(
+            _compile(GrammarSpec(Format("schema", text, ""), whitespace, extra_keys))
+        )
     except SchemaError as error:
         print(f"Refused ({error.code}) {error}")
         return 1
@@ -49,7 +51,7 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
     return 0
 
 
-async def _compile(spec: Spec) -> Compiled:
+async def _compile(spec: GrammarSpec) -> Compiled:
     pool = Pool(1, CPU_SECONDS, MEMORY_MB)
     try:
         return await pool.run(compile_spec, "", spec)

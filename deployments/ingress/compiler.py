@@ -11,7 +11,7 @@ from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.errors import ApiError
-from deployments.protocol.requests import Compiled, Format, Spec
+from deployments.protocol.requests import Compiled, Format, GrammarSpec
 from processors.errors import SchemaError
 
 QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
@@ -19,7 +19,7 @@ MAX_SLOW_WAITING = 8
 _ENTRY_BYTES = 1000
 
 
-def key_of(spec: Spec) -> str:
+def key_of(spec: GrammarSpec) -> str:
     subject = spec.subject
     what = (
         subject[:2]
@@ -40,7 +40,7 @@ class Compiler:
         )
         self._running: dict[str, asyncio.Task[Compiled | SchemaError | None]] = {}
 
-    async def compile(self, spec: Spec) -> tuple[Compiled, bool]:
+    async def compile(self, spec: GrammarSpec) -> tuple[Compiled, bool]:
         """Also says whether the grammar is new. Raises ApiError."""
         key = key_of(spec)
         result = self._done.get(key)
@@ -59,7 +59,7 @@ class Compiler:
     async def close(self) -> None:
         await asyncio.gather(self._quick.close(), self._slow.close())
 
-    async def _compile(self, key: str, spec: Spec) -> Compiled | SchemaError | None:
+    async def _compile(self, key: str, spec: GrammarSpec) -> Compiled | SchemaError | None:
         started = time.monotonic()
         result: Compiled | SchemaError
         try:
@@ -77,7 +77,7 @@ class Compiler:
         return self._done.put(key, result, len(pickle.dumps(result)) + _ENTRY_BYTES)
 
 
-def _refusal(error: SchemaError, spec: Spec) -> ApiError:
+def _refusal(error: SchemaError, spec: GrammarSpec) -> ApiError:
     subject = spec.subject
     if isinstance(subject, Format):
         param = subject.param

@@ -13,14 +13,14 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
-from deployments.protocol.requests import Work
+from deployments.protocol.requests import ReplicaRequest
 
 
 async def dispatch(
-    handle: DeploymentHandle, work: Work, admit_by: float, deadline: float
+    handle: DeploymentHandle, request: ReplicaRequest, admit_by: float, deadline: float
 ) -> AsyncGenerator[list[Event], None]:
     """The times are the event loop's. Closing the generator cancels the call."""
-    call = handle.remote(work)
+    call = handle.remote(request)
     limit = min(admit_by, deadline)
     try:
         while True:

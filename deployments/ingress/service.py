@@ -17,7 +17,14 @@ from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Delta, Resend, Transcript
 from deployments.protocol.options import JsonOptions
-from deployments.protocol.requests import CallForm, Chat, Compiled, Spec, Task, Work
+from deployments.protocol.requests import (
+    CallForm,
+    Chat,
+    Compiled,
+    GrammarSpec,
+    ReplicaRequest,
+    Task,
+)
 
 
 class Service:
@@ -81,10 +88,10 @@ class Service:
     ) -> AsyncGenerator[list[Delta], None]:
         must_enclose = False
         while True:
-            work, document, calls = await self._work(task, options, must_enclose)
+            request, document, calls = await self._replica_request(task, options, must_enclose)
             admit_by = asyncio.get_running_loop().time() + self._limits.queue_timeout_s
             async with aclosing(
-                dispatch(self._handles[task.model], work, admit_by, deadline)
+                dispatch(self._handles[task.model], request, admit_by, deadline)
             ) as batches:
                 async for events in batches:
                     if isinstance(events[0], ApiError):
@@ -103,29 +110,29 @@ class Service:
             if grammar := calls if is_call else document:
                 choice.checked_after = grammar.checked_after
 
-    async def _work(
+    async def _replica_request(
         self, task: Task, options: JsonOptions, must_enclose: bool
-    ) -> tuple[Work, Compiled | None, Compiled | None]:
+    ) -> tuple[ReplicaRequest, Compiled | None, Compiled | None]:
         chat, form = task.generation.prompts, self._forms[task.model]
         style = options.whitespace, options.extra_keys
         enclosed: list[Compiled] = []
 
-        async def compiled(spec: Spec) -> Compiled:
+        async def compiled(spec: GrammarSpec) -> Compiled:
             result, is_new = await self._compiler.compile(spec)
             if is_new or must_enclose:
                 enclosed.append(result)
             return result
 
-        document = await compiled(Spec(task.format, *style)) if task.format else None
+        document = await compiled(GrammarSpec(task.format, *style)) if task.format else None
         calls = None
         if isinstance(chat, Chat) and task.tools:
-            spec = Spec(task.tools, *style, form, form.in_list and chat.parallel_calls)
+            spec = GrammarSpec(task.tools, *style, form, form.in_list and chat.parallel_calls)
             if chat.tool_choice == "none":
                 await self._compiler.compile(spec)
             else:
                 calls = await compiled(spec)
         keys = [each.key if each else None for each in (document, calls)]
-        work = Work(
+        request = ReplicaRequest(
             task.generation,
             options.on_length,
             options.schema_in_prompt,
@@ -134,7 +141,7 @@ class Service:
             form,
             tuple(enclosed),
         )
-        return work, document, calls
+        return request, document, calls
 
     async def _check(self, task: Task, options: JsonOptions, transcript: Transcript) -> None:
         metrics, tags = self._metrics, {"model": task.model}

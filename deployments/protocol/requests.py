@@ -86,7 +86,7 @@ class CallForm(NamedTuple):
     tail: str = "\n"
 
 
-class Spec(NamedTuple):
+class GrammarSpec(NamedTuple):
     """All that a grammar depends on."""
 
     subject: Format | tuple[Tool, ...]
@@ -103,7 +103,7 @@ class Compiled(NamedTuple):
     checked_after: tuple[str, ...]
 
 
-class Work(NamedTuple):
+class ReplicaRequest(NamedTuple):
     """What a replica is sent. Grammars go by key, and are `enclosed` only if it may lack them."""
 
     generation: Generation

@@ -11,7 +11,7 @@ from deployments.children import kill_children
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
-from deployments.protocol.requests import Work
+from deployments.protocol.requests import ReplicaRequest
 
 logger = logging.getLogger("ray.serve")
 
@@ -38,10 +38,10 @@ class Replica:
 
             self._model = Model(settings)
 
-    async def generate(self, work: Work) -> AsyncGenerator[list[Event], None]:
+    async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """A refusal is an event: Serve would log an exception, with the client's text in it."""
         try:
-            async with aclosing(self._model.generate(work)) as batches:
+            async with aclosing(self._model.generate(request)) as batches:
                 async for events in batches:
                     yield events
         except ApiError as error:

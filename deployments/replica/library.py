@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from deployments.cache import SizedCache
 from deployments.protocol.errors import ApiError
-from deployments.protocol.requests import Compiled, Work
+from deployments.protocol.requests import Compiled, ReplicaRequest
 from deployments.replica.engine import Engine
 from processors.errors import SchemaError
 from processors.matcher import Constraint
@@ -31,24 +31,26 @@ class Library:
         self._pins: Counter[str] = Counter()
         self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
 
-    def lacks(self, work: Work) -> bool:
-        enclosed = {compiled.key for compiled in work.enclosed}
-        return any(key not in self._entries and key not in enclosed for key in work.keys)
+    def lacks(self, request: ReplicaRequest) -> bool:
+        enclosed = {compiled.key for compiled in request.enclosed}
+        return any(key not in self._entries and key not in enclosed for key in request.keys)
 
     @contextmanager
-    def lend(self, work: Work) -> Iterator[dict[str, "asyncio.Future[Entry]"]]:
-        self._pins.update(work.keys)
+    def lend(self, request: ReplicaRequest) -> Iterator[dict[str, "asyncio.Future[Entry]"]]:
+        self._pins.update(request.keys)
         try:
-            for compiled in work.enclosed:
+            for compiled in request.enclosed:
                 if compiled.key not in self._entries:
                     size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_BYTES
                     loading = self._load(compiled, self._entries.make_room(size))
                     self._entries.put(compiled.key, asyncio.create_task(loading), size)
             yield {
-                key: asyncio.shield(task) for key in work.keys if (task := self._entries.get(key))
+                key: asyncio.shield(task)
+                for key in request.keys
+                if (task := self._entries.get(key))
             }
         finally:
-            self._pins -= Counter(work.keys)
+            self._pins -= Counter(request.keys)
 
     async def _load(self, compiled: Compiled, unload: list[str]) -> Entry:
         def build() -> Constraint:

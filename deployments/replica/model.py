@@ -12,7 +12,7 @@ from vllm.sampling_params import RequestOutputKind
 from deployments.config import ModelSettings
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Event, Resend, Started
-from deployments.protocol.requests import Chat, Sampling, Work
+from deployments.protocol.requests import Chat, ReplicaRequest, Sampling
 from deployments.replica import scripts
 from deployments.replica.decoding import Decoding, Ledger
 from deployments.replica.engine import Engine
@@ -41,26 +41,28 @@ class Model:
         self._defaults = {name: defaults[name] for name in _DEFAULTED if name in defaults}
         self._requests = 0
 
-    async def generate(self, work: Work) -> AsyncGenerator[list[Event], None]:
+    async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """Yields `Resend` alone, or `Started`, deltas and every choice's `Finish`."""
         form = self._prompter.family.form
-        if self._library.lacks(work) or (work.calls_key and work.form != form):
+        if self._library.lacks(request) or (request.calls_key and request.form != form):
             yield [Resend(form)]
             return
         self._requests += 1
         tasks: list[asyncio.Task[None]] = []
         try:
-            with self._library.lend(work) as loading:
+            with self._library.lend(request) as loading:
                 entries = {key: await entry for key, entry in loading.items()}
-                schema = entries[work.document_key].schema if work.document_key else None
-                prompts = await self._prompter.prompts(work, schema)
+                schema = entries[request.document_key].schema if request.document_key else None
+                prompts = await self._prompter.prompts(request, schema)
                 constraints = {key: entry.constraint for key, entry in entries.items()}
                 progress = asyncio.Event()
-                readers = self._launch(work, prompts, constraints, progress, tasks)
+                readers = self._launch(request, prompts, constraints, progress, tasks)
                 used = sum(len(prompt.tokens) for prompt in prompts)
                 budget = min(reader.budget for reader in readers)
                 yield [Started(used, budget, prompts[0].shows_schema), *_deltas(readers)]
-                async for events in self._paced(readers, tasks, progress, work.generation.stream):
+                async for events in self._paced(
+                    readers, tasks, progress, request.generation.stream
+                ):
                     yield events
         finally:
             self._requests -= 1
@@ -69,21 +71,21 @@ class Model:
 
     def _launch(
         self,
-        work: Work,
+        request: ReplicaRequest,
         prompts: list[Prompt],
         constraints: Mapping[str, Constraint],
         progress: asyncio.Event,
         tasks: list[asyncio.Task[None]],
     ) -> list[Reader]:
-        generation, vocabulary = work.generation, self.engine.vocabulary
+        generation, vocabulary = request.generation, self.engine.vocabulary
         sampling, name = generation.sampling, secrets.token_hex(8)
         budgets = [self._prompter.budget(generation, prompt) for prompt in prompts]
-        script = self._script(work, prompts[0], budgets[0], constraints)
+        script = self._script(request, prompts[0], budgets[0], constraints)
         jumps = self._may_jump(sampling, constraints)
         readers = []
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
             tokens, budget = prompts[which].tokens, budgets[which]
-            closing = budget if work.on_length == "close" and constraints else None
+            closing = budget if request.on_length == "close" and constraints else None
             try:
                 matcher = ReplyMatcher(script, constraints, vocabulary, closing, track=jumps)
             except BudgetError as error:
@@ -105,16 +107,20 @@ class Model:
         return readers
 
     def _script(
-        self, work: Work, prompt: Prompt, budget: int, constraints: Mapping[str, Constraint]
+        self,
+        request: ReplicaRequest,
+        prompt: Prompt,
+        budget: int,
+        constraints: Mapping[str, Constraint],
     ) -> Script:
         def shortest(script: Script) -> int:
             budgets = smallest_budgets(script, constraints, self.engine.vocabulary)
             return int(min(budgets[index] for index in script.first))
 
-        given, markers = work.generation.prompts, self._prompter.markers
+        given, markers = request.generation.prompts, self._prompter.markers
         chat = given if isinstance(given, Chat) else None
         answer = scripts.answer_script(
-            chat, self._prompter.family, work.document_key, work.calls_key
+            chat, self._prompter.family, request.document_key, request.calls_key
         )
         if (
             not (chat and markers)

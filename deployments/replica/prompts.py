@@ -13,7 +13,7 @@ from vllm.renderers.hf import resolve_chat_template
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.requests import Chat, Generation, Work
+from deployments.protocol.requests import Chat, Generation, ReplicaRequest
 from deployments.replica import messages as rewriting
 from deployments.replica.families import family_of, markers_of
 from processors.errors import shorten
@@ -58,12 +58,12 @@ class Prompter:
             *("messages", "model_config", "tokenizer"),
         }
 
-    async def prompts(self, work: Work, schema: str | None) -> list[Prompt]:
-        generation = work.generation
+    async def prompts(self, request: ReplicaRequest, schema: str | None) -> list[Prompt]:
+        generation = request.generation
         self._check_ids(generation.sampling.logit_bias, "logit_bias")
         self._check_ids(generation.sampling.stop_token_ids, "stop_token_ids")
         if isinstance(generation.prompts, Chat):
-            return [await self._chat(generation.prompts, work, schema)]
+            return [await self._chat(generation.prompts, request, schema)]
         prompts = []
         for given in generation.prompts:
             tokens = (
@@ -103,17 +103,17 @@ class Prompter:
                 "invalid_token_id" if param == "prompt" else "invalid_value", param, rule
             )
 
-    async def _chat(self, chat: Chat, work: Work, schema: str | None) -> Prompt:
-        param = work.generation.prompt_param
-        if schema is None or not work.schema_in_prompt:
+    async def _chat(self, chat: Chat, request: ReplicaRequest, schema: str | None) -> Prompt:
+        param = request.generation.prompt_param
+        if schema is None or not request.schema_in_prompt:
             return await self._render(chat, None, param)
-        if work.schema_in_prompt is True:
+        if request.schema_in_prompt is True:
             return await self._render(chat, schema, param)
         if len(schema) <= self._longest_text * SCHEMA_SHARE:
             size = len(await self._encode(schema, param))
             if size <= self._context * SCHEMA_SHARE:
                 shown = await self._render(chat, schema, param)
-                if self._fits(work.generation, shown):
+                if self._fits(request.generation, shown):
                     return shown
         return await self._render(chat, None, param)
 

@@ -19,7 +19,14 @@ from benchmarks.servers import DUMMY_ENGINE, ONE_LAYER, QUICK_START, ROOT, cpu_m
 from deployments.config import ModelSettings
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Resend, Transcript
-from deployments.protocol.requests import CallForm, Format, Generation, Sampling, Spec, Work
+from deployments.protocol.requests import (
+    CallForm,
+    Format,
+    Generation,
+    GrammarSpec,
+    ReplicaRequest,
+    Sampling,
+)
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
 
 IS_V2 = os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "1"
@@ -74,19 +81,19 @@ def model(runner, tokenizer, tmp_path_factory):
 def work(schema, prompt, budget, on_length="close", n=1, **sampling):
     generation = Generation([prompt], Sampling(**sampling), n, budget, True, "prompt", "max_tokens")
     if schema is None:
-        return Work(generation, on_length, False, None, None, CallForm())
+        return ReplicaRequest(generation, on_length, False, None, None, CallForm())
     text = json.dumps(schema)
     format = (
         Format("object", "", "") if schema == {"type": "object"} else Format("schema", text, "")
     )
-    return Work(
+    return ReplicaRequest(
         generation,
         on_length,
         False,
         text,
         None,
         CallForm(),
-        (compile_spec(text, Spec(format, "spaced", False)),),
+        (compile_spec(text, GrammarSpec(format, "spaced", False)),),
     )
 
 

@@ -5,7 +5,7 @@ import pickle
 from math import inf
 
 from deployments.cache import SizedCache
-from deployments.protocol.requests import CallForm, Compiled, Format, Spec, Tool
+from deployments.protocol.requests import CallForm, Compiled, Format, GrammarSpec, Tool
 from processors import compile as grammars
 from processors.errors import DocumentError
 from processors.schema import verify
@@ -15,7 +15,7 @@ from processors.schema.source import Source
 _sources: SizedCache[str, Source] = SizedCache(8 << 20)  # by the size of their text
 
 
-def compile_spec(key: str, spec: Spec) -> Compiled:
+def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
     """Raises SchemaError."""
     subject, shown = spec.subject, None
     if isinstance(subject, Format):
@@ -27,7 +27,7 @@ def compile_spec(key: str, spec: Spec) -> Compiled:
     return Compiled(key, pickle.dumps(grammar), shown, grammar.checked_after)
 
 
-def _format_grammar(format: Format, spec: Spec) -> Grammar:
+def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
     match format.kind:
         case "object":
             return grammars.object_grammar(spec.whitespace)
@@ -40,7 +40,7 @@ def _format_grammar(format: Format, spec: Spec) -> Grammar:
             return grammars.choice_grammar(json.loads(format.text))
 
 
-def _calls_grammar(tools: tuple[Tool, ...], spec: Spec) -> Grammar:
+def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
     """Every tool's schema is checked, even if this request cannot call it."""
     sources = [Source(tool.parameters, tool.name) for tool in tools]
     offered = [source for source, tool in zip(sources, tools, strict=True) if tool.is_callable]

@@ -11,12 +11,20 @@ from deployments.ingress.compiler import Compiler
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Finish, Text, Transcript
-from deployments.protocol.requests import Chat, Format, Generation, Sampling, Spec, Task, Tool
+from deployments.protocol.requests import (
+    Chat,
+    Format,
+    Generation,
+    GrammarSpec,
+    Sampling,
+    Task,
+    Tool,
+)
 from tests.driving import INTEGER, STRING, record
 
 
 def spec(schema):
-    return Spec(Format("schema", json.dumps(schema), "json_schema"), "spaced", False)
+    return GrammarSpec(Format("schema", json.dumps(schema), "json_schema"), "spaced", False)
 
 
 def with_compiler(scenario):
@@ -87,9 +95,9 @@ def test_128_tools_compile_and_references_stay_within_each():
 
     async def scenario(compiler, metrics):
         tools = tuple(tool(index, {"X": {"const": index}}) for index in range(128))
-        await compiler.compile(Spec(tools, "spaced", False))
+        await compiler.compile(GrammarSpec(tools, "spaced", False))
         with pytest.raises(ApiError) as refusal:
-            await compiler.compile(Spec((*tools, tool(128, {})), "spaced", False))
+            await compiler.compile(GrammarSpec((*tools, tool(128, {})), "spaced", False))
         assert refusal.value.param == "tools[128].function.parameters"
         assert "#/properties/x/$ref" in refusal.value.message
 

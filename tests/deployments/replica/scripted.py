@@ -11,7 +11,7 @@ from benchmarks.servers import SMALL_MODEL
 from deployments.config import Markers
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Transcript
-from deployments.protocol.requests import Chat, Format, Sampling, Spec, Tool
+from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, Tool
 from deployments.replica import scripts
 from deployments.replica.families import FAMILIES
 from deployments.replica.reader import Reader
@@ -57,10 +57,10 @@ def play(
     """
     syntax, specs = FAMILIES[family], {}
     if schema:
-        specs["document"] = Spec(Format("schema", json.dumps(schema), ""), "spaced", False)
+        specs["document"] = GrammarSpec(Format("schema", json.dumps(schema), ""), "spaced", False)
     if tools in ("auto", "required"):
         offered = tuple(Tool(name, json.dumps(each), "", True) for name, each in TOOLS.items())
-        specs["calls"] = Spec(offered, "spaced", False, syntax.form, parallel)
+        specs["calls"] = GrammarSpec(offered, "spaced", False, syntax.form, parallel)
     constraints = {
         key: Constraint(pickle.loads(compile_spec(key, spec).grammar), vocabulary)
         for key, spec in specs.items()
