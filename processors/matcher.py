@@ -1,12 +1,13 @@
 """Follows one document token by token: syntax first, then the guards, then closing."""
 
-from functools import cached_property
-from typing import Any, Protocol, Self
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 import numpy as np
-from llguidance import LLMatcher
 from numpy.typing import NDArray
 
+from processors.checkpoint import Restore, checkpoint
 from processors.closing.closer import Closer
 from processors.compile import (
     object_grammar,
@@ -15,11 +16,12 @@ from processors.compile import (
 )
 from processors.document.guards import Guards
 from processors.document.walker import Position, Walker
-from processors.errors import MatchError, shorten
+from processors.errors import MatchError
 from processors.schema.grammar import Grammar
 from processors.schema.layout import Whitespace
 from processors.schema.source import Source, serialise
 from processors.syntax import parser
+from processors.syntax.grammar_syntax import GrammarSyntax
 from processors.syntax.json_tables import JsonTables, ObjectSyntax
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
@@ -31,48 +33,10 @@ class Syntax(Protocol):
     def is_whole(self) -> bool: ...
     @property
     def is_over(self) -> bool: ...
-    def copy(self) -> Self: ...
+    def checkpoint(self) -> Restore: ...
     def fill(self, mask: Mask) -> None: ...
     def forced(self) -> list[int]: ...
     def advance(self, token: int) -> None: ...
-
-
-class GrammarSyntax:
-    """The syntax of a lowered schema. Where its bytes are forced, so are their canonical tokens."""
-
-    def __init__(self, native: LLMatcher) -> None:
-        self._native = native
-        self._forced: list[int] = []  # the rest of a forced run, which is costly to tokenize anew
-
-    @property
-    def is_whole(self) -> bool:
-        return self._native.is_accepting()
-
-    @property
-    def is_over(self) -> bool:
-        return self._native.is_stopped()
-
-    def copy(self) -> "GrammarSyntax":
-        return GrammarSyntax(self._native.deep_copy())
-
-    def fill(self, mask: Mask) -> None:
-        if self.forced():
-            mask.fill(0)
-            bitmask.allow(mask, self._forced[:1])
-            return
-        self._native.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
-        if self._native.is_error():
-            raise MatchError(shorten(self._native.get_error()))
-
-    def forced(self) -> list[int]:
-        self._forced = self._forced or self._native.compute_ff_tokens()
-        return self._forced
-
-    def advance(self, token: int) -> None:
-        if self._forced:
-            self._forced = self._forced[1:] if token == self._forced[0] else []
-        if not self._native.consume_token(token):
-            raise MatchError(f"token {token} does not continue the document")
 
 
 class Constraint:
@@ -82,11 +46,12 @@ class Constraint:
         self.grammar, self.vocabulary = grammar, vocabulary
         self.walker = Walker(grammar)
         self.guards = Guards(grammar, vocabulary) if grammar.needs_guards else None
-        self.syntax: Syntax
+        self.new_syntax: Callable[[], Syntax]
         if grammar.lark is None:
-            self.syntax = ObjectSyntax(vocabulary.table(JsonTables, grammar.whitespace))
-            return
-        self.syntax = GrammarSyntax(parser.load(grammar.lark, vocabulary.native))
+            tables = vocabulary.table(JsonTables, grammar.whitespace)
+            self.new_syntax = partial(ObjectSyntax, tables)
+        else:
+            self.new_syntax = partial(GrammarSyntax, parser.load(grammar.lark, vocabulary.native))
 
     @property
     def checked_after(self) -> tuple[str, ...]:
@@ -106,7 +71,7 @@ class Matcher:
     def __init__(self, constraint: Constraint, budget: int | None, track: bool) -> None:
         self.graph = constraint.grammar.graph
         self._vocabulary = constraint.vocabulary
-        self._syntax = constraint.syntax.copy()
+        self._syntax = constraint.new_syntax()
         self._walker, self._guards = constraint.walker, constraint.guards
         self._closer = (
             None if budget is None else Closer(constraint.grammar, self._vocabulary, budget)
@@ -173,6 +138,10 @@ class Matcher:
                 raise MatchError(f"token {token} repeats a key or an item, or breaks multipleOf")
             if self._closer:
                 self._closer.advance(self.position, token)
+
+    def checkpoint(self) -> Restore:
+        closing = [self._closer.checkpoint()] if self._closer else []
+        return checkpoint(self, self._syntax.checkpoint(), *closing)
 
     def _mask(self) -> Mask:
         mask = np.empty(self._vocabulary.words, np.uint32)

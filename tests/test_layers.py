@@ -14,7 +14,7 @@ LAYERS = [
     *(
         f"processors.{name}"
         for name in (
-            *("errors", "tokens", "regex", "schema", "syntax", "document", "closing"),
+            *("errors", "checkpoint", "tokens", "regex", "schema", "syntax", "document", "closing"),
             *("compile", "matcher", "__init__", "reply", "batch", "vllm"),
         )
     ),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from processors.checkpoint import Restore, checkpoint
 from processors.closing.likeness import Kind, Likeness
 from processors.document.completion import BYTES_IN_A_UNIT, NUMBER_RESERVE, Completer
 from processors.document.walker import ATOM, KEY, STRING, Position, in_escape
@@ -64,6 +65,9 @@ class Closer:
     @property
     def is_pressed(self) -> bool:
         return self._left - len(self._plan.tokens) < self._room
+
+    def checkpoint(self) -> Restore:
+        return checkpoint(self, self._completer.checkpoint())
 
     def advance(self, position: Position, token: int) -> None:
         self._left -= 1

@@ -10,6 +10,7 @@ from decimal import Decimal
 from math import inf
 from typing import NamedTuple
 
+from processors.checkpoint import Restore
 from processors.document.scalars import finish_scalar, spellings
 from processors.document.walker import (
     AFTER,
@@ -74,17 +75,27 @@ class Completer:
 
     def finish(self, position: Position) -> Plan | None:
         if len(self._plans) > MAX_REMEMBERED and not self._is_trying:
-            self._plans.clear()
+            self._plans = {}
         return self._search(position, self._plans, self._ending)
+
+    def checkpoint(self) -> Restore:
+        """Remembered plans sway the count of work, so those made since must be forgotten."""
+        plans, size = self._plans, len(self._plans)
+
+        def restore() -> None:
+            self._plans = plans
+            while len(plans) > size:
+                plans.popitem()
+
+        return restore
 
     @contextmanager
     def trying(self) -> Iterator[None]:
         """Counts `work` from zero. Its plans are then forgotten, so they sway no later count."""
-        size, self.work, self._is_trying = len(self._plans), 0, True
+        forget, self.work, self._is_trying = self.checkpoint(), 0, True
         yield
         self._is_trying = False
-        while len(self._plans) > size:
-            self._plans.popitem()
+        forget()
 
     def can_reach(self, position: Position, is_safe: Callable[[Position], bool]) -> bool:
         """Whether some continuation gets to a safe position. In doubt, yes."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from processors.checkpoint import Restore, checkpoint
 from processors.closing.closer import MAX_RESERVE
 from processors.errors import BudgetError, MatchError
 from processors.matcher import Constraint
@@ -130,6 +131,11 @@ class ReplyMatcher:
         whole = [r for r in self._readings if self._is_whole(r) or isinstance(r.run, FreeRun)]
         index, run, pieces = (whole or self._readings)[0]
         return [*pieces, (self._label(index), held)] if (held := run.flush()) else pieces
+
+    def checkpoint(self) -> Restore:
+        restore = checkpoint(self, *(reading.run.checkpoint() for reading in self._readings))
+        self._readings = [each._replace(pieces=list(each.pieces)) for each in self._readings]
+        return restore
 
     def _enter(self, indices: tuple[int, ...], pieces: list[Piece]) -> list[_Reading]:
         if self._left is not None and len(indices) > 1:

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from processors.checkpoint import Restore, checkpoint
 from processors.errors import MatchError
 from processors.matcher import Matcher
 from processors.reply.script import Phase
@@ -38,6 +39,9 @@ class Run:
     def flush(self) -> bytes:
         return b""
 
+    def checkpoint(self) -> Restore:
+        return checkpoint(self)
+
 
 class FixedRun(Run):
     def __init__(self, vocabulary: Vocabulary, phase: Phase) -> None:
@@ -71,6 +75,9 @@ class DocumentRun(Run):
         self.matcher.advance(token)
         self.is_over, self.closed_early = self.matcher.is_over, self.matcher.closed_early
         return self._vocabulary.tokens[token]
+
+    def checkpoint(self) -> Restore:
+        return checkpoint(self, self.matcher.checkpoint())
 
 
 class Marker:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from processors.checkpoint import Restore, checkpoint
 from processors.errors import MatchError
 from processors.schema.layout import MAX_DEPTH, Whitespace
 from processors.syntax.json_machine import REFUSE, Configuration, json_machine
@@ -80,10 +81,8 @@ class ObjectSyntax:
 
     is_over = is_whole
 
-    def copy(self) -> "ObjectSyntax":
-        twin = ObjectSyntax(self._tables)
-        twin._configuration = self._configuration
-        return twin
+    def checkpoint(self) -> Restore:
+        return checkpoint(self)
 
     def fill(self, mask: Mask) -> None:
         mask[:] = self._tables.mask(self._configuration)
