@@ -18,7 +18,8 @@ from benchmarks.common import print_table, tekken
 from benchmarks.workloads import CITIES, FAULTS, GOODS, INTEGER, JOBS, NAMES, STRING, one_of, record
 from processors import Vocabulary, compile_object, compile_schema
 from processors.batch.masking import BatchMasker
-from processors.batch.rows import Order, Row
+from processors.batch.params import ReplyParams
+from processors.batch.rows import Row
 from processors.reply.script import document_script
 
 Step = Callable[[list[int], torch.Tensor], object]  # each row's last token, then the logits
@@ -77,7 +78,7 @@ class Engines:
         )
         masker = BatchMasker(vocabulary.words, self._device)
         rows = [
-            Row(Order("", document_script(""), None, 0, []), lambda _: constraint, vocabulary)
+            Row(ReplyParams("", document_script("")), lambda _: constraint, vocabulary)
             for _ in heads
         ]
         for row, head in zip(rows, heads, strict=True):

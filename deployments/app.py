@@ -5,8 +5,10 @@ from typing import Any
 
 from ray import serve
 
+from deployments import placement
 from deployments.config import ModelSettings, Settings
 from deployments.ingress.deployment import Ingress
+from deployments.protocol.autoscaling import by_sequences
 from deployments.replica.deployment import Replica
 
 INGRESS_REQUESTS = 100_000  # never the limit: past it, Serve would queue or answer in its own way
@@ -22,11 +24,11 @@ def build(args: Settings) -> serve.Application:
     deployment = serve.deployment(
         Ingress,
         name="ingress",
-        ray_actor_options={"num_cpus": ingress.num_cpus},
         max_ongoing_requests=INGRESS_REQUESTS,
         autoscaling_config={"target_ongoing_requests": INGRESS_TARGET} | ingress.autoscaling,
         graceful_shutdown_timeout_s=ingress.request_timeout_s,
-        max_constructor_retry_count=1,
+        max_surge_percent=ingress.max_surge_percent,
+        **placement.of_ingress(ingress),
     )
     return deployment.bind(args, replicas)
 
@@ -37,24 +39,18 @@ def deployment_name(model: ModelSettings, settings: Settings) -> str:
 
 
 def replica_options(model: ModelSettings, settings: Settings) -> dict[str, Any]:
-    resources = model.resources
-    actor: dict[str, Any] = {"num_cpus": resources.num_cpus, "num_gpus": model.gpus}
-    bundle = {"CPU": resources.num_cpus, "GPU": model.gpus}
-    if resources.accelerator_type:
-        actor["accelerator_type"] = resources.accelerator_type
-        bundle[f"accelerator_type:{resources.accelerator_type}"] = 0.001
-    target = {"target_ongoing_requests": max(1, model.max_ongoing_requests // 2)}
-    options = {
+    scaling = {
+        "target_ongoing_requests": max(1, model.max_ongoing_requests // 2),
+        "policy": {"policy_function": by_sequences},
+    }
+    return {
         "name": deployment_name(model, settings),
-        "ray_actor_options": actor,
         "max_ongoing_requests": model.max_ongoing_requests,
         "max_queued_requests": model.max_queued_requests,
-        "autoscaling_config": target | model.autoscaling,
+        "autoscaling_config": scaling | model.autoscaling,
+        "max_surge_percent": model.max_surge_percent,
         "graceful_shutdown_timeout_s": settings.ingress.request_timeout_s,
         "health_check_period_s": min(10, model.stall_timeout_s / 2),
         "health_check_timeout_s": model.stall_timeout_s + 10,
-        "max_constructor_retry_count": 3,
+        **placement.of_model(model),
     }
-    if model.gpus > 1:  # vLLM's ranks are children of the replica, so all share one bundle
-        options |= {"placement_group_bundles": [bundle], "placement_group_strategy": "STRICT_PACK"}
-    return options

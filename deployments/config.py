@@ -1,6 +1,7 @@
 """The builder's arguments: the `args` of an application in a Serve config."""
 
 import dataclasses
+from math import prod
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -27,9 +28,10 @@ _RESERVED = {
     "worker_extension_cls",
     "skip_tokenizer_init",
     "tokenizer_mode",
-    "speculative_config",
     "data_parallel_size",
 }
+_RANK_FACTORS = ("tensor", "pipeline", "prefill_context")  # decode context shares tensor's ranks
+MEMORY_SHARE = 0.9  # of a fraction of a GPU, for vLLM; the rest is for CUDA itself
 
 
 class _Section(BaseModel):
@@ -39,6 +41,9 @@ class _Section(BaseModel):
 class _Scaled(_Section):
     autoscaling: dict[str, Any] = {}
     """Ray Serve's `autoscaling_config`. By default there is one replica."""
+    max_surge_percent: Annotated[int, Field(ge=0, le=100)] = 25
+    """Extra replicas that an update starts before it stops old ones, rounded up. It waits for room
+    for them. With 0 it needs no room, and stops old ones first."""
 
     @field_validator("autoscaling")
     @classmethod
@@ -54,7 +59,8 @@ class Resources(_Section):
     num_cpus: NonNegativeFloat = 1
     """CPUs."""
     num_gpus: NonNegativeFloat | None = None
-    """By default `tensor_parallel_size` times `pipeline_parallel_size`. 0 runs on the CPU."""
+    """By default one for each rank of tensor, pipeline and prefill context parallelism. A fraction
+    also limits `gpu_memory_utilization`. 0 needs the `cpu` extra."""
     accelerator_type: str | None = None
     """One of Ray's names, such as `H100`."""
 
@@ -86,7 +92,8 @@ class ModelSettings(_Scaled):
     max_ongoing_requests: PositiveInt = 128
     """Requests that one replica works on at once."""
     max_queued_requests: PositiveInt = 256
-    """Requests that wait for a replica, at each ingress replica. The next gets a 429."""
+    """Requests that wait for a replica, at each ingress replica. The next gets a 429. So does a
+    request for several choices, at a replica with as many sequences as both limits together."""
     default_max_tokens: PositiveInt = 8192
     """The cap on the budget of a request that sets none."""
     jump_forward: bool = True
@@ -103,14 +110,26 @@ class ModelSettings(_Scaled):
     """An engine that makes no progress for so long is replaced."""
     grammar_cache_mb: PositiveFloat = 32
     """Serialised grammars that a replica keeps loaded."""
+    log_crashed_batch: bool = False
+    """Let vLLM log the batch of an engine that crashes. It holds token ids of clients' text."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         self.name = self.name or self.model
-        if self.ranks > 1 and 0 < self.gpus < self.ranks:
-            raise ValueError(
-                f"resources.num_gpus is {self.gpus}, but the engine has {self.ranks} ranks"
-            )
+        return self
+
+    @model_validator(mode="after")
+    def _reserves_what_vllm_uses(self) -> Self:
+        gpus, given = self.gpus, f"resources.num_gpus is {self.gpus:g}"
+        if self.ranks > 1 and 0 < gpus < self.ranks:
+            raise ValueError(f"{given}, but the engine has {self.ranks} ranks")
+        if gpus > 1 and gpus % 1:
+            raise ValueError(f"{given}, but Ray reserves only whole GPUs above 1")
+        share = self.engine.get("gpu_memory_utilization")
+        if 0 < gpus < 1 and share is not None and float(share) > gpus:
+            raise ValueError(f"{given}, but the engine's gpu_memory_utilization is {share}")
+        if gpus and "CUDA_VISIBLE_DEVICES" in self.env:
+            raise ValueError("env.CUDA_VISIBLE_DEVICES would replace the GPUs that Ray reserves")
         return self
 
     @field_validator("engine")
@@ -129,9 +148,21 @@ class ModelSettings(_Scaled):
         return given
 
     @property
+    def engine_arguments(self) -> dict[str, Any]:
+        ours: dict[str, Any] = {
+            "model": self.model,
+            "served_model_name": self.name,
+            "tokenizer_mode": "hf",
+        }
+        if self.ranks > 1:
+            ours["distributed_executor_backend"] = "mp"
+        if 0 < self.gpus < 1:
+            ours["gpu_memory_utilization"] = MEMORY_SHARE * self.gpus
+        return ours | self.engine
+
+    @property
     def ranks(self) -> int:
-        sizes = [self.engine.get(f"{kind}_parallel_size", 1) for kind in ("tensor", "pipeline")]
-        return int(sizes[0]) * int(sizes[1])
+        return prod(self.engine.get(f"{kind}_parallel_size", 1) for kind in _RANK_FACTORS)
 
     @property
     def gpus(self) -> float:

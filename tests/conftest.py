@@ -25,6 +25,9 @@ def pytest_addoption(parser):
     parser.addoption("--rebase", action="store_true", help="rewrite the corpus baselines")
     parser.addoption("--soak", action="store_true", help="run the long forms of the cluster tests")
     parser.addoption(
+        "--other-engines", action="store_true", help="run tests/engine on the rarer engines"
+    )
+    parser.addoption(
         "--install", action="store_true", help="install the package elsewhere, and run it"
     )
 

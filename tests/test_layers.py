@@ -21,7 +21,7 @@ LAYERS = [
     *(
         f"deployments.{name}"
         for name in (
-            *("__init__", "cache", "children", "local", "protocol", "config"),
+            *("__init__", "cache", "children", "local", "protocol", "config", "placement"),
             *("ingress", "replica", "app", "reference", "cli"),
         )
     ),

@@ -26,7 +26,8 @@ def _serve_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "strictserve",
         description="Serve one model on this machine, on a GPU if there is one.",
-        epilog="To test a schema with no server: strictserve check SCHEMA.json",
+        epilog="`strictserve check SCHEMA.json` tests a schema with no server, "
+        "and `strictserve verify` tests a running server.",
     )
     add = parser.add_argument
     add(
@@ -64,11 +65,35 @@ def _check_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _verify_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "strictserve verify",
+        description="Check a running server's JSON mode, schemas, tools, streams and budgets, "
+        "and time it under load. It sends the first key in STRICTSERVE_API_KEYS.",
+    )
+    add = parser.add_argument
+    add("--url", default="http://127.0.0.1:8000/v1", help="ends in /v1 (default: %(default)s)")
+    add("--model", help="only this one (default: each that the server lists)")
+    add("--clients", type=_count, default=16, help="of the load (default: %(default)s)")
+    add("--seconds", type=_count, default=20, help="of the load (default: %(default)s)")
+    return parser
+
+
 def main() -> None:
     if sys.argv[1:2] == ["check"]:
         from deployments.cli.check import check
 
         sys.exit(check(**vars(_check_parser().parse_args(sys.argv[2:]))))
+    if sys.argv[1:2] == ["verify"]:
+        from deployments.cli.verify import verify
+
+        sys.exit(verify(**vars(_verify_parser().parse_args(sys.argv[2:]))))
     arguments = _serve_parser().parse_args()
     from deployments.cli.serve import launch
 

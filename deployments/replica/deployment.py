@@ -7,8 +7,11 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from logging.handlers import MemoryHandler
 
+from ray.serve.metrics import Gauge
+
 from deployments.children import kill_children
 from deployments.config import ModelSettings
+from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
 from deployments.protocol.requests import ReplicaRequest
@@ -34,9 +37,11 @@ class Replica:
         if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
         with _keeping_the_log():
-            from deployments.replica.model import Model
+            from deployments.replica.self_check import start_checked
 
-            self._model = Model(settings)
+            self._model = await start_checked(settings)
+        self._jumps = Gauge("strictserve_jumps_enabled", "1 if a replica jumps.", ("model",))
+        self._jumps.set_default_tags({"model": settings.name})
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """A refusal is an event: Serve would log an exception, with the client's text in it."""
@@ -49,7 +54,12 @@ class Replica:
                 self._leave("its engine is dead")
             yield [error]
 
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        load = self._model.load
+        return {EXTRA_SEQUENCES: load.sequences - load.requests}
+
     async def check_health(self) -> None:
+        self._jumps.set(int(self._model.jumps))  # Ray exports a gauge only while it is being set
         if problem := await self._model.engine.diagnose():
             self._leave(problem)
             raise RuntimeError(problem)

@@ -1,40 +1,48 @@
-"""vLLM's engine, started with our processor, and watched for progress."""
+"""vLLM's engine, started with our processor and scheduler, and watched for progress."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from math import ceil
 
 import ray
 from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
+from vllm.config import VllmConfig
+from vllm.inputs import tokens_input
+from vllm.platforms import current_platform
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
-from processors.vllm import V1_PROCESSOR, V2_PROCESSOR, WORKER_EXTENSION
-from processors.vllm.worker import vocabulary_of
+from processors.batch.grammars import LoadState
+from processors.vllm import setup
+from processors.vllm.loading import vocabulary_of
 
 
 def _lost() -> ApiError:
     return ApiError("replica_lost", "The replica's engine died. Try again.")
 
 
+def check_reservation(settings: ModelSettings, config: VllmConfig) -> None:
+    """Ray hides no GPU from an actor that has reserved none, so vLLM would take another's."""
+    needed = config.parallel_config.world_size_across_dp
+    if current_platform.is_cuda_alike() and needed > ceil(settings.gpus):
+        raise ValueError(
+            f"resources.num_gpus is {settings.gpus:g}, but this build of vLLM runs on GPUs and "
+            f"would use {needed}. Reserve them, or install the `cpu` extra"
+        )
+
+
 class Engine:
     def __init__(self, settings: ModelSettings) -> None:
-        arguments = AsyncEngineArgs(
-            model=settings.model,
-            served_model_name=settings.name,
-            tokenizer_mode="hf",
-            worker_extension_cls=WORKER_EXTENSION,
-            **({"distributed_executor_backend": "mp"} if settings.ranks > 1 else {})
-            | settings.engine,
-        )
-        config = arguments.create_engine_config()
-        processor = V2_PROCESSOR if config.use_v2_model_runner else V1_PROCESSOR
-        config.model_config.logits_processors = [processor]
+        setup.check_version()
+        arguments = AsyncEngineArgs(**settings.engine_arguments)
+        self.config = config = arguments.create_engine_config()
+        check_reservation(settings, config)
+        setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
         self.llm = AsyncLLM.from_vllm_config(
             config,
             stat_loggers=[RayPrometheusStatLogger] if ray.is_initialized() else None,
@@ -46,14 +54,14 @@ class Engine:
         self._progress_at = time.monotonic()
 
     async def generate(
-        self, prompt: Any, params: SamplingParams, name: str
+        self, prompt: list[int], params: SamplingParams, name: str
     ) -> AsyncGenerator[RequestOutput, None]:
         """Closing the generator aborts the request."""
         if not self._active:
             self._progress_at = time.monotonic()
         self._active += 1
         try:
-            async with aclosing(self.llm.generate(prompt, params, name)) as outputs:
+            async with aclosing(self.llm.generate(tokens_input(prompt), params, name)) as outputs:
                 async for output in outputs:
                     self._progress_at = time.monotonic()
                     yield output
@@ -62,11 +70,18 @@ class Engine:
         finally:
             self._active -= 1
 
-    async def ask_workers(self, method: str, *arguments: Any) -> list[Any]:
-        try:
-            return await self.llm.collective_rpc(method, args=arguments)
-        except EngineDeadError:
-            raise _lost() from None
+    async def load_grammar(self, key: str, pickled: bytes | None, unload: list[str]) -> LoadState:
+        """In the scheduler and in every worker. With no grammar, it only asks how far they are."""
+        ask = self.llm.engine_core.call_utility_async
+        answer = asyncio.create_task(ask("load_grammar", key, pickled, unload))
+        # vLLM leaves a call unanswered if the engine dies, but its output handler ends.
+        await asyncio.wait([answer, self.llm.output_handler], return_when=asyncio.FIRST_COMPLETED)
+        if answer.cancel() or isinstance(answer.exception(), EngineDeadError):
+            raise _lost()
+        return answer.result()
+
+    def shutdown(self) -> None:
+        self.llm.shutdown()
 
     async def diagnose(self) -> str | None:
         """A busy engine must produce tokens, and an idle one must answer."""

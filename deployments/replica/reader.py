@@ -24,7 +24,7 @@ class Reader:
     ) -> None:
         self.choice, self.matcher, self.budget = choice, matcher, budget
         self.tokens: list[int] = []
-        self.cached_tokens = 0
+        self.cached_tokens = self.forced_tokens = 0
         self.reason: Literal["stop", "length", "truncated"] | None = None
         self._sampling = sampling
         self._ends = () if sampling.ignore_eos else vocabulary.end_tokens
@@ -32,7 +32,7 @@ class Reader:
         self._stops, self._calls = StopStrings(sampling.stop), CallSplitter(choice)
         self._label: Label | None = None
         self._trims_space = False
-        self._reasoning_tokens = self._forced_tokens = 0
+        self._reasoning_tokens = 0
         self._logprobs: list[Logprob] = []
         self._deltas: list[Delta] = []
 
@@ -66,15 +66,13 @@ class Reader:
                 "stop" if matcher.is_whole else "truncated" if matcher.owes_document else "length"
             )
 
-    def jump(self) -> list[int]:
-        """Reads the tokens that the masks would force next, and returns them."""
-        start = len(self.tokens)
+    def read_opening(self) -> None:
+        """Reads the tokens that the masks force at the start. They wait for no step."""
         while not self.reason and (forced := self._forced()):
             for token in forced:
                 if not self.reason:
                     self.read(token)
-        self._forced_tokens += len(self.tokens) - start
-        return self.tokens[start:]
+        self.forced_tokens = len(self.tokens)
 
     def take(self) -> list[Delta]:
         deltas, self._deltas = self._deltas, []
@@ -82,7 +80,7 @@ class Reader:
 
     def finish(self) -> Finish:
         assert self.reason
-        counts = len(self.tokens), self._reasoning_tokens, self._forced_tokens, self.cached_tokens
+        counts = len(self.tokens), self._reasoning_tokens, self.forced_tokens, self.cached_tokens
         return Finish(self.choice, self.reason, *counts, self.matcher.closed_early)
 
     def _forced(self) -> list[int]:

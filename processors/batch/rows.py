@@ -1,56 +1,49 @@
-"""The state of the constrained requests in an engine worker."""
+"""One constrained request, as an engine's scheduler or worker follows it."""
 
 import logging
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+
+from processors.batch.params import ReplyParams
 from processors.matcher import Constraint
 from processors.reply.matcher import ReplyMatcher
-from processors.reply.script import Phase, Script
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-ARGUMENT = "strictserve"  # the key in vLLM's `extra_args`
 
+class DraftRow(NamedTuple):
+    """A row of logits under speculation, whose mask is already made."""
 
-class Order(NamedTuple):
-    """What a request tells the processor. It travels as nested lists."""
+    mask: Mask
+    end_tokens: tuple[int, ...]
 
-    name: str  # the same for all segments of one reply
-    script: Script
-    budget: int | None  # to close within
-    start: int  # where the reply starts in the token sequence
-    given: list[int]  # the reply's first tokens, which have become part of the prompt
+    def fill(self, mask: Mask) -> None:
+        mask[:] = self.mask
 
-    @classmethod
-    def read(cls, extra_args: dict[str, Any] | None) -> "Order | None":
-        if not extra_args or ARGUMENT not in extra_args:
-            return None
-        name, (phases, first), budget, start, given = extra_args[ARGUMENT]
-        return cls(
-            name, Script(tuple(Phase(*p) for p in phases), tuple(first)), budget, start, given
-        )
+    def end(self, mask: Mask) -> None:
+        bitmask.allow(mask, self.end_tokens)
 
 
 class Row:
-    """Never raises: an exception in a processor would kill the engine. A failed row just ends."""
+    """Never raises, for that would kill the engine. A failed row may only end."""
 
     def __init__(
-        self, order: Order, lookup: Callable[[str], Constraint], vocabulary: Vocabulary
+        self, params: ReplyParams, lookup: Callable[[str], Constraint], vocabulary: Vocabulary
     ) -> None:
-        self.order = order
+        self.params, self._lookup, self._vocabulary = params, lookup, vocabulary
         self.tokens: list[int] = []
-        self._vocabulary = vocabulary
         self._matcher: ReplyMatcher | None = None
-        try:
-            constraints = {key: lookup(key) for key in order.script.keys}
-            self._matcher = ReplyMatcher(order.script, constraints, vocabulary, order.budget)
-        except Exception as error:
-            self._fail(error)
+        self._replay(params.output)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the reply is complete, and only an end token could follow."""
+        return self._matcher is not None and self._matcher.is_over
 
     def extend(self, tokens: Sequence[int]) -> None:
         self.tokens += tokens
@@ -60,6 +53,21 @@ class Row:
                     self._matcher.advance(token)
             except Exception as error:
                 self._fail(error)
+
+    def catch_up(self, output: Sequence[int]) -> None:
+        """Follows `output`, the whole reply so far. Usually the row has seen most of it."""
+        if list(output[: len(self.tokens)]) == self.tokens:
+            self.extend(output[len(self.tokens) :])
+        else:
+            self._replay(output)
+
+    def run_ahead(self, limit: int) -> None:
+        """Follows the tokens that the masks would force one by one, up to `limit` tokens in all."""
+        try:
+            while self._matcher and len(self.tokens) < limit and (run := self._matcher.forced()):
+                self.extend(run[: limit - len(self.tokens)])
+        except Exception as error:
+            self._fail(error)
 
     def fill(self, mask: Mask) -> None:
         if self._matcher:
@@ -75,28 +83,40 @@ class Row:
         mask[:] = 0
         bitmask.allow(mask, self._vocabulary.end_tokens)
 
+    def with_drafts(self, drafts: Sequence[int]) -> list[DraftRow]:
+        """The next mask, then the one after each draft token. The row itself stays where it is.
+
+        They stop at a draft that is masked: it will be rejected, and the later rows go unused.
+        """
+        vocabulary = self._vocabulary
+        masks = np.zeros((len(drafts) + 1, vocabulary.words), np.uint32)
+        self.fill(masks[0])
+        followed = 0
+        if matcher := self._matcher:
+            try:
+                restore = matcher.checkpoint()
+                for token in drafts:
+                    if not (0 <= token < vocabulary.size and bitmask.has(masks[followed], token)):
+                        break
+                    followed += 1
+                    matcher.advance(token)
+                    matcher.fill(masks[followed])
+                restore()
+            except Exception:  # the reply ends only if that draft is accepted
+                masks[followed] = 0
+                self._replay(self.tokens)
+        return [DraftRow(mask, vocabulary.end_tokens) for mask in masks[: followed + 1]]
+
+    def _replay(self, tokens: Sequence[int]) -> None:
+        script, budget = self.params.script, self.params.budget
+        try:
+            constraints = {key: self._lookup(key) for key in script.keys}
+            self._matcher = ReplyMatcher(script, constraints, self._vocabulary, budget)
+        except Exception as error:
+            self._fail(error)
+        self.tokens = []
+        self.extend(tokens)
+
     def _fail(self, error: Exception) -> None:
-        logger.warning("Ending the reply %s: %s", self.order.name, type(error).__name__)
+        logger.warning("Ending the reply %s: %s", self.params.name, type(error).__name__)
         self._matcher = None
-
-
-class Rows:
-    """Makes rows. A reply that comes back after a jump gets its old row, and replays nothing."""
-
-    def __init__(
-        self, lookup: Callable[[str], Constraint], vocabulary: Vocabulary, size: int
-    ) -> None:
-        self._lookup, self._vocabulary, self._size = lookup, vocabulary, size
-        self._recent: OrderedDict[str, Row] = OrderedDict()
-
-    def admit(self, order: Order) -> Row:
-        row = self._recent.pop(order.name, None)
-        if row is None or row.tokens != order.given[: len(row.tokens)]:
-            row = Row(order, self._lookup, self._vocabulary)
-        row.order = order
-        row.extend(order.given[len(row.tokens) :])
-        if order.given:
-            self._recent[order.name] = row
-            if len(self._recent) > self._size:
-                self._recent.popitem(last=False)
-        return row

@@ -48,12 +48,10 @@ class ReplyMatcher:
         constraints: Mapping[str, Constraint],
         vocabulary: Vocabulary,
         budget: int | None = None,
-        *,
-        track: bool = False,
     ) -> None:
         """With a `budget`, documents are closed within it, or BudgetError is raised."""
         self._script, self._constraints, self._vocabulary = script, constraints, vocabulary
-        self._left, self._track = budget, track
+        self._left = budget
         self._closed_early = False
         self._documents = 0
         if budget is not None:
@@ -61,11 +59,6 @@ class ReplyMatcher:
             if (needed := min(self._needs[index] for index in script.first)) > budget:
                 raise BudgetError(int(needed))
         self._readings = self._enter(script.first, [])
-
-    @property
-    def run(self) -> Run | None:
-        """The phase in progress, unless the tokens so far could belong to several."""
-        return self._readings[0].run if len(self._readings) == 1 else None
 
     @property
     def is_over(self) -> bool:
@@ -99,7 +92,8 @@ class ReplyMatcher:
             mask |= other
 
     def forced(self) -> list[int]:
-        return self.run.forced() if self.run else []
+        """The next tokens, as far as the masks are known to leave no choice."""
+        return self._readings[0].run.forced() if len(self._readings) == 1 else []
 
     def advance(self, token: int) -> list[Piece]:
         """Returns the text that the token settles. Raises MatchError if no reading is left."""
@@ -158,7 +152,7 @@ class ReplyMatcher:
         if self._left is not None and phase.next:
             budget = self._left - int(min(self._needs[following] for following in phase.next))
         if phase.kind == "document":
-            matcher = self._constraints[phase.text].start(budget, track=self._track)
+            matcher = self._constraints[phase.text].start(budget)
             return DocumentRun(vocabulary, matcher)
         if phase.kind == "fixed":
             return FixedRun(vocabulary, phase)

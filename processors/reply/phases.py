@@ -154,10 +154,6 @@ class FreeRun(Run):
             else self.marker.tokens[self._count - limit :]
         )
 
-    @property
-    def tokens_before_forcing(self) -> int | None:
-        return None if self._phase.limit is None else self._phase.limit - self._count
-
     def advance(self, token: int) -> bytes:
         vocabulary = self._vocabulary
         text = self._held + vocabulary.text(token)

@@ -1,5 +1,4 @@
-"""The adapters for vLLM's two model runners. Pass one by name in `logits_processors`."""
+"""All that runs inside vLLM: a logits processor for each model runner, and the scheduler.
 
-V1_PROCESSOR = "processors.vllm.v1:JsonLogitsProcessor"
-V2_PROCESSOR = "processors.vllm.v2:JsonLogitsProcessor"
-WORKER_EXTENSION = "processors.vllm.worker.GrammarLoader"
+`setup.attach` puts them into an engine's config.
+"""

@@ -1,16 +1,33 @@
-"""The adapter for vLLM's V1 model runner, whose state is keyed by batch row."""
+"""The logits processor for vLLM's V1 model runner, whose state is keyed by batch row."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from vllm.config import VllmConfig
 from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor, MoveDirectionality
+from vllm.v1.worker.gpu_input_batch import CachedRequestState, InputBatch
 
-from processors.batch.rows import Order, Row
-from processors.vllm.worker import Core
+from processors.batch.masking import BatchMasker
+from processors.batch.params import ReplyParams
+from processors.batch.rows import Row
+from processors.vllm.loading import store_of_this_process
 
 PLACEHOLDER = -1  # under async scheduling, a token that the host has not seen yet
+
+
+@cache
+def _let_new_requests_have_output() -> None:
+    """V1 starts a new request with no output. After a jump there is some, which penalties count."""
+    add_request = InputBatch.add_request
+
+    def with_output(batch: InputBatch, request: CachedRequestState) -> int:
+        params = ReplyParams.read(request.sampling_params.extra_args)
+        if params and not request.output_token_ids:
+            request.output_token_ids.extend(params.output)
+        return add_request(batch, request)
+
+    InputBatch.add_request = with_output
 
 
 @cache
@@ -34,12 +51,19 @@ def _spare_cpu_generators() -> None:
     CPUModelRunner._bookkeeping_sync = without_generators
 
 
+class _Entry(NamedTuple):
+    row: Row
+    output: list[int]  # vLLM's own, live list
+
+
 class JsonLogitsProcessor(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool) -> None:
-        self._core = Core(vllm_config, device)
+        self._grammars = store_of_this_process(vllm_config.model_config)
+        self._masker = BatchMasker(self._grammars.vocabulary.words, device)
+        self._entries: dict[int, _Entry] = {}
+        _let_new_requests_have_output()
         if device.type == "cpu":
             _spare_cpu_generators()
-        self._rows: dict[int, tuple[Row, list[int]]] = {}  # with vLLM's live list of its output
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -47,24 +71,27 @@ class JsonLogitsProcessor(LogitsProcessor):
     def update_state(self, batch_update: BatchUpdate | None) -> None:
         if batch_update is None:
             return
-        rows = self._rows
+        entries = self._entries
+        previous = {row.params.name: row for row, _ in entries.values()}
         for index in batch_update.removed:
-            rows.pop(index, None)
-        for index, params, _, output in batch_update.added:
-            rows.pop(index, None)
-            if order := Order.read(params.extra_args):
-                rows[index] = (self._core.rows.admit(order), output)
+            entries.pop(index, None)
+        for index, sampling_params, _, output in batch_update.added:
+            entries.pop(index, None)
+            if params := ReplyParams.read(sampling_params.extra_args):
+                row = self._grammars.row(params, previous.get(params.name))
+                entries[index] = _Entry(row, output)
         for source, target, direction in batch_update.moved:
-            moving, displaced = rows.pop(source, None), rows.pop(target, None)
+            moving, displaced = entries.pop(source, None), entries.pop(target, None)
             if moving:
-                rows[target] = moving
+                entries[target] = moving
             if displaced and direction == MoveDirectionality.SWAP:
-                rows[source] = displaced
+                entries[source] = displaced
 
     def apply(self, logits: torch.Tensor) -> torch.Tensor:
         # Only now has vLLM replaced the last placeholder. One that remains is in a discarded row.
-        for row, output in self._rows.values():
-            fresh = output[len(row.tokens) - len(row.order.given) :]
+        entries = self._entries
+        for row, output in entries.values():
+            fresh = output[len(row.tokens) :]
             row.extend(fresh[: fresh.index(PLACEHOLDER)] if PLACEHOLDER in fresh else fresh)
-        self._core.masker.apply(logits, [(i, self._rows[i][0]) for i in sorted(self._rows)])
+        self._masker.apply(logits, [(index, entries[index].row) for index in sorted(entries)])
         return logits

@@ -1,33 +1,75 @@
-"""The adapter for vLLM's V2 model runner, whose state is keyed by slot and lives on the device."""
+"""The logits processor for vLLM's V2 model runner, whose state is on the device, keyed by slot."""
+
+from functools import cache, cached_property
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import torch
 from vllm.config import VllmConfig
 from vllm.sampling_params import SamplingParams
+from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.gpu.sample.logits_processor.interface import (
     LogitsContext,
     LogitsProcessor,
     LogitsProcRequestState,
 )
+from vllm.v1.worker.gpu.states import RequestState
 
-from processors.batch.rows import Order, Row
-from processors.vllm.worker import Core
+from processors.batch.masking import BatchMasker, Maskable
+from processors.batch.params import ReplyParams
+from processors.batch.rows import Row
+from processors.vllm.loading import store_of_this_process
+
+
+@cache
+def _announce_steps() -> None:
+    """vLLM calls a processor before the forward pass only in steps that admit a request."""
+    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+
+    update_requests = GPUModelRunner.update_requests
+
+    def announcing(runner: Any, step: SchedulerOutput) -> None:
+        update_requests(runner, step)
+        for processor in runner.sampler.logits_processors:
+            if isinstance(processor, JsonLogitsProcessor):
+                processor.before_forward(runner.req_states, step)
+
+    GPUModelRunner.update_requests = announcing
+
+
+class _Slot(NamedTuple):
+    length: int  # of the prompt and the output
+    latest: list[int]  # as many of its last tokens as one step can add
+    drafts: list[int]
 
 
 class _Snapshot:
-    """Every slot's length and last token, copied out before a forward pass is queued.
+    """Every slot's last tokens and drafts, copied out before a forward pass is queued.
 
     Reading it waits for the previous step only, so masks are computed while this one runs.
     """
 
-    def __init__(self, states: LogitsProcRequestState) -> None:
-        lengths, tokens = states.total_len.gpu, states.all_token_ids.gpu
-        last = tokens.gather(1, (lengths.long() - 1).clamp(0, tokens.shape[1] - 1)[:, None])
-        self._host = torch.stack([lengths, last[:, 0]], dim=1).to("cpu", non_blocking=True)
+    def __init__(self, states: RequestState, step: SchedulerOutput) -> None:
+        self.draft_counts = {
+            states.req_id_to_index[request_id]: len(drafts)
+            for request_id, drafts in step.scheduled_spec_decode_tokens.items()
+        }
+        self._width = states.num_speculative_steps + 1
+        lengths, tokens = states.total_len.gpu[:, None], states.all_token_ids.gpu
+        places = lengths + torch.arange(-self._width, 0, device=states.device)
+        latest = tokens.gather(1, places.clamp(0, tokens.shape[1] - 1))
+        table = torch.cat([lengths, latest, states.draft_tokens.int()], dim=1)
+        self._host = table.to("cpu", non_blocking=True)
         self._copied = torch.Event(states.device) if states.device.type != "cpu" else None
         if self._copied:
             self._copied.record()
 
-    def read(self) -> list[list[int]]:
+    def __getitem__(self, slot: int) -> _Slot:
+        length, *tokens = self._table[slot]
+        return _Slot(length, tokens[: self._width], tokens[self._width :])
+
+    @cached_property
+    def _table(self) -> list[list[int]]:
         if self._copied:
             self._copied.synchronize()
         return self._host.tolist()
@@ -35,38 +77,52 @@ class _Snapshot:
 
 class JsonLogitsProcessor(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
-        self._core = Core(vllm_config, req_states.device)
+        self._grammars = store_of_this_process(vllm_config.model_config)
+        self._masker = BatchMasker(self._grammars.vocabulary.words, req_states.device)
         self._states = req_states
         self._rows: dict[int, Row] = {}
-        self._snapshot: _Snapshot | None = None
-        self._was_needed = False
+        self._snapshot: _Snapshot | None = None  # None in a step that has no constrained request
+        _announce_steps()
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
-        self._rows.pop(req_idx, None)
-        self._snapshot = None
-        if order := Order.read(sampling_params.extra_args):
-            self._rows[req_idx] = self._core.rows.admit(order)
-        return order is not None
+        previous = self._rows.pop(req_idx, None)  # after a jump, a request gets its slot back
+        if params := ReplyParams.read(sampling_params.extra_args):
+            self._rows[req_idx] = self._grammars.row(params, previous)
+        return params is not None
 
-    def apply_staged_writes(self) -> None:
-        self._snapshot = _Snapshot(self._states) if self._was_needed else None
-        self._was_needed = False
+    def before_forward(self, states: RequestState, step: SchedulerOutput) -> None:
+        slots = map(states.req_id_to_index.__getitem__, step.num_scheduled_tokens)
+        is_needed = not self._rows.keys().isdisjoint(slots)
+        self._snapshot = _Snapshot(states, step) if is_needed else None
 
     def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
-        slots, lengths = ctx.idx_mapping_np.tolist(), ctx.seq_lens_upper_bound_np.tolist()
-        # A row that is still in its prefill has its sample dropped.
-        active = [
-            (index, slot, self._rows[slot])
-            for index, slot in enumerate(slots)
-            if slot in self._rows and lengths[index] >= self._states.prefill_len.np[slot]
-        ]
-        latest = self._snapshot.read() if active and self._snapshot else None
-        self._snapshot, self._was_needed = None, bool(active)
-        for index, slot, row in active:
-            known, length = row.order.start + len(row.tokens), lengths[index]
-            if latest and latest[slot][0] == length == known + 1:
-                row.extend(latest[slot][1:])
-            elif known < length:  # after a preemption, or without a snapshot; this waits
-                row.extend(self._states.all_token_ids.gpu[slot, known:length].tolist())
-        self._core.masker.apply(logits, [(index, row) for index, _, row in active])
+        snapshot, states = self._snapshot, self._states
+        if snapshot is None:
+            return logits
+        slots, visible = ctx.idx_mapping_np.tolist(), ctx.seq_lens_upper_bound_np.tolist()
+        starts = _first_rows([snapshot.draft_counts.get(slot, 0) for slot in slots], logits, ctx)
+        masked: list[tuple[int, Maskable]] = []
+        for place, (start, end) in enumerate(pairwise(starts)):
+            slot = slots[place]
+            row = self._rows.get(slot)
+            if row is None or visible[place] < states.prefill_len.np[slot]:
+                continue  # a sample from the middle of a prefill is dropped
+            length, latest, drafts = snapshot[slot]
+            unseen = length - int(states.prompt_len.np[slot]) - len(row.tokens)
+            row.extend(latest[len(latest) - unseen :])
+            if end - start == 1:
+                masked.append((start, row))
+            else:
+                masked += enumerate(row.with_drafts(drafts[: end - start - 1]), start)
+        self._masker.apply(logits, masked)
         return logits
+
+
+def _first_rows(draft_counts: list[int], logits: torch.Tensor, ctx: LogitsContext) -> list[int]:
+    """Where each request's rows of `logits` start, and where the last one's end."""
+    starts = [0, *accumulate(count + 1 for count in draft_counts)]
+    if starts[-1] == len(logits):
+        return starts
+    # Adaptive verification has dropped drafts on the device. Asking which waits for the pass.
+    offsets = ctx.expanded_local_pos.tolist()
+    return [*(row for row, offset in enumerate(offsets) if offset == 0), len(logits)]

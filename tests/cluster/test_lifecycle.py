@@ -1,4 +1,7 @@
-"""One cluster's life, from no replicas to two and back. The tests run in order."""
+"""One cluster's life, from no replicas to two and back. The tests run in order.
+
+Starting an engine takes a minute of CPU time, so they share as few starts as they can.
+"""
 
 import json
 import re
@@ -6,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import httpx
-import psutil
 import pytest
 
 from benchmarks.servers import ROOT, cpu_model
@@ -14,6 +16,7 @@ from tests.cluster.mixed_traffic import mixed_traffic
 from tests.cluster.watching import (
     KEY,
     MODEL,
+    assert_finished,
     engine_of,
     eventually,
     is_busy,
@@ -26,12 +29,11 @@ ROOM = 8  # requests on a replica, and again in the queue
 SCALING = {
     "min_replicas": 0,
     "max_replicas": 2,
-    "target_ongoing_requests": 3,
+    "target_ongoing_requests": 40,  # sequences: more than ENDLESS has
     "look_back_period_s": 2,
     "metrics_interval_s": 0.5,
-    "upscale_delay_s": 4,
-    "downscale_delay_s": 6,
-    "downscale_to_zero_delay_s": 15,
+    "upscale_delay_s": 2,
+    "downscale_delay_s": 1000,
 }
 ENDLESS = {"tokens": 4000, "n": 32}
 
@@ -52,16 +54,6 @@ def cluster():
 
 def code_of(reply):
     return reply.status_code, reply.json()["error"]["code"], "retry-after" in reply.headers
-
-
-def assert_finished(replies):
-    assert replies and all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
-
-
-def is_idle_or_gone(engine):
-    with suppress(psutil.NoSuchProcess):
-        return is_idle(engine)
-    return True
 
 
 def test_at_zero_replicas_all_works_but_generating(cluster):
@@ -107,28 +99,37 @@ def test_mixed_traffic_gets_no_invalid_200(cluster):
     assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
 
 
-def test_scaling_down_finishes_the_requests_in_flight(soak, cluster):
-    with cluster.busy(6):
-        eventually(lambda: len(cluster.replicas()) == 2)
-    with cluster.busy(2, tokens=3000) as replies:
-        eventually(lambda: len(cluster.replicas()) == 1)
-    assert_finished(replies)
-
-
-def test_streamed_load_adds_a_replica(cluster):
-    with cluster.busy(6) as replies:
-        eventually(lambda: len(cluster.replicas()) == 2)
-    assert_finished(replies)
+def test_one_request_with_many_choices_lets_others_by_and_adds_a_replica(cluster):
+    with cluster.stream(4000, n=128) as reply:
+        assert reply.is_success and cluster.post(2).is_success
+        assert code_of(cluster.post(2, n=2)) == (429, "overloaded", True)
+        eventually(lambda: cluster.replicas(state="STARTING"), 30)
+    eventually(lambda: len(cluster.replicas()) == 2)
 
 
 def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_too(cluster):
     first, second = map(engine_of, cluster.replicas())
     with ThreadPoolExecutor(6) as pool:
-        replies = pool.map(cluster.post, [1000] * 6)
+        replies = pool.map(cluster.post, [400] * 6)
         engine = eventually(lambda: next(filter(is_busy, (first, second)), None))
         engine.parent().kill()
-        assert [reply.json()["usage"]["completion_tokens"] for reply in replies] == [1000] * 6
+        assert [reply.json()["usage"]["completion_tokens"] for reply in replies] == [400] * 6
     eventually(lambda: not engine.is_running() or engine.status() == "zombie", 20)
+    eventually(lambda: cluster.replicas(state="STARTING"), 30)
+
+
+def test_an_update_loses_no_request(cluster):
+    before = cluster.replicas() + cluster.replicas("ingress")
+    arguments = cluster.config["applications"][0]["args"]
+    arguments["ingress"]["request_timeout_s"] = 15
+    arguments["models"][0]["autoscaling"] = SCALING | {
+        "max_replicas": 1,
+        "downscale_to_zero_delay_s": 15,
+    }
+    with cluster.busy(2, tokens=30, pause=1) as replies:
+        cluster.deploy()
+        eventually(lambda: not any(process.is_running() for process in before))
+    assert_finished(replies)
 
 
 def test_the_dashboard_queries_real_metrics_and_labels(cluster):
@@ -150,17 +151,18 @@ def test_the_dashboard_queries_real_metrics_and_labels(cluster):
     with suppress(AssertionError):
         eventually(lambda: not missing(), 30)
     assert missing() == []
+    assert re.search(r"^ray_strictserve_jumps_enabled\{.*\} 1", cluster.metrics(), re.MULTILINE)
+
+
+def test_a_deadline_ends_the_generation(cluster):
+    (engine,) = map(engine_of, cluster.replicas())
+    reply = cluster.post(**ENDLESS)
+    assert code_of(reply) == (504, "deadline_exceeded", False)
+    assert reply.headers["x-should-retry"] == "false"
+    eventually(lambda: is_idle(engine), 8)
 
 
 def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster):
-    def has_settled_on_one():
-        return (
-            cluster.post(1).is_success
-            and not cluster.replicas(state="STARTING")
-            and len(cluster.replicas()) == 1
-        )
-
-    eventually(has_settled_on_one)
     (stalled,) = cluster.replicas()
     with cluster.stream(**ENDLESS) as reply:
         lines = reply.iter_lines()
@@ -168,28 +170,7 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
         engine_of(stalled).suspend()
         last = [line for line in lines if line][-1]
     assert json.loads(last.removeprefix("data: "))["error"]["code"] == "replica_lost"
-    eventually(lambda: cluster.post(1).is_success)
-    assert stalled not in cluster.replicas()
-
-
-def test_a_rolling_update_finishes_the_requests_in_flight(cluster):
-    before = cluster.replicas() + cluster.replicas("ingress")
-    cluster.config["applications"][0]["args"]["ingress"]["request_timeout_s"] = 15
-    with cluster.busy(2) as replies:
-        cluster.deploy()
-        eventually(lambda: not any(process.is_running() for process in before))
-    assert_finished([reply for reply in replies if reply.is_success])
-    in_the_gap = {code_of(reply)[1] for reply in replies if not reply.is_success}
-    assert in_the_gap <= {"no_replica"}
-
-
-def test_a_deadline_ends_the_generation(cluster):
-    eventually(lambda: cluster.post(1).is_success)
-    engines = list(map(engine_of, cluster.replicas()))
-    reply = cluster.post(**ENDLESS)
-    assert code_of(reply) == (504, "deadline_exceeded", False)
-    assert reply.headers["x-should-retry"] == "false"
-    eventually(lambda: all(map(is_idle_or_gone, engines)), 8)
+    eventually(lambda: cluster.replicas(state="STARTING") and not stalled.is_running(), 30)
 
 
 def test_an_idle_model_scales_to_zero(cluster):

@@ -8,7 +8,14 @@ import pytest
 
 from benchmarks.servers import cpu_model
 from tests.cluster.mixed_traffic import mixed_traffic
-from tests.cluster.watching import MODEL, engine_of, eventually, is_idle, running_cluster
+from tests.cluster.watching import (
+    MODEL,
+    assert_finished,
+    engine_of,
+    eventually,
+    is_idle,
+    running_cluster,
+)
 
 ROUNDS, REQUESTS, CLIENTS = 10, 1000, 64
 KILLS = (1, 3)  # rounds
@@ -59,3 +66,23 @@ def test_a_killed_ingress_breaks_its_streams_frees_the_engines_and_is_replaced(c
         list(lines)
     eventually(lambda: cluster.post(1).is_success)
     eventually(lambda: all(map(is_idle, engines)), 10)
+
+
+def test_scaling_down_finishes_the_requests_in_flight(cluster):
+    cluster.config["applications"][0]["args"]["models"][0]["autoscaling"] = {
+        "min_replicas": 1,
+        "max_replicas": 2,
+        "target_ongoing_requests": 3,
+        "look_back_period_s": 2,
+        "metrics_interval_s": 0.5,
+        "upscale_delay_s": 4,
+        "downscale_delay_s": 6,
+    }
+    before = cluster.replicas()
+    with cluster.busy(6) as updating:
+        cluster.deploy()
+        eventually(lambda: not any(process.is_running() for process in before), 900)
+        eventually(lambda: len(cluster.replicas()) == 2)
+    with cluster.busy(2, tokens=3000) as scaling:
+        eventually(lambda: len(cluster.replicas()) == 1)
+    assert_finished(updating + scaling)

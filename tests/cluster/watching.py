@@ -68,14 +68,14 @@ class Cluster:
         )
 
     @contextmanager
-    def busy(self, clients, tokens=300):
+    def busy(self, clients, tokens=300, pause=0):
         """Streams from so many clients, for five minutes at most. Yields their replies so far."""
         stop, replies, deadline = threading.Event(), [], time.monotonic() + 300
 
         def client():
             while not stop.is_set() and time.monotonic() < deadline:
                 replies.append(self.post(tokens, stream=True))
-                time.sleep(0 if replies[-1].is_success else 0.5)
+                time.sleep(pause if replies[-1].is_success else 0.5)
 
         with ThreadPoolExecutor(clients) as pool:
             running = [pool.submit(client) for _ in range(clients)]
@@ -94,6 +94,10 @@ def prose(tokens, **fields):
         "max_tokens": tokens,
         "ignore_eos": True,
     } | fields
+
+
+def assert_finished(replies):
+    assert replies and all(reply.text.endswith("data: [DONE]\n\n") for reply in replies)
 
 
 def engine_of(replica):

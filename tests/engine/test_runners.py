@@ -1,232 +1,169 @@
-"""A real engine, cramped so that it chunks prefills, reuses slots and preempts.
-
-Its weights are meaningless, its logits are wider than its tokenizer, and it has two end tokens.
-The last test runs the others again under the V2 runner.
-"""
+"""Real engines: each runner and scheduler, judged by the same weights in transformers."""
 
 import asyncio
-import json
-import os
-import subprocess
-import sys
 from contextlib import aclosing
-from pathlib import Path
 
 import pytest
-from transformers import LlamaConfig
 
-from benchmarks.servers import DUMMY_ENGINE, ONE_LAYER, QUICK_START, ROOT, cpu_model
-from deployments.config import ModelSettings
-from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.protocol.events import Resend, Transcript
-from deployments.protocol.requests import (
-    CallForm,
-    Format,
-    Generation,
-    GrammarSpec,
-    ReplicaRequest,
-    Sampling,
-)
+from deployments.protocol.errors import ApiError
+from deployments.protocol.events import Resend
+from processors.vllm.setup import uses_v2_runner
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
+from tests.engine.asking import (
+    SCHEMAS,
+    complete,
+    greedy_reference,
+    metric,
+    request_for,
+    together,
+)
+from tests.engine.tiny import END_TOKENS, WIDTH
 
-IS_V2 = os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "1"
-WIDTH, BLOCK = 448, 32
-CRAMPED = DUMMY_ENGINE | {
-    "max_model_len": 4 * BLOCK,
-    "block_size": BLOCK,
-    "num_gpu_blocks_override": 7,
-    "max_num_seqs": 4,
-    "max_num_batched_tokens": 24,
-}
-SCHEMAS = [
-    record(a=STRING | {"maxLength": 12}, ok=BOOLEAN),
-    record(b=array({"enum": ["one", "other"]}, uniqueItems=True, minItems=2), n=INTEGER),
-    {"type": "object"},
-]
+WORD = STRING | {"pattern": "^[a-z]{4}$"}
+WORDS = record(first=WORD, second=WORD, third=WORD)  # the keys' letters can recur in the values
 
 
-@pytest.fixture(scope="module")
-def runner():
-    with asyncio.Runner() as runner:
-        yield runner
+def speculates(rig):
+    return "speculative_config" in rig.variant.engine
 
 
-@pytest.fixture(scope="module")
-def model(runner, tokenizer, tmp_path_factory):
-    """With a tiny vocabulary, or Triton's interpreter would take seconds a step."""
-    folder = tmp_path_factory.mktemp("model")
-    texts = [json.dumps(schema) for schema in SCHEMAS] + [__doc__]
-    tokenizer.train_new_from_iterator(texts, WIDTH - 64).save_pretrained(folder)
-    LlamaConfig(vocab_size=WIDTH, architectures=["LlamaForCausalLM"], **ONE_LAYER).save_pretrained(
-        folder
-    )
-    (folder / "generation_config.json").write_text('{"eos_token_id": [2, 0]}')
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in (
-            QUICK_START | {"TORCH_COMPILE_DISABLE": "1", "VLLM_CPU_KVCACHE_SPACE": "1"}
-        ).items():
-            patch.setenv(name, value)
-        from deployments.replica.model import Model
-
-        async def start():
-            return Model(
-                ModelSettings(**cpu_model("m", CRAMPED, model=str(folder), grammar_cache_mb=0.1))
-            )
-
-        model = runner.run(start())
-    yield model
-    model.engine.llm.shutdown()
+def test_the_engine_is_as_described_and_has_passed_its_own_check(rig):
+    engine = rig.model.engine
+    assert uses_v2_runner(engine.config) == rig.variant.is_v2
+    assert engine.config.scheduler_config.async_scheduling == rig.variant.is_async
+    assert (engine.vocabulary.size, list(engine.vocabulary.end_tokens)) == (WIDTH, END_TOKENS)
+    assert rig.model.jumps
 
 
-def work(schema, prompt, budget, on_length="close", n=1, **sampling):
-    generation = Generation([prompt], Sampling(**sampling), n, budget, True, "prompt", "max_tokens")
-    if schema is None:
-        return ReplicaRequest(generation, on_length, False, None, None, CallForm())
-    text = json.dumps(schema)
-    format = (
-        Format("object", "", "") if schema == {"type": "object"} else Format("schema", text, "")
-    )
-    return ReplicaRequest(
-        generation,
-        on_length,
-        False,
-        text,
-        None,
-        CallForm(),
-        (compile_spec(text, GrammarSpec(format, "spaced", False)),),
-    )
-
-
-async def complete(model, work):
-    transcript = Transcript(work.generation.n)
-    async for events in model.generate(work):
-        for event in events:
-            transcript.add(event)
-    return transcript.choices
-
-
-def together(runner, model, works):
-    async def run():
-        return await asyncio.gather(*(complete(model, each) for each in works))
-
-    return [choice for choices in runner.run(run()) for choice in choices]
-
-
-def preemptions():
-    from prometheus_client import REGISTRY
-
-    return REGISTRY.get_sample_value(
-        "vllm:num_preemptions_total", {"model_name": "m", "engine": "0"}
-    )
-
-
-def test_the_engine_is_as_described(model):
-    assert model.engine.llm.vllm_config.use_v2_model_runner == IS_V2
-    assert (model.engine.vocabulary.size, model.engine.vocabulary.end_tokens) == (WIDTH, (2, 0))
-
-
-@pytest.mark.parametrize("penalty", [0, 0.1], ids=["with jumps", "plainly"])
-def test_mixed_rows_stay_valid_through_preemption(runner, model, penalty):
-    before = preemptions()
-    schemas = [SCHEMAS[0], None, SCHEMAS[1], None, SCHEMAS[2], SCHEMAS[1]]
-    works = [
-        work(
-            schema,
-            [100 + index] * 57,
-            26,
-            seed=index,
-            frequency_penalty=penalty,
-            ignore_eos=not schema,
-        )
-        for index, schema in enumerate(schemas)
+def test_greedy_tokens_are_the_same_with_jumps_and_without_through_preemption(rig):
+    before = metric("num_preemptions_total")
+    cases = [(schema, logprobs) for schema in SCHEMAS for logprobs in (None, 0)]
+    requests = [
+        request_for(schema, list(range(100 + at, 146 + at)), 26, temperature=0, logprobs=logprobs)
+        for at, (schema, logprobs) in enumerate(cases)
     ]
-    for schema, choice in zip(schemas, together(runner, model, works), strict=True):
-        if schema:
-            assert choice.finish.reason == "stop" and choice.finish.tokens <= 26
-            assert is_valid(schema, choice.text)
-            assert bool(choice.finish.forced_tokens) == (not penalty and schema != SCHEMAS[2])
-        else:
-            assert (choice.finish.reason, choice.finish.tokens) == ("length", 26)
-    assert preemptions() > before
+    free = request_for(None, [100] * 46, 26, seed=1, ignore_eos=True)
+    prose, *choices = together(rig, free, *requests)
+    assert (prose.finish.reason, prose.finish.tokens) == ("length", 26)
+    for (schema, logprobs), request, choice in zip(cases, requests, choices, strict=True):
+        assert (choice.text, choice.finish.tokens) == greedy_reference(rig, schema, request)
+        assert choice.finish.reason == "stop" and is_valid(schema, choice.text)
+        if "properties" in schema:
+            assert bool(choice.finish.forced_tokens) == (logprobs is None)
+    assert metric("num_preemptions_total") > before
 
 
-def test_requests_that_pause_cannot_fill_the_cache(runner, model):
-    schema = record(**{f"key_{letter}": BOOLEAN for letter in "abcd"})
-    works = [work(schema, [200 + index] * 40, 60, "error", seed=index) for index in range(3)]
-    assert all(is_valid(schema, choice.text) for choice in together(runner, model, works))
+def test_penalties_count_the_tokens_of_a_jump(rig):
+    penalties = [
+        {},
+        {"frequency_penalty": -2},
+        {"presence_penalty": -2},
+        {"repetition_penalty": 0.5},
+    ]
+    requests = [request_for(WORDS, [7], 60, "error", temperature=0, **each) for each in penalties]
+    choices = together(rig, *requests)
+    for request, choice in zip(requests, choices, strict=True):
+        assert (choice.text, choice.finish.tokens) == greedy_reference(rig, WORDS, request)
+        assert choice.finish.forced_tokens > choice.finish.tokens / 3
+    assert choices[0].text not in [choice.text for choice in choices[1:]]
 
 
-def test_no_bias_lifts_a_mask(runner, model):
-    biases = {0: 100, 1: 100, 2: 100}
-    greedy = {"temperature": 0} if IS_V2 else {"top_k": 1}  # the interpreter cannot run top-k
-    (choice,) = together(runner, model, [work(SCHEMAS[0], [7], 24, logit_bias=biases, **greedy)])
-    assert is_valid(SCHEMAS[0], choice.text)
+def test_drafts_are_accepted_and_rejected_and_change_no_token(rig):
+    if not speculates(rig):
+        pytest.skip("this engine has no drafts")
+    schema = array(record(n=INTEGER | {"minimum": 0, "maximum": 3}), uniqueItems=True, minItems=4)
+    requests = [request_for(schema, [7], 44, temperature=0, logprobs=each) for each in (None, 0)]
+    counts = "spec_decode_num_accepted_tokens_total", "spec_decode_num_draft_tokens_total"
+    before = list(map(metric, counts))
+    for request, choice in zip(requests, together(rig, *requests), strict=True):
+        assert (choice.text, choice.finish.tokens) == greedy_reference(rig, schema, request)
+    accepted, drafted = (metric(name) - old for name, old in zip(counts, before, strict=True))
+    assert 5 < accepted < drafted
 
 
-def test_seeds_repeat_and_choices_differ(runner, model):
-    seeded = work(SCHEMAS[0], [7], 24, n=2, seed=5)
-    first, again = ([choice.text for choice in together(runner, model, [seeded])] for _ in range(2))
+def test_vllms_own_metrics_count_a_jumping_request_once_and_whole(rig):
+    def totals():
+        sums = metric("request_prompt_tokens_sum"), metric("request_generation_tokens_sum")
+        return metric("request_success_total", finished_reason="stop"), *sums
+
+    before = totals()
+    (choice,) = together(rig, request_for(WORDS, [7, 8, 9], 60, "error", temperature=0))
+    assert [new - old for new, old in zip(totals(), before, strict=True)] == [
+        1,
+        3,
+        choice.finish.tokens,
+    ]
+
+
+def test_no_bias_lifts_a_mask(rig):
+    greedy = {"temperature": 0} if rig.variant.is_v2 else {"top_k": 1}  # the interpreter has none
+    request = request_for(SCHEMAS[0], [7], 24, logit_bias={0: 100, 1: 100, 2: 100}, **greedy)
+    if speculates(rig):
+        with pytest.raises(ApiError, match="'logit_bias': this model uses speculative decoding"):
+            together(rig, request)
+    else:
+        assert is_valid(SCHEMAS[0], together(rig, request)[0].text)
+
+
+def test_seeds_repeat_and_choices_differ(rig):
+    seeded = request_for(SCHEMAS[0], [7], 24, n=2, seed=5)
+    first, again = ([choice.text for choice in together(rig, seeded)] for _ in range(2))
     assert first == again and first[0] != first[1]
+    assert all(is_valid(SCHEMAS[0], text) for text in first)
 
 
-def test_greedy_output_is_the_same_with_and_without_jumps(runner, model):
-    schema = record(a=BOOLEAN, shade={"enum": ["crimson red", "emerald green"]}, b=BOOLEAN)
-    jumped, plain = together(
-        runner,
-        model,
-        [work(schema, [7], 70, "error", temperature=0, logprobs=each) for each in (None, 0)],
-    )
-    assert (jumped.text, jumped.finish.tokens) == (plain.text, plain.finish.tokens)
-    assert jumped.finish.forced_tokens > 0 == plain.finish.forced_tokens
-
-
-def test_an_evicted_grammar_is_asked_for_again(runner, model):
-    works = [work(record(n={"const": number}), [7], 20) for number in range(5)]
-    for each in works:
-        together(runner, model, [each])
-
-    async def first_event(each):
-        async with aclosing(model.generate(each._replace(enclosed=()))) as batches:
-            return (await anext(batches))[0]
-
-    assert isinstance(runner.run(first_event(works[0])), Resend)
-    assert not isinstance(runner.run(first_event(works[-1])), Resend)
-
-
-def test_a_row_whose_grammar_is_gone_ends_alone(runner, model):
-    doomed = work(record(lost=STRING), [7], 20)
-    together(runner, model, [doomed])
-    runner.run(
-        model.engine.ask_workers(
-            "load_grammar", "other", doomed.enclosed[0].grammar, [doomed.document_key]
-        )
-    )
-    ended, healthy = together(runner, model, [doomed, work(SCHEMAS[0], [8], 24)])
-    assert ended.text in ('{"lost":', '{"lost": "') and is_valid(SCHEMAS[0], healthy.text)
-
-
-def test_leaving_aborts_the_request(runner, model):
-    async def leave():
-        async with aclosing(
-            model.generate(work(record(text=STRING | {"minLength": 400}), [7], 100, "error"))
-        ) as batches:
+def test_a_small_request_overtakes_one_with_many_choices(rig):
+    async def race():
+        many = request_for(None, [7], 40, n=8, temperature=0, ignore_eos=True)
+        async with aclosing(rig.model.generate(many)) as batches:
             for _ in range(2):
                 await anext(batches)
-            assert model.engine.llm.get_num_unfinished_requests() == 1
+            await complete(rig.model, request_for(None, [8], 2, temperature=0))
+            return rig.model.engine.llm.get_num_unfinished_requests()
+
+    assert rig.run(race()) == 8
+
+
+def test_an_evicted_grammar_is_asked_for_again(rig):
+    requests = [request_for(record(n={"const": number}), [7], 20) for number in range(5)]
+    for each in requests:
+        together(rig, each)
+
+    async def first_event(each):
+        async with aclosing(rig.model.generate(each._replace(enclosed=()))) as batches:
+            return (await anext(batches))[0]
+
+    assert isinstance(rig.run(first_event(requests[0])), Resend)
+    assert not isinstance(rig.run(first_event(requests[-1])), Resend)
+
+
+def test_a_grammar_whose_load_failed_is_loaded_for_the_next_request(rig, monkeypatch):
+    schema, load = record(again=BOOLEAN), rig.model.engine.load_grammar
+    request = request_for(schema, [7], 20, temperature=0)
+    with monkeypatch.context() as patch, pytest.raises(ApiError, match="failed to load"):
+        patch.setattr(
+            rig.model.engine, "load_grammar", lambda key, data, old: load(key, data and b"?", old)
+        )
+        together(rig, request)
+    assert is_valid(schema, together(rig, request)[0].text)
+
+
+def test_a_row_whose_grammar_is_gone_ends_alone(rig):
+    doomed = request_for(record(lost=BOOLEAN), [7], 20, temperature=0)
+    together(rig, doomed)
+    rig.run(rig.model.engine.load_grammar("", None, [doomed.document_key]))
+    ended, healthy = together(rig, doomed, request_for(SCHEMAS[0], [8], 24, temperature=0))
+    assert '{"lost": '.startswith(ended.text) and is_valid(SCHEMAS[0], healthy.text)
+
+
+def test_leaving_aborts_the_request(rig):
+    async def leave():
+        request = request_for(record(text=STRING | {"minLength": 400}), [7], 100, "error")
+        async with aclosing(rig.model.generate(request)) as batches:
+            for _ in range(2):
+                await anext(batches)
+            assert rig.model.engine.llm.get_num_unfinished_requests() == 1
         await asyncio.sleep(0.1)
-        assert model.engine.llm.get_num_unfinished_requests() == 0
+        assert rig.model.engine.llm.get_num_unfinished_requests() == 0
 
-    runner.run(leave())
-
-
-@pytest.mark.skipif(IS_V2, reason="this is that run")
-def test_all_of_it_under_the_v2_runner():
-    here = Path(__file__)
-    env = {
-        "VLLM_USE_V2_MODEL_RUNNER": "1",
-        "TRITON_INTERPRET": "1",
-        "PYTHONPATH": str(here.with_name("triton_on_cpu")),
-    }
-    command = [sys.executable, "-m", "pytest", "--tb=short", "--durations=5", str(here)]
-    run = subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout[-8000:]
+    rig.run(leave())

@@ -1,4 +1,7 @@
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from random import Random
 
 import openai
@@ -6,6 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from benchmarks.workloads import WORKLOADS
+from deployments.cli.verify import verify
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record, strict_loads
 from tests.live.asking import (
     CLOSE,
@@ -46,7 +50,10 @@ def test_greedy_output_is_the_same_with_and_without_jumps(http, vocabulary, work
         "json_options": {"schema_in_prompt": False},
     }
     prompt = workload.case(Random(0)).prompt
-    jumped, plain = (ask(http, prompt, REAL, logprobs=each, **fields) for each in (False, True))
+    with ThreadPoolExecutor(2) as pool:  # in one batch
+        jumped, plain = pool.map(
+            lambda each: ask(http, prompt, REAL, logprobs=each, **fields), (False, True)
+        )
     assert content_of(jumped) == content_of(plain)
     assert (
         choice_of(jumped)["json_report"]["forced_tokens"]
@@ -219,6 +226,25 @@ def test_thinking_is_budgeted_and_counted(http):
             <= limit + 3
         )
     assert "reasoning" not in choice_of(ask(http, reasoning_effort="none", **fields))["message"]
+
+
+def test_verify_passes_and_prints_the_speed(base_url, capsys):
+    assert verify(base_url, DUMMY, clients=4, seconds=1) == 0
+    assert re.search(r"\d tokens a second, .* [1-9]\d?% of tokens forced", capsys.readouterr().out)
+
+
+def test_many_choices_do_not_block_others(http):
+    many = {"model": DUMMY, "messages": user("hi"), "n": 128, "max_tokens": 300, "stream": True}
+    many |= {"ignore_eos": True, "temperature": 0}
+    with http.stream("POST", "/v1/chat/completions", json=many) as large:
+        lines = large.iter_lines()
+        next(lines)
+        with ThreadPoolExecutor(1) as pool:
+            small = pool.submit(ask, http, max_tokens=2)
+            meanwhile = takewhile(lambda _: not small.done(), lines)
+            chunks = [json.loads(line[len("data: ") :]) for line in meanwhile if line]
+    assert small.result().is_success
+    assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
 
 
 def test_every_reply_has_a_request_id(http):

@@ -1,13 +1,17 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
 
-from processors import Vocabulary, compile_object, compile_schema
+from processors import Matcher, MatchError, Vocabulary, compile_object, compile_schema
+from processors.batch.grammars import GrammarStore
 from processors.batch.masking import BatchMasker
-from processors.batch.rows import Order, Row, Rows
+from processors.batch.params import ReplyParams
+from processors.batch.rows import Row
 from processors.reply.script import document_script
 from processors.tokens import bitmask
-from tests.driving import STRING, after, record, tokens_of
+from tests.driving import STRING, after, record, text_of, tokens_of
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -23,8 +27,8 @@ class Fixed:
         bitmask.allow(mask, [2])
 
 
-def order(given=(), key="known"):
-    return Order("reply", document_script(key), None, 0, list(given))
+def params(output=(), key="known", name="reply"):
+    return ReplyParams(name, document_script(key), output=tuple(output))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -53,7 +57,7 @@ def test_a_row_with_nothing_allowed_is_ended():
 def test_a_failed_row_ends_and_harms_no_other(vocabulary):
     lookup = {"known": compile_object(vocabulary)}.__getitem__
     healthy, misled, unknown = (
-        Row(each, lookup, vocabulary) for each in (order(), order(), order(key="?"))
+        Row(each, lookup, vocabulary) for each in (params(), params(), params(key="?"))
     )
     misled.extend(tokens_of(vocabulary, "no brace"))
     logits = torch.zeros((3, vocabulary.size))
@@ -65,15 +69,43 @@ def test_a_failed_row_ends_and_harms_no_other(vocabulary):
     assert allowed[1] == allowed[2] == vocabulary.end_tokens
 
 
-def test_a_row_is_reused_after_a_jump_and_rebuilt_after_a_preemption(vocabulary):
-    rows = Rows(lambda _: compile_object(vocabulary), vocabulary, 4)
-    tokens = tokens_of(vocabulary, '{"a": "one two three"}')
-    first = rows.admit(order(tokens[:2]))
-    first.extend(tokens[2:4])
-    assert rows.admit(order(tokens[:5])) is first
-    first.extend(tokens[5:6])
-    rebuilt = rows.admit(order(tokens[:5]))
-    assert rebuilt is not first and rebuilt.tokens == tokens[:5]
+def test_a_row_is_kept_after_a_jump_and_goes_back_if_its_tokens_were_dropped(vocabulary):
+    constraint, store = compile_object(vocabulary), GrammarStore(vocabulary)
+    store.load("known", pickle.dumps(constraint.grammar))
+    assert store.state("known", 60) == "ready"
+    tokens = tokens_of(vocabulary, '{"a": "one two", "b": 1}')
+    row = store.row(params(tokens[:2]))
+    for length in (7, 5):
+        assert store.row(params(tokens[:length]), row) is row
+        ((mask, _),) = row.with_drafts([])
+        expected = after(constraint, text_of(vocabulary, tokens[:length])).allowed()
+        assert row.tokens == tokens[:length] and np.array_equal(mask, bitmask.pack(expected))
+    assert store.row(params(name="another"), row).tokens == []
+
+
+def test_a_failed_build_is_tried_again(vocabulary):
+    store = GrammarStore(vocabulary)
+    store.load("key", b"no pickle")
+    assert store.state("key", 60) == "failed"
+    store.load("key", pickle.dumps(compile_object(vocabulary).grammar))
+    assert store.state("key", 60) == "ready"
+
+
+def test_a_fault_at_a_draft_ends_the_reply_only_if_the_draft_is_accepted(vocabulary, monkeypatch):
+    constraint = compile_schema(record(a=STRING), vocabulary)
+    head, drafts = tokens_of(vocabulary, '{"a": "one'), tokens_of(vocabulary, " two three")
+    row = Row(params(head), lambda _: constraint, vocabulary)
+    advance = Matcher.advance
+
+    def failing(matcher, token):
+        advance(matcher, token)
+        if token == drafts[1]:
+            raise MatchError("a limit")
+
+    monkeypatch.setattr(Matcher, "advance", failing)
+    before = row.with_drafts([])[0].mask
+    assert [each.mask.any() for each in row.with_drafts(drafts)] == [True, True, False]
+    assert row.tokens == head and np.array_equal(row.with_drafts([])[0].mask, before)
 
 
 def test_padded_logits_and_several_end_tokens(tokenizer):

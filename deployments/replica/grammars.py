@@ -1,4 +1,4 @@
-"""The grammars that a replica has loaded, in itself and in each of its engine's workers."""
+"""The grammars that a replica has loaded, in itself and in its engine."""
 
 import asyncio
 import pickle
@@ -23,13 +23,14 @@ class Entry(NamedTuple):
     schema: str | None
 
 
-class Library:
+class GrammarCache:
     """A request is admitted once its grammars are built, and pins them until it ends."""
 
     def __init__(self, engine: Engine, limit: float) -> None:
         self._engine = engine
         self._pins: Counter[str] = Counter()
         self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
+        self._abandoned: list[str] = []  # failed loads, of which the engine may hold a part
 
     def lacks(self, request: ReplicaRequest) -> bool:
         enclosed = {compiled.key for compiled in request.enclosed}
@@ -42,7 +43,8 @@ class Library:
             for compiled in request.enclosed:
                 if compiled.key not in self._entries:
                     size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_BYTES
-                    loading = self._load(compiled, self._entries.make_room(size))
+                    unload, self._abandoned = self._abandoned + self._entries.make_room(size), []
+                    loading = self._load(compiled, unload)
                     self._entries.put(compiled.key, asyncio.create_task(loading), size)
             yield {
                 key: asyncio.shield(task)
@@ -56,17 +58,26 @@ class Library:
         def build() -> Constraint:
             return Constraint(pickle.loads(compiled.grammar), self._engine.vocabulary)
 
-        key, ask = compiled.key, self._engine.ask_workers
+        key, load = compiled.key, self._engine.load_grammar
         self._pins[key] += 1  # its request may leave before it is built
         try:
-            building = asyncio.create_task(asyncio.to_thread(build))
-            ready = await ask("load_grammar", key, compiled.grammar, unload)
-            constraint = await building
-            while not all(ready):
+            state, constraint = await asyncio.gather(
+                load(key, compiled.grammar, unload), asyncio.to_thread(build)
+            )
+            while state == "loading":
                 await asyncio.sleep(_POLL_SECONDS)
-                ready = await ask("load_grammar", key, None, [])
-        except SchemaError as error:
-            raise ApiError(error.code, f"The grammar cannot be loaded: {error.detail}.") from None
+                state = await load(key, None, [])
+            if state == "failed":
+                raise ApiError(
+                    "internal_error", "The engine failed to load the grammar. Try again."
+                )
+        except Exception as error:
+            self._entries.discard(key)  # so that the next request tries again
+            self._abandoned.append(key)
+            if isinstance(error, SchemaError):
+                message = f"The grammar cannot be loaded: {error.detail}."
+                raise ApiError(error.code, message) from None
+            raise
         finally:
             self._pins -= Counter([key])
         return Entry(constraint, compiled.schema)

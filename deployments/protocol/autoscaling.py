@@ -1,0 +1,16 @@
+"""Scales a model by its sequences, which its replicas report to Serve's controller."""
+
+from typing import Any
+
+from ray.serve.config import AutoscalingContext
+
+EXTRA_SEQUENCES = "extra_sequences"  # beyond the one that Serve counts for each request
+
+
+def by_sequences(context: AutoscalingContext) -> tuple[float, dict[str, Any]]:
+    """The replicas wanted. Serve applies its delays, factors and bounds to that."""
+    if not context.current_num_replicas:
+        return context.target_num_replicas, {}
+    extra = (context.aggregated_metrics or {}).get(EXTRA_SEQUENCES, {})
+    sequences = context.total_num_requests + sum(extra.values())
+    return sequences / context.config.get_target_ongoing_requests(), {}

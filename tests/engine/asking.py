@@ -1,0 +1,76 @@
+import asyncio
+import json
+
+import torch
+from prometheus_client import REGISTRY
+
+from deployments.ingress.sandbox.jobs import compile_spec
+from deployments.protocol.events import Transcript
+from deployments.protocol.requests import (
+    CallForm,
+    Format,
+    Generation,
+    GrammarSpec,
+    ReplicaRequest,
+    Sampling,
+)
+from processors import compile_object, compile_schema
+from tests.driving import BOOLEAN, INTEGER, STRING, array, record, text_of
+
+ANY_OBJECT = {"type": "object"}
+SCHEMAS = [
+    record(a=STRING | {"maxLength": 12}, ok=BOOLEAN),
+    record(b=array({"enum": ["one", "other"]}, uniqueItems=True, minItems=2), n=INTEGER),
+    ANY_OBJECT,
+]
+
+
+def request_for(schema, prompt, budget, on_length="close", n=1, **sampling):
+    generation = Generation([prompt], Sampling(**sampling), n, budget, True, "prompt", "max_tokens")
+    if schema is None:
+        return ReplicaRequest(generation, on_length, False, None, None, CallForm())
+    text = json.dumps(schema)
+    format = Format("object", "", "") if schema == ANY_OBJECT else Format("schema", text, "")
+    compiled = compile_spec(text, GrammarSpec(format, "spaced", False))
+    return ReplicaRequest(generation, on_length, False, text, None, CallForm(), (compiled,))
+
+
+async def complete(model, request):
+    transcript = Transcript(request.generation.n)
+    async for events in model.generate(request):
+        for event in events:
+            transcript.add(event)
+    return transcript.choices
+
+
+def together(rig, *requests):
+    async def run():
+        return await asyncio.gather(*(complete(rig.model, each) for each in requests))
+
+    return [choice for choices in rig.run(run()) for choice in choices]
+
+
+def metric(name, **labels):
+    labels |= {"model_name": "m", "engine": "0"}
+    return REGISTRY.get_sample_value(f"vllm:{name}", labels) or 0
+
+
+def greedy_reference(rig, schema, request):
+    """Its text and length from transformers: a whole pass for each token, with no cache."""
+    generation, vocabulary = request.generation, rig.model.engine.vocabulary
+    sampling, (prompt,), budget = generation.sampling, generation.prompts, generation.max_tokens
+    constraint = (
+        compile_object(vocabulary) if schema == ANY_OBJECT else compile_schema(schema, vocabulary)
+    )
+    matcher, tokens = constraint.start(budget if request.on_length == "close" else None), []
+    while not matcher.is_over and len(tokens) < budget:
+        with torch.no_grad():
+            logits = rig.reference(torch.tensor([prompt + tokens])).logits[0, -1]
+        seen, penalty = list({*prompt, *tokens}), sampling.repetition_penalty or 1
+        logits[seen] = torch.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
+        counts = torch.bincount(torch.tensor(tokens, dtype=torch.long), minlength=len(logits))
+        logits -= sampling.frequency_penalty * counts + sampling.presence_penalty * (counts > 0)
+        logits[~torch.from_numpy(matcher.allowed())] = -torch.inf
+        tokens.append(int(logits.argmax()))
+        matcher.advance(tokens[-1])
+    return text_of(vocabulary, tokens), len(tokens)

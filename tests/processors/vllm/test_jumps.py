@@ -1,0 +1,134 @@
+"""Jumps and drafts, under both of vLLM's schedulers and each layout of its cache."""
+
+import json
+from dataclasses import replace
+from functools import cache
+from random import Random
+
+import pytest
+
+from tests.driving import BOOLEAN, INTEGER, STRING, array, record
+from tests.processors.vllm.simulation import BLOCK, Engine, Job, document_job
+
+both_schedulers = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+LAYOUTS = {
+    "full": {"kinds": ("full",), "blocks": 30},
+    "sliding window": {"kinds": ("window",), "blocks": 14},
+    "full and sliding window": {"kinds": ("full", "window"), "blocks": 42},
+    "full and Mamba": {"kinds": ("full", "mamba"), "blocks": 36},
+}
+ITEM = record(name=STRING, quantity=INTEGER, price=INTEGER, in_stock=BOOLEAN)
+ITEMS = [
+    {"name": name, "quantity": count, "price": 6 + count, "in_stock": count > 2}
+    for count, name in enumerate(["kettle", "lamp", "chair"], 2)
+]
+COLOURS = ["red", "green", "blue", "dark green", "light blue"]
+DOCUMENTS = {
+    "a name and an age": (record(name=STRING, age=INTEGER), {"name": "Ann Lee", "age": 31}),
+    "three four-field items": (array(ITEM), ITEMS),
+    "five enum values": (array({"enum": COLOURS}), COLOURS),
+    "unique items": (array({"enum": COLOURS}, uniqueItems=True, minItems=5), COLOURS),
+    "a forced ending": (record(n=INTEGER, kind={"const": "a long one"}), {"n": 5, "kind": ""}),
+    "free keys": ({"type": "object"}, {"a": [1, {"b": None}], "c": "d"}),
+}
+
+
+@cache
+def _template(document, may_jump, budget):
+    schema, value = DOCUMENTS[document]
+    return document_job("", [], schema, json.dumps(value), may_jump, budget)
+
+
+def job_of(document, name="job", prompt=(5, 6, 7), may_jump=True, budget=None):
+    job = _template(document, may_jump, budget)
+    reply = job.reply._replace(name=name)
+    return replace(job, name=name, prompt=list(prompt), reply=reply, output=[])
+
+
+def alone(job, is_async, **options):
+    engine = Engine(is_async, **options)
+    engine.add(job)
+    engine.run()
+    assert job.output == job.wish and job.last.finish_reason.name == "STOP"
+    return job
+
+
+@both_schedulers
+@pytest.mark.parametrize("document", DOCUMENTS)
+def test_a_jumping_request_takes_no_more_steps_and_reports_those_it_saved(document, is_async):
+    jumped, plain = (alone(job_of(document, may_jump=each), is_async) for each in (True, False))
+    assert plain.steps == len(plain.wish) + is_async and plain.last.stop_reason == "0"
+    assert jumped.steps == plain.steps - int(jumped.last.stop_reason)
+    assert jumped.steps < plain.steps or document in ("free keys", "five enum values")
+
+
+def test_a_list_of_79_tokens_takes_at_most_50_asynchronous_steps():
+    job = alone(job_of("three four-field items"), is_async=True)
+    assert len(job.wish) == 79 and job.steps <= 50
+
+
+@both_schedulers
+@pytest.mark.parametrize("document", ["a name and an age", "a forced ending"])
+def test_a_run_stops_at_the_budget(document, is_async):
+    whole = job_of(document)
+    for budget in range(len(whole.reply.output) + 1, len(whole.wish)):
+        engine = Engine(is_async)
+        job = engine.add(replace(whole, max_tokens=budget, output=[]))
+        engine.run()
+        assert job.output == job.wish[:budget] and job.last.finish_reason.name == "LENGTH"
+
+
+@both_schedulers
+def test_a_cache_hit_may_reach_into_the_opening(is_async):
+    engine, prompt = Engine(is_async), [5] * (3 * BLOCK - 1)
+    for name in ("first", "second"):
+        job = engine.add(job_of("a name and an age", name, prompt))
+        while not job.last:
+            engine.step()
+        stats = job.last.prefill_stats
+        engine.run()
+        assert job.output == job.wish and stats.num_prompt_tokens == len(prompt)
+    assert stats.num_cached_tokens == len(prompt)
+
+
+def crowd(engine, seed):
+    """Requests that share prefixes come at random, and some leave at random."""
+    random, jobs, aborted = Random(seed), [], set()
+    for number in range(36):
+        name, prompt = f"job{number}", [random.randrange(5, 7)] * random.randrange(1, 30)
+        if number % 6:
+            document, budget = random.choice(list(DOCUMENTS)), random.choice([None, None, 60])
+            jobs.append(engine.add(job_of(document, name, prompt, number % 5 > 0, budget)))
+        else:
+            jobs.append(engine.add(Job(name, prompt, list(range(100, 130)), max_tokens=30)))
+        for _ in range(random.randrange(8)):
+            engine.step()
+        leaving = random.choice(jobs)
+        if number % 3 == 0 and not leaving.finished_at:
+            engine.abort(leaving)
+            aborted.add(leaving.name)
+    engine.run()
+    for job in jobs:
+        if job.name in aborted:
+            assert job.output == job.wish[: len(job.output)]
+        else:
+            assert job.finished_at and job.output[: len(job.wish)] == job.wish
+    assert aborted and engine.runner.preemptions > 2
+    assert engine.held_blocks == 0 and not engine.scheduler._replies
+
+
+@both_schedulers
+@pytest.mark.parametrize("is_cached", [True, False], ids=["prefix cache", "no prefix cache"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_under_pressure_nothing_is_lost_fed_twice_or_leaked(layout, is_cached, is_async):
+    engine = Engine(is_async, **LAYOUTS[layout], chunk=10, is_cached=is_cached)
+    crowd(engine, seed=layout)
+    assert engine.runner.fed_twice == 0
+
+
+@both_schedulers
+@pytest.mark.parametrize("layout", ["full", "full and sliding window"])
+def test_drafts_change_no_token(layout, is_async):
+    engine = Engine(is_async, **LAYOUTS[layout], chunk=24, drafts=3)
+    crowd(engine, seed=layout)
+    assert engine.runner.accepted_drafts > 50 < engine.runner.rejected_drafts
