@@ -119,3 +119,27 @@ def first_token(target: Target, schema: dict[str, Any] | None, case: Case) -> fl
     milliseconds = asyncio.run(measure())
     time.sleep(0.4)  # for the abandoned request to leave the engine
     return milliseconds
+
+
+def beside_a_crowd(target: Target, requests: int, choices: int) -> float:
+    """Milliseconds for a reply of 16 tokens, while others are generating 300 tokens a choice."""
+    url = f"{target.url}/v1/chat/completions"
+    long = target.body("hi", n=choices, max_tokens=300, ignore_eos=True, stream=True)
+    short = target.body("Say something.", max_tokens=16, ignore_eos=True)
+
+    async def measure() -> float:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            crowd = await asyncio.gather(*(session.post(url, json=long) for _ in range(requests)))
+            reading = [asyncio.create_task(reply.read()) for reply in crowd]
+            await asyncio.sleep(2)  # until all are past their prefill
+            started = time.perf_counter()
+            async with session.post(url, json=short, raise_for_status=True) as reply:
+                await reply.read()
+            milliseconds = (time.perf_counter() - started) * 1000
+            for task in reading:
+                task.cancel()
+            return milliseconds
+
+    milliseconds = asyncio.run(measure())
+    time.sleep(2)  # for the abandoned requests to leave the engine
+    return milliseconds

@@ -22,6 +22,7 @@ from benchmarks.workloads import EXTRACTION, WORKLOADS, Case, Workload
 T = TypeVar("T")
 
 CASES = {1: 4, 8: 16}  # documents in one turn, by the number of clients
+SLOTS = 128  # sequences in a full batch
 SAME_PROMPT = {"json_options": {"schema_in_prompt": False}}
 SERVE_OPTIONS = {
     "strictserve": {},
@@ -163,6 +164,16 @@ def compare_streams(targets: list[Target], model: str, rounds: int, length: int)
     print_table([model, *(target.name for target in targets), "the first against the last"], rows)
 
 
+def compare_crowds(target: Target, rounds: int) -> None:
+    crowds = {"127 requests": (SLOTS - 1, 1), "one request with n=128": (1, SLOTS)}
+    waits = [
+        [load.beside_a_crowd(target, *each) for each in crowds.values()] for _ in range(rounds)
+    ]
+    ordinary, many = zip(*waits, strict=True)
+    cells = [spread(ordinary, 0), spread(many, 0), spread(ratios(many, ordinary))]
+    print_table(["beside", *crowds, "ratio"], [["ms for a reply of 16 tokens", *cells]])
+
+
 def real_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
     engine = servers.CPU_ENGINE
     tight = {"structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}}
@@ -182,13 +193,23 @@ def dummy_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
     compare_streams(targets, "one-layer dummy", 2 * arguments.rounds, 128)
 
 
+def fair_shares(stack: ExitStack, arguments: argparse.Namespace) -> None:
+    target = start_ours(stack, servers.DUMMY_ENGINE | {"max_num_seqs": SLOTS})
+    compare_crowds(target, 2 * arguments.rounds)
+
+
 def serve_options(stack: ExitStack, arguments: argparse.Namespace) -> None:
     targets = [start_ours(stack, servers.DUMMY_ENGINE, name) for name in SERVE_OPTIONS]
     compare_streams(targets, "one-layer dummy", 2 * arguments.rounds, 128)
 
 
 def main() -> None:
-    parts = {"real": real_model, "dummy": dummy_model, "options": serve_options}
+    parts = {
+        "real": real_model,
+        "dummy": dummy_model,
+        "shares": fair_shares,
+        "options": serve_options,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))

@@ -1,0 +1,123 @@
+"""Engine steps for a document, under each of vLLM's schedulers. A GPU takes as many as a CPU."""
+
+import argparse
+import json
+import os
+import pickle
+import secrets
+import tempfile
+from pathlib import Path
+from random import Random
+from statistics import mean
+from typing import Any, NamedTuple
+
+from benchmarks import servers
+from benchmarks.common import print_table
+from benchmarks.load import DOCUMENT_BUDGET
+from benchmarks.workloads import WORKLOADS, Workload
+from deployments.local import local_environment
+from processors import compile_schema
+from processors.batch.params import ARGUMENT, ReplyParams
+from processors.reply.script import document_script
+
+
+class Reply(NamedTuple):
+    tokens: list[int]
+    steps: int
+
+
+class SteppedEngine:
+    """vLLM's engine core in this process, with our processor and scheduler."""
+
+    def __init__(self, is_async: bool) -> None:
+        from vllm import EngineArgs
+        from vllm.tokenizers import cached_tokenizer_from_config
+        from vllm.v1.engine.core import EngineCore
+        from vllm.v1.executor import Executor
+
+        from benchmarks.asynchronous import make_asynchronous
+        from processors.vllm import loading, setup
+
+        config = EngineArgs(model=servers.SMALL_MODEL, **servers.CPU_ENGINE).create_engine_config()
+        setup.attach(make_asynchronous(config) if is_async else config)
+        self.core = EngineCore(config, Executor.get_class(config), False)
+        self._tokenizer = cached_tokenizer_from_config(config.model_config)
+        self._grammars = loading.store_of_this_process(config.model_config)
+
+    def replies(self, workload: Workload, count: int, may_jump: bool) -> list[Reply]:
+        """One batch. A reply's steps are those that it was scheduled in."""
+        names = [
+            self._add(workload, workload.case(Random(seed)).prompt, may_jump)
+            for seed in range(count)
+        ]
+        tokens: dict[str, list[int]] = {name: [] for name in names}
+        steps = dict.fromkeys(names, 0)
+        scheduler = self.core.scheduler
+
+        def counting(*arguments: Any) -> Any:
+            step = type(scheduler).schedule(scheduler, *arguments)
+            for name in step.num_scheduled_tokens:
+                steps[name] += 1
+            return step
+
+        scheduler.schedule = counting
+        while scheduler.has_requests() or self.core.batch_queue:
+            outputs, _ = self.core.step_fn()
+            for batch in (outputs or {}).values():
+                for output in batch.outputs:
+                    tokens[output.request_id] += output.new_token_ids
+        return [Reply(tokens[name], steps[name]) for name in names]
+
+    def _add(self, workload: Workload, text: str, may_jump: bool) -> str:
+        from vllm import SamplingParams
+        from vllm.v1.request import Request
+
+        name, key = secrets.token_hex(8), json.dumps(workload.schema)
+        constraint = compile_schema(workload.schema, self._grammars.vocabulary)
+        self._grammars.load(key, pickle.dumps(constraint.grammar))
+        self._grammars.state(key, patience=60)
+        reply = ReplyParams(name, document_script(key), may_jump=may_jump)
+        if may_jump:
+            opening = self._grammars.row(reply)
+            opening.run_ahead(DOCUMENT_BUDGET)
+            reply = reply._replace(output=tuple(opening.tokens))
+        prompt = self._tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}], add_generation_prompt=True, return_dict=False
+        )
+        params = SamplingParams(
+            temperature=0, max_tokens=DOCUMENT_BUDGET, extra_args={ARGUMENT: reply}
+        )
+        hasher = self.core.request_block_hasher
+        self.core.add_request(Request(name, prompt, params, None, block_hasher=hasher))
+        return name
+
+
+def measure(count: int) -> None:
+    runs: dict[str, list[list[Reply]]] = {workload.name: [] for workload in WORKLOADS}
+    for is_async in (False, True):
+        engine = SteppedEngine(is_async)
+        for workload in WORKLOADS:
+            runs[workload.name] += [engine.replies(workload, count, each) for each in (False, True)]
+        engine.core.shutdown()
+    rows = []
+    for name, batches in runs.items():
+        cases = zip(*batches, strict=True)
+        same = sum(all(each.tokens == case[0].tokens for each in case) for case in cases)
+        steps = [f"{mean(reply.steps for reply in batch):.1f}" for batch in batches]
+        rows.append([name, *steps, f"{same} of {count}"])
+    modes = [f"{kind}, {way}" for kind in ("sync", "async") for way in ("plain", "jumps")]
+    print_table(["steps a document", *modes, "same tokens in all four"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--documents", type=int, default=8, help="of each workload")
+    count = parser.parse_args().documents
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(local_environment(Path(home)) | servers.QUICK_START)
+        os.environ.update(VLLM_CPU_KVCACHE_SPACE="1", VLLM_LOGGING_LEVEL="ERROR")
+        measure(count)
+
+
+if __name__ == "__main__":
+    main()
