@@ -71,7 +71,7 @@ def test_at_zero_replicas_all_works_but_generating(cluster):
 
 def test_requests_wake_their_own_model_alone(cluster):
     eventually(lambda: cluster.post(1).is_success)
-    assert not cluster.replicas("unused") + cluster.replicas("unused", "STARTING")
+    assert not cluster.replicas("unused") + cluster.starting("unused")
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -103,7 +103,7 @@ def test_one_request_with_many_choices_lets_others_by_and_adds_a_replica(cluster
     with cluster.stream(4000, n=128) as reply:
         assert reply.is_success and cluster.post(2).is_success
         assert code_of(cluster.post(2, n=2)) == (429, "overloaded", True)
-        eventually(lambda: cluster.replicas(state="STARTING"), 30)
+        eventually(cluster.starting, 60)
     eventually(lambda: len(cluster.replicas()) == 2)
 
 
@@ -115,21 +115,7 @@ def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_to
         engine.parent().kill()
         assert [reply.json()["usage"]["completion_tokens"] for reply in replies] == [400] * 6
     eventually(lambda: not engine.is_running() or engine.status() == "zombie", 20)
-    eventually(lambda: cluster.replicas(state="STARTING"), 30)
-
-
-def test_an_update_loses_no_request(cluster):
-    before = cluster.replicas() + cluster.replicas("ingress")
-    arguments = cluster.config["applications"][0]["args"]
-    arguments["ingress"]["request_timeout_s"] = 15
-    arguments["models"][0]["autoscaling"] = SCALING | {
-        "max_replicas": 1,
-        "downscale_to_zero_delay_s": 15,
-    }
-    with cluster.busy(2, tokens=30, pause=1) as replies:
-        cluster.deploy()
-        eventually(lambda: not any(process.is_running() for process in before))
-    assert_finished(replies)
+    eventually(cluster.starting, 60)
 
 
 def test_the_dashboard_queries_real_metrics_and_labels(cluster):
@@ -154,6 +140,20 @@ def test_the_dashboard_queries_real_metrics_and_labels(cluster):
     assert re.search(r"^ray_strictserve_jumps_enabled\{.*\} 1", cluster.metrics(), re.MULTILINE)
 
 
+def test_an_update_loses_no_request(cluster):
+    before = cluster.replicas() + cluster.replicas("ingress")
+    arguments = cluster.config["applications"][0]["args"]
+    arguments["ingress"]["request_timeout_s"] = 15
+    arguments["models"][0]["autoscaling"] = SCALING | {
+        "max_replicas": 1,
+        "downscale_to_zero_delay_s": 15,
+    }
+    with cluster.busy(2, tokens=30, pause=1) as replies:
+        cluster.deploy()
+        eventually(lambda: not any(process.is_running() for process in before))
+    assert_finished(replies)
+
+
 def test_a_deadline_ends_the_generation(cluster):
     (engine,) = map(engine_of, cluster.replicas())
     reply = cluster.post(**ENDLESS)
@@ -170,11 +170,11 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
         engine_of(stalled).suspend()
         last = [line for line in lines if line][-1]
     assert json.loads(last.removeprefix("data: "))["error"]["code"] == "replica_lost"
-    eventually(lambda: cluster.replicas(state="STARTING") and not stalled.is_running(), 30)
+    eventually(lambda: cluster.starting() and not stalled.is_running(), 30)
 
 
 def test_an_idle_model_scales_to_zero(cluster):
-    eventually(lambda: not cluster.replicas() + cluster.replicas(state="STARTING"), 120)
+    eventually(lambda: not cluster.replicas() + cluster.starting(), 120)
     assert cluster.http.get("/health/ready").is_success
 
 

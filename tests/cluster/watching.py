@@ -37,17 +37,25 @@ class Cluster:
             timeout=60,
         )
 
-    def replicas(self, name=MODEL, state="RUNNING"):
-        """Their processes."""
-        application = self._serve.get("/applications/").json()["applications"]["strictserve"]
-        deployments = [
-            each for key, each in application["deployments"].items() if key.endswith(name)
-        ]
+    def replicas(self, name=MODEL):
+        """The processes of those that are running."""
         found = []
-        for replica in (replica for each in deployments for replica in each["replicas"]):
+        for replica in self._details(name, "RUNNING"):
             with suppress(psutil.NoSuchProcess):
-                found += [psutil.Process(replica["pid"])] if replica["state"] == state else []
+                found.append(psutil.Process(replica["pid"]))
         return found
+
+    def starting(self, name=MODEL):
+        return self._details(name, "STARTING")
+
+    def _details(self, name, state):
+        application = self._serve.get("/applications/").json()["applications"]["strictserve"]
+        return [
+            replica
+            for key, deployment in application["deployments"].items()
+            for replica in deployment["replicas"]
+            if key.endswith(name) and replica["state"] == state
+        ]
 
     def deploy(self):
         self._serve.put("/applications/", json=self.config).raise_for_status()
