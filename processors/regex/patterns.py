@@ -1,31 +1,39 @@
-"""From an ECMA-262 pattern to the set of strings that it is found in.
+"""From a pattern to the set of strings that it is found in.
 
 Pieces are translated from right to left. Each is given the language of the rest of the string and
 returns the language from its own position on, so a lookahead is a plain intersection.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import groupby
+from math import inf
+from typing import NamedTuple, TypeGuard
 
-from processors.regex.syntax import (
-    CHAR,
-    TEXT,
-    WORD,
+from processors.regex.pieces import (
     Anchor,
+    Atomic,
+    Backreference,
     Boundary,
+    Capture,
+    CharSet,
     Choice,
     Look,
     Loop,
-    Parser,
     Piece,
+    is_zero_width,
 )
+from processors.regex.rewrites import FIRST, LAST, counted, with_end_in
+from processors.regex.syntax import CHAR, TEXT, parse
 from processors.regex.terms import (
     EMPTY,
     NOTHING,
+    Chars,
     Term,
     both,
     chars,
     either,
+    invert,
+    optional,
     other_than,
     repeat,
     seq,
@@ -49,16 +57,16 @@ class _Rest(NamedTuple):
 
 @lru_cache(1024)
 def containing(pattern: str) -> Pattern:
-    """Raises UnsupportedPatternError for syntax outside ECMA-262."""
-    parser = Parser(pattern)
-    piece = parser.parse()
+    """Raises UnsupportedPatternError for syntax whose meaning is not plain."""
+    reducer = _Reducer()
+    piece = reducer.reduce(parse(pattern).tree)
     translator = _Translator()
     options = piece.options if isinstance(piece, Choice) else ((piece,),)
     anchored = tuple(
         option if option[0] == _START else (_START, TEXT, *option) for option in options
     )
     term = translator.before(Choice(anchored), _Rest(TEXT, TEXT)).at_start
-    return Pattern(term, parser.exact and translator.exact)
+    return Pattern(term, reducer.exact and translator.exact)
 
 
 def exactly(pattern: str) -> Term:
@@ -68,6 +76,92 @@ def exactly(pattern: str) -> Term:
 
 def _having(term: Term, part: Term, wanted: bool) -> Term:
     return both(term, part if wanted else other_than(part))
+
+
+class _Reducer:
+    """Puts a term in place of every part of a tree that holds no assertion."""
+
+    def __init__(self) -> None:
+        self.exact = True  # false once a backreference or an atomic group has been widened
+        self._groups: dict[int, Piece] = {}
+
+    def reduce(self, piece: Piece) -> Piece:
+        match piece:
+            case CharSet():
+                return chars(piece.ranges)
+            case Choice():
+                options = tuple(map(self._sequence, piece.options))
+                pure = [o[0] for o in options if len(o) == 1 and isinstance(o[0], Term)]
+                return either(*pure) if len(pure) == len(options) else Choice(options)
+            case Look():
+                return Look(piece.behind, piece.wanted, self.reduce(piece.body))
+            case Loop() if is_zero_width(piece.body):  # once is as good as any number of times
+                return self.reduce(piece.body) if piece.low else EMPTY
+            case Loop():
+                body = self.reduce(piece.body)
+                if isinstance(body, Term):
+                    return counted(body, piece.low, piece.high)
+                return Loop(body, piece.low, piece.high)
+            case Capture():
+                self._groups[piece.number] = self.reduce(piece.body)
+                return self._groups[piece.number]
+            case Atomic():
+                return self._atomic(piece.body)
+            case Backreference():
+                self.exact = False
+                group = self._groups.get(piece.number)
+                if isinstance(group, Term) and not piece.ignores_case:
+                    return optional(group)
+                return TEXT
+        return piece
+
+    def _sequence(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
+        flat: list[Piece] = []
+        for piece in map(self.reduce, pieces):
+            flat += piece.options[0] if _is_sequence(piece) else [piece]
+        return tuple(_joined(_fold_into_ends(_joined(flat)))) or (EMPTY,)
+
+    def _atomic(self, body: Piece) -> Piece:
+        match body:
+            case Choice(((only,),)):
+                return self._atomic(only)
+            case Loop(CharSet(ranges), low, high, is_lazy=False):  # it takes all that it can
+                char = chars(ranges)
+                full = repeat(char, int(high), high) if high < inf else NOTHING
+                return Choice(((full,), (repeat(char, low, high), Look(False, False, char))))
+        reduced = self.reduce(body)
+        self.exact &= isinstance(reduced, Term) and reduced.least == reduced.most
+        return reduced
+
+
+def _is_sequence(piece: Piece) -> TypeGuard[Choice]:
+    return isinstance(piece, Choice) and len(piece.options) == 1
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    """With each run of terms as one."""
+    joined: list[Piece] = []
+    for is_term, group in groupby(pieces, lambda piece: isinstance(piece, Term)):
+        run = list(group)
+        joined += [seq(*(each for each in run if isinstance(each, Term)))] if is_term else run
+    return joined
+
+
+def _fold_into_ends(pieces: list[Piece]) -> list[Piece]:
+    """Moves a look at one character into the term that has it, as in `(?!-)[a-z-]+(?<!-)`."""
+    for end in (LAST, FIRST):
+        folded: list[Piece] = []
+        for piece in pieces if end == LAST else reversed(pieces):
+            match folded[-1:], piece:
+                case [Term(nullable=False) as term], Look(behind, wanted, Chars() as char) if (
+                    behind == (end == LAST)
+                ):
+                    ranges = char.ranges if wanted else invert(char.ranges)
+                    folded[-1] = with_end_in(term, end, ranges)
+                case _:
+                    folded.append(piece)
+        pieces = folded if end == LAST else folded[::-1]
+    return pieces
 
 
 class _Translator:
@@ -158,7 +252,7 @@ def _fold_lookbehinds(pieces: tuple[Piece, ...]) -> list[Piece]:
             case Term() as run, Look(behind=True, body=Term() as body) if body.most <= sight:
                 folded[-1] = _having(run, seq(TEXT, body), piece.wanted)
             case Term() as run, Boundary() if sight:
-                letter = chars(WORD)
+                letter = chars(piece.letters)
                 folded[-1] = Choice(
                     tuple(
                         (

@@ -1,212 +1,220 @@
-"""A parser for ECMA-262 patterns. Whatever holds no assertion becomes a term at once."""
+"""A parser for patterns as JavaScript, Python, Go, Rust and .NET write them.
 
-import re
+ECMA-262 with its `u` flag comes first. What has no meaning there takes the one that it has in the
+other dialects, which is noted as a *liberty*.
+"""
+
 from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
 
-import regex
+from processors.regex import charsets
+from processors.regex.charsets import spans
+from processors.regex.classes import cased, read_class, read_escape
+from processors.regex.pieces import (
+    Anchor,
+    Atomic,
+    Backreference,
+    Boundary,
+    Capture,
+    CharSet,
+    Choice,
+    Look,
+    Loop,
+    Piece,
+    is_zero_width,
+)
+from processors.regex.scanner import Scanner, UnsupportedPatternError
+from processors.regex.terms import chars, repeat
 
-from processors.regex import terms
-from processors.regex.terms import UNICODE_END, Ranges, Term, chars, either, invert, merge, seq
+__all__ = ["CHAR", "TEXT", "Parsed", "UnsupportedPatternError", "parse"]
 
+CHAR = chars(charsets.EVERYTHING)
+TEXT = repeat(CHAR)
+MAX_GROUP_DEPTH = 128
 
-@dataclass(frozen=True)
-class Anchor:
-    at_start: bool
-
-
-@dataclass(frozen=True)
-class Look:
-    behind: bool
-    wanted: bool
-    body: "Piece"
-
-
-@dataclass(frozen=True)
-class Boundary:
-    wanted: bool
-
-
-@dataclass(frozen=True)
-class Choice:
-    options: tuple[tuple["Piece", ...], ...]
-
-
-@dataclass(frozen=True)
-class Loop:
-    body: "Piece"
-    low: int
-    high: float
-
-
-Piece = Term | Anchor | Look | Boundary | Choice | Loop
-
-
-class UnsupportedPatternError(ValueError):
-    pass
-
-
-def _spans(*texts: str) -> Ranges:
-    return merge((ord(text[0]), ord(text[-1]) + 1) for text in texts)
-
-
-CHAR = chars([(0, UNICODE_END)])
-TEXT = terms.repeat(CHAR)
-WORD = _spans("az", "AZ", "09", "_")
-_CLASSES = {
-    "d": _spans("09"),
-    "w": WORD,
-    "s": _spans("\t\r", *" \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff", "\u2000\u200a"),
-}
-_DOT = chars(invert(_spans(*"\n\r\u2028\u2029")))
-_CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "b": 8, "a": 7, "0": 0}
 _SHORTHANDS = {"*": (0, inf), "+": (1, inf), "?": (0, 1)}
+_QUANTIFIER = r"([*+?])|\{(?=,?\d)(\d{0,12})(,(\d{0,12}))?\}"
+_NAME = r"([^\s<>'()=!?\\-]+)"
+_FLAGS = r"\?([imsxuanU]*)(?:-([imsxunU]+))?"
 
 
-@lru_cache(64)
-def _unicode_property(name: str) -> Ranges:
-    try:
-        runs = regex.finditer(rf"\p{{{name}}}+", "".join(map(chr, range(UNICODE_END))))
-    except regex.error as error:
-        raise UnsupportedPatternError(f"unknown Unicode property {name}") from error
-    return tuple(run.span() for run in runs)
+@dataclass(frozen=True)
+class Parsed:
+    tree: Choice
+    liberties: tuple[str, ...]
+    is_portable: bool  # whether the final check's engine reads the pattern's own text as we do
+    referenced: frozenset[int]  # the groups that a backreference repeats
 
 
-class Parser:
+@lru_cache(1024)
+def parse(pattern: str) -> Parsed:
+    """Raises UnsupportedPatternError where the meaning is not plain."""
+    return _Parser(pattern).parse()
+
+
+class _Parser(Scanner):
     def __init__(self, pattern: str) -> None:
-        self._pattern, self._position = pattern, 0
-        self._ignore_case = bool(self._take(r"\(\?i\)"))
-        self._groups: list[Piece] = []
-        self.exact = True  # false once a backreference has been widened to its group
+        super().__init__(pattern)
+        self._groups = self._depth = 0
+        self._numbers: dict[str, int] = {}  # of the named groups
+        self._referenced: set[int] = set()
 
-    def parse(self) -> Piece:
-        piece = self._choice()
-        if self._position < len(self._pattern):
-            raise self._unexpected()
-        return piece
+    def parse(self) -> Parsed:
+        tree = self._choice()
+        if self.position < len(self.pattern):
+            raise self.unexpected()
+        if max(self._referenced, default=0) > self._groups:
+            raise self.unexpected("a reference to a missing group")
+        return Parsed(tree, tuple(self.liberties), self.is_portable, frozenset(self._referenced))
 
-    def _take(self, expected: str) -> re.Match[str] | None:
-        match = re.compile(expected, re.DOTALL).match(self._pattern, self._position)
-        if match:
-            self._position = match.end()
-        return match
-
-    def _expect(self, expected: str) -> str:
-        if match := self._take(expected):
-            return match[0]
-        raise self._unexpected()
-
-    def _unexpected(self) -> UnsupportedPatternError:
-        return UnsupportedPatternError(f"unsupported syntax at character {self._position}")
-
-    def _choice(self) -> Piece:
+    def _choice(self) -> Choice:
         options = [self._sequence()]
-        while self._take(r"\|"):
+        while self.take(r"\|"):
             options.append(self._sequence())
-        pure = [option[0] for option in options if len(option) == 1 and isinstance(option[0], Term)]
-        return either(*pure) if len(pure) == len(options) else Choice(tuple(options))
+        return Choice(tuple(options))
 
     def _sequence(self) -> tuple[Piece, ...]:
         pieces: list[Piece] = []
-        run: list[Term] = []
-        while self._pattern[self._position : self._position + 1] not in "|)":
-            piece = self._quantified(self._atom())
-            if isinstance(piece, Term):
-                run.append(piece)
+        while True:
+            self._skip_comments()
+            if self.peek(r"[|)]|\Z"):
+                return tuple(pieces)
+            if flags := self.take(rf"\((?!\?\)){_FLAGS}\)"):
+                self._set_flags(flags[1], flags[2])
+            elif quoted := self.take(r"\\Q(.*?)(?:\\E|\Z)"):
+                self.note(r"\Q quotes what follows")
+                pieces += map(self._literal, quoted[1])
+                pieces[-1:] = map(self._quantified, pieces[-1:])
             else:
-                pieces += [seq(*run), piece] if run else [piece]
-                run = []
-        return (*pieces, seq(*run)) if run or not pieces else tuple(pieces)
+                pieces.append(self._quantified(self._atom()))
+                self._join_surrogates(pieces)
+
+    def _skip_comments(self) -> None:
+        while True:
+            if self.take(r"\(\?#[^)]*\)"):
+                self.note("(?#...) is a comment")
+            elif "x" not in self.flags or not self.take(r"\s+|#[^\n]*"):
+                return
+
+    def _set_flags(self, on: str, off: str | None) -> None:
+        self.note(f"(?{on}{f'-{off}' if off else ''}) sets flags")
+        self.flags = self.flags.union(on).difference(off or "")
+
+    def _join_surrogates(self, pieces: list[Piece]) -> None:
+        match pieces[-2:]:
+            case [CharSet(high), CharSet(low)] if joined := charsets.paired(high, low):
+                self.note("a pair of surrogates is one character")
+                pieces[-2:] = [CharSet(joined)]
 
     def _quantified(self, piece: Piece) -> Piece:
-        while match := self._take(r"(?:([*+?])|\{(\d+)(,(\d*))?\})\??"):
+        self._skip_comments()
+        is_repeated = False
+        while match := self.take(_QUANTIFIER):
             if match[1]:
                 low, high = _SHORTHANDS[match[1]]
             else:
-                low = int(match[2])
+                low = int(match[2] or 0)
                 high = int(match[4]) if match[4] else inf if match[3] else low
-            if isinstance(piece, Term):
-                piece = terms.repeat(piece, low, high)
-            else:
-                piece = Loop(piece, low, high)
+                if not match[2]:
+                    self.note(f"{match[0]} is {{0,{high}}}")
+            if low > high:
+                raise self.unexpected("a count that runs backwards")
+            if is_repeated:
+                self.note("a repeat may be repeated")
+            self.is_portable &= not is_zero_width(piece)
+            suffix = self.expect(r"[?+]?")
+            piece = Loop(piece, low, high, is_lazy=(suffix == "?") != ("U" in self.flags))
+            if suffix == "+":
+                self.note(f"{match[0]}+ is possessive")
+                piece = Atomic(piece)
+            is_repeated = True
+            self._skip_comments()
         return piece
 
     def _atom(self) -> Piece:
-        match char := self._expect(r"[^*+?]"):
+        match char := self.expect(r"[^*+?]"):
+            case "^" | "$" if "m" in self.flags:
+                return Look(behind=char == "^", wanted=False, body=CharSet(charsets.NOT_NEWLINE))
             case "^" | "$":
                 return Anchor(at_start=char == "^")
             case ".":
-                return _DOT
+                return CharSet(charsets.EVERYTHING if "s" in self.flags else charsets.DOT)
             case "(":
                 return self._group()
             case "[":
-                return self._class()
+                return CharSet(read_class(self))
             case "\\":
                 return self._escaped_atom()
-        return chars(self._cased(_spans(char)))
+            case "{" if self.peek(r"\d+(,\d*)?\}"):
+                raise self.unexpected("a count with nothing to repeat")
+            case "{" | "}" | "]":
+                self.note(f"a lone {char} stands for itself")
+        return self._literal(char)
+
+    def _literal(self, char: str) -> Piece:
+        return CharSet(cased(self, spans(char)))
 
     def _group(self) -> Piece:
-        look = self._take(r"\?(<?)([=!])")
-        captures = not look and not self._take(r"\?:")
-        number = len(self._groups)
-        if captures:
-            self._take(r"\?P?<\w+>")
-            self._groups.append(TEXT)
+        """From just after its opening parenthesis."""
+        if look := self.take(r"\?(<?)([=!])"):
+            return Look(behind=bool(look[1]), wanted=look[2] == "=", body=self._body())
+        if self.take(r"\?:"):
+            return self._body()
+        if self.take(r"\?>"):
+            self.note("(?>...) is an atomic group")
+            return Atomic(self._body())
+        if flags := self.take(rf"{_FLAGS}:"):
+            outer = self.flags
+            self._set_flags(flags[1], flags[2])
+            body, self.flags = self._body(), outer
+            return body
+        if name := self.take(rf"\?P={_NAME}\)"):
+            self.note("(?P=name) is a backreference")
+            return self._backreference(name[1])
+        name = self.take(rf"\?P?<{_NAME}>") or self.take(rf"\?'{_NAME}'")
+        if not name and "n" in self.flags:
+            return self._body()
+        number = self._groups = self._groups + 1
+        if name:
+            if not name[0].startswith("?<"):
+                self.note(f"({name[0]}...) is a named group")
+            self._numbers[name[1]] = number
+            self.is_portable = False  # engines differ in the names that they take
+        return Capture(number, self._body())
+
+    def _body(self) -> Choice:
+        """Flags that are set inside a group end with it."""
+        outer = self.flags
+        self._depth += 1
+        if self._depth > MAX_GROUP_DEPTH:
+            raise self.unexpected("too many nested groups")
         body = self._choice()
-        self._expect(r"\)")
-        if captures:
-            self._groups[number] = body
-        return Look(bool(look[1]), look[2] == "=", body) if look else body
+        self.expect(r"\)")
+        self.flags, self._depth = outer, self._depth - 1
+        return body
 
     def _escaped_atom(self) -> Piece:
-        if match := self._take(r"[bB]"):
-            return Boundary(match[0] == "b")
-        if match := self._take(r"[AzZ]"):
+        if match := self.take(r"[bB](?!\{[a-z-]+\})"):
+            self.is_portable = False  # the final check's engine takes any letter for a word's
+            return Boundary(match[0] == "b", charsets.shorthand("w", self.flags))
+        if match := self.take(r"b\{(start|end)\}"):
+            self.note(rf"\{match[0]} is the {match[1]} of a word")
+            letters = charsets.shorthand("w", self.flags)
+            beyond = Look(behind=False, wanted=match[1] == "start", body=CharSet(letters))
+            return Choice(((Boundary(True, letters), beyond),))
+        if self.peek(r"[bB]"):
+            raise self.unexpected()
+        if match := self.take(r"[AzZ]"):
+            self.note(rf"\{match[0]} is the {'start' if match[0] == 'A' else 'end'} of the string")
             return Anchor(at_start=match[0] == "A")
-        if match := self._take(r"([1-9]\d*)|k<\w+>"):
-            self.exact = False
-            number = int(match[1] or 0)
-            group = self._groups[number - 1] if 0 < number <= len(self._groups) else TEXT
-            return terms.optional(group) if isinstance(group, Term) else TEXT
-        return chars(self._cased(self._escape()))
+        if match := self.take(rf"([1-9]\d?)(?!\d)|k<{_NAME}>|k'{_NAME}'"):
+            return self._backreference(match[1] or match[2] or match[3])
+        return CharSet(cased(self, read_escape(self)))
 
-    def _class(self) -> Term:
-        negated = self._take(r"\^")
-        ranges: list[tuple[int, int]] = []
-        while not self._take(r"\]"):
-            first = self._class_member()
-            if _is_single(first) and self._take(r"-(?!\]|\\[dDwWsSpP])"):
-                first = ((first[0][0], self._class_member()[0][1]),)
-            ranges += first
-        cased = self._cased(merge(ranges))
-        return chars(invert(cased) if negated else cased)
-
-    def _class_member(self) -> Ranges:
-        char = self._expect(".")
-        return self._escape() if char == "\\" else _spans(char)
-
-    def _escape(self) -> Ranges:
-        if match := self._take(r"([dDwWsS])|[pP]\{([\w=\- ]+)\}"):
-            ranges = _CLASSES[match[1].lower()] if match[1] else _unicode_property(match[2])
-            return invert(ranges) if match[0][0].isupper() else ranges
-        if match := self._take(r"(?i)u(d[89ab][\da-f]{2})\\u(d[c-f][\da-f]{2})"):
-            code = ord(bytes.fromhex(match[1] + match[2]).decode("utf-16-be"))
-        elif match := self._take(r"x[\da-fA-F]{2}|u[\da-fA-F]{4}|[ux]\{[\da-fA-F]{1,6}\}"):
-            code = int(match[0].strip("ux{}"), 16)
-        elif match := self._take(r"c[a-zA-Z]"):
-            code = ord(match[0][1]) % 32
-        else:
-            char = self._expect(r"[^a-zA-Z0-9]|[tnvfrba0]")
-            code = _CONTROLS.get(char, ord(char))
-        return ((code, code + 1),)
-
-    def _cased(self, ranges: Ranges) -> Ranges:
-        if not self._ignore_case:
-            return ranges
-        letters = (chr(code) for start, end in ranges for code in range(start, min(end, 128)))
-        return merge([*ranges, *_spans(*(letter.swapcase() for letter in letters))])
-
-
-def _is_single(ranges: Ranges) -> bool:
-    return len(ranges) == 1 and ranges[0][1] - ranges[0][0] == 1
+    def _backreference(self, name: str) -> Piece:
+        number = int(name) if name.isdecimal() else self._numbers.get(name)
+        if not number:
+            raise self.unexpected("a reference to a missing group")
+        self._referenced.add(number)
+        return Backreference(number, ignores_case="i" in self.flags)

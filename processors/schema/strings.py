@@ -6,6 +6,7 @@ from functools import lru_cache
 from math import inf
 
 from processors.regex.patterns import exactly
+from processors.regex.rewrites import open_ended
 from processors.regex.syntax import TEXT
 from processors.regex.terms import (
     Both,
@@ -61,7 +62,7 @@ def spelled(content: Term) -> Term:
 
 def outside(term: Term) -> Term:
     """The strings, in their one spelling, that `term` does not hold."""
-    return both(spelled(TEXT), other_than(term))
+    return both(spelled(TEXT), other_than(open_ended(term, (_spell(TEXT), _QUOTE))))
 
 
 @per_term
@@ -86,7 +87,7 @@ def _spell(term: Term) -> Term:
         case Repeat():
             return repeat(_spell(term.inner), term.low, term.high)
         case Not():
-            return both(_spell(TEXT), other_than(_spell(term.inner)))
+            return both(_spell(TEXT), other_than(open_ended(_spell(term.inner), (_spell(TEXT),))))
     raise TypeError(term)
 
 

@@ -1,0 +1,93 @@
+"""Other ways to write a language, which cost llguidance's lexer and our own search far less."""
+
+from math import inf
+
+from processors.regex.charsets import EVERYTHING, common, spans
+from processors.regex.syntax import TEXT
+from processors.regex.terms import (
+    ANYTHING,
+    EMPTY,
+    NOTHING,
+    Chars,
+    Either,
+    Ranges,
+    Repeat,
+    Seq,
+    Term,
+    Words,
+    both,
+    chars,
+    either,
+    optional,
+    repeat,
+    seq,
+    words,
+)
+
+FIRST, LAST = 0, -1  # the two ends of a string
+
+
+def with_end_in(term: Term, end: int, ranges: Ranges) -> Term:
+    """The members whose FIRST or LAST character is in `ranges`. A plain term stays plain."""
+
+    def inward(*parts: Term) -> Term:
+        return seq(*(parts if end == FIRST else reversed(parts)))
+
+    match term:
+        case Chars():
+            return chars(common(term.ranges, ranges))
+        case Words():
+            return words(text for text in term.texts if text and common(spans(text[end]), ranges))
+        case Either():
+            return either(*(with_end_in(part, end, ranges) for part in term.parts))
+        case Repeat():
+            others = repeat(term.inner, max(term.low - 1, 0), term.high - 1)
+            return inward(with_end_in(term.inner, end, ranges), others)
+        case Seq():
+            parts = term.parts if end == FIRST else term.parts[::-1]
+            options = []
+            for index, part in enumerate(parts):
+                options.append(inward(with_end_in(part, end, ranges), *parts[index + 1 :]))
+                if not part.nullable:
+                    break
+            return either(*options)
+    return both(term, inward(chars(ranges), TEXT))
+
+
+def counted(body: Term, low: int, high: float) -> Term:
+    r"""Like `repeat`, but a run of characters is split between rounds in one way only.
+
+    `([a-z]{1,63}\.?){1,10}` can split "abcdef" in 32 ways, and a derivative holds them all. The
+    fewest rounds come from filling each, so a round may as well end only when full or at a dot.
+    """
+    run, *others = body.parts if isinstance(body, Seq) else (body,)
+    tail = seq(*others)
+    if not (isinstance(run, Repeat) and isinstance(run.inner, Chars) and tail.nullable):
+        return repeat(body, low, high)
+    if run.low > 1 or low > 1 or high < 2:
+        return repeat(body, low, high)
+    if tail is EMPTY:
+        return repeat(run.inner, run.low * low, run.high * high)
+    if high == inf:
+        return repeat(seq(repeat(run.inner, run.low, 1), tail), low)
+    full = repeat(run.inner, int(run.high), run.high) if run.high < inf else NOTHING
+    ended = either(full, seq(run, with_end_in(tail, FIRST, EVERYTHING)))
+    rounds = seq(repeat(ended, 0, high - 1), body)
+    return rounds if low else optional(rounds)
+
+
+def open_ended(term: Term, ending: tuple[Term, ...]) -> Term:
+    """With ANYTHING for a final `ending`, which must be all that could follow there anyway.
+
+    The complement of "x, then ANYTHING" is visibly NOTHING once x is seen. That of "x, then any
+    text" is as empty, but only a search of everything that it is intersected with can tell.
+    """
+    if isinstance(term, Either):
+        return either(*(open_ended(part, ending) for part in term.parts))
+    parts = term.parts if isinstance(term, Seq) else (term,)
+    if parts[-len(ending) :] == ending:
+        return seq(*parts[: -len(ending)], ANYTHING)
+    head, last = parts[: -len(ending)], parts[-len(ending) :]
+    if head and isinstance(last[0], Either) and last[1:] == ending[1:]:
+        return seq(*head, either(*(open_ended(seq(p, *last[1:]), ending) for p in last[0].parts)))
+    return term
