@@ -6,6 +6,7 @@ from math import inf
 from string import ascii_lowercase, ascii_uppercase, digits
 from weakref import WeakKeyDictionary, WeakSet
 
+from processors.regex.multiples import Multiple, MultipleSearch
 from processors.regex.terms import (
     NOTHING,
     UNICODE_END,
@@ -16,6 +17,7 @@ from processors.regex.terms import (
     Seq,
     Term,
     Words,
+    both,
     per_term,
 )
 
@@ -67,15 +69,44 @@ def _assemble(term: Term) -> str | None:
             texts = [shortest(part) or "" for part in term.parts if part.least == term.least]
         case _:
             texts = list(filter(term.matches, map(chr, _representatives(term.cuts))))
-    return min(texts, key=lambda text: text.translate(_RANK), default=None)
+    return _first(texts)
+
+
+def _first(texts: list[str]) -> str | None:
+    return min(texts, key=lambda text: (len(text), text.translate(_RANK)), default=None)
 
 
 def _learn(term: Term) -> None:
+    if not term.lowerable and (found := _search_multiples(term)):
+        _known[term], _efforts[term] = found
+        return
     text, _efforts[term] = _search(term)
     _known[term] = text
     for index, char in enumerate(text or "", 1):  # its tails are answers too
         term = term.derive(ord(char))
         _known[term] = text and text[index:]
+
+
+def _search_multiples(term: Term) -> tuple[str | None, int] | None:
+    """Like `_search`, for a term that needs a multiple in some branch. None for any other."""
+    parts = term.parts if isinstance(term, Both) else (term,)
+    multiples = [part for part in parts if isinstance(part, Multiple)]
+    if multiples:
+        chosen = max(multiples, key=lambda multiple: multiple.arguments)
+        search = MultipleSearch(chosen, both(*(part for part in parts if part is not chosen)))
+        text = search.run()
+        if text is None and search.gave_up:
+            _abandoned.add(term)
+        return text, search.work
+    unions = [part for part in parts if isinstance(part, Either) and not part.lowerable]
+    if len(unions) != 1:
+        return None
+    others = [part for part in parts if part is not unions[0]]
+    branches = [both(branch, *others) for branch in unions[0].parts]
+    text = _first([text for text in map(shortest, branches) if text is not None])
+    if text is None and any(map(was_abandoned, branches)):
+        _abandoned.add(term)
+    return text, sum(map(effort, branches))
 
 
 def _search(start: Term) -> tuple[str | None, int]:

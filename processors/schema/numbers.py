@@ -1,22 +1,20 @@
 """JSON numbers as terms over their text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-from itertools import count
-from math import inf, lcm
-from typing import NamedTuple
+from math import lcm
 
+from processors.regex.multiples import multiple_of
 from processors.regex.patterns import exactly
 from processors.regex.terms import (
+    ANYTHING,
     EMPTY,
-    NOTHING,
     Term,
     both,
     chars,
     either,
-    intern,
     optional,
     other_than,
     repeat,
@@ -24,6 +22,9 @@ from processors.regex.terms import (
     word,
     words,
 )
+from processors.schema.exponents import exponents_within
+from processors.schema.intervals import Bound as Bound
+from processors.schema.intervals import Interval
 
 MAX_DIGITS = 40
 
@@ -32,15 +33,8 @@ _MINUS = word("-")
 _FRACTION = exactly(r"(\.\d+)?")
 _ZEROS = exactly(r"(\.0+)?")
 _MAGNITUDE = exactly(r"(0|[1-9]\d*)(\.\d+)?")
-_SMALL = exactly(r"[1-9](\.\d+)?[eE]-(0?[1-9]|[1-9]\d\d?)")  # within (0, 1)
-_LARGE = exactly(r"[1-9](\.\d+)?[eE]\+?\d\d?")  # 1 or more
 PLAIN = seq(optional(_MINUS), _MAGNITUDE)
 WHOLE = exactly(r"-?\d+(\.0+)?")
-
-
-class Bound(NamedTuple):
-    value: Decimal
-    inclusive: bool
 
 
 @lru_cache(64)
@@ -82,22 +76,39 @@ def every_spelling(values: Iterable[Decimal]) -> Term:
     )
 
 
-@lru_cache(1024)
+def interval(bounds: Sequence[tuple[Bound, bool]]) -> Interval:
+    """What all the bounds leave. Each comes with whether values lie above it."""
+    lows = [bound for bound, above in bounds if above]
+    highs = [bound for bound, above in bounds if not above]
+    return Interval(
+        max(lows, key=lambda bound: (bound.value, not bound.inclusive), default=None),
+        min(highs, default=None),
+    )
+
+
 def beyond(bound: Bound, upward: bool) -> Term:
-    """The numbers above or below `bound`. Exponents are let in only where all of a kind fit."""
+    """The numbers above or below `bound`."""
+    return within(interval([(bound, upward)]), exponents=True)
+
+
+@lru_cache(1024)
+def within(values: Interval, exponents: bool) -> Term:
+    """Of JSON's numbers, those whose value is in the interval."""
+    low, high = values
+    sides = [_plain_beyond(bound, up) for bound, up in ((low, True), (high, False)) if bound]
+    if not sides:
+        return ANYTHING
+    return either(both(*sides), exponents_within(values)) if exponents else both(*sides)
+
+
+def _plain_beyond(bound: Bound, upward: bool) -> Term:
     toward, away = (EMPTY, _MINUS) if upward else (_MINUS, EMPTY)
     limit = bound.value if upward else bound.value.copy_negate()
     if limit >= 0:
         strictly = seq(toward, _magnitudes(limit, larger=True))
     else:
         strictly = either(seq(toward, _MAGNITUDE), seq(away, _magnitudes(limit, larger=False)))
-    return either(
-        strictly,
-        every_spelling([bound.value] if bound.inclusive else []),
-        seq(toward, _LARGE) if limit < 1 else NOTHING,
-        seq(toward, _SMALL) if limit <= 0 else NOTHING,
-        seq(away, _SMALL) if limit <= -1 else NOTHING,
-    )
+    return either(strictly, every_spelling([bound.value] if bound.inclusive else []))
 
 
 def _magnitudes(limit: Decimal, larger: bool) -> Term:
@@ -138,42 +149,8 @@ def multiples(step: Decimal) -> Term:
     units = int(Fraction(step) * 10**places)
     if units == 1:
         return exactly(rf"-?\d+(\.(\d{{1,{places}}}0*))?") if places else WHOLE
-    return seq(optional(_MINUS), intern(Multiple, units, places, 0, False))
+    return both(PLAIN, multiple_of(units, places))  # PLAIN is the part that a grammar can say
 
 
 def non_multiples(step: Decimal) -> Term:
     return both(PLAIN, other_than(multiples(step)))
-
-
-class Multiple(Term):
-    """Digits that make a multiple of `units` / 10**`places`, after some that left `remainder`.
-
-    Its regex would be exponentially long, so a guard enforces it in place of the grammar.
-    """
-
-    plain = lowerable = False
-
-    def __init__(self, units: int, places: int, remainder: int, past_point: bool) -> None:
-        self.nullable = remainder * 10**places % units == 0
-        self.most = inf
-        # n more digits can add anything below 10**n, as seen from the last decimal place.
-        shifts = range(places + 1)
-        self.least = 0 if self.nullable else next(
-            n
-            for n in count(1)
-            if past_point or any(-remainder * 10 ** (n + s) % units < 10 ** (n + s) for s in shifts)
-        )  # fmt: skip
-
-    def _cuts(self) -> Iterable[int]:
-        return range(46, 59)
-
-    def _derive(self, code: int) -> Term:
-        units, places, remainder, past_point = self.arguments
-        if code == ord(".") and not past_point:
-            return intern(Multiple, units, places, remainder, True)
-        if not 48 <= code < 58:
-            return NOTHING
-        if past_point and not places:
-            return self if code == 48 and self.nullable else NOTHING
-        remainder = (remainder * 10 + code - 48) % units
-        return intern(Multiple, units, places - past_point, remainder, past_point)
