@@ -15,6 +15,7 @@ from processors import SchemaError, Vocabulary
 from processors.compile import shortest_document
 from processors.errors import shorten
 from processors.schema.layout import Whitespace
+from processors.schema.source import Liberty, liberties_taken
 
 
 def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: bool) -> int:
@@ -30,9 +31,7 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
         print(f"strictserve: {error}", file=sys.stderr)
         return 2
     try:
-        compiled = asyncio.run(
-            _compile(GrammarSpec(Format("schema", text, ""), whitespace, extra_keys))
-        )
+        compiled, liberties = asyncio.run(_compile(text, whitespace, extra_keys))
     except SchemaError as error:
         print(f"Refused ({error.code}) {error}")
         return 1
@@ -41,6 +40,8 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
     print(
         "Only checked afterwards:", ", ".join(f"#{p}" for p in compiled.checked_after) or "nothing"
     )
+    for pointer, reading in liberties:
+        print(f"Took a liberty at #{shorten(pointer)}: {shorten(reading)}")
     if vocabulary:
         print(f"Smallest budget: {len(vocabulary.spell(document))} tokens")
     else:
@@ -51,10 +52,14 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
     return 0
 
 
-async def _compile(spec: GrammarSpec) -> Compiled:
+async def _compile(
+    text: str, whitespace: Whitespace, extra_keys: bool
+) -> tuple[Compiled, list[Liberty]]:
+    spec = GrammarSpec(Format("schema", text, ""), whitespace, extra_keys)
     pool = Pool(1, CPU_SECONDS, MEMORY_MB)
     try:
-        return await pool.run(compile_spec, "", spec)
+        compiled = await pool.run(compile_spec, "", spec)
+        return compiled, await pool.run(liberties_taken, text)
     except LimitError as error:
         raise SchemaError("schema_too_complex", str(error)) from None
     finally:

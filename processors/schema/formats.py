@@ -1,11 +1,15 @@
 """The standard string formats. Each pattern admits only what jsonschema-rs accepts."""
 
+import json
+from enum import Enum, auto
 from functools import cache
 
 import jsonschema_rs
 
-from processors.regex.patterns import exactly
-from processors.regex.terms import Term
+from processors.regex import search
+from processors.regex.patterns import containing, exactly
+from processors.regex.syntax import UnsupportedPatternError
+from processors.regex.terms import Term, both
 from processors.schema.strings import spelled
 
 _LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"
@@ -98,6 +102,26 @@ def format_term(name: str) -> Term | None:
 @cache
 def _term(name: str) -> Term:
     return spelled(exactly(_FORMATS[name]))
+
+
+class Overlap(Enum):
+    SOME = auto()  # or none could be ruled out
+    ONLY_IN_THE_STANDARD = auto()  # which is a little wider than our pattern for it
+    NONE = auto()
+
+
+def overlap(name: str, patterns: list[str]) -> Overlap:
+    """What the format has in common with the strings that match all the patterns."""
+    try:
+        matching = both(*(spelled(containing(pattern).term) for pattern in patterns))
+    except UnsupportedPatternError:
+        return Overlap.SOME
+    if name not in _FORMATS or not search.is_empty(shared := both(matching, _term(name))):
+        return Overlap.SOME
+    if search.was_abandoned(shared) or (example := search.shortest(matching)) is None:
+        return Overlap.SOME
+    standard = jsonschema_rs.Draft202012Validator({"format": name}, validate_formats=True)
+    return Overlap.ONLY_IN_THE_STANDARD if standard.is_valid(json.loads(example)) else Overlap.NONE
 
 
 # jsonschema-rs knows only each draft's own formats, but authors use the newer ones in any draft.

@@ -57,6 +57,9 @@ def matching(
     if key == "pattern":
         term = algebra.pattern(schema["pattern"], schema, key)
         known = term is not None
+    elif id(schema) in algebra.source.formats_checked_after:
+        algebra.leave(schema, key)
+        term, known = None, False
     else:
         term = format_term(schema["format"])
         known = True
@@ -94,7 +97,9 @@ def bound(_: "Algebra", shape: Number, schema: Keywords, key: str, role: Role) -
         return
     exclusive = key.startswith("exclusive") or schema.get(f"exclusive{key.title()}") is True
     limit = Bound(decimal(schema[key]), inclusive=exclusive == fails)
-    yield shape.but(bounds=(*shape.bounds, (limit, key.endswith("inimum") != fails)))
+    bounds = (*shape.bounds, (limit, key.endswith("inimum") != fails))
+    if not numbers.interval(bounds).is_empty:
+        yield shape.but(bounds=bounds)
 
 
 def multiple(

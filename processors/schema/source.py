@@ -1,15 +1,19 @@
 """A client's schema as written: its draft, its validity, its references and its validator."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin
 
 import jsonschema_rs
 
 from processors.errors import SchemaCode, SchemaError, shorten, show
-from processors.schema.formats import NEWER_FORMATS
+from processors.schema import slips
+from processors.schema.formats import NEWER_FORMATS, Overlap, overlap
+from processors.schema.portable import PortableSchema, parsed_patterns
+from processors.schema.subschemas import NAME_MAPS, slots
 
 Schema = dict[str, Any] | bool
 
@@ -27,12 +31,16 @@ _VALIDATORS = {
     2020: jsonschema_rs.Draft202012Validator,
 }
 _REGEX_LIMITS = jsonschema_rs.FancyRegexOptions(backtrack_limit=1_000_000, size_limit=64 << 20)
-_NAME_MAPS = frozenset(
-    {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
-)
 _DATA = frozenset({"const", "enum", "default", "examples", "example", "required"})
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _BASE = "https://schema.invalid/root"  # only ever a dictionary key
+
+
+class Liberty(NamedTuple):
+    """A place where we read a schema more generously than its standard does."""
+
+    pointer: str
+    reading: str
 
 
 def escape(name: object) -> str:
@@ -64,7 +72,10 @@ def serialise(schema: Any) -> str:
 
 
 class Source:
-    """Construction checks the schema, and raises SchemaError. Nothing is ever fetched."""
+    """Construction checks the schema, and raises SchemaError. Nothing is ever fetched.
+
+    Slips are mended in `root` itself, which both the masks and `validator` are made from.
+    """
 
     def __init__(self, text: str, tool: str | None = None) -> None:
         self.tool = tool
@@ -93,6 +104,18 @@ class Source:
         drafts = [draft for name, draft in _DRAFTS.items() if name in declared]
         self.draft = drafts[0] if drafts else _UNDECLARED[0]
         self._index(self.root, "", _BASE)
+        self.liberties: list[Liberty] = []
+        self.formats_checked_after: set[int] = set()  # the id() of each schema that has one
+        self._subschemas = self._find_subschemas()
+        for schema in self._subschemas:
+            self._note(schema, slips.mend(schema))
+            if drafts and self.draft > 4:
+                self._note(schema, slips.mend_for_later_draft(schema, self.draft))
+        for schema in self._subschemas:
+            for steps, _, parsed in parsed_patterns(schema):
+                pointer = self.pointer(schema, *steps)
+                self.liberties += [Liberty(pointer, reading) for reading in parsed.liberties]
+            self._let_patterns_win(schema)
         self.validator = self._validator(tuple(drafts) or _UNDECLARED)
 
     def error(self, code: SchemaCode, detail: str, pointer: str = "") -> SchemaError:
@@ -107,17 +130,11 @@ class Source:
         reference = schema[keyword]
         base = self._bases.get(id(schema), _BASE)
         uri, fragment = _join(base, reference)
-        target: Any
-        try:
-            if fragment and not fragment.startswith("/"):
-                return self._resources[f"{uri}#{fragment}"]
-            target = self._resources[uri]
-            for step in unquote(fragment).split("/")[1:]:
-                name = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(name) if isinstance(target, list) else name]
-        except (LookupError, TypeError, ValueError):
-            target = None
-        if isinstance(target, dict | bool):
+        if fragment and not fragment.startswith("/"):
+            target = self._resources.get(f"{uri}#{fragment}")
+        else:
+            target = _at(self._resources.get(uri), fragment)
+        if target is not None:
             return target
         outside = "is outside this schema, and URLs and files are never followed"
         detail = "leads to no schema" if uri in self._resources else outside
@@ -130,11 +147,85 @@ class Source:
         """Whether jsonschema-rs's canonical form shows that nothing satisfies the schema."""
         try:
             canonical = jsonschema_rs.canonicalize(
-                self.root, draft=self.draft % 2000, validate_formats=True, offline=True
+                self.portable.root, draft=self.draft % 2000, validate_formats=True, offline=True
             )
         except (ValueError, jsonschema_rs.canonical.CanonicalizationError):
             return False
         return bool(canonical.satisfiability() == jsonschema_rs.canonical.Satisfiability.NO)
+
+    def _note(self, schema: Schema, changes: Iterable[tuple[str, str]]) -> None:
+        self.liberties += [Liberty(self.pointer(schema, key), reading) for key, reading in changes]
+
+    def _find_subschemas(self) -> list[dict[str, Any]]:
+        """What is certainly a schema: under a standard keyword, or the target of a reference."""
+        found: dict[int, dict[str, Any]] = {}
+        pending: list[Any] = [self.root]
+        while pending:
+            schema = pending.pop()
+            if isinstance(schema, dict) and id(schema) not in found:
+                found[id(schema)] = schema
+                pending += self._targets(schema)
+                pending += reversed([slot.value for slot in slots(schema)])
+        return list(found.values())
+
+    def _targets(self, schema: dict[str, Any]) -> list[Schema]:
+        targets = []
+        for keyword in REFERENCES:
+            if isinstance(schema.get(keyword), str):
+                with suppress(SchemaError):  # the validator says whether that matters
+                    targets.append(self.resolve(schema, keyword))
+        return targets
+
+    def _let_patterns_win(self, schema: dict[str, Any]) -> None:
+        """Drops a format that has no string in common with the patterns that hold beside it."""
+        if "format" not in schema and "allOf" not in schema:
+            return
+        own = self._conjuncts(schema, follow_references=False)
+        formatted = [each for each in own if isinstance(each.get("format"), str)]
+        beside = self._conjuncts(schema, follow_references=True) if formatted else []
+        patterns = [each["pattern"] for each in beside if isinstance(each.get("pattern"), str)]
+        for each in formatted if patterns else ():
+            match overlap(each["format"], patterns):
+                case Overlap.NONE:
+                    reading = f"the pattern wins, as no {each.pop('format')} matches it"
+                    self._note(each, [("format", reading)])
+                case Overlap.ONLY_IN_THE_STANDARD:
+                    self.formats_checked_after.add(id(each))
+
+    def _conjuncts(self, schema: dict[str, Any], follow_references: bool) -> list[dict[str, Any]]:
+        """The schemas whose keywords all hold wherever `schema` does."""
+        found: dict[int, dict[str, Any]] = {}
+        pending: list[Any] = [schema]
+        while pending:
+            each = pending.pop()
+            if isinstance(each, dict) and id(each) not in found:
+                found[id(each)] = each
+                pending += self._targets(each) if follow_references else []
+                if isinstance(each.get("allOf"), list) and not self._is_only_reference(each):
+                    pending += each["allOf"]
+        return [each for each in found.values() if not self._is_only_reference(each)]
+
+    def _is_only_reference(self, schema: dict[str, Any]) -> bool:
+        return self.draft <= 7 and "$ref" in schema
+
+    def _drop_misleading_identifiers(self) -> bool:
+        """Bundlers keep each part's `id`, yet point from the root. Returns whether one went."""
+        references = {str(each["$ref"]) for each in self._subschemas if "$ref" in each}
+        parts = [
+            (each, keyword)
+            for each in self._subschemas[1:]
+            for keyword in ("id", "$id")
+            if isinstance(each.get(keyword), str) and not each[keyword].startswith("#")
+        ]
+        for reference in references:
+            if not reference.startswith("#/") or _at(self.root, reference[1:]) is None:
+                return False
+            if any(_at(part, reference[1:]) is not None for part, _ in parts):
+                return False
+        for part, keyword in parts:
+            del part[keyword]
+            self._note(part, [(keyword, "references start at the root, so it is ignored")])
+        return bool(parts)
 
     def _index(self, schema: Any, pointer: str, base: str) -> None:
         """Record pointers and identifiers, and apply the one rewrite: OpenAPI's `nullable`."""
@@ -159,28 +250,36 @@ class Source:
 
     def _validator(self, drafts: tuple[int, ...]) -> jsonschema_rs.Validator:
         """Building a validator checks the schema against its draft's metaschema."""
-        errors = []
+        errors: list[Exception] = []
         for draft in drafts:
+            if draft == 4:
+                for schema in self._subschemas:
+                    self._note(schema, slips.mend_for_draft_4(schema))
+            self.portable = PortableSchema(self.root, self._subschemas)
             try:
                 validator: jsonschema_rs.Validator = _VALIDATORS[draft](
-                    self.root,
+                    self.portable.root,
                     formats=NEWER_FORMATS,
                     validate_formats=True,
                     offline=True,
                     pattern_options=_REGEX_LIMITS,
                 )
             except (ValueError, jsonschema_rs.ReferencingError) as error:
+                is_dangling = str(error).startswith("Pointer ") and not errors
+                if is_dangling and self._drop_misleading_identifiers():
+                    return self._validator(drafts)
                 errors.append(error)
                 continue
-            if draft != self.draft:
-                self.draft = draft
+            if draft != self.draft or self.liberties:
+                self.draft, self.dynamic_anchors = draft, []
                 self._index(self.root, "", _BASE)
             return validator
         self._check_references(self.root)
         if not isinstance(errors[0], jsonschema_rs.ValidationError):
             raise self.error("invalid_schema", shorten(str(errors[0])))
         cause = _innermost(errors[0])
-        path = "".join(f"/{escape(step)}" for step in cause.instance_path)
+        steps = (self.portable.as_written(str(step)) for step in cause.instance_path)
+        path = "".join(f"/{escape(step)}" for step in steps)
         raise self.error("invalid_schema", shorten(cause.message), path)
 
     def _check_references(self, schema: Any) -> None:
@@ -191,10 +290,25 @@ class Source:
                 self._check_references(child)
 
 
+def liberties_taken(text: str) -> list[Liberty]:
+    return Source(text).liberties
+
+
 def _innermost(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
     """Metaschemas are full of `anyOf`. The branch that got furthest knows what is wrong."""
     causes = [_innermost(each) for branch in getattr(error.kind, "context", ()) for each in branch]
     return max(causes, key=lambda cause: len(cause.instance_path), default=error)
+
+
+def _at(target: Any, fragment: str) -> Schema | None:
+    """The schema that a JSON pointer leads to, as it is written in a URL's fragment."""
+    try:
+        for step in unquote(fragment).split("/")[1:]:
+            name = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(name) if isinstance(target, list) else name]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return target if isinstance(target, dict | bool) else None
 
 
 def _join(base: str, reference: str) -> tuple[str, str]:
@@ -211,7 +325,7 @@ def _children(schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Whatever may be a subschema. Unknown keywords count, as a `$ref` can point into them."""
     for keyword, value in schema.items():
         if type(value) is dict:
-            if keyword in _NAME_MAPS:
+            if keyword in NAME_MAPS:
                 yield from ((f"/{keyword}/{escape(name)}", v) for name, v in value.items())
             elif keyword not in _DATA:
                 yield f"/{escape(keyword)}", value

@@ -36,7 +36,11 @@ def check_value(value: Any, source: Source) -> None:
             source.validator.validate(value)
     except jsonschema_rs.ValidationError as error:
         where = "".join(f"/{escape(step)}" for step in error.instance_path)
-        detail = f"the output breaks the schema at '#{shorten(where)}': {shorten(error.message)}"
+        message = error.message
+        if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Pattern):
+            pattern = error.kind.pattern
+            message = message.replace(pattern, source.portable.as_written(pattern))
+        detail = f"the output breaks the schema at '#{shorten(where)}': {shorten(message)}"
         raise DocumentError("schema_mismatch", detail) from None
     except ValueError as error:
         raise DocumentError("schema_mismatch", f"the output cannot be checked: {error}") from None

@@ -57,3 +57,14 @@ def test_an_ascii_terminal_gets_escapes(check, monkeypatch):
     monkeypatch.setattr(sys, "stdout", TextIOWrapper(shown, "ascii", write_through=True))
     assert check('{"const": "é"}'.encode())[0] == 0
     assert rb'Shortest document: "\xe9"' in shown.getvalue()
+
+
+def test_each_liberty_is_named(check):
+    opens = STRING | {"format": "time", "pattern": r"^\d\d:\d\d\Z", "title": None}
+    status, output = check(json.dumps(record(opens=opens)).encode())
+    assert status == 0
+    assert [line for line in output.splitlines() if "liberty" in line] == [
+        "Took a liberty at #/properties/opens/title: it is null, so it is ignored",
+        r"Took a liberty at #/properties/opens/pattern: \Z is the end of the string",
+        "Took a liberty at #/properties/opens/format: the pattern wins, as no time matches it",
+    ]
