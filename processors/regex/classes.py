@@ -11,12 +11,12 @@ _CONTROLS = {"t": "\t", "n": "\n", "v": "\v", "f": "\f", "r": "\r", "b": "\b", "
 _FOREIGN_CONTROLS = {"a": "\a", "e": "\x1b"}
 _HEX = "[0-9a-fA-F]"
 _INSIDE = r"(?:\\.|[^\\\[\]])"  # of a class, but no bracket
-# An operator counts only before a class that ends the outer one, or that another operator follows.
-_OPERAND = rf"(?:\[(?:{_INSIDE}|\[:\^?\w+:\])+\]|\\[pP]\{{[^}}]+\}})"
-_NESTED_OPERAND = rf"\[{_INSIDE}+-\[{_INSIDE}+\]\]"
+_BRACKETED = rf"\[(?:{_INSIDE}|\[:\^?\w+:\])+\]|\[{_INSIDE}+-\[{_INSIDE}+\]\]"
+_NAMED = r"\\[dDwWsS]|\\[pP]\{[^}]+\}"
+# An operator counts only before a whole class that ends the outer one or meets another operator.
 _SET_OPERATOR = (
-    rf"(?:&&|--|-(?=\[(?!:)))(?=(?:{_OPERAND}|{_NESTED_OPERAND})(?:\]|&&|--))"
-    r"|(?:&&|--)(?=\\[dDwWsS]\])"
+    rf"(?:&&|--|-(?!\[:))(?=(?:{_BRACKETED})(?:\]|&&|--))"
+    rf"|(?:(?<=\\[dDwWsS])|(?<=[a-zA-Z][}}\]]))(?:&&|--)(?=(?:{_NAMED})(?:\]|&&|--))"
 )
 
 
@@ -26,8 +26,6 @@ def cased(scanner: Scanner, ranges: Ranges) -> Ranges:
 
 def read_class(scanner: Scanner) -> Ranges:
     """From just after its opening bracket."""
-    if scanner.peek(rf":(?:{'|'.join(charsets.POSIX)}):\]"):
-        scanner.note("[:name:] outside a class is a class of those characters")
     is_negated = bool(scanner.take(r"\^"))
     members: list[tuple[int, int]] = []
     # JavaScript closes the class here. That is meant only if it leaves no bracket unmatched.

@@ -9,6 +9,7 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple, TypeGuard
 
+from processors.regex.charsets import EVERYTHING
 from processors.regex.pieces import (
     Anchor,
     Atomic,
@@ -22,8 +23,15 @@ from processors.regex.pieces import (
     Piece,
     is_zero_width,
 )
-from processors.regex.rewrites import FIRST, LAST, counted, with_end_in
-from processors.regex.syntax import CHAR, TEXT, parse
+from processors.regex.rewrites import (
+    FIRST,
+    LAST,
+    counted,
+    splits_many_ways,
+    with_end_in,
+    without_end_in,
+)
+from processors.regex.syntax import TEXT, parse
 from processors.regex.terms import (
     EMPTY,
     NOTHING,
@@ -32,7 +40,7 @@ from processors.regex.terms import (
     both,
     chars,
     either,
-    invert,
+    intern,
     optional,
     other_than,
     repeat,
@@ -78,11 +86,15 @@ def _having(term: Term, part: Term, wanted: bool) -> Term:
     return both(term, part if wanted else other_than(part))
 
 
+def _having_end(term: Term, end: int, char: Chars, wanted: bool) -> Term:
+    return (with_end_in if wanted else without_end_in)(term, end, char.ranges)
+
+
 class _Reducer:
     """Puts a term in place of every part of a tree that holds no assertion."""
 
     def __init__(self) -> None:
-        self.exact = True  # false once a backreference or an atomic group has been widened
+        self.exact = True  # false once a backreference, an atomic group or a count is widened
         self._groups: dict[int, Piece] = {}
 
     def reduce(self, piece: Piece) -> Piece:
@@ -100,7 +112,7 @@ class _Reducer:
             case Loop():
                 body = self.reduce(piece.body)
                 if isinstance(body, Term):
-                    return counted(body, piece.low, piece.high)
+                    return self._repeated(body, piece.low, piece.high)
                 return Loop(body, piece.low, piece.high)
             case Capture():
                 self._groups[piece.number] = self.reduce(piece.body)
@@ -120,6 +132,13 @@ class _Reducer:
         for piece in map(self.reduce, pieces):
             flat += piece.options[0] if _is_sequence(piece) else [piece]
         return tuple(_joined(_fold_into_ends(_joined(flat)))) or (EMPTY,)
+
+    def _repeated(self, body: Term, low: int, high: float) -> Term:
+        if term := counted(body, low, high):
+            return term
+        if splits_many_ways(body, high):
+            self.exact, high = False, inf
+        return repeat(body, low, high)
 
     def _atomic(self, body: Piece) -> Piece:
         match body:
@@ -156,8 +175,7 @@ def _fold_into_ends(pieces: list[Piece]) -> list[Piece]:
                 case [Term(nullable=False) as term], Look(behind, wanted, Chars() as char) if (
                     behind == (end == LAST)
                 ):
-                    ranges = char.ranges if wanted else invert(char.ranges)
-                    folded[-1] = with_end_in(term, end, ranges)
+                    folded[-1] = _having_end(term, end, char, wanted)
                 case _:
                     folded.append(piece)
         pieces = folded if end == LAST else folded[::-1]
@@ -176,6 +194,8 @@ class _Translator:
                 return _Rest(rest.at_start, NOTHING)
             case Anchor():
                 return _Rest(*(EMPTY if term.nullable else NOTHING for term in rest))
+            case Look(False, wanted, Chars() as char) if rest.at_start.plain and rest.later.plain:
+                return _Rest(*(_having_end(term, FIRST, char, wanted) for term in rest))
             case Look(behind=False):
                 ahead = self.before(piece.body, _Rest(TEXT, TEXT))
                 return _Rest(*(_having(*p, piece.wanted) for p in zip(rest, ahead, strict=True)))
@@ -233,7 +253,9 @@ def _after_term(term: Term, rest: _Rest) -> _Rest:
     later = seq(term, rest.later)
     if rest.at_start is rest.later or not term.nullable:
         return _Rest(later, later)
-    return _Rest(either(rest.at_start, seq(both(term, repeat(CHAR, 1)), rest.later)), later)
+    return _Rest(
+        either(rest.at_start, seq(with_end_in(term, FIRST, EVERYTHING), rest.later)), later
+    )
 
 
 def _fold_lookbehinds(pieces: tuple[Piece, ...]) -> list[Piece]:
@@ -249,14 +271,16 @@ def _fold_lookbehinds(pieces: tuple[Piece, ...]) -> list[Piece]:
         match previous, piece:
             case Term() as run, Term():
                 folded[-1] = seq(run, piece)
+            case Term() as run, Look(behind=True, body=Chars() as char) if sight:
+                folded[-1] = _having_end(run, LAST, char, piece.wanted)
             case Term() as run, Look(behind=True, body=Term() as body) if body.most <= sight:
                 folded[-1] = _having(run, seq(TEXT, body), piece.wanted)
             case Term() as run, Boundary() if sight:
-                letter = chars(piece.letters)
+                letter = intern(Chars, piece.letters)
                 folded[-1] = Choice(
                     tuple(
                         (
-                            _having(run, seq(TEXT, letter), side),
+                            _having_end(run, LAST, letter, side),
                             Look(False, side != piece.wanted, letter),
                         )
                         for side in (True, False)

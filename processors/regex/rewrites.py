@@ -3,12 +3,14 @@
 from math import inf
 
 from processors.regex.charsets import EVERYTHING, common, spans
+from processors.regex.search import shortest
 from processors.regex.syntax import TEXT
 from processors.regex.terms import (
     ANYTHING,
     EMPTY,
     NOTHING,
     Chars,
+    Compound,
     Either,
     Ranges,
     Repeat,
@@ -18,12 +20,14 @@ from processors.regex.terms import (
     both,
     chars,
     either,
+    invert,
     optional,
     repeat,
     seq,
     words,
 )
 
+FEW = 12  # rounds of a repeat
 FIRST, LAST = 0, -1  # the two ends of a string
 
 
@@ -54,18 +58,24 @@ def with_end_in(term: Term, end: int, ranges: Ranges) -> Term:
     return both(term, inward(chars(ranges), TEXT))
 
 
-def counted(body: Term, low: int, high: float) -> Term:
+def without_end_in(term: Term, end: int, ranges: Ranges) -> Term:
+    """All the other members."""
+    return either(with_end_in(term, end, invert(ranges)), EMPTY if term.nullable else NOTHING)
+
+
+def counted(body: Term, low: int, high: float) -> Term | None:
     r"""Like `repeat`, but a run of characters is split between rounds in one way only.
 
     `([a-z]{1,63}\.?){1,10}` can split "abcdef" in 32 ways, and a derivative holds them all. The
     fewest rounds come from filling each, so a round may as well end only when full or at a dot.
+    None if the body is not such a run.
     """
     run, *others = body.parts if isinstance(body, Seq) else (body,)
     tail = seq(*others)
     if not (isinstance(run, Repeat) and isinstance(run.inner, Chars) and tail.nullable):
-        return repeat(body, low, high)
+        return None
     if run.low > 1 or low > 1 or high < 2:
-        return repeat(body, low, high)
+        return None
     if tail is EMPTY:
         return repeat(run.inner, run.low * low, run.high * high)
     if high == inf:
@@ -74,6 +84,20 @@ def counted(body: Term, low: int, high: float) -> Term:
     ended = either(full, seq(run, with_end_in(tail, FIRST, EVERYTHING)))
     rounds = seq(repeat(ended, 0, high - 1), body)
     return rounds if low else optional(rounds)
+
+
+def splits_many_ways(body: Term, high: float) -> bool:
+    """Whether `repeat` would leave a derivative with a pair of counts for each way to split."""
+    if not (FEW < high < inf and body.plain and _has_long_count(body)):
+        return False
+    once = shortest(with_end_in(body, FIRST, EVERYTHING))
+    return once is not None and body.matches(once * 2)
+
+
+def _has_long_count(term: Term) -> bool:
+    if isinstance(term, Repeat) and FEW < term.high - term.low < inf:
+        return True
+    return isinstance(term, Compound) and any(map(_has_long_count, term.parts))
 
 
 def open_ended(term: Term, ending: tuple[Term, ...]) -> Term:
@@ -85,9 +109,11 @@ def open_ended(term: Term, ending: tuple[Term, ...]) -> Term:
     if isinstance(term, Either):
         return either(*(open_ended(part, ending) for part in term.parts))
     parts = term.parts if isinstance(term, Seq) else (term,)
-    if parts[-len(ending) :] == ending:
-        return seq(*parts[: -len(ending)], ANYTHING)
     head, last = parts[: -len(ending)], parts[-len(ending) :]
-    if head and isinstance(last[0], Either) and last[1:] == ending[1:]:
-        return seq(*head, either(*(open_ended(seq(p, *last[1:]), ending) for p in last[0].parts)))
+    if last == ending:
+        return seq(*head, ANYTHING)
+    if isinstance(last[0], Either) and last[1:] == ending[1:]:
+        branches = [seq(branch, *last[1:]) for branch in last[0].parts]
+        opened = [open_ended(branch, ending) for branch in branches]
+        return term if opened == branches else seq(*head, either(*opened))
     return term

@@ -38,7 +38,7 @@ _abandoned: WeakSet[Term] = WeakSet()
 
 
 def shortest(term: Term) -> str | None:
-    """The first of the shortest members; None if there is none, or none within MAX_DETOURS."""
+    """A shortest member, the same in every process; None if none is found within the limits."""
     if term not in _known:
         if term.plain:
             _known[term] = _assemble(term)
@@ -82,6 +82,8 @@ def _learn(term: Term) -> None:
         return
     text, _efforts[term] = _search(term)
     _known[term] = text
+    if not term.lowerable:  # a tail may be searched by arithmetic, which breaks ties its own way
+        return
     for index, char in enumerate(text or "", 1):  # its tails are answers too
         term = term.derive(ord(char))
         _known[term] = text and text[index:]

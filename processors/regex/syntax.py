@@ -27,10 +27,9 @@ from processors.regex.pieces import (
 from processors.regex.scanner import Scanner, UnsupportedPatternError
 from processors.regex.terms import chars, repeat
 
-__all__ = ["CHAR", "TEXT", "Parsed", "UnsupportedPatternError", "parse"]
+__all__ = ["TEXT", "Parsed", "UnsupportedPatternError", "parse"]
 
-CHAR = chars(charsets.EVERYTHING)
-TEXT = repeat(CHAR)
+TEXT = repeat(chars(charsets.EVERYTHING))
 MAX_GROUP_DEPTH = 128
 
 _SHORTHANDS = {"*": (0, inf), "+": (1, inf), "?": (0, 1)}

@@ -27,7 +27,7 @@ from processors.regex.terms import (
 )
 from processors.schema.intervals import Bound, Interval
 
-MAX_SHIFT = 20  # digits before a mantissa's point, or zeros after it
+MAX_SHIFT = 20  # places between a mantissa's first significant digit and the one beside its point
 
 _DIGIT, _NONZERO = exactly(r"\d"), exactly("[1-9]")
 _DIGITS, _ZEROS = repeat(_DIGIT), repeat(word("0"))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from processors.regex.terms import both, other_than, words
+from processors.regex.terms import NOTHING, both, other_than, words
 from processors.schema import numbers, strings
 from processors.schema.formats import format_term
 from processors.schema.numbers import Bound, decimal
@@ -66,7 +66,9 @@ def matching(
         if term is not None and role is Role.FAILS:  # our formats are a little too narrow
             algebra.leave(schema, key)
     if term is not None:
-        yield from shape.within(strings.outside(term) if role is Role.FAILS else term)
+        left = strings.meeting(shape.term, strings.outside(term) if role is Role.FAILS else term)
+        if left is not NOTHING:
+            yield shape if left is shape.term else shape.but(term=left)
     elif role is not Role.FAILS or not known:
         yield shape
 

@@ -29,6 +29,8 @@ from processors.regex.terms import (
     words,
 )
 
+SHORTCUT = 20  # characters; see `limited`
+
 _ESCAPED = ((0, 0x20), (0x22, 0x23), (0x5C, 0x5D))
 _QUOTE = word('"')
 _HEX = "[0-9a-fA-F]"
@@ -62,7 +64,38 @@ def spelled(content: Term) -> Term:
 
 def outside(term: Term) -> Term:
     """The strings, in their one spelling, that `term` does not hold."""
-    return both(spelled(TEXT), other_than(open_ended(term, (_spell(TEXT), _QUOTE))))
+    return both(spelled(TEXT), other_than(open_ended(term, _ANY_ENDING)))
+
+
+def limited(term: Term, low: int, high: float) -> Term:
+    """The strings of `term` that have so many code points.
+
+    Before it allows a byte, llguidance looks depth first for a way to finish, and loose patterns
+    can lead it all the way to `high`. So the limit gets a branch that adds no string: DEL, and then
+    only a few characters. Being lighter, that is tried first, and its states recur at every length.
+    """
+    if (low, high) == (0, inf):
+        return term
+    if term is STRING:
+        return of_length(low, high)
+    if term.plain or not low + 2 * SHORTCUT < high < inf:
+        return both(term, of_length(low, high))
+    shortcut = seq(
+        repeat(_ANY_CHAR, low, high - SHORTCUT - 1), word("\x7f"), repeat(_ANY_CHAR, 0, SHORTCUT)
+    )
+    return both(term, seq(_QUOTE, either(repeat(_ANY_CHAR, low, high), shortcut), _QUOTE))
+
+
+def meeting(first: Term, second: Term) -> Term:
+    """Like `both`, for sets of strings. A pattern that has been found drops out of the result."""
+    if first is STRING:
+        return second
+    term = both(first, second)
+    if not isinstance(term, Both):
+        return term
+    parts = [part for part in term.parts if part is not spelled(TEXT)]
+    opened = [open_ended(part, _ANY_ENDING) for part in parts]
+    return term if opened == parts else both(spelled(TEXT), *opened)
 
 
 @per_term
@@ -83,12 +116,17 @@ def _spell(term: Term) -> Term:
         case Either():
             return either(*map(_spell, term.parts))
         case Both():
-            return both(*map(_spell, term.parts))
+            parts = [_spell(part) for part in term.parts]
+            opened = [open_ended(part, (_spell(TEXT),)) for part in parts]
+            return both(*parts) if opened == parts else both(_spell(TEXT), *opened)
         case Repeat():
             return repeat(_spell(term.inner), term.low, term.high)
         case Not():
             return both(_spell(TEXT), other_than(open_ended(_spell(term.inner), (_spell(TEXT),))))
     raise TypeError(term)
+
+
+_ANY_ENDING = (_spell(TEXT), _QUOTE)
 
 
 def every_spelling(texts: Iterable[str]) -> Term:
