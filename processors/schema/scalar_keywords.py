@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from processors.regex.terms import both, other_than, words
+from processors.regex.terms import NOTHING, both, other_than, words
 from processors.schema import numbers, strings
 from processors.schema.formats import format_term
 from processors.schema.numbers import Bound, decimal
@@ -57,13 +57,18 @@ def matching(
     if key == "pattern":
         term = algebra.pattern(schema["pattern"], schema, key)
         known = term is not None
+    elif id(schema) in algebra.source.formats_checked_after:
+        algebra.leave(schema, key)
+        term, known = None, False
     else:
         term = format_term(schema["format"])
         known = True
         if term is not None and role is Role.FAILS:  # our formats are a little too narrow
             algebra.leave(schema, key)
     if term is not None:
-        yield from shape.within(strings.outside(term) if role is Role.FAILS else term)
+        left = strings.meeting(shape.term, strings.outside(term) if role is Role.FAILS else term)
+        if left is not NOTHING:
+            yield shape if left is shape.term else shape.but(term=left)
     elif role is not Role.FAILS or not known:
         yield shape
 
@@ -94,7 +99,9 @@ def bound(_: "Algebra", shape: Number, schema: Keywords, key: str, role: Role) -
         return
     exclusive = key.startswith("exclusive") or schema.get(f"exclusive{key.title()}") is True
     limit = Bound(decimal(schema[key]), inclusive=exclusive == fails)
-    yield shape.but(bounds=(*shape.bounds, (limit, key.endswith("inimum") != fails)))
+    bounds = (*shape.bounds, (limit, key.endswith("inimum") != fails))
+    if not numbers.interval(bounds).is_empty:
+        yield shape.but(bounds=bounds)
 
 
 def multiple(
