@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import llguidance.hf
 import numpy as np
@@ -18,6 +18,7 @@ from benchmarks.common import CORPUS, print_table, read_cases, tekken
 from processors import Constraint, DocumentError, MatchError, SchemaError, Vocabulary
 from processors.compile import schema_grammar
 from processors.schema import verify
+from processors.schema.layout import KeyOrder
 from processors.schema.source import Source, serialise
 from processors.tokens import bitmask
 
@@ -30,6 +31,7 @@ class Score:
     blocked: int = 0  # valid instances that the masks stop
     leaked: int = 0  # invalid instances that the masks pass
     escaped: int = 0  # of those, the ones that the final check passes too
+    failed: int = 0  # instances on which the matcher raised, or allowed no token
     tests: int = 0
     seconds: float = 0.0
     note: str = ""
@@ -68,11 +70,16 @@ class Engine:
 
 
 class Strictserve(Engine):
+    def __init__(self, tokenizer: Any, key_order: KeyOrder = "any") -> None:
+        super().__init__(tokenizer)
+        self._key_order = key_order
+
     def compile(self, schema: Any, score: Score) -> Passes:
         self._source = Source(serialise(schema))
-        started = time.perf_counter()
-        constraint = Constraint(schema_grammar(self._source, "spaced", True), self.vocabulary)
-        score.seconds = time.perf_counter() - started
+        started = time.process_time()
+        grammar = schema_grammar(self._source, "spaced", True, self._key_order)
+        constraint = Constraint(grammar, self.vocabulary)
+        score.seconds = time.process_time() - started
         score.note = " ".join(constraint.checked_after[:3])
 
         def passes(tokens: list[int]) -> bool:
@@ -81,9 +88,11 @@ class Strictserve(Engine):
                 try:
                     matcher.fill(self.mask)
                     if not bitmask.has(self.mask, token):
+                        score.failed += not self.mask.any()
                         return False
                     matcher.advance(token)
                 except MatchError as error:
+                    score.failed += 1
                     score.note = str(error)
                     return False
             return True
@@ -105,9 +114,9 @@ class Llguidance(Engine):
 
     def compile(self, schema: Any, score: Score) -> Passes:
         text = json.dumps(schema)
-        started = time.perf_counter()
+        started = time.process_time()
         first = LLMatcher(self._tokenizer, LLMatcher.grammar_from_json_schema(text), log_level=0)
-        score.seconds = time.perf_counter() - started
+        score.seconds = time.process_time() - started
         if first.is_error():
             raise ValueError(first.get_error())
 
@@ -132,9 +141,9 @@ class Xgrammar(Engine):
         self._compiler = xgrammar.GrammarCompiler(info, cache_enabled=False)
 
     def compile(self, schema: Any, score: Score) -> Passes:
-        started = time.perf_counter()
+        started = time.process_time()
         grammar = self._compiler.compile_json_schema(json.dumps(schema), any_whitespace=True)
-        score.seconds = time.perf_counter() - started
+        score.seconds = time.process_time() - started
         return lambda tokens: all(map(self._xgrammar.GrammarMatcher(grammar).accept_token, tokens))
 
 
@@ -149,6 +158,7 @@ def summary(name: str, scores: list[Score]) -> list[object]:
         f"{exact / len(tested):.2%}",
         f"{sum(bool(s.leaked) for s in tested) / len(tested):.2%}",
         sum(s.escaped for s in scores) if name.startswith("strictserve") else "",
+        sum(bool(s.failed) for s in scores) if name.startswith("strictserve") else "",
         f"{p50:.1f} / {p99:.1f}",
     ]
 
@@ -158,13 +168,14 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, default=CORPUS, help="the folder of public data")
     parser.add_argument("--suite", action="store_true", help="score the JSON Schema Test Suite")
     parser.add_argument("--every", type=int, default=1, help="take one case in so many")
+    parser.add_argument("--key-order", choices=get_args(KeyOrder), default="any")
     parser.add_argument("--xgrammar-every", type=int, default=60, help="of those; 0 for none")
     parser.add_argument("--details", type=Path, help="write our score for each case here")
     arguments = parser.parse_args()
     name = "json-schema-test-suite" if arguments.suite else "real-schemas"
     cases = read_cases(arguments.corpus / f"{name}.jsonl.xz")[:: arguments.every]
     tokenizer = tekken()
-    ours, theirs = Strictserve(tokenizer), Llguidance(tokenizer)
+    ours, theirs = Strictserve(tokenizer, arguments.key_order), Llguidance(tokenizer)
     gc.freeze()  # or collections would walk the corpus, on the clock
     pairs = [(ours.score(case), theirs.score(case)) for case in tqdm(cases, mininterval=2)]
     scores = [score for score, _ in pairs]
@@ -183,7 +194,7 @@ def main() -> None:
         details = {case["id"]: asdict(score) for case, score in zip(cases, scores, strict=True)}
         arguments.details.write_text(json.dumps(details, indent=0))
     header = ["engine", "schemas", "accepted", "exact", "leaking", "past the final check"]
-    print_table([*header, "compile p50 / p99, ms"], rows)
+    print_table([*header, "failing", "compile p50 / p99, ms"], rows)
 
 
 if __name__ == "__main__":

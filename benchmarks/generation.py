@@ -1,22 +1,24 @@
-"""Generates a document for each corpus schema from random logits, with closing on."""
+"""Walks at random through each corpus schema's masks, with a budget and without one."""
 
 import argparse
 import gc
 import json
-import time
 from collections import Counter
 from decimal import Decimal, localcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import jsonschema
 import numpy as np
 from tqdm import tqdm
 
 from benchmarks.common import CORPUS, print_table, read_cases, tekken
+from benchmarks.walks import Walk
 from processors import Constraint, DocumentError, MatchError, SchemaError, Vocabulary
 from processors.compile import schema_grammar
+from processors.document.plain_tokens import PlainTokens
 from processors.schema import verify
+from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.source import Source, serialise
 from processors.tokens.kinds import TokenKinds
 
@@ -29,52 +31,32 @@ JUDGES = {
 }
 
 
-def generate(
-    constraint: Constraint, budget: int, random: np.random.Generator, steps: list[float]
-) -> str:
-    """Adds each step's time to `steps`. Punctuation is favoured, or all would be one string."""
-    vocabulary = constraint.vocabulary
-    punctuation = vocabulary.table(_punctuation)
-    matcher = constraint.start(budget)
-    text = b""
-    for _ in range(budget):
-        started = time.process_time()
-        allowed = matcher.allowed()
-        masking = time.process_time() - started
-        if random.random() < 0.4 and (allowed & punctuation).any():
-            allowed &= punctuation
-        choices = allowed.nonzero()[0]
-        if not len(choices):
-            raise MatchError("no token is allowed")
-        token = int(choices[random.integers(len(choices))])
-        started = time.process_time()
-        matcher.advance(token)
-        steps.append(masking + time.process_time() - started)
-        text += vocabulary.tokens[token]
-        if matcher.is_over:
-            break
-    return text.decode(errors="replace")
+RANDOM_TOKENS = 60  # with no budget; then the walk heads for the end
 
 
-def _punctuation(vocabulary: Vocabulary) -> Any:
-    return np.array([text[:1] in b'",[]{}' or text[:2] == b' "' for text in vocabulary.tokens])
+def walks(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[Source, dict[str, Walk]]:
+    """The seed picks the whitespace, the key order and `extra_keys`. Raises SchemaError."""
+    random, source = np.random.default_rng(seed), Source(serialise(schema))
+    whitespace, key_order = get_args(Whitespace)[seed % 3], get_args(KeyOrder)[seed // 3 % 3]
+    grammar = schema_grammar(source, whitespace, seed % 4 == 0, key_order)
+    constraint = Constraint(grammar, vocabulary)
+    budget = constraint.smallest_budget + int(random.integers(100))
+    return source, {
+        "with a budget": Walk(constraint, budget, random),
+        "without": Walk(constraint, None, random),
+    }
 
 
-def outcome(schema: Any, vocabulary: Vocabulary, seed: int, steps: list[float]) -> tuple[str, str]:
-    random = np.random.default_rng(seed)
+def outcome(source: Source, walk: Walk) -> tuple[str, str]:
     try:
-        source = Source(serialise(schema))
-        grammar = schema_grammar(source, ("spaced", "compact", "flexible")[seed % 3], seed % 4 == 0)
-        constraint = Constraint(grammar, vocabulary)
-        budget = constraint.smallest_budget + int(random.integers(100))
-    except SchemaError as error:
-        return "schema refused", str(error)
-    text = ""
-    try:
-        text = generate(constraint, budget, random, steps)
+        text = walk.run(walk.budget or RANDOM_TOKENS)
         verify.check_value(verify.parse(text), source)
-    except (MatchError, DocumentError) as error:
-        return "failed, and reported", f"{error} {text[-200:]}"
+    except MatchError as error:
+        return "failed while decoding", f"{error} {walk.text[-200:]!r}"
+    except DocumentError as error:
+        is_announced = bool(walk.constraint.checked_after)
+        kind = "broke a keyword in `checked_after`" if is_announced else "broke the schema"
+        return f"{kind}, and was reported", f"{error} {walk.text[-200:]!r}"
     exact = json.loads(json.dumps(source.root), parse_float=Decimal)
     try:
         with localcontext(prec=2000):
@@ -96,21 +78,34 @@ def main() -> None:
         arguments.seed % arguments.every :: arguments.every
     ]
     vocabulary = Vocabulary.from_tokenizer(tekken())
-    counts: Counter[str] = Counter()
-    steps: list[float] = []
+    counts: dict[str, Counter[str]] = {"with a budget": Counter(), "without": Counter()}
+    steps: dict[str, list[float]] = {name: [] for name in counts}
     vocabulary.table(TokenKinds)
+    vocabulary.table(PlainTokens)
     gc.freeze()  # as vLLM does once it has started
     for seed, case in enumerate(tqdm(cases, mininterval=2), arguments.seed):
-        before = len(steps)
-        kind, detail = outcome(case["schema"], vocabulary, seed, steps)
-        counts[kind] += 1
-        slowest = max(steps[before:], default=0)
-        if kind != "valid" or slowest > 0.5:
-            tqdm.write(f"{case['id']}, a step of {slowest:.2f} s: {kind}: {detail[:400]!a}")
-    rows = [(kind, count, f"{count / len(cases):.2%}") for kind, count in counts.most_common()]
-    print_table(["outcome", "schemas", "share"], rows)
-    times = [f"{1000 * each:.2f}" for each in np.percentile(steps, [50, 99, 99.9, 100])]
-    print_table(["steps", "p50, ms", "p99", "p99.9", "slowest"], [[len(steps), *times]])
+        try:
+            source, both = walks(case["schema"], vocabulary, seed)
+        except SchemaError:
+            for each in counts.values():
+                each["schema refused"] += 1
+            continue
+        for name, walk in both.items():
+            kind, detail = outcome(source, walk)
+            counts[name][kind] += 1
+            steps[name] += walk.steps
+            slowest = max(walk.steps, default=0)
+            if kind != "valid" or slowest > 0.1:
+                where = f"{case['id']}, seed {seed}, {name}, a step of {slowest:.2f} s"
+                tqdm.write(f"{where}: {kind}: {detail[:400]!a}")
+    kinds = sum(counts.values(), Counter[str]()).most_common()
+    rows = [[kind, *(each[kind] for each in counts.values())] for kind, _ in kinds]
+    print_table([f"outcome, of {len(cases)} schemas", *counts], rows)
+    rows = [
+        [name, len(times), *(f"{1000 * t:.2f}" for t in np.percentile(times, [50, 99, 99.9, 100]))]
+        for name, times in steps.items()
+    ]
+    print_table(["walks", "steps", "p50, ms", "p99", "p99.9", "slowest"], rows)
 
 
 if __name__ == "__main__":

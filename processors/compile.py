@@ -1,39 +1,42 @@
 """The pipeline's front: a grammar from a schema, a set of tools, a regex or a list of choices."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from math import inf
 
-from processors.document.completion import Completer
+from processors.document.endings import EndingSearch
+from processors.document.fillable import without_unfillable
+from processors.document.walker import Walker
 from processors.errors import SchemaError
 from processors.regex import search
 from processors.regex.patterns import containing
 from processors.regex.syntax import UnsupportedPatternError
 from processors.regex.terms import NOTHING, Term, word, words
 from processors.schema import lark
-from processors.schema.algebra import Algebra
+from processors.schema.algebra import Algebra, sealed
 from processors.schema.build import Builder
 from processors.schema.grammar import Grammar
 from processors.schema.graph import AGAIN, Edge, Graph, Node, State
-from processors.schema.layout import Whitespace
+from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.prune import prune
 from processors.schema.shapes import Object, Role
 from processors.schema.source import Schema, Source
 from processors.schema.strings import quote
 from processors.syntax import parser
 
+AddRoot = Callable[[Builder, Algebra], int]
 
-def schema_grammar(source: Source, whitespace: Whitespace, extra_keys: bool) -> Grammar:
-    algebra, graph = _satisfied(source, extra_keys, _add_value)
-    grammar = _lowered(graph, whitespace, checked_after=tuple(algebra.left))
-    if any(state.low > 1 or state.unique for state in graph.states if not state.final or state.low):
-        shortest_document(grammar)  # the distinct values that it needs may not exist
-    return grammar
+
+def schema_grammar(
+    source: Source, whitespace: Whitespace, extra_keys: bool, key_order: KeyOrder = "auto"
+) -> Grammar:
+    algebra, graph = _satisfied(source, extra_keys, key_order, _add_value)
+    return _lowered(graph, whitespace, checked_after=tuple(algebra.left))
 
 
 @cache
 def object_grammar(whitespace: Whitespace) -> Grammar:
-    _, graph = _satisfied(Source('{"type": "object"}'), True, _add_value)
+    _, graph = _satisfied(Source('{"type": "object"}'), True, "any", _add_value)
     return Grammar(graph, None, whitespace)
 
 
@@ -41,6 +44,7 @@ def calls_grammar(
     tools: list[Source],
     whitespace: Whitespace,
     extra_keys: bool,
+    key_order: KeyOrder = "auto",
     *,
     arguments_key: str,
     in_list: float = 0,
@@ -51,13 +55,13 @@ def calls_grammar(
     def member(key: str, value: int, following: int) -> Edge:
         return Edge(word(quote(key)), value, following, quote(key).encode())
 
-    builder = Builder()
+    builder = Builder(key_order)
     root = builder.add_node()
     end = builder.add_state(State(True, final=True))
     names: list[Edge] = []
     left: list[str] = []
     for tool in tools:
-        algebra, _ = _satisfied(tool, extra_keys, _add_object)
+        algebra, _ = _satisfied(tool, extra_keys, key_order, _add_object)
         arguments = member(arguments_key, _add_object(builder, algebra), end)
         name = builder.add_node(word(quote(tool.tool)))
         names.append(member("name", name, builder.add_state(State(True, (arguments,)))))
@@ -68,7 +72,8 @@ def calls_grammar(
         start = builder.add_state(State(False, (item,), final=True, low=1, high=in_list))
     builder.nodes[root] = Node(NOTHING, (start,))
     builder.finish()
-    return _lowered(prune(builder.nodes, builder.states), whitespace, tail, tuple(left))
+    graph, _ = without_unfillable(prune(builder.nodes, builder.states))
+    return _lowered(graph, whitespace, tail, tuple(left))
 
 
 def regex_grammar(pattern: str) -> Grammar:
@@ -100,12 +105,10 @@ def vet(grammar: Grammar) -> bytes:
 
 
 def shortest_document(grammar: Grammar) -> bytes:
-    completer = Completer(grammar)
-    if plan := completer.finish(completer.walker.start):
-        return plan.text
-    if completer.gave_up:
-        raise SchemaError("schema_too_complex", "no document was found within the search limit")
-    raise SchemaError("unsatisfiable_schema", "there are too few distinct items or keys")
+    walker = Walker(grammar)
+    if ending := EndingSearch(walker).ending(walker.start):
+        return ending.text
+    raise SchemaError("schema_too_complex", "no document was found within the search limit")
 
 
 def _lowered(
@@ -124,20 +127,24 @@ def _add_object(builder: Builder, algebra: Algebra) -> int:
     """The schema's objects alone: a tool's arguments are always one."""
     number = builder.add_node()
     shapes = algebra.expand(algebra.refs(algebra.source.root, Role.DESCRIBES))
+    if not algebra.extra_keys:  # here, empty `properties` is how a tool says that it takes none
+        shapes = [sealed(shape, even_if_empty=True) for shape in shapes]
     starts = [builder.object(algebra, shape) for shape in shapes if isinstance(shape, Object)]
     builder.nodes[number] = Node(NOTHING, tuple(dict.fromkeys(starts)))
     return number
 
 
-def _graph(add_root: Callable[[Builder], int]) -> Graph:
-    builder = Builder()
-    add_root(builder)
+def _graph(algebra: Algebra, key_order: KeyOrder, add_root: AddRoot) -> Graph:
+    builder = Builder(key_order)
+    add_root(builder, algebra)
     builder.finish()
-    return prune(builder.nodes, builder.states)
+    graph, gave_up = without_unfillable(prune(builder.nodes, builder.states))
+    algebra.gave_up |= gave_up
+    return graph
 
 
 def _satisfied(
-    source: Source, extra_keys: bool, add_root: Callable[[Builder, Algebra], int]
+    source: Source, extra_keys: bool, key_order: KeyOrder, add_root: AddRoot
 ) -> tuple[Algebra, Graph]:
     """The strictest reading of the schema that still has a document."""
 
@@ -145,12 +152,12 @@ def _satisfied(
         algebra = Algebra(source, extra_keys, lenient)
         try:
             try:
-                return algebra, _graph(lambda builder: add_root(builder, algebra))
+                return algebra, _graph(algebra, key_order, add_root)
             except SchemaError as error:
                 if error.code != "schema_too_complex":
                     raise
             modest = Algebra(source, extra_keys, lenient, max_shapes=0)
-            return modest, _graph(lambda builder: add_root(builder, modest))
+            return modest, _graph(modest, key_order, add_root)
         except RecursionError:
             raise source.error("schema_too_complex", "its parts are nested too deeply") from None
 
@@ -161,8 +168,9 @@ def _satisfied(
     if doubtful and source.proven_empty:
         raise _unsatisfiable(algebra)
     if graph.node_costs[0] == inf and algebra.narrowed:
-        algebra, graph = attempt(extra_keys, lenient=True)
-    if graph.node_costs[0] == inf and algebra.gave_up and not source.proven_empty:
+        algebra, graph = attempt(algebra.extra_keys, lenient=True)
+    is_unsure = algebra.gave_up or algebra.narrowed
+    if graph.node_costs[0] == inf and is_unsure and not source.proven_empty:
         raise source.error("schema_too_complex", "no value was found within the search limit")
     if graph.node_costs[0] == inf:
         raise _unsatisfiable(algebra)
@@ -174,7 +182,7 @@ def _unsatisfiable(algebra: Algebra) -> SchemaError:
     source = algebra.source
 
     def is_empty(schema: Schema) -> bool:
-        return _graph(lambda builder: _add_value(builder, algebra, schema)).node_costs[0] == inf
+        return _graph(algebra, "any", partial(_add_value, schema=schema)).node_costs[0] == inf
 
     schema, pointer, visited = source.root, "", set()
     while id(schema) not in visited:

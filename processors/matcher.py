@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,11 @@ from processors.compile import (
     shortest_document,
 )
 from processors.document.guards import Guards
-from processors.document.walker import Position, Walker
+from processors.document.position import Position
+from processors.document.walker import Walker
 from processors.errors import MatchError
 from processors.schema.grammar import Grammar
-from processors.schema.layout import Whitespace
+from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.source import Source, serialise
 from processors.syntax import parser
 from processors.syntax.grammar_syntax import GrammarSyntax
@@ -45,7 +46,7 @@ class Constraint:
     def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
         self.grammar, self.vocabulary = grammar, vocabulary
         self.walker = Walker(grammar)
-        self.guards = Guards(grammar, vocabulary) if grammar.needs_guards else None
+        self.guards = Guards(self.walker, vocabulary) if grammar.needs_guards else None
         self.new_syntax: Callable[[], Syntax]
         if grammar.lark is None:
             tables = vocabulary.table(JsonTables, grammar.whitespace)
@@ -69,13 +70,10 @@ class Constraint:
 
 class Matcher:
     def __init__(self, constraint: Constraint, budget: int | None, track: bool) -> None:
-        self.graph = constraint.grammar.graph
         self._vocabulary = constraint.vocabulary
         self._syntax = constraint.new_syntax()
         self._walker, self._guards = constraint.walker, constraint.guards
-        self._closer = (
-            None if budget is None else Closer(constraint.grammar, self._vocabulary, budget)
-        )
+        self._closer = None if budget is None else Closer(self._walker, self._vocabulary, budget)
         self._ended = False
         needs_position = track or self._guards or self._closer
         self.position: Position | None = self._walker.start if needs_position else None
@@ -107,7 +105,7 @@ class Matcher:
         self._syntax.fill(mask)
         if self._guards and self.position:
             self._guards.apply(self.position, mask)
-        if self._closer and self._closer.is_pressed:
+        if self._closer:
             self._closer.apply(mask)
 
     def forced(self) -> list[int]:
@@ -135,7 +133,7 @@ class Matcher:
         if self.position:
             self.position = self._walker.walk(self.position, text)
             if self.position is None:
-                raise MatchError(f"token {token} repeats a key or an item, or breaks multipleOf")
+                raise MatchError(f"token {token} breaks a rule on keys, items or multiples")
             if self._closer:
                 self._closer.advance(self.position, token)
 
@@ -155,9 +153,12 @@ def compile_schema(
     *,
     extra_keys: bool = False,
     whitespace: Whitespace = "spaced",
+    key_order: KeyOrder = "auto",
 ) -> Constraint:
     """Raises SchemaError. It runs in this process: the server calls the same steps in a sandbox."""
-    grammar = schema_grammar(Source(serialise(schema)), whitespace, extra_keys)
+    if key_order not in get_args(KeyOrder):
+        raise ValueError(f"key_order must be one of {get_args(KeyOrder)}, not {key_order!r}")
+    grammar = schema_grammar(Source(serialise(schema)), whitespace, extra_keys, key_order)
     return Constraint(grammar, vocabulary)
 
 

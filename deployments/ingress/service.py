@@ -114,7 +114,12 @@ class Service:
         self, task: Task, options: JsonOptions, must_enclose: bool
     ) -> tuple[ReplicaRequest, Compiled | None, Compiled | None]:
         chat, form = task.generation.prompts, self._forms[task.model]
-        style = options.whitespace, options.extra_keys
+        spec_of = partial(
+            GrammarSpec,
+            whitespace=options.whitespace,
+            extra_keys=options.extra_keys,
+            key_order=options.key_order,
+        )
         enclosed: list[Compiled] = []
 
         async def compiled(spec: GrammarSpec) -> Compiled:
@@ -123,10 +128,12 @@ class Service:
                 enclosed.append(result)
             return result
 
-        document = await compiled(GrammarSpec(task.format, *style)) if task.format else None
+        document = await compiled(spec_of(task.format)) if task.format else None
         calls = None
         if isinstance(chat, Chat) and task.tools:
-            spec = GrammarSpec(task.tools, *style, form, form.in_list and chat.parallel_calls)
+            spec = spec_of(
+                task.tools, form=form, parallel_calls=form.in_list and chat.parallel_calls
+            )
             if chat.tool_choice == "none":
                 await self._compiler.compile(spec)
             else:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from deployments.protocol.fields import Fields
 from deployments.protocol.requests import OnLength
-from processors.schema.layout import Whitespace
+from processors.schema.layout import KeyOrder, Whitespace
 
 
 class JsonOptions(Fields):
@@ -18,6 +18,9 @@ class JsonOptions(Fields):
     extra_keys: bool = False
     """Whether the model may invent keys in an object that lists `properties` and is silent on
     others."""
+    key_order: KeyOrder = "auto"
+    """`auto`: required keys keep the schema's order among themselves, and an optional key may come
+    anywhere. `schema`: all listed keys keep it. `any`: the model chooses."""
     schema_in_prompt: bool | Literal["auto"] = "auto"
     """Whether a chat prompt is shown the schema. `auto`: if it takes at most a quarter of the
     context and leaves room for the budget."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from processors.schema.layout import Whitespace
+from processors.schema.layout import KeyOrder, Whitespace
 
 OnLength = Literal["error", "close", "partial"]
 
@@ -94,6 +94,7 @@ class GrammarSpec(NamedTuple):
     extra_keys: bool
     form: CallForm | None = None
     parallel_calls: bool = False
+    key_order: KeyOrder = "auto"
 
 
 class Compiled(NamedTuple):

@@ -3,17 +3,20 @@
 There is always a plan: tokens that finish the document and fit. A token stays allowed if there is
 such a plan after it too. A token that only adds something optional must also leave a reserve for
 the values still owed, so that documents end at a value's boundary and numbers are not cut short.
+
+While the end of the budget is far, the plan is not kept up to date: a bound on its length will do.
 """
 
-from codecs import utf_8_decode
 from typing import NamedTuple
 
 import numpy as np
 
 from processors.checkpoint import Restore, checkpoint
-from processors.closing.likeness import Kind, Likeness
-from processors.document.completion import BYTES_IN_A_UNIT, NUMBER_RESERVE, Completer
-from processors.document.walker import ATOM, KEY, STRING, Position, in_escape
+from processors.document.endings import Ending, EndingSearch
+from processors.document.moves import NUMBER_RESERVE
+from processors.document.position import IN_ATOM, IN_KEY, IN_STRING, Position
+from processors.document.token_groups import TokenGrouper
+from processors.document.walker import Walker
 from processors.errors import BudgetError, MatchError
 from processors.regex.search import reach
 from processors.regex.terms import MANY
@@ -26,13 +29,14 @@ from processors.tokens.vocabulary import Vocabulary
 
 MAX_RESERVE = 16  # tokens
 MAX_TRIED = 256  # tokens a step. Beyond that, the rarer ones are masked untried.
+MAX_EFFORT = 1000  # a step. Tokens that are untried by then are masked.
+BYTES_IN_A_UNIT = 200  # of effort, for an ending that is spelled in tokens
 UNFINISHED_CHARACTER = 11  # bytes: the rest of an escaped surrogate pair
-STEPS_IN_A_TOKEN = 2  # choices that one token can make, as `},{"` does
+USUAL_CHOICES = 2  # that one token makes, as `,"` does. One that makes more is tried sooner.
 REPEAT = 2  # tokens: a key or an item that would repeat another needs a character more
-MAX_WORK = 1000  # a step, in the completer's units. Tokens that are untried by then are masked.
 
 
-class _Owed(NamedTuple):
+class _Plan(NamedTuple):
     tokens: list[int]
     reserve: int
 
@@ -44,59 +48,81 @@ class _Outcome(NamedTuple):
 
 
 def room(grammar: Grammar) -> int:
-    """With this many tokens left beyond the shortest ending, closing changes nothing."""
-    return MAX_RESERVE + STEPS_IN_A_TOKEN * grammar.widest_step + UNFINISHED_CHARACTER + 1
+    """With this many tokens left beyond the shortest ending, closing rules out no text."""
+    return MAX_RESERVE + _growth(grammar, USUAL_CHOICES) + 1
+
+
+def _growth(grammar: Grammar, choices: int) -> int:
+    """The most that a token of so many choices can add to what is owed."""
+    return choices * grammar.widest_step + UNFINISHED_CHARACTER
 
 
 class Closer:
-    def __init__(self, grammar: Grammar, vocabulary: Vocabulary, budget: int) -> None:
+    def __init__(self, walker: Walker, vocabulary: Vocabulary, budget: int) -> None:
         self.narrowed = False
-        self._grammar, self._vocabulary = grammar, vocabulary
+        self._walker, self._grammar, self._vocabulary = walker, walker.grammar, vocabulary
         self._kinds = vocabulary.table(TokenKinds)
-        self._completer = Completer(grammar)
-        self._left, self._room = budget, room(grammar)
-        self._position = self._completer.walker.start
-        owed = self._owed(self._position)
-        if owed is None or len(owed.tokens) > budget:
-            raise BudgetError(len(owed.tokens) if owed else budget + 1)
-        self._plan = owed
+        self._left, self._room = budget, room(walker.grammar)
+        self._position = walker.start
+        self._endings: dict[Position, Ending] = {}  # from each position along the last plan
+        plan = self._new_plan()
+        if plan is None or len(plan.tokens) > budget:
+            raise BudgetError(len(plan.tokens) if plan else budget + 1)
+        self._plan = plan  # up to date whenever the budget presses
+        self._most_owed = len(plan.tokens)
         self._answered: tuple[object, list[_Outcome]] = (None, [])
 
     @property
     def is_pressed(self) -> bool:
-        return self._left - len(self._plan.tokens) < self._room
+        return self._left - self._most_owed < self._room
 
     def checkpoint(self) -> Restore:
-        return checkpoint(self, self._completer.checkpoint())
+        return checkpoint(self)
 
     def advance(self, position: Position, token: int) -> None:
         self._left -= 1
         self._position = position
-        fresh = self._owed(position)
+        self._most_owed += _growth(self._grammar, max(self._kinds.choices[token], USUAL_CHOICES))
+        was_planned = self._plan.tokens[:1] == [token]
+        if not self.is_pressed:
+            self._plan = _Plan([], 0)
+            return
+        fresh = self._new_plan()
         plans = [fresh] if fresh else []
-        if self._plan.tokens[:1] == [token]:
-            plans.append(_Owed(self._plan.tokens[1:], fresh.reserve if fresh else 0))
-        self._plan = min(plans, key=lambda plan: len(plan.tokens), default=_Owed([], 0))
-        if len(self._plan.tokens) > self._left:
+        if was_planned:
+            plans.append(_Plan(self._plan.tokens[1:], fresh.reserve if fresh else 0))
+        self._plan = min(plans, key=lambda plan: len(plan.tokens), default=_Plan([], 0))
+        self._most_owed = len(self._plan.tokens)
+        if self._most_owed > self._left:
             raise MatchError(f"after token {token} the document cannot end within the budget")
 
     def apply(self, mask: Mask) -> None:
-        kinds, plan = self._kinds, self._plan
-        likeness = Likeness(self._completer.walker, self._grammar.graph, self._position)
-        kept, leads = mask & kinds.ends, np.zeros_like(mask)
+        if self.is_pressed:
+            self._narrow(mask)
+        else:
+            self._forbid_leaps(mask)
+
+    def _forbid_leaps(self, mask: Mask) -> None:
+        """A token of many choices, such as `[[[[`, can cross the whole `room` at once."""
+        kinds, slack = self._kinds, self._left - self._most_owed - 1
+        affordable = (slack - UNFINISHED_CHARACTER) // max(self._grammar.widest_step, 1)
+        if affordable >= len(kinds.choosing):
+            return
+        leaps = mask & kinds.choosing[affordable]
         if self._position.in_string:
-            # Tokens that stay inside the string are too many to try, so they share a verdict.
-            slack = self._left - 1 - len(plan.tokens) - min(plan.reserve, MAX_RESERVE)
-            inside = mask & ~(kinds.quoting if in_escape(self._position.text) else kinds.closing)
-            for rest in likeness.known:
-                bitmask.allow(leads, self._vocabulary.prefixes(rest))
-            if slack >= self._grammar.widest_step + UNFINISHED_CHARACTER:
-                kept |= inside
-            elif slack >= (risk := self._string_risk(bool(likeness.known))) + UNFINISHED_CHARACTER:
-                kept |= inside & ~leads
-            elif slack >= risk and _is_between_characters(self._position.text):
-                kept |= mask & kinds.plain & ~leads
-        for tokens, owed, reserve in self._outcomes(likeness, mask & ~kept, leads):
+            leaps &= kinds.quoting
+        if leaps.any():
+            outcomes = self._outcomes(leaps, np.zeros_like(mask))
+            mask &= ~leaps
+            for tokens, owed, _ in outcomes:
+                bitmask.allow(mask, tokens if owed < self._left else ())
+
+    def _narrow(self, mask: Mask) -> None:
+        plan, leads = self._plan, self._leads()
+        kept = mask & self._kinds.ends
+        if self._position.in_string:
+            kept |= mask & self._affordable_content(leads)
+        for tokens, owed, reserve in self._outcomes(mask & ~kept, leads):
             adds_optional = owed >= len(plan.tokens)
             if owed + adds_optional * reserve < self._left:
                 bitmask.allow(kept, tokens)
@@ -106,50 +132,71 @@ class Closer:
         self.narrowed |= bool((mask & ~kept).any())
         mask[:] = kept
 
-    def _string_risk(self, may_be_known: bool) -> int:
-        """The most that more characters can add to what is owed, but for those of a listed key."""
-        level, mode, text = self._position
-        graph = self._grammar.graph
-        if len(level.threads) > 1 or len(level.slots) > 1:
-            return self._grammar.widest_step
-        terms = self._completer.walker.terms(self._position)
-        risk = max((reach(term) for term in terms if not has_free_content(term)), default=0)
-        if mode is KEY and (may_be_known or len(terms) > 1):  # it may become another member
-            values = (edge.value for edge, _ in graph.options(level.threads[0][1]).open)
-            costliest = max((graph.node_costs[value] for value in values), default=0)
-            risk += len(text) + len(b'": , ') + int(costliest) + NUMBER_RESERVE
-        return risk + REPEAT * bool(level.open_keys or level.members)
+    def _leads(self) -> Mask:
+        """The tokens that keep a string on the way to a listed key, or to an earlier one."""
+        position, vocabulary = self._position, self._vocabulary
+        leads = np.zeros(vocabulary.words, np.uint32)
+        if position.in_string and position.text:
+            start = position.text + position.pending
+            bitmask.allow(
+                leads, self._walker.known(position).tokens_along(start, vocabulary.spelled)
+            )
+        return leads
 
-    def _outcomes(self, likeness: Likeness, untried: Mask, leads: Mask) -> list[_Outcome]:
-        """Tries one token of each kind, the commonest first, until the step's work is spent."""
-        position, texts, completer = self._position, self._vocabulary.tokens, self._completer
-        question = (likeness.facts, untried.tobytes())
+    def _affordable_content(self, leads: Mask) -> Mask:
+        """Tokens that stay inside a string are too many to try, so they share a verdict."""
+        kinds, plan, position = self._kinds, self._plan, self._position
+        slack = self._left - 1 - len(plan.tokens) - min(plan.reserve, MAX_RESERVE)
+        inside = ~(kinds.quoting if position.in_escape else kinds.closing)
+        if slack >= _growth(self._grammar, 1):
+            return inside
+        risk = self._string_risk()
+        if slack >= risk + UNFINISHED_CHARACTER:
+            return inside & ~leads
+        if slack >= risk and not position.pending:
+            return kinds.plain & ~leads
+        return np.zeros_like(leads)
+
+    def _string_risk(self) -> int:
+        """The most that more characters can add to what is owed, but for those of a listed key."""
+        position, graph = self._position, self._grammar.graph
+        frame, is_key = position.frame, position.mode is IN_KEY
+        if len(frame.readings) > 1 or (len(frame.slots) > 1 and not is_key):
+            return self._grammar.widest_step
+        terms = [slot.key if is_key else graph.nodes[slot.node].scalars for slot in frame.slots]
+        risk = max((reach(term) for term in terms if not has_free_content(term)), default=0)
+        if is_key and (len(terms) > 1 or self._walker.known(position).count(position.text)):
+            # It may become another member.
+            costliest = max((graph.node_costs[slot.node] for slot in frame.slots), default=0)
+            risk += len(position.text) + len(b'": , ') + int(costliest) + NUMBER_RESERVE
+        return risk + REPEAT * bool(frame.keys.size or frame.histories)
+
+    def _outcomes(self, untried: Mask, leads: Mask) -> list[_Outcome]:
+        """Tries one token of each group, the commonest first, until the step's effort is spent."""
+        position, texts = self._position, self._vocabulary.tokens
+        question = (position, untried.tobytes(), self._endings.keys())
         if question == self._answered[0]:  # as all through free text
             return self._answered[1]
-        groups: dict[Kind | int, list[int]] = {}
-        for token in self._worth_trying(untried, leads):
-            groups.setdefault(likeness.of(texts[token]) or token, []).append(token)
+        grouper = TokenGrouper(self._walker, position)
+        search = EndingSearch(self._walker, MAX_EFFORT + 2 * len(self._endings), self._endings)
         outcomes: list[_Outcome] = []
         sizes: dict[bytes, int] = {}
-        with completer.trying():
-            for kind, (first, *others) in groups.items():
-                if completer.work > MAX_WORK:
-                    return outcomes
-                after = completer.walker.walk(position, texts[first])
-                if not after or not (plan := completer.finish(after)):
-                    continue
-                if (ending := plan.text) not in sizes:
-                    sizes[ending] = len(self._vocabulary.spell(ending))
-                    completer.work += len(ending) // BYTES_IN_A_UNIT
-                owed = sizes[ending]
-                reserve = 0 if self._is_choice(after) else min(plan.reserve, MAX_RESERVE)
-                outcomes.append(_Outcome([first], owed, reserve))
-                if isinstance(kind, Kind):
-                    outcomes.append(_Outcome(others, owed + REPEAT * kind.may_repeat, reserve))
+        for (first, *others), must_differ in grouper.groups(self._to_try(untried, leads), texts):
+            if search.effort > MAX_EFFORT:
+                break
+            after = self._walker.walk(position, texts[first])
+            if not after or not (ending := search.ending(after)):
+                continue
+            if (text := ending.text) not in sizes:
+                sizes[text] = len(self._vocabulary.spell(text))
+                search.spend(len(text) / BYTES_IN_A_UNIT)
+            reserve = 0 if self._is_choice(after) else min(ending.reserve, MAX_RESERVE)
+            outcomes.append(_Outcome([first], sizes[text], reserve))
+            outcomes.append(_Outcome(others, sizes[text] + REPEAT * must_differ, reserve))
         self._answered = (question, outcomes)
         return outcomes
 
-    def _worth_trying(self, untried: Mask, leads: Mask) -> list[int]:
+    def _to_try(self, untried: Mask, leads: Mask) -> list[int]:
         if bitmask.count(untried) <= MAX_TRIED:
             return bitmask.tokens_in(untried)
         likely = untried & (self._kinds.single_bytes | self._kinds.quoting | leads)
@@ -160,16 +207,14 @@ class Closer:
     def _is_choice(self, position: Position) -> bool:
         """Whether it is in a number, a literal or an enum, which a reserve must not cut or sway."""
         nodes = self._grammar.graph.nodes
-        return position.mode is ATOM or (
-            position.mode is STRING
-            and all(nodes[node].scalars.volume < MANY for node, _ in position.level.slots)
+        return position.mode is IN_ATOM or (
+            position.mode is IN_STRING
+            and all(nodes[slot.node].scalars.volume < MANY for slot in position.frame.slots)
         )
 
-    def _owed(self, position: Position) -> _Owed | None:
-        plan = self._completer.finish(position)
-        return _Owed(self._vocabulary.spell(plan.text), plan.reserve) if plan else None
-
-
-def _is_between_characters(text: bytes) -> bool:
-    tail = text[-4:].lstrip(bytes(range(0x80, 0xC0)))
-    return not in_escape(text) and utf_8_decode(tail, "strict", False)[1] == len(tail)
+    def _new_plan(self) -> _Plan | None:
+        ending = EndingSearch(self._walker, known=self._endings).ending(self._position)
+        if ending is None:
+            return None
+        self._endings = {step.start: step for step in ending.steps()}
+        return _Plan(self._vocabulary.spell(ending.text), ending.reserve)

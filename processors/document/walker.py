@@ -1,282 +1,263 @@
-"""Follows a document through its graph, for the guards and for closing.
+"""Moves a position over text, and refuses text that breaks what no grammar can say.
 
-The masks have already vouched for the syntax, so this only finds the values' edges. Positions are
-immutable, which makes trying a token free of any undoing.
+The masks have already vouched for the syntax, so this only finds the edges of keys and values.
+It reads every byte, so a token such as `"}],` is held to each of its steps.
 """
 
-import json
 import re
-from decimal import Decimal
-from enum import IntEnum
-from typing import Any, NamedTuple
+from codecs import utf_8_decode
+from math import inf
 
-from processors.regex.terms import Term
+from processors.document.history import History
+from processors.document.languages import IN_FREE_STRING
+from processors.document.position import (
+    AFTER_VALUE,
+    BEFORE_MEMBER,
+    BEFORE_VALUE,
+    IN_ATOM,
+    IN_KEY,
+    IN_RAW_TEXT,
+    IN_STRING,
+    OPENED,
+    Frame,
+    Position,
+)
+from processors.document.readings import Automata, Reading, Slot
+from processors.document.spelling import canonical, canonical_content
+from processors.document.text_sets import Taken
 from processors.schema.grammar import Grammar
-from processors.schema.graph import AGAIN
-from processors.schema.strings import quote
-from processors.tokens.quotes import closing_quote, ends_in_backslash
-
-# A value, in a form that is hashable and equal exactly when JSON Schema says so: a Decimal, the
-# canonical text of any other scalar, a tuple of items, or a frozenset of (key, value) pairs.
-Value = Any
-Thread = tuple[int, int, int]  # one reading of a container: its node, its state, its rounds
-Slot = tuple[int, Thread]  # a node that the next value may be, and the thread after that value
-
-
-class Mode(IntEnum):
-    OPENED = 0  # after a bracket
-    COMMA = 1  # after a comma; `text` holds what there is of the separator
-    KEY = 2
-    COLON = 3  # after a key; `text` likewise
-    STRING = 4
-    ATOM = 5  # in a number or a literal
-    AFTER = 6  # after a value; at the top, `text` holds what there is of the tail
-    RAW = 7  # in text that is not JSON
-
-
-OPENED, COMMA, KEY, COLON, STRING, ATOM, AFTER, RAW = Mode
-
-
-class Level(NamedTuple):
-    """An open container, or the top of the document."""
-
-    parent: "Level | None"
-    depth: int
-    is_object: bool
-    threads: tuple[Thread, ...]
-    slots: tuple[Slot, ...]
-    key: bytes = b""
-    open_keys: frozenset[bytes] = frozenset()
-    unique: bool = False
-    members: tuple[Value, ...] | None = None  # kept in and below an array of unique items
-    rivals: tuple[Value, ...] = ()  # earlier values that this container could yet come to equal
-    cramped: bool = False  # here or above, distinct values or keys can run out
-    diverged: bool = False  # a guard ruled out a reading that the grammar still allows
-
-    def taken(self) -> list[Value]:
-        """The values that would keep the next member on the way to a repeat."""
-        if self.members is None:
-            return []
-        if self.is_object:
-            return [value for rival in self.rivals for key, value in rival if key == self.key]
-        index = len(self.members)
-        values = [rival[index] for rival in self.rivals if index < len(rival)]
-        return [*self.members, *values] if self.unique else values
-
-
-class Position(NamedTuple):
-    level: Level
-    mode: Mode
-    text: bytes = b""
-
-    @property
-    def in_string(self) -> bool:
-        return self.mode is STRING or self.mode is KEY
-
+from processors.tokens.quotes import (
+    BACKSLASH,
+    CLOSE_BRACE,
+    CLOSE_BRACKET,
+    COLON,
+    COMMA,
+    CONTENT,
+    OPEN_BRACE,
+    OPEN_BRACKET,
+    QUOTE,
+    SPACE,
+)
 
 _ATOM = re.compile(rb"[\w.+-]*")
-_UNFINISHED_ESCAPE = re.compile(
-    rb"\\(?:u[\da-f]{0,3}|ud[89ab]..(?:\\(?:u[\da-f]{0,3})?)?)?\Z", re.I
-)
-_new = tuple.__new__  # several times faster than a NamedTuple's own constructor
-
-
-def canonical(string: bytes) -> bytes:
-    return quote(json.loads(string)).encode() if b"\\" in string else string
-
-
-def _before_open_escape(text: bytes) -> bytes:
-    start = max(len(text) - 11, 0)
-    while match := _UNFINISHED_ESCAPE.search(text, start):
-        start = match.start() + 1
-        if ends_in_backslash(text[:start]):
-            return text[: match.start()]
-    return text
-
-
-def in_escape(text: bytes) -> bool:
-    return len(_before_open_escape(text)) < len(text)
-
-
-def canonical_start(text: bytes) -> bytes:
-    """How the canonical spelling of an unfinished string is sure to start."""
-    if b"\\" not in text:
-        return text
-    text = _before_open_escape(text)
-    whole = text.decode(errors="ignore").encode()
-    return canonical(whole + b'"')[:-1] + text[len(whole) :]
+_TOP = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Reading(0, 0)),))
 
 
 class Walker:
     def __init__(self, grammar: Grammar) -> None:
-        self._graph = grammar.graph
-        top = Level(None, 0, False, (), ((0, (0, 0, 0)),))
-        self.start = Position(top, COLON, b": ") if grammar.is_json else Position(top, RAW)
+        self.grammar, self.automata = grammar, Automata(grammar.graph)
+        self._nodes, self._states = grammar.graph.nodes, grammar.graph.states
+        if grammar.is_json:
+            self.start = Position(_TOP, BEFORE_VALUE, b": ")  # as if after a key and its colon
+        else:
+            self.start = Position(_TOP, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
 
-    def walk(self, position: Position, data: bytes) -> Position | None:
-        """None if a guard forbids `data`."""
-        level: Level | None
-        level, mode, text = position
-        at, end = 0, len(data)
-        while at < end:
-            if mode is STRING or mode is KEY:
-                last = closing_quote(text, data[at:]) if 34 in data else None
-                if last is None:
-                    text += data[at:]
-                    break
-                text, at = text + data[at : at + last + 1], at + last + 1
-                level = self._key(level, text) if mode is KEY else self._scalar(level, text)
-                mode, text = COLON if mode is KEY else AFTER, b""
-            elif mode is ATOM:
-                run = _ATOM.match(data, at)
-                assert run
-                text, at = text + run[0], run.end()
-                if at < end:
-                    level, mode, text = self._scalar(level, text), AFTER, b""
-            elif mode is RAW or (mode is AFTER and level.parent is None):
-                text, at = text + data[at:], end
+    def walk(self, start: Position, data: bytes) -> Position | None:
+        """None if `data` repeats a key or an item, or leaves no reading for another reason."""
+        position: Position | None = start
+        if start.pending:
+            position, data = start._replace(pending=b""), start.pending + data
+        while data and position:
+            mode = position.mode
+            if mode is IN_STRING or mode is IN_KEY:
+                position, data = self._read_string(position, data)
+            elif mode is IN_ATOM:
+                position, data = self._read_atom(position, data)
+            elif mode is IN_RAW_TEXT:
+                return _extended(position, data)
+            elif mode is AFTER_VALUE and position.frame.parent is None:
+                return position._replace(text=position.text + data)
             else:
-                byte = data[at]
-                at += 1
-                if byte <= 32 or byte == 58:  # whitespace or a colon
-                    text = text + data[at - 1 : at] if byte == 58 or len(text) == 1 else text
-                elif byte == 44:
-                    mode, text = COMMA, b","
-                    level = level if level.is_object else self.next_item(level)
-                elif byte in b"]}":
-                    level, mode, text = self._close(level), AFTER, b""
-                elif byte in b"[{":
-                    level, mode, text = self._open(level, byte == 123), OPENED, b""
-                elif byte == 34:
-                    is_key = level.is_object and mode is not COLON
-                    mode, text = KEY if is_key else STRING, b'"'
-                else:
-                    mode, text = ATOM, data[at - 1 : at]
-            if level is None:
-                return None
-        return _new(Position, (level, mode, text))
+                position, data = self._read_punctuation(position, data)
+        return position
 
     def settle(self, position: Position) -> Position | None:
         """Ends the number, literal or raw text that `position` is in."""
-        if position.mode is not ATOM and position.mode is not RAW:
-            return position
-        level = self._scalar(position.level, position.text)
-        return level and Position(level, AFTER)
+        is_open = position.mode is IN_ATOM or position.mode is IN_RAW_TEXT
+        return self._end_scalar(position) if is_open else position
 
-    def can_close(self, thread: Thread) -> bool:
-        _, state, rounds = thread
-        last = self._graph.options(state).last
-        return last.final and rounds >= last.low
+    def inside(self, state: int) -> Position:
+        """In a document of one container, which is in this state and has no members yet."""
+        return self._entered(_TOP, (Reading(0, state),))
 
-    def open_slots(self, thread: Thread) -> list[tuple[Any, frozenset[bytes], Slot]]:
-        """The thread's items and open keys: the key's term, the keys barred from it, the slot."""
-        node, index, rounds = thread
-        slots = []
-        for edge, owner in self._graph.options(index).open:
-            state = self._graph.states[owner]
-            if edge.next != AGAIN:
-                slots.append((edge.key, state.reserved, (edge.value, (node, edge.next, 0))))
-            elif rounds < state.high:
-                counted = rounds + 1 if rounds < state.low or state.high < 1e18 else rounds
-                slots.append((edge.key, state.reserved, (edge.value, (node, owner, counted))))
-        return slots
+    def known(self, position: Position) -> Taken:
+        """The strings whose very text matters here: earlier ones, and listed keys."""
+        if position.mode is not IN_KEY:
+            return position.earlier()
+        readings = position.frame.readings
+        names = Taken((self.automata.choices(each.state).names, b"") for each in readings)
+        return position.earlier() | names
 
-    def terms(self, position: Position) -> list[Term]:
-        """Those that the unlisted key or the value at `position` may be in."""
-        level = position.level
-        if position.mode is not KEY:
-            return [self._graph.nodes[node].scalars for node, _ in level.slots]
-        return [term for thread in level.threads for term, _, _ in self.open_slots(thread)]
+    # Each of these three reads what it can of `data`, and returns the rest.
 
-    def next_item(self, level: Level) -> Level | None:
-        slots = tuple([slot for thread in level.threads for _, _, slot in self.open_slots(thread)])
-        return _new(Level, (*level[:4], slots, *level[5:])) if slots else None
+    def _read_string(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+        if QUOTE not in data and BACKSLASH not in data:
+            return _extended(position, data), b""
+        content = CONTENT.match(data)
+        assert content
+        rest = data[content.end() :]
+        if content[0]:
+            position = _extended(position, content[0])
+        if not rest.startswith(b'"'):
+            return position._replace(pending=position.pending + rest), b""
+        is_key = position.mode is IN_KEY
+        return self._end_key(position) if is_key else self._end_scalar(position), rest[1:]
 
-    def _key(self, level: Level, text: bytes) -> Level | None:
-        key = canonical(text)
-        if key in level.open_keys:
+    def _read_atom(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+        atom = _ATOM.match(data)
+        assert atom
+        if atom[0]:
+            position = _extended(position, atom[0])
+        rest = data[atom.end() :]
+        return self._end_scalar(position) if rest else position, rest
+
+    def _read_punctuation(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+        frame, byte, rest = position.frame, data[0], data[1:]
+        if byte == QUOTE and frame.is_object and position.mode is not BEFORE_VALUE:
+            frame = self._with_other_slots(frame)
+            rests = tuple([slot.key.derive(QUOTE) for slot in frame.slots])
+            return Position(frame, IN_KEY, b'"', rests), rest
+        if byte == QUOTE:
+            rests = tuple([self._nodes[slot.node].scalars.derive(QUOTE) for slot in frame.slots])
+            return Position(frame, IN_STRING, b'"' if frame.histories else b"", rests), rest
+        if byte == COLON:
+            return Position(frame, BEFORE_VALUE, b":"), rest
+        if byte <= SPACE:  # only the first blank after a comma or a colon is part of the separator
+            is_due = len(position.text) == 1
+            return Position(
+                frame, position.mode, position.text + b" "
+            ) if is_due else position, rest
+        if byte == COMMA:
+            frame = frame if frame.is_object else self._with_other_slots(frame)
+            return Position(frame, BEFORE_MEMBER, b","), rest
+        if byte in (OPEN_BRACE, OPEN_BRACKET):
+            return self._open(frame, is_object=byte == OPEN_BRACE), rest
+        if byte in (CLOSE_BRACE, CLOSE_BRACKET):
+            return self._close(frame), rest
+        rests = tuple([self._nodes[slot.node].scalars for slot in frame.slots])
+        return Position(frame, IN_ATOM, b"", rests), data
+
+    def _with_other_slots(self, frame: Frame) -> Frame:
+        slots = [slot for reading in frame.readings for slot in self.automata.other_slots(reading)]
+        return frame._replace(slots=tuple(slots)) if slots else frame
+
+    def _end_key(self, position: Position) -> Position | None:
+        frame, key = position.frame, position.text + b'"'
+        keys, diverged = frame.keys, frame.diverged
+        if keys.size and key in keys:
             return None
         slots: list[Slot] = []
-        open_keys = level.open_keys
-        for thread in level.threads:
-            options = self._graph.options(thread[1])
-            if edges := options.named.get(text):
-                slots += [(edge.value, (thread[0], edge.next, 0)) for edge in edges]
-            elif options.open:
-                candidates = self.open_slots(thread)
-                is_sole = len(candidates) == len(level.threads) == 1 and not level.diverged
-                for term, reserved, slot in candidates:
-                    if key not in reserved and (is_sole or term.matches(text.decode())):
-                        slots.append(slot)
-                        open_keys = level.open_keys | {key}
+        if not position.is_respelled:
+            for reading in frame.readings:
+                slots += self.automata.listed_slots(reading, key)
+        for slot, rest in zip(frame.slots, position.rests, strict=True):
+            if not rest.derive(QUOTE).nullable:
+                continue
+            if position.is_respelled and key in self.reserved(frame, slot):
+                diverged = True
+            else:
+                slots.append(slot)
+                keys = keys if key in keys else keys.plus(key)
         if not slots:
             return None
-        return _new(Level, (*level[:4], tuple(slots), key, open_keys, *level[7:]))
-
-    def _scalar(self, level: Level, text: bytes) -> Level | None:
-        nodes, slots = self._graph.nodes, level.slots
-        diverged = level.diverged
-        if len(slots) > 1 or diverged or not nodes[slots[0][0]].scalars.lowerable:
-            decoded = text.decode()
-            kept = tuple(slot for slot in slots if nodes[slot[0]].scalars.matches(decoded))
-            dropped = (nodes[slot[0]].scalars for slot in slots if slot not in kept)
-            diverged |= not all(term.lowerable for term in dropped)
-            slots = kept
-        value: Value = None
-        if level.members is not None:
-            value = Decimal(text.decode()) if text[0] in b"-0123456789" else canonical(text)
-        return self._fill(level, slots, value, diverged)
-
-    def _open(self, level: Level, is_object: bool) -> Level | None:
-        graph = self._graph
-        threads = tuple(
-            {
-                (node, start, 0): None
-                for node, _ in level.slots
-                for start in graph.nodes[node].containers
-                if graph.states[start].is_object == is_object
-            }
+        histories = frame.histories and tuple(each.with_key(key) for each in frame.histories)
+        frame = frame._replace(
+            slots=tuple(slots), keys=keys, histories=histories, diverged=diverged
         )
-        if not threads:
-            return None
-        unique = not is_object and any(graph.states[start].unique for _, start, _ in threads)
-        members = () if unique or level.members is not None else None
-        kind = frozenset if is_object else tuple
-        rivals = tuple([value for value in level.taken() if type(value) is kind])
-        cramped = level.cramped or any(graph.is_cramped(start) for _, start, _ in threads)
-        state = (b"", frozenset[bytes](), unique, members, rivals, cramped, level.diverged)
-        opened = _new(Level, (level, level.depth + 1, is_object, threads, (), *state))
-        return opened if is_object else self.next_item(opened) or opened
+        return Position(frame, BEFORE_VALUE)
 
-    def _close(self, level: Level) -> Level | None:
-        parent = level.parent
-        if parent is None:
-            return None
-        finished = [thread[0] for thread in level.threads if self.can_close(thread)]
-        slots = tuple([slot for slot in parent.slots if slot[0] in finished])
-        value: Value = None
-        if level.members is not None:
-            value = frozenset(level.members) if level.is_object else level.members
-        return self._fill(parent, slots, value, level.diverged)
+    def reserved(self, frame: Frame, slot: Slot) -> Taken:
+        """The listed keys that the slot's unlisted key may not be, in any spelling."""
+        owners = (each for each in frame.readings if slot in self.automata.other_slots(each))
+        return Taken((self.automata.choices(each.state).reserved, b"") for each in owners)
 
-    def _fill(
-        self, level: Level, slots: tuple[Slot, ...], value: Value, diverged: bool
-    ) -> Level | None:
-        """The level after a value that fits `slots`."""
-        parent, depth, is_object, _, _, key, open_keys, unique, members, rivals, cramped, _ = level
-        threads = (slots[0][1],) if len(slots) == 1 else tuple({slot[1]: None for slot in slots})
-        if members is not None:
-            if is_object:
-                value = (key, value)
-                rivals = tuple([rival for rival in rivals if value in rival])
+    def _end_scalar(self, position: Position) -> Position | None:
+        frame, is_string = position.frame, position.mode is IN_STRING
+        slots, diverged = [], frame.diverged
+        for slot, rest in zip(frame.slots, position.rests, strict=True):
+            if (rest.derive(QUOTE) if is_string else rest).nullable:
+                slots.append(slot)
+            elif not self._nodes[slot.node].scalars.lowerable:
+                diverged = True
+        histories = frame.histories
+        if histories and slots:
+            value = position.text + b'"' if is_string else canonical(position.text)
+            histories = tuple([history.with_scalar(value) for history in histories])
+        return self._after_value(frame, slots, histories, diverged)
+
+    def _open(self, parent: Frame, is_object: bool) -> Position | None:
+        readings = {
+            Reading(slot.node, start): None
+            for slot in parent.slots
+            for start in self._nodes[slot.node].containers
+            if self._states[start].is_object == is_object
+        }
+        return self._entered(parent, tuple(readings)) if readings else None
+
+    def _entered(self, parent: Frame, readings: tuple[Reading, ...]) -> Position:
+        is_object = self._states[readings[0].state].is_object
+        is_unique, diverged, entangled = False, parent.diverged, parent.entangled
+        for reading in readings:
+            state = self._states[reading.state]
+            is_unique |= state.unique
+            entangled |= self.automata.is_entangled(reading.state)
+            # The grammar keeps a loose reading whatever keys it has had, and however many.
+            diverged |= state.is_loose and (len(readings) > 1 or state.high < inf)
+        histories = tuple([history.opened(is_object) for history in parent.histories])
+        frame = Frame(
+            parent,
+            parent.depth + 1,
+            is_object,
+            readings,
+            histories=(*histories, History()) if is_unique else histories,
+            diverged=diverged,
+            entangled=entangled,
+        )
+        return Position(frame if is_object else self._with_other_slots(frame), OPENED)
+
+    def _close(self, frame: Frame) -> Position | None:
+        parent = frame.parent
+        assert parent
+        finished = [each.node for each in frame.readings if self.automata.can_close(each)]
+        slots = [slot for slot in parent.slots if slot.node in finished]
+        histories = tuple([history.closed() for history in frame.histories if history.path])
+        diverged = parent.diverged or (frame.diverged and len(parent.slots) > 1)
+        return self._after_value(parent, slots, histories, diverged)
+
+    def _after_value(
+        self, frame: Frame, slots: list[Slot], histories: tuple[History, ...], diverged: bool
+    ) -> Position | None:
+        """The value fits `slots`. If it repeats an item, only readings that allow that go on."""
+        readings = [slot.then for slot in slots]
+        kept = []
+        for history in histories:
+            if following := history.after_value():
+                kept.append(following)
             else:
-                at = len(members)
-                rivals = tuple([rival for rival in rivals if rival[at : at + 1] == (value,)])
-                if unique and value in members:
-                    threads = tuple(t for t in threads if not self._graph.states[t[1]].unique)
-                    diverged = True
-            members = (*members, value)
-        if not threads:
+                readings = [each for each in readings if not self._states[each.state].unique]
+                diverged = True
+        if not readings:
             return None
-        state = (open_keys, unique, members, rivals, cramped, diverged)
-        return _new(Level, (parent, depth, is_object, threads, (), b"", *state))
+        frame = Frame(
+            parent=frame.parent,
+            depth=frame.depth,
+            is_object=frame.is_object,
+            readings=tuple(dict.fromkeys(readings) if len(readings) > 1 else readings),
+            keys=frame.keys,
+            histories=tuple(kept),
+            diverged=diverged,
+            entangled=frame.entangled,
+        )
+        return Position(frame, AFTER_VALUE)
+
+
+def _extended(position: Position, content: bytes) -> Position:
+    """Further into a key or a scalar. `content` has only whole escapes, and does not end it."""
+    frame, mode, text, rests, _, is_respelled = position
+    characters, size = utf_8_decode(content, "strict", False)
+    rests = tuple([rest if rest is IN_FREE_STRING else rest.after(characters) for rest in rests])
+    if mode is IN_KEY or frame.histories:
+        usual = canonical_content(content[:size])
+        text += usual
+        is_respelled = mode is IN_KEY and (is_respelled or usual != content[:size])
+    return Position(frame, mode, text, rests, content[size:], is_respelled)

@@ -360,16 +360,21 @@ class Algebra:
         return needs
 
     def _settle(self, shapes: list[Shape]) -> list[Shape]:
-        shapes = [shape for shape in self._decide(shapes) if self._is_viable(shape)]
+        shapes = [
+            way
+            for shape in self._decide(shapes)
+            for way in containers.with_listed_witnesses(self, shape)
+            if self._is_viable(way)
+        ]
         if self.extra_keys:
             return [s for shape in shapes for s in self._exclude(shape) if self._is_viable(s)]
-        tidy = [_sealed(shape) for shape in shapes if not _invents_keys(shape)]
+        tidy = [sealed(shape) for shape in shapes if not _invents_keys(shape)]
         settled = [s for shape in tidy for s in self._exclude(shape) if self._is_viable(s)]
         if not any(isinstance(shape, Object) for shape in settled):  # only invented keys will do
             needy = (
                 s for shape in shapes if isinstance(shape, Object) for s in self._exclude(shape)
             )
-            settled += [_sealed(shape) for shape in needy if self._is_viable(shape)]
+            settled += [sealed(shape) for shape in needy if self._is_viable(shape)]
         return settled
 
     def _decide(self, shapes: list[Shape]) -> list[Shape]:
@@ -424,7 +429,7 @@ class Algebra:
                 self.leave(exclusion.schema, exclusion.keyword)
             shapes = [bare]
         self.narrowed |= was_narrowed
-        return shapes
+        return [way for each in shapes for way in containers.with_listed_witnesses(self, each)]
 
     def _is_viable(self, shape: Shape) -> bool:
         match shape:
@@ -451,20 +456,21 @@ def _excluding(shapes: list[Shape], *exclusions: Deferred) -> list[Shape]:
     return [shape.but(exclusions=shape.exclusions + exclusions) for shape in shapes]
 
 
-def _is_silent(shape: Object) -> bool:
-    """Whether it lists `properties` and says nothing of other keys."""
+def _is_silent(shape: Object, even_if_empty: bool = False) -> bool:
+    """Whether it lists `properties` and says nothing of other keys. An empty list is free-form."""
     rules = [rule for rule in shape.rules if rule.declares]
     speaks = any(rule.patterns or rule.rest is not None for rule in rules)
-    return bool(rules) and not speaks
+    return any(rule.named or even_if_empty for rule in rules) and not speaks
 
 
-def _sealed(shape: Shape) -> Shape:
-    if isinstance(shape, Object) and _is_silent(shape) and not shape.witness:
+def sealed(shape: Shape, even_if_empty: bool = False) -> Shape:
+    """`shape` without invented keys, if its author is silent on them."""
+    if isinstance(shape, Object) and _is_silent(shape, even_if_empty) and not shape.witnesses:
         return shape.but(sealed=True)
     return shape
 
 
 def _invents_keys(shape: Shape) -> bool:
-    if isinstance(shape, Object) and not all(shape.required.values()) and _is_silent(shape):
-        return not shape.required.keys() <= shape.declared().keys()
-    return False
+    if not isinstance(shape, Object) or not _is_silent(shape):
+        return False
+    return bool(shape.witnesses) or not shape.required.keys() <= shape.declared().keys()

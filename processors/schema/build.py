@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from itertools import product
 from math import inf, prod
+from typing import NamedTuple
 
 from processors.regex import search
-from processors.regex.terms import NOTHING, Term, Words, both, either, other_than, word, words
+from processors.regex.terms import NOTHING, Term, both, either, other_than, word, words
 from processors.schema import strings
 from processors.schema.algebra import Algebra
 from processors.schema.graph import AGAIN, Edge, Node, State
+from processors.schema.layout import KeyOrder
 from processors.schema.shapes import Array, Object, Refs, Scalar
 from processors.schema.strings import STRING, quote
 
@@ -16,8 +18,26 @@ MAX_STATES = 40_000  # llguidance numbers its symbols in 16 bits
 MAX_KEY_CLASSES = 32  # the sets of overlapping `patternProperties` that one key may match
 
 
+class _Listed(NamedTuple):
+    name: str
+    node: int
+    is_required: bool
+
+
+class _Members(NamedTuple):
+    """What an object may hold, in whatever order."""
+
+    listed: list[_Listed]
+    unlisted: tuple[Edge, ...]
+    witnesses: list[tuple[Edge, ...]]  # one edge of each must be taken
+    reserved: frozenset[bytes]
+    low: int
+    high: float
+
+
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, key_order: KeyOrder) -> None:
+        self._key_order = key_order
         self.nodes: list[Node] = []
         self.states: list[State] = []
         self._node_numbers: dict[tuple[Algebra, Refs], int] = {}
@@ -53,60 +73,102 @@ class Builder:
             self.nodes[number] = Node(scalars, tuple(dict.fromkeys(starts)))
 
     def object(self, algebra: Algebra, shape: Object) -> int:
-        """Listed keys come together, in the author's order."""
-        listed = shape.listed()
-        members = [
-            (name, self.node(algebra, refs), name in shape.required)
-            for name in listed
-            if not algebra.is_empty(refs := shape.value(name))
+        members = self._members(algebra, shape)
+        said_required = [each.name for each in members.listed if shape.required.get(each.name)]
+        has_one_order = len(members.listed) + len(members.witnesses) + bool(members.unlisted) < 2
+        if self._key_order == "schema" or has_one_order:
+            return self._chain(algebra, members)
+        if self._key_order == "any":
+            return self._unordered(members, in_order=[])
+        # With no optional key, unlisted ones wait for the end, so that the listed ones are forced.
+        may_interleave = algebra.extra_keys and members.unlisted
+        if len(said_required) == len(members.listed) and not may_interleave:
+            return self._chain(algebra, members)
+        return self._unordered(members, in_order=said_required)
+
+    def _members(self, algebra: Algebra, shape: Object) -> _Members:
+        names = shape.listed()
+        listed = [
+            _Listed(name, self.node(algebra, refs), name in shape.required)
+            for name in names
+            if not algebra.is_empty(refs := shape.value(name)) or name in shape.required
         ]
-        is_open = not shape.sealed or shape.low > len(members)
-        classes = list(_key_classes(algebra, shape, list(listed))) if is_open else []
-        extras = tuple(Edge(keys, self.node(algebra, refs), AGAIN) for keys, refs in classes)
-        reserved = frozenset(quote(name).encode() for name in listed) if extras else frozenset()
-
-        low = shape.low if shape.low > len(shape.required) else 0
-        high = shape.high if extras or shape.high < len(members) else inf
-        if shape.sealed and extras:
-            high = min(high, low)  # invent no more keys than `minProperties` needs
-        counted = min(int(high if high < inf else low), len(members))  # counts beyond it are alike
-        self._check_size(algebra, len(members) * (counted + 1))
-
-        def tail(count: int) -> int:
-            if count + sum(keys.volume for keys, _ in classes) < low or count > high:
-                return self.add_state(State(True))
-            more = extras if count < high else ()
-            state = State(
-                True, more, None, True, max(low - count, 0), high - count, False, reserved
+        is_open = not shape.sealed or shape.low > len(listed)
+        classes = list(_key_classes(algebra, shape, list(names))) if is_open else []
+        unlisted = tuple(Edge(keys, self.node(algebra, refs), AGAIN) for keys, refs in classes)
+        witnesses = [
+            tuple(
+                Edge(narrower, self.node(algebra, refs + witness.value), AGAIN)
+                for keys, refs in classes
+                if not search.is_empty(narrower := both(keys, witness.keys))
             )
+            for witness in shape.witnesses
+        ]
+        reserved = frozenset(quote(name).encode() for name in names) if unlisted else frozenset()
+        low = shape.low if shape.low > len(shape.required) else 0
+        high = shape.high if unlisted or shape.high < len(listed) else inf
+        if shape.sealed and unlisted:
+            high = min(high, shape.low)  # invent no more keys than `minProperties` needs
+        return _Members(listed, unlisted, witnesses, reserved, low, high)
+
+    def _unordered(self, members: _Members, in_order: list[str]) -> int:
+        """The keys `in_order` keep their order among themselves. Others may come anywhere."""
+        first = set(in_order)
+        listed = sorted(members.listed, key=lambda m: (m.name not in first, not m.is_required))
+        choices = [(_listed_edge(each, AGAIN),) for each in listed]
+        required = sum(each.is_required for each in listed)
+        groups = [*choices[:required], *members.witnesses, *choices[required:]]
+        required += len(members.witnesses)
+        if required > members.high:
+            return self.add_state(State(True))
+        edges = [edge._replace(bit=1 << i) for i, group in enumerate(groups) for edge in group]
+        state = State(
+            is_object=True,
+            edges=(*edges, *members.unlisted) if members.high else (),
+            final=True,
+            low=members.low,
+            high=members.high,
+            reserved=members.reserved,
+            bits=(1 << len(groups)) - 1,
+            required=(1 << required) - 1,
+            ordered=(1 << len(in_order)) - 1,
+        )
+        return self.add_state(state)
+
+    def _chain(self, algebra: Algebra, members: _Members) -> int:
+        """Listed keys come together, in the author's order, and then the others."""
+        listed, unlisted, witnesses, reserved, low, high = members
+        counted = min(int(high if high < inf else low), len(listed))  # counts beyond it are alike
+        self._check_size(algebra, len(listed) * (counted + 1))
+
+        def tail(count: int, owed: list[tuple[Edge, ...]]) -> int:
+            if count > high:
+                return self.add_state(State(True))
+            if owed:
+                following = tail(count + 1, owed[1:])
+                edges = tuple(edge._replace(next=following) for edge in owed[0])
+                return self.add_state(State(True, edges, reserved=reserved))
+            more = unlisted if count < high else ()
+            least, most = max(low - count, 0), high - count
+            state = State(True, more, final=True, low=least, high=most, reserved=reserved)
             return self.add_state(state)
 
-        def witness(count: int, keys: Term, refs: Refs) -> int:
-            edges = tuple(
-                Edge(narrower, self.node(algebra, value + refs), tail(count + 1))
-                for wider, value in classes
-                if not search.is_empty(narrower := both(wider, keys))
-            )
-            return self.add_state(State(True, edges, reserved=reserved))
-
         # row[count] is the state before the current member, with `count` members written.
-        row = [witness(n, *shape.witness) if shape.witness else tail(n) for n in range(counted + 1)]
-        for name, node, required in reversed(members):
-            text = quote(name)
-            key, after = word(text), row
-            row = []
+        row = [tail(count, witnesses) for count in range(counted + 1)]
+        for member in reversed(listed):
+            after, row = row, []
             for count in range(counted + 1):
-                edge = Edge(key, node, after[min(count + 1, counted)], text.encode())
-                edges = (edge,) if count < high else ()
-                row.append(self.add_state(State(True, edges, None if required else after[count])))
-        is_uncounted = (low, high) == (0, inf) and not shape.witness
-        if algebra.extra_keys and members and extras and is_uncounted:
-            return self._led_by(extras, reserved, row[0])
+                edge = _listed_edge(member, after[min(count + 1, counted)])
+                skip = None if member.is_required else after[count]
+                row.append(self.add_state(State(True, (edge,) if count < high else (), skip)))
+        is_uncounted = (low, high) == (0, inf) and not witnesses
+        if algebra.extra_keys and listed and unlisted and is_uncounted:
+            return self._led_by(unlisted, reserved, row[0])
         return row[0]
 
-    def _led_by(self, extras: tuple[Edge, ...], reserved: frozenset[bytes], start: int) -> int:
+    def _led_by(self, unlisted: tuple[Edge, ...], reserved: frozenset[bytes], start: int) -> int:
         """Lets unlisted keys open the object too, as `$schema` and `_comment` do."""
-        edges = tuple(edge._replace(next=len(self.states)) for edge in extras)
+        edges = tuple(edge._replace(next=len(self.states)) for edge in unlisted)
         return self.add_state(State(True, edges, start, reserved=reserved))
 
     def _array(self, algebra: Algebra, shape: Array) -> int:
@@ -131,9 +193,8 @@ class Builder:
             item, room = shape.item(index), index < shape.high
             if index >= fixed and content and all(wish.high == inf for wish in wishes):
                 low = max(shape.low - index, 0)
-                enough = not shape.unique or _has_distinct(algebra, item, low)
                 again = (Edge(None, self.node(algebra, item), AGAIN),) if room else ()
-                state = State(False, again, None, enough, low, shape.high - index, shape.unique)
+                state = State(False, again, None, True, low, shape.high - index, shape.unique)
             else:
                 edges = tuple(
                     Edge(None, self.node(algebra, item + refs), number(min(index + 1, horizon), to))
@@ -150,20 +211,9 @@ class Builder:
             raise algebra.source.error("schema_too_complex", detail)
 
 
-def _has_distinct(algebra: Algebra, refs: Refs, count: int) -> bool:
-    """False if there are certainly fewer than `count` values."""
-    shapes = algebra.expand(refs) if count > 1 else []
-    texts = [shape.text() for shape in shapes if isinstance(shape, Scalar)]
-    if count < 2 or len(texts) < len(shapes):
-        return True
-    term = either(*texts)
-    if isinstance(term, Words):
-        return len(term.texts) >= count
-    for _ in range(min(count, 64)):
-        if (text := search.shortest(term)) is None:
-            return False
-        term = both(term, other_than(word(text)))
-    return True
+def _listed_edge(member: _Listed, following: int) -> Edge:
+    text = quote(member.name)
+    return Edge(word(text), member.node, following, text.encode())
 
 
 def _tally(

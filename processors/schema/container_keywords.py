@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from processors.regex.terms import ANYTHING, NOTHING, Term, both, either, words
+from processors.regex.terms import NOTHING, Term, both, either, words
 from processors.schema import strings
 from processors.schema.scalar_keywords import Keywords
 from processors.schema.shapes import (
@@ -22,11 +22,14 @@ from processors.schema.shapes import (
     Refs,
     Role,
     Shape,
+    Witness,
 )
 from processors.schema.strings import STRING, quote
 
 if TYPE_CHECKING:
     from processors.schema.algebra import Algebra
+
+MAX_WITNESSES = 2  # of one shape. Beyond that, one member must do for several.
 
 
 def count(_: "Algebra", shape: Container, schema: Keywords, key: str, role: Role) -> list[Shape]:
@@ -62,9 +65,9 @@ def items(
         for index, item in enumerate(prefix):
             rule = Items((*[()] * index, algebra.refs(item, role)), None)
             yield from shape.but(rules=(*shape.rules, rule)).counted(low=index + 1)
-        if rest is not None and not algebra.is_empty(
-            shape.item(shape.fixed) + (bad := algebra.refs(rest, role))
-        ):
+        bad = NEVER if rest is None else algebra.refs(rest, role)
+        places = range(len(prefix), max(shape.fixed, len(prefix)) + 1)
+        if not all(algebra.is_empty(shape.item(index) + bad) for index in places):
             yield shape.but(contains=(*shape.contains, Contains(bad, (), 1, inf, len(prefix))))
 
 
@@ -155,7 +158,7 @@ def members_rule(algebra: "Algebra", schema: Keywords, role: Role) -> Members:
     return algebra.rules[id(schema), role]
 
 
-def _with_named(algebra: "Algebra", shape: Object, name: str, refs: Refs) -> Iterator[Shape]:
+def _with_named(algebra: "Algebra", shape: Object, name: str, refs: Refs) -> Iterator[Object]:
     if not algebra.is_empty(shape.value(name) + refs):
         yield shape.having(name, refs).requiring([name], described=False)
 
@@ -166,11 +169,41 @@ def _with_member(algebra: "Algebra", shape: Object, keys: Term, refs: Refs) -> I
         return
     is_closed = shape.sealed or any(r.rest == NEVER and not r.patterns for r in shape.rules)
     if not is_closed:
-        earlier_keys, earlier_refs = shape.witness or (ANYTHING, ())
-        yield shape.but(witness=(both(earlier_keys, keys), earlier_refs + refs))
+        new = Witness(keys, refs, frozenset(shape.listed()))
+        for index, old in enumerate(shape.witnesses):
+            merged = Witness(both(old.keys, keys), old.value + refs, old.considered)
+            others = shape.witnesses[:index] + shape.witnesses[index + 1 :]
+            yield shape.but(witnesses=(*others, merged))
+        if len(shape.witnesses) < MAX_WITNESSES:
+            yield shape.but(witnesses=(*shape.witnesses, new))
+        else:
+            algebra.narrowed = True
     for name in shape.listed():
         if keys.matches(quote(name)):
             yield from _with_named(algebra, shape, name, refs)
+
+
+def with_listed_witnesses(algebra: "Algebra", shape: Shape) -> list[Shape]:
+    """A key that was listed only after a witness was asked for can be that witness too."""
+    if not isinstance(shape, Object) or not shape.witnesses:
+        return [shape]
+    listed = shape.listed()
+    shapes = [shape.but(witnesses=())]
+    for witness in shape.witnesses:
+        names = [
+            n for n in listed if n not in witness.considered and witness.keys.matches(quote(n))
+        ]
+        unlisted = witness._replace(considered=frozenset(listed))
+        shapes = [
+            *(
+                way
+                for each in shapes
+                for name in names
+                for way in _with_named(algebra, each, name, witness.value)
+            ),
+            *(each.but(witnesses=(*each.witnesses, unlisted)) for each in shapes),
+        ]
+    return list(shapes)
 
 
 def close_unevaluated(algebra: "Algebra", before: Shape, shape: Shape, schema: Keywords) -> Shape:

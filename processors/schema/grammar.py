@@ -20,20 +20,13 @@ class Grammar:
 
     @cached_property
     def needs_guards(self) -> bool:
-        """Whether it has open keys, unique items, odd multiples or unbounded depth."""
+        """Whether it has unlisted or loose keys, unique items, odd multiples or unbounded depth."""
         nodes, states = self.graph.nodes, self.graph.states
         return self.is_json and (
             any(not node.scalars.lowerable for node in nodes)
-            or any(state.unique for state in states)
-            or any(edge.key and not edge.name for state in states for edge in state.edges)
+            or any(state.unique or state.is_loose for state in states)
+            or any(edge.has_unlisted_key for state in states for edge in state.edges)
             or self._is_recursive()
-        )
-
-    @cached_property
-    def has_fixed_text(self) -> bool:
-        """Whether any run of it is long enough to be worth a jump."""
-        return any(edge.name for state in self.graph.states for edge in state.edges) or any(
-            node.scalars.volume < 1000 and node.scalars.most > 8 for node in self.graph.nodes
         )
 
     @cached_property
@@ -63,7 +56,10 @@ class Grammar:
         graph = self.graph
         children = {
             index: {
-                e.value for s in node.containers for state in graph.inside(s) for e in state.edges
+                edge.value
+                for start in node.containers
+                for state in graph.inside(start).values()
+                for edge in state.edges
             }
             for index, node in enumerate(graph.nodes)
         }

@@ -3,6 +3,7 @@
 A client's text only ever appears as escaped code points inside a regex, so it cannot be syntax.
 """
 
+import re
 from math import inf
 
 from processors.regex.terms import (
@@ -22,7 +23,7 @@ from processors.regex.terms import (
     per_term,
     word,
 )
-from processors.schema.graph import AGAIN, Edge, Graph, Node
+from processors.schema.graph import AGAIN, Edge, Graph, Node, State
 from processors.schema.layout import MAX_GAP, Whitespace, separators
 
 
@@ -61,9 +62,12 @@ class _Lowering:
                 rf"{name}_EMPTY: /\{opener}{gap}\{closer}/",
             ]
         for kind, index in self._pending:
-            options = self._node(index) if kind == "v" else self._members(index)
-            lines.append(f"{kind}{index}: {' | '.join(options)}")
+            options = {"v": self._node, "m": self._members, "u": self._unordered}[kind](index)
+            self._define(f"{kind}{index}", options)
         return "\n".join(lines)
+
+    def _define(self, name: str, options: list[str]) -> None:
+        self._lines.append(name + ": " + "\n | ".join(options))
 
     def _rule(self, kind: str, index: int) -> str:
         name = f"{kind}{index}"
@@ -80,15 +84,15 @@ class _Lowering:
 
     def _node(self, index: int) -> list[str]:
         scalars, containers = self._graph.nodes[index]
-        # A string stays a lexeme of its own: llguidance's fast path for plain text needs that.
-        parts = scalars.parts if isinstance(scalars, Either) else [scalars]
-        options = [self._terminal(part) for part in parts if part is not NOTHING]
+        options = [self._terminal(part) for part in _alternatives(scalars)]
         for start in containers:
             name = "OBJECT" if self._graph.states[start].is_object else "ARRAY"
             can_end, can_go_on = self._outlook(start)
             if can_end:
                 options.append(f"{name}_EMPTY")
-            if can_go_on:
+            if can_go_on and self._graph.states[start].bits:
+                options.append(f"OBJECT_OPEN {self._rule('u', start)}")
+            elif can_go_on:
                 options.append(f"{name}_OPEN {self._rule('m', start)} {name}_CLOSE")
         return options
 
@@ -118,6 +122,49 @@ class _Lowering:
             options.append(self._rule("m", state.skip))
         return options
 
+    def _unordered(self, index: int) -> list[str]:
+        """One or more members in any order, and the closing brace.
+
+        A rule's parameter remembers the keys so far. Members that it has no room for, and those
+        with unlisted keys, go round a plain loop, and the guards keep them from repeating.
+        """
+        state = self._graph.states[index]
+        remembered = state.remembered
+        once = [edge for edge in state.edges if edge.bit & remembered]
+        looping = self._looping([edge for edge in state.edges if not edge.bit & remembered], index)
+        if not once:
+            return [f"{looping} (COMMA {looping})* OBJECT_CLOSE"]
+        pick, rest = f"u{index}_pick", f"u{index}_rest"
+        after = f"u{index}_loop {rest}" if looping else rest
+        picks = []
+        for edge in once:
+            effect, condition = _remembering(state, edge.bit)
+            picks.append(f"{self._member(edge)} {after}::{effect} %if {condition}")
+        self._define(f"{pick}::_", picks)
+        all_taken = _has_all(state, sum({edge.bit for edge in once}))
+        may_close = _has_all(state, state.required & remembered)
+        endings = [f"OBJECT_CLOSE %if {may_close}", f"COMMA {pick}::_ %if not({all_taken})"]
+        self._define(f"{rest}::_", endings)
+        if not looping:
+            return [f"{pick}::0x0"]
+        self._define(f"u{index}_loop", [f"(COMMA {looping})*"])
+        return [f"{pick}::0x0", f"{looping} {after}::0x0"]
+
+    def _looping(self, edges: list[Edge], index: int) -> str:
+        """A rule for any one of `edges`, if there are any. Keys with one value share a lexeme."""
+        keys: dict[str, list[Term]] = {}
+        for edge in edges:
+            keys.setdefault(self._value(edge.value), []).append(edge.key or NOTHING)
+        if not keys:
+            return ""
+        options = [
+            f"{self._terminal(part)} COLON {value}"
+            for value, terms in keys.items()
+            for part in _alternatives(either(*terms))
+        ]
+        self._define(f"u{index}_other", options)
+        return f"u{index}_other"
+
     def _member(self, edge: Edge) -> str:
         value = self._value(edge.value)
         return f"{self._terminal(edge.key)} COLON {value}" if edge.key else value
@@ -141,6 +188,33 @@ class _Lowering:
                 operator = {Seq: " ", Either: " | ", Both: " & "}[type(term)]
                 return operator.join(map(self._terminal, term.parts))
         raise TypeError(term)
+
+
+def _alternatives(term: Term) -> list[Term]:
+    """A string stays a lexeme of its own: llguidance's fast path for plain text needs that."""
+    parts = term.parts if isinstance(term, Either) else [term]
+    return [part for part in parts if part is not NOTHING]
+
+
+def _remembering(state: State, bit: int) -> tuple[str, str]:
+    """How a member changes the parameter, and when it may come."""
+    place = bit.bit_length() - 1
+    if bit & state.ordered:
+        counter = f"[0:{state.counter_width}]"
+        return f"incr({counter})", f"eq({counter}, {place})"
+    flag = place - state.ordered.bit_count() + state.counter_width
+    return f"set_bit({flag})", f"bit_clear({flag})"
+
+
+def _has_all(state: State, bits: int) -> str:
+    """The condition that the members with these bits have come, and all the ordered ones."""
+    width, ordered = state.counter_width, state.ordered.bit_count()
+    conditions = [f"eq([0:{width}], {ordered})"] if ordered else []
+    flags = f"{bits >> ordered << width:b}"[::-1]
+    conditions += [f"is_ones([{run.start()}:{run.end()}])" for run in re.finditer("1+", flags)]
+    while len(conditions) > 1:  # as a balanced tree, for llguidance limits their nesting
+        conditions = [*conditions[2:], f"and({conditions[0]}, {conditions[1]})"]
+    return conditions[0] if conditions else "true"
 
 
 def _widened(term: Term) -> Term:

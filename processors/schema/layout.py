@@ -1,8 +1,9 @@
-"""How a document may be spaced and nested."""
+"""How a document may be spaced, ordered and nested."""
 
 from typing import Literal
 
 Whitespace = Literal["spaced", "compact", "flexible"]
+KeyOrder = Literal["auto", "schema", "any"]
 
 MAX_GAP = 32  # under `flexible`, the whitespace characters allowed between two JSON tokens
 MAX_DEPTH = 64  # nesting beyond which a document is only allowed to come to an end

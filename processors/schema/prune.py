@@ -4,7 +4,7 @@ from heapq import heapify, heappop, heappush
 from math import inf
 
 from processors.regex import search
-from processors.schema.graph import AGAIN, Edge, Graph, Node, State, member_cost
+from processors.schema.graph import AGAIN, Edge, Graph, Node, State, member_cost, unordered_cost
 
 
 def prune(nodes: list[Node], states: list[State]) -> Graph:
@@ -37,7 +37,7 @@ def _costs(nodes: list[Node], states: list[State]) -> tuple[list[float], list[fl
         for start in containers:
             users.setdefault(start, []).append((~index, None))
     for index, state in enumerate(states):
-        if state.final and not state.low:
+        if state.final and not state.low and not state.required:
             queue.append((1, index))
             continue
         for edge in state.edges:
@@ -47,7 +47,15 @@ def _costs(nodes: list[Node], states: list[State]) -> tuple[list[float], list[fl
         if state.skip is not None:
             users.setdefault(state.skip, []).append((index, None))
 
-    def cost_through(state: State, edge: Edge) -> float:
+    unpriced = [state.required for state in states]  # the bits whose members have no cost yet
+
+    def cost_through(index: int, edge: Edge) -> float:
+        state = states[index]
+        if state.bits:
+            unpriced[index] &= ~edge.bit
+            is_ready = not unpriced[index] and state_costs[index] == inf
+            may_matter = state.low or edge.bit & state.required
+            return unordered_cost(state, node_costs) if is_ready and may_matter else inf
         member = member_cost(edge, node_costs)
         if edge.next != AGAIN:
             return member + state_costs[edge.next]
@@ -62,7 +70,7 @@ def _costs(nodes: list[Node], states: list[State]) -> tuple[list[float], list[fl
         costs[index] = cost
         for user, used in users.get(vertex, ()):
             bracket = user < 0  # a node's container, as against a state's skip
-            offer = cost_through(states[user], used) if used else cost + bracket
+            offer = cost_through(user, used) if used else cost + bracket
             if offer < inf:
                 heappush(queue, (offer, user))
     return node_costs, state_costs

@@ -167,12 +167,20 @@ class Members(NamedTuple):
         return sum(matched, ()) if matched else self.rest or ()
 
 
+class Witness(NamedTuple):
+    """A member that must be there, as when `additionalProperties` must fail."""
+
+    keys: Term
+    value: Refs
+    considered: frozenset[str] = frozenset()  # listed keys that other shapes already try for it
+
+
 @dataclass(eq=False)
 class Object(Container):
     rules: tuple[Members, ...] = ()
     required: dict[str, bool] = field(default_factory=dict)  # true if a describing schema says so
     keys: Term = STRING
-    witness: tuple[Term, Refs] | None = None  # an unlisted member that must be there
+    witnesses: tuple[Witness, ...] = ()  # each is a different member, with an unlisted key
     sealed: bool = False  # it gets no key that it does not declare
 
     def declared(self) -> dict[str, None]:

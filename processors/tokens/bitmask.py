@@ -52,3 +52,18 @@ def allow(mask: Mask, tokens: Iterable[int]) -> None:
 def forbid(mask: Mask, tokens: Iterable[int]) -> None:
     for token in tokens:
         mask[token >> 5] = mask.item(token >> 5) & ~(1 << (token & 31))
+
+
+class SparseMask:
+    """A few tokens, kept so that finding them in a mask does not read all of it."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._words = mask.nonzero()[0]
+        self._bits = mask[self._words]
+        self._tokens = tokens_in(mask)
+
+    def meets(self, mask: Mask) -> bool:
+        return bool(np.count_nonzero(mask[self._words] & self._bits))
+
+    def within(self, mask: Mask) -> list[int]:
+        return [token for token in self._tokens if has(mask, token)] if self.meets(mask) else []

@@ -1,16 +1,18 @@
-"""Where a JSON string ends, in text that arrives a token at a time."""
+"""JSON's punctuation as bytes, and where a string ends in text that arrives a token at a time."""
 
 import re
 
-_REST_OF_STRING = re.compile(rb'[^"\\]*(?:\\.[^"\\]*)*"')
+QUOTE, BACKSLASH, COMMA, COLON, SPACE = b'"\\,: '
+OPEN_BRACE, CLOSE_BRACE, OPEN_BRACKET, CLOSE_BRACKET = b"{}[]"
+
+# A string's content, up to its closing quote or to an escape that is not finished.
+CONTENT = re.compile(
+    rb'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....)*', re.DOTALL
+)
 
 
-def ends_in_backslash(text: bytes) -> bool:
-    """One that is not itself escaped."""
-    return (len(text) - len(text.rstrip(b"\\"))) % 2 == 1
-
-
-def closing_quote(text: bytes, data: bytes) -> int | None:
-    """Where in `data` the string that starts with `text` ends."""
-    match = _REST_OF_STRING.match(data, text[-1] == 92 and ends_in_backslash(text))
-    return match and match.end() - 1
+def closing_quote(data: bytes) -> int | None:
+    """Where the string ends that `data` continues from between two characters."""
+    content = CONTENT.match(data)
+    assert content
+    return content.end() if data[content.end() : content.end() + 1] == b'"' else None

@@ -95,12 +95,18 @@ class Vocabulary:
     def extensions(self, text: bytes) -> list[int]:
         """The tokens that start with `text`."""
         ordered = self._ordered
-        return [
-            token
-            for _, token in ordered[
-                bisect_left(ordered, (text,)) : bisect_left(ordered, (text + b"\xff",))
-            ]
-        ]
+        first, end = bisect_left(ordered, (text,)), bisect_left(ordered, (text + b"\xff",))
+        return [token for _, token in ordered[first:end]]
+
+    def spelled(self, text: bytes) -> list[int] | None:
+        """The tokens that are exactly `text`. None if no token even starts with it."""
+        ordered = self._ordered
+        first = end = bisect_left(ordered, (text,))
+        if first == len(ordered) or not ordered[first][0].startswith(text):
+            return None
+        while end < len(ordered) and ordered[end][0] == text:
+            end += 1
+        return [token for _, token in ordered[first:end]]
 
     def where(self, test: Callable[[bytes], Any]) -> Mask:
         found = (token for token, text in enumerate(self.tokens) if text and test(text))

@@ -32,7 +32,8 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
         case "object":
             return grammars.object_grammar(spec.whitespace)
         case "schema":
-            return grammars.schema_grammar(Source(format.text), spec.whitespace, spec.extra_keys)
+            source = Source(format.text)
+            return grammars.schema_grammar(source, spec.whitespace, spec.extra_keys, spec.key_order)
         case "regex":
             _source(_as_schema(format))  # the final check must be able to read it too
             return grammars.regex_grammar(format.text)
@@ -51,6 +52,7 @@ def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
         offered,
         spec.whitespace,
         spec.extra_keys,
+        spec.key_order,
         arguments_key=form.arguments_key,
         in_list=(inf if spec.parallel_calls else 1) if form.in_list else 0,
         tail=form.tail,

@@ -1,14 +1,12 @@
 import json
-from collections import defaultdict
-from unittest import mock
 
 import pytest
 
 from processors import BudgetError, compile_schema
 from processors.closing import closer as closing
 from processors.closing.closer import room
-from processors.closing.likeness import Likeness
-from processors.document.completion import Completer
+from processors.document.endings import EndingSearch
+from processors.document.token_groups import TokenGrouper
 from tests.driving import (
     INTEGER,
     STRING,
@@ -89,17 +87,17 @@ def test_a_follower_that_asks_for_no_masks_learns_of_the_closing(vocabulary):
     assert walk(constraint.start(), tokens)
 
 
-def test_keys_that_open_an_object_share_the_search_for_its_ending(vocabulary):
+@pytest.mark.parametrize("key_order", ["auto", "schema", "any"])
+def test_keys_that_open_an_object_share_the_search_for_its_ending(vocabulary, key_order):
     schema = {"properties": {f"p{i}": INTEGER for i in range(50)}, "type": "object"}
     schema["required"] = list(schema["properties"])
-    completer = Completer(compile_schema(schema, vocabulary, extra_keys=True).grammar)
-    walker = completer.walker
-    with mock.patch.object(completer, "_moves", wraps=completer._moves) as searched:
-        for start in (b'{"one', b'{"two'):
-            searched.reset_mock()
-            plan = completer.finish(walker.walk(walker.start, start))
-            assert is_valid(schema, (start + plan.text).decode())
-    assert searched.call_count < 5
+    walker = compile_schema(schema, vocabulary, extra_keys=True, key_order=key_order).walker
+    search, efforts = EndingSearch(walker), []
+    for start in (b'{"one', b'{"two'):
+        ending = search.ending(walker.walk(walker.start, start))
+        assert is_valid(schema, (start + ending.text).decode())
+        efforts.append(search.effort)
+    assert efforts[1] - efforts[0] < 15 < 100 < efforts[0]
 
 
 @pytest.mark.parametrize(
@@ -125,18 +123,15 @@ def test_tokens_that_are_alike_leave_endings_of_one_length(vocabulary):
         "type": "object",
     }
     constraint = compile_schema(schema, vocabulary, extra_keys=True)
-    completer, shared = Completer(constraint.grammar), 0
+    walker, texts, shared = constraint.walker, vocabulary.tokens, 0
     for text in ("{", '{"a', '{"x\\', '{"a": "', '{"x1": 1', '{"abd": ["ab", "a'):
         matcher = after(constraint, text)
-        likeness = Likeness(completer.walker, matcher.graph, matcher.position)
-        lengths = defaultdict(list)
-        for token in matcher.allowed().nonzero()[0][:1500]:
-            data = vocabulary.tokens[token]
-            if kind := likeness.of(data):
-                plan = completer.finish(completer.walker.walk(matcher.position, data))
-                lengths[kind].append(len(plan.text))
-        assert all(len(set(group)) == 1 for group in lengths.values())
-        shared += sum(len(group) - 1 for group in lengths.values())
+        position, search = matcher.position, EndingSearch(walker)
+        allowed = matcher.allowed().nonzero()[0][:1500]
+        for tokens, _ in TokenGrouper(walker, position).groups(allowed, texts):
+            endings = (search.ending(walker.walk(position, texts[token])) for token in tokens)
+            assert len({len(ending.text) for ending in endings}) == 1
+            shared += len(tokens) - 1
     assert shared > 1000
 
 
@@ -150,14 +145,14 @@ def test_a_step_stops_trying_tokens_when_its_work_is_spent(vocabulary, monkeypat
         return matcher.allowed().sum()
 
     unhurried = choices()
-    monkeypatch.setattr(closing, "MAX_WORK", 5)
+    monkeypatch.setattr(closing, "MAX_EFFORT", 5)
     assert 0 < choices() < unhurried / 4
     tokens, _ = sample(constraint, 0, 30, 30)
     assert is_valid(schema, text_of(vocabulary, tokens))
 
 
 def test_spent_work_narrows_a_replayed_row_in_the_same_way(vocabulary, monkeypatch):
-    monkeypatch.setattr(closing, "MAX_WORK", 40)
+    monkeypatch.setattr(closing, "MAX_EFFORT", 40)
     schema = {"type": "object", "patternProperties": {"a.b": record(day={"format": "date"})}}
     constraint = compile_schema(schema | {"minProperties": 2}, vocabulary, extra_keys=True)
     budget = constraint.smallest_budget + 20

@@ -95,7 +95,8 @@ def test_a_guard_whose_work_is_spent_still_leads_to_a_valid_number(vocabulary, m
     schema = INTEGER | {"multipleOf": 97, "minimum": 1000, "maximum": 9999}
     constraint = compile_schema(schema, vocabulary)
     unhurried = after(constraint, "1").allowed().sum()
-    monkeypatch.setattr(guards, "MAX_WORK", 0)
+    monkeypatch.setattr(guards, "MAX_EFFORT", 0)
+    constraint = compile_schema(schema, vocabulary)
     assert after(constraint, "1").allowed().sum() == 1 < unhurried
     tokens, _ = sample(constraint, 0, 10)
     assert is_valid(schema, text_of(vocabulary, tokens))

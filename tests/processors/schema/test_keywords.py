@@ -265,6 +265,8 @@ def test_thousands_of_properties_overflow_no_stack(vocabulary):
     def wide(count):
         return {"type": "object", "properties": {f"k{i}": INTEGER for i in range(count)}}
 
-    assert passes(compile_schema(wide(3500), vocabulary), '{"k7": 1, "k3499": 2}')
+    assert passes(compile_schema(wide(9000), vocabulary), '{"k8999": 2, "k7": 1}')
+    in_order = compile_schema(wide(3500), vocabulary, key_order="schema")
+    assert passes(in_order, '{"k7": 1, "k3499": 2}')
     with pytest.raises(SchemaError, match="65,000 symbols"):
-        compile_schema(wide(9000), vocabulary)
+        compile_schema(wide(9000), vocabulary, key_order="schema")

@@ -1,0 +1,128 @@
+"""Finds a short way to finish a document from a position.
+
+The search is depth first and takes the cheapest move first. The graph's costs are exact, so it
+only ever backs up where the walker refuses a repeat. docs/follower.md says why an ending exists.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from processors.document.moves import Move, Moves
+from processors.document.position import AFTER_VALUE, Position
+from processors.document.text_sets import NO_TEXTS
+from processors.document.walker import Walker
+
+MAX_EFFORT = 100_000  # of a search for a whole document
+MAX_DEAD_ENDS = 2000  # that one search may back out of
+
+
+class Ending(NamedTuple):
+    """A move from `start`, and the ending that follows it. The last one's move is the tail."""
+
+    start: Position
+    move: bytes
+    reserve: int = 0  # the sum of its moves' reserves
+    rest: "Ending | None" = None
+
+    def steps(self) -> Iterator["Ending"]:
+        ending: Ending | None = self
+        while ending:
+            yield ending
+            ending = ending.rest
+
+    @property
+    def text(self) -> bytes:
+        return b"".join([step.move for step in self.steps()])
+
+
+Goal = Callable[[Position], Ending | None]
+
+
+class EndingSearch:
+    """One or more searches that share their findings and a limit on their effort.
+
+    Nothing else is remembered, so the outcome is the same in every process.
+    """
+
+    def __init__(
+        self, walker: Walker, limit: float = MAX_EFFORT, known: Mapping[Position, Ending] = {}
+    ) -> None:
+        self.limit = limit
+        self.gave_up = False  # whether a search has failed that might have gone on
+        self._walker, self._moves = walker, Moves(walker)
+        self._known = known
+        self._found: dict[Position, Ending] = {}
+
+    @property
+    def effort(self) -> float:
+        return self._moves.effort
+
+    def spend(self, effort: float) -> None:
+        self._moves.effort += effort
+
+    def ending(self, position: Position) -> Ending | None:
+        ending = self._search(position, self._known_ending)
+        for step in ending.steps() if ending else ():
+            if step.start in self._found or step.start in self._known:
+                break
+            self._found[step.start] = step
+        return ending
+
+    def way_to(self, position: Position, is_goal: Callable[[Position], bool]) -> bytes | None:
+        """Text that leads to a goal. The end of the document must be one."""
+        way = self._search(position, lambda each: Ending(each, b"") if is_goal(each) else None)
+        return None if way is None else way.text
+
+    def _known_ending(self, position: Position) -> Ending | None:
+        if position.mode is AFTER_VALUE and position.frame.parent is None:
+            return Ending(position, self._walker.grammar.tail[len(position.text) :])
+        return self._found.get(position) or self._known.get(position)
+
+    def _search(self, start: Position, goal: Goal) -> Ending | None:
+        if ending := goal(start):
+            return ending
+        stack = [(start, self._moves.at(start))]
+        taken: list[Move] = []  # from each position on the stack to the next
+        dead: set[Position] = set()
+        dead_ends = 0
+        while stack and self.effort <= self.limit and dead_ends <= MAX_DEAD_ENDS:
+            position, moves = stack[-1]
+            if (move := next(moves, None)) is None:
+                dead.add(stack.pop()[0])
+                del taken[-1:]
+                continue
+            following = self._after(position, move)
+            if following is None or (dead and following in dead):
+                dead_ends += 1
+                continue
+            taken.append(move)
+            if ending := goal(following):
+                for (position, _), move in zip(reversed(stack), reversed(taken), strict=True):
+                    ending = Ending(position, move.text, move.reserve + ending.reserve, ending)
+                return ending
+            stack.append((following, self._moves.at(following)))
+        self.gave_up |= bool(stack) or self._moves.left_some_out
+        return None
+
+    def _after(self, position: Position, move: Move) -> Position | None:
+        self.spend(len(position.frame.readings) or 1)
+        following = self._walker.walk(position, move.text)
+        following = following and self._walker.settle(following)
+        return following and self._without_idle_keys(following)
+
+    def _without_idle_keys(self, position: Position) -> Position:
+        """If an object's ending needs only required keys, its other keys have no bearing on it.
+
+        Forgetting them lets the tokens that write different keys share one search.
+        """
+        frame = position.frame
+        if position.mode is not AFTER_VALUE or not frame.is_object or frame.histories:
+            return position
+        readings = []
+        for reading in frame.readings:
+            state = self._walker.grammar.graph.states[reading.state]
+            is_idle = state.bits or (frame.keys.size and state.skip is not None)
+            if not is_idle or not self._walker.automata.needs_only_listed(reading.state):
+                return position
+            readings.append(reading._replace(written=reading.written & state.required))
+        return position._replace(frame=frame._replace(readings=tuple(readings), keys=NO_TEXTS))

@@ -1,0 +1,142 @@
+"""What guards and endings ask of a term: how many values it has left, and which."""
+
+from collections import Counter
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import count, pairwise
+from math import inf
+from threading import Lock
+
+from processors.regex import search
+from processors.regex.patterns import exactly
+from processors.regex.terms import (
+    ANYTHING,
+    MANY,
+    NOTHING,
+    UNICODE_END,
+    Both,
+    Not,
+    Term,
+    Words,
+    both,
+    either,
+    per_term,
+    seq,
+)
+from processors.schema.strings import STRING
+from processors.tokens.quotes import BACKSLASH
+
+IN_FREE_STRING = STRING.after('"')  # what is left of any string at all, between two characters
+
+BEAM = 6  # derivatives that `variety` follows at each length
+MAX_EXTRA_LENGTH = 12  # beyond the shortest member, up to which it counts
+MAX_EXPLORED = 48  # derivatives that `is_endless` looks at
+
+# Of a number's many spellings, the canonical one. Other scalars pass.
+_ONE_SPELLING = either(
+    exactly(r"-?(0|[1-9]\d*)\.\d*[1-9]|0|-?[1-9]\d*"), seq(exactly(r'["tfn]'), ANYTHING)
+)
+_listing = Lock()  # terms are shared by the threads that build grammars
+
+
+def in_one_spelling(rest: Term, text: bytes) -> Term:
+    """The part of `rest` that takes `text` to a string, a literal or a canonical number."""
+    if text.startswith(b'"') or not (text or can_be_number(rest)):
+        return rest
+    return both(rest, _ONE_SPELLING.after(text.decode()))
+
+
+@per_term
+def can_be_number(term: Term) -> bool:
+    return any(term.derive(code) is not NOTHING for code in b"-0123456789")
+
+
+@per_term
+def variety(term: Term) -> float:
+    """It has at least so many members without a backslash, and so as many different strings."""
+    if isinstance(term, Words):
+        return len(term.texts)
+    total, paths = 0, Counter({term: 1})
+    for _ in range(min(int(term.least), search.MAX_DETOURS) + MAX_EXTRA_LENGTH):
+        longer: Counter[Term] = Counter()
+        for rest, ways in paths.items():
+            for start, end in pairwise((*rest.cuts, UNICODE_END)):
+                if width := end - start - (start <= BACKSLASH < end):
+                    longer[rest.derive(start)] += ways * width
+        del longer[NOTHING]
+        total += sum(ways for rest, ways in longer.items() if rest.nullable)
+        if total >= MANY or not longer:
+            break
+        best = sorted(longer.items(), key=lambda each: (each[0].least, -each[1]))[:BEAM]
+        paths = Counter(dict(best))
+    return min(total, MANY)
+
+
+def scalar_variety(term: Term) -> float:
+    """A whole scalar has at least so many different values."""
+    return MANY if is_endless(term.after('"')) else variety(in_one_spelling(term, b""))
+
+
+@per_term
+def is_endless(rest: Term) -> bool:
+    """Whether a string, however it goes on in `rest`, has infinitely many ways to end."""
+    if isinstance(rest, Both):
+        parts = [p for p in rest.parts if not (isinstance(p, Not) and isinstance(p.inner, Words))]
+        return len(parts) == 1 and is_endless(parts[0])
+    found = [rest]
+    for term in found:
+        if not term.plain or term.most < inf or len(found) > MAX_EXPLORED:
+            return False
+        following = dict.fromkeys(map(term.derive, term.cuts))
+        found += [each for each in following if each.most and each not in found]
+    return True
+
+
+def member(term: Term, index: int) -> str | None:
+    """Counting from the shortest; None past the last. Each is searched for only once."""
+    found, others = _members(term)
+    if index >= len(found):
+        with _listing:
+            while index >= len(found) and (text := next(others, None)) is not None:
+                found.append(text)
+    return found[index] if index < len(found) else None
+
+
+@per_term
+def _members(term: Term) -> tuple[list[str], Iterator[str]]:
+    first = search.shortest(term)
+    if first is None:
+        return [], iter(())
+    if isinstance(term, Words):
+        return [first], iter(sorted(term.texts - {first}, key=lambda text: (len(text), text)))
+    return [first], (text for text in _by_length(term) if text != first)
+
+
+def _by_length(term: Term) -> Iterator[str]:
+    """Best first, and the deepest of equals first. An entry stands for a span of characters."""
+    frontier: list[tuple[float, int, int, str, int, int, Term]] = []
+    arrival = count()
+
+    def expand(text: str, rest: Term) -> None:
+        for start, end in pairwise((*rest.cuts, UNICODE_END)):
+            if (following := rest.derive(start)) is not NOTHING:
+                push(len(text) + 1 + following.least, text, start, end, following)
+
+    def push(length: float, text: str, start: int, end: int, rest: Term) -> None:
+        heappush(frontier, (length, -len(text), next(arrival), text, start, end, rest))
+
+    if term.nullable:
+        yield ""
+    expand("", term)
+    while frontier:
+        length, _, _, text, start, end, rest = heappop(frontier)
+        true_length = len(text) + 1 + search.shortest_length(rest)
+        if true_length > length:
+            if true_length < inf:
+                push(true_length, text, start, end, rest)
+            continue
+        if start + 1 < end:
+            push(length, text, start + 1, end, rest)
+        if rest.nullable:
+            yield text + chr(start)
+        expand(text + chr(start), rest)

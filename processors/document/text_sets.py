@@ -1,0 +1,108 @@
+"""Sets of byte strings that are searched by prefix, at a cost that does not grow with them."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+
+MAX_RECENT = 32  # additions that are kept apart, so that one addition copies only these
+_BEYOND = b"\xff"  # sorts after any text, for UTF-8 never has it
+
+
+class TextSet:
+    """Immutable: `plus` makes a larger set that shares nearly all of this one."""
+
+    __slots__ = ("_hash", "_merged", "_older", "_recent", "size")
+
+    def __init__(self, texts: Iterable[bytes] = ()) -> None:
+        self._older = tuple(sorted(texts))
+        self._recent: tuple[bytes, ...] = ()
+        self._merged: tuple[bytes, ...] | None = None
+        self._hash = sum(map(hash, self._older))
+        self.size = len(self._older)
+
+    def plus(self, text: bytes) -> "TextSet":
+        """`text` must be new."""
+        larger = object.__new__(TextSet)
+        if len(self._recent) < MAX_RECENT:
+            larger._older, larger._recent = self._older, tuple(sorted((*self._recent, text)))
+        else:
+            larger._older, larger._recent = self._all(), (text,)
+        larger._merged, larger._hash, larger.size = None, self._hash + hash(text), self.size + 1
+        return larger
+
+    def __contains__(self, text: bytes) -> bool:
+        index = bisect_left(self._older, text)
+        return self._older[index : index + 1] == (text,) or text in self._recent
+
+    def count(self, prefix: bytes) -> int:
+        older, recent, end = self._older, self._recent, prefix + _BEYOND
+        in_older = bisect_left(older, end) - bisect_left(older, prefix) if older else 0
+        return in_older + bisect_left(recent, end) - bisect_left(recent, prefix)
+
+    def next_bytes(self, prefix: bytes) -> set[bytes]:
+        """The bytes that follow `prefix` in some member."""
+        found, size = set(), len(prefix)
+        for texts in (self._older, self._recent):
+            index = bisect_left(texts, prefix + b"\0")
+            while index < len(texts) and texts[index].startswith(prefix):
+                byte = texts[index][size : size + 1]
+                found.add(byte)
+                index = bisect_left(texts, prefix + byte + _BEYOND, index)
+        return found
+
+    def __hash__(self) -> int:
+        return hash(self._hash)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TextSet) or self._hash != other._hash:
+            return False
+        if self._older is other._older:
+            return self._recent == other._recent
+        return self._all() == other._all()
+
+    def _all(self) -> tuple[bytes, ...]:
+        if self._merged is None:
+            self._merged = tuple(sorted(self._older + self._recent))
+        return self._merged
+
+
+NO_TEXTS = TextSet()
+
+
+class Taken:
+    """The scalars or keys that one must not repeat: what follows a label in each of some sets."""
+
+    __slots__ = ("_sources",)
+
+    def __init__(self, sources: Iterable[tuple[TextSet, bytes]] = ()) -> None:
+        self._sources = list(sources)
+
+    def __or__(self, other: "Taken") -> "Taken":
+        return Taken(self._sources + other._sources)
+
+    def __contains__(self, text: bytes) -> bool:
+        return any(label + text in texts for texts, label in self._sources)
+
+    def count(self, start: bytes) -> int:
+        """At most so many of them begin with `start`."""
+        total = 0
+        for texts, label in self._sources:
+            total += texts.count(label + start)
+        return total
+
+    def tokens_along(self, start: bytes, look_up: Callable[[bytes], list[int] | None]) -> list[int]:
+        """What `look_up` has for the pieces that continue `start` along one of them.
+
+        It gives None for a piece that no longer one can help, and that ends the descent.
+        """
+        tokens: list[int] = []
+        for texts, label in self._sources:
+            pieces = [b""]
+            for piece in pieces:
+                for byte in texts.next_bytes(label + start + piece):
+                    if (found := look_up(piece + byte)) is not None:
+                        pieces.append(piece + byte)
+                        tokens += found
+        return tokens
+
+
+NONE_TAKEN = Taken()
