@@ -13,6 +13,7 @@ from processors.document.text_sets import NO_TEXTS
 from processors.document.walker import Walker
 
 MAX_EFFORT = 100_000  # of a search for a whole document
+BYTES_IN_A_UNIT = 24  # of effort, for text that is walked
 MAX_DEAD_ENDS = 2000  # that one search may back out of
 
 
@@ -49,7 +50,7 @@ class EndingSearch:
     ) -> None:
         self.limit = limit
         self.gave_up = False  # whether a search has failed that might have gone on
-        self._walker, self._moves = walker, Moves(walker)
+        self._walker, self._moves = walker, Moves(walker, is_limited=limit < MAX_EFFORT)
         self._known = known
         self._found: dict[Position, Ending] = {}
 
@@ -105,7 +106,7 @@ class EndingSearch:
         return None
 
     def _after(self, position: Position, move: Move) -> Position | None:
-        self.spend(len(position.frame.readings) or 1)
+        self.spend(max(len(position.frame.readings), 1) + len(move.text) / BYTES_IN_A_UNIT)
         following = self._walker.walk(position, move.text)
         following = following and self._walker.settle(following)
         return following and self._without_idle_keys(following)

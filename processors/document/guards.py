@@ -23,7 +23,7 @@ from processors.tokens.bitmask import Mask
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_EFFORT = 3000  # a step. Suspects that are untried by then are masked.
+MAX_EFFORT = 2000  # a step. Suspects that are untried by then are masked.
 MAX_SUSPECTS = 6000  # a step, likewise
 MAX_REMEMBERED = 1024  # steps' verdicts, shared by all the rows of a constraint
 

@@ -43,7 +43,16 @@ def in_one_spelling(rest: Term, text: bytes) -> Term:
     """The part of `rest` that takes `text` to a string, a literal or a canonical number."""
     if text.startswith(b'"') or not (text or can_be_number(rest)):
         return rest
-    return both(rest, _ONE_SPELLING.after(text.decode()))
+    spelling, narrowed = _ONE_SPELLING.after(text.decode()), _narrowings(rest)
+    if spelling not in narrowed:
+        narrowed[spelling] = both(rest, spelling)
+    return narrowed[spelling]
+
+
+@per_term
+def _narrowings(_: Term) -> dict[Term, Term]:
+    """Keeps them alive for as long as the term, and with them all that is known about them."""
+    return {}
 
 
 @per_term

@@ -27,7 +27,7 @@ from processors.schema.layout import separators
 # Effort is counted and not timed, so that every process gives up at the same point. One unit is
 # about one simple move, whatever happens to be cached.
 OPTIONS_IN_A_UNIT = 8  # keys or values that are only looked over
-DERIVATIVES_IN_A_UNIT = 20
+DERIVATIVES_IN_A_UNIT = 10
 
 MAX_ENTANGLED_TRIES = 12  # new values for one place, where a later place may need the first ones
 MAX_OTHER_SPELLINGS = 32  # of a number that cannot be finished in its canonical one
@@ -43,7 +43,9 @@ class Move(NamedTuple):
 
 
 class Moves:
-    def __init__(self, walker: Walker) -> None:
+    def __init__(self, walker: Walker, is_limited: bool) -> None:
+        """Searches within a scalar count as effort only if it `is_limited`, as counting costs."""
+        self._is_limited = is_limited
         self.effort = 0.0
         self.left_some_out = False
         self._walker, self._automata, self._graph = walker, walker.automata, walker.grammar.graph
@@ -229,7 +231,8 @@ class Moves:
     def _shortest(self, rest: Term, is_partial: bool) -> str | None:
         if rest is NOTHING:
             return None
-        if is_partial:  # a whole scalar's was searched for when the schema was compiled
+        # A whole scalar's was searched for when the schema was compiled. A plain term needs none.
+        if is_partial and not rest.plain and self._is_limited:
             self.effort += search.effort(rest) / DERIVATIVES_IN_A_UNIT
         return search.shortest(rest)
 

@@ -18,7 +18,7 @@ from processors.document.position import (
     Position,
 )
 from processors.document.walker import Walker
-from processors.regex.terms import NOTHING
+from processors.regex.terms import NOTHING, Words
 
 FEW = 8  # earlier values that a search gets past more cheaply than a term's values are counted
 
@@ -50,10 +50,12 @@ def _scalar_can_be_new(walker: Walker, position: Position) -> bool:
         return False
     taken = position.earlier().count(text) if frame.histories else 0
     if position.mode is IN_ATOM and frame.histories:  # `1.0` and `10e-1` may yet repeat `1`
-        rests = tuple(in_one_spelling(rest, text) for rest in rests if text.isdigit())
-    elif not taken and not frame.diverged and _grammar_is_exact(walker, frame):
+        countable = (rest for rest in rests if rest.lowerable or taken > FEW)
+        return any(variety(in_one_spelling(rest, text)) > taken for rest in countable)
+    if not taken and not frame.diverged and _grammar_is_exact(walker, frame):
         return any(rest is not NOTHING for rest in rests)  # the grammar vouches for it
-    return taken > FEW and any(variety(rest) > taken for rest in rests)
+    countable = (rest for rest in rests if isinstance(rest, Words) or taken > FEW)
+    return any(variety(rest) > taken for rest in countable)
 
 
 def _grammar_is_exact(walker: Walker, frame: Frame) -> bool:

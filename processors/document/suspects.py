@@ -22,20 +22,20 @@ class Suspects:
     def repeats(self, position: Position, mask: Mask) -> list[int]:
         """Enough where all that must differ are endless strings: the tokens that finish one."""
         kinds, frame = self._kinds, position.frame
-        tokens = kinds.many_quotes.within(mask)
+        tokens: list[int] = []
         if not position.in_string:
-            if kinds.two_quotes.meets(mask):
-                tokens += _earlier_strings(frame).tokens_along(b"", kinds.holding.get)
-                tokens += kinds.respelling_and_closing.within(mask)
+            if (earlier := _earlier_strings(frame)) and kinds.holders.within(mask):
+                tokens = earlier.tokens_along(b"", kinds.holding.get)
         elif position.text and frame.slots:
-            is_odd = position.is_respelled or position.in_escape
+            is_odd = position.is_respelled or position.pending
             taken = self._walker.known(position) if is_odd else position.earlier()
-            tokens += kinds.respelling_and_closing.within(mask)
             if taken.count(position.text):
                 if position.in_escape:
                     return bitmask.tokens_in(mask & kinds.quoting)
-                tokens += taken.tokens_along(position.text + position.pending, kinds.finishing.get)
-        return [token for token in tokens if bitmask.has(mask, token)]
+                tokens = taken.tokens_along(position.text + position.pending, kinds.finishing.get)
+        return [token for token in tokens if bitmask.has(mask, token)] + kinds.intricate.within(
+            mask
+        )
 
     def between_strings(self, position: Position, mask: Mask) -> list[int]:
         """Every token, but for those that only start a string that cannot go wrong."""
@@ -76,7 +76,7 @@ class Suspects:
         return tokens + bitmask.tokens_in(mask & (escapes | kinds.ending_in_backslash))
 
 
-def _earlier_strings(innermost: Frame) -> Taken:
+def _earlier_strings(innermost: Frame) -> Taken | None:
     """The keys and items of every open container, for a token may close some and go on."""
     sources = [(history.facts, history.value_label) for history in innermost.histories]
     frame: Frame | None = innermost
@@ -84,7 +84,7 @@ def _earlier_strings(innermost: Frame) -> Taken:
         if frame.keys.size:
             sources.append((frame.keys, b""))
         frame = frame.parent
-    return Taken(sources)
+    return Taken(sources) if sources else None
 
 
 def _guards_only_endless_strings(graph: Graph) -> bool:

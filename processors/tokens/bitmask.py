@@ -58,12 +58,11 @@ class SparseMask:
     """A few tokens, kept so that finding them in a mask does not read all of it."""
 
     def __init__(self, mask: Mask) -> None:
-        self._words = mask.nonzero()[0]
-        self._bits = mask[self._words]
-        self._tokens = tokens_in(mask)
-
-    def meets(self, mask: Mask) -> bool:
-        return bool(np.count_nonzero(mask[self._words] & self._bits))
+        self._tokens = np.array(tokens_in(mask), np.intp)
+        self._words = self._tokens >> 5
+        self._bits = (1 << (self._tokens & 31)).astype(np.uint32)
 
     def within(self, mask: Mask) -> list[int]:
-        return [token for token in self._tokens if has(mask, token)] if self.meets(mask) else []
+        places = (mask[self._words] & self._bits).nonzero()[0]
+        tokens: list[int] = self._tokens[places].tolist() if len(places) else []
+        return tokens

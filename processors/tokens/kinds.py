@@ -45,9 +45,9 @@ class TokenKinds:
         self.respelling = where(re.compile(rb"\\[u/]").search)
         self.after_backslash = where(re.compile(rb"[u/]").match)
         self.ending_in_backslash = where(lambda text: text.endswith(b"\\"))
-        self.respelling_and_closing = SparseMask(self.respelling & self.quoting)
-        self.two_quotes = SparseMask(where(lambda text: text.count(b'"') == 2))
-        self.many_quotes = SparseMask(where(lambda text: text.count(b'"') > 2))
+        # Tokens that can repeat a string in ways that the two indexes below do not show.
+        many_quotes = where(lambda text: text.count(b'"') > 2)
+        self.intricate = SparseMask(many_quotes | self.respelling & self.quoting)
 
         quotes = {
             token: [place for place, byte in enumerate(tokens[token]) if byte == QUOTE]
@@ -62,6 +62,7 @@ class TokenKinds:
             for token, places in quotes.items()
             if len(places) == 2
         )
+        self.holders = SparseMask(where(lambda text: text.count(b'"') == 2))
         # Entry n has the tokens that may make more than n choices.
         choices = np.array([_choices(text) for text in tokens])
         self.choices: list[int] = choices.tolist()

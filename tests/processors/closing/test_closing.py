@@ -19,6 +19,7 @@ from tests.driving import (
     tokens_of,
     walk,
 )
+from tests.processors.multi_step import multi_step_vocabulary
 
 TOWER = record(text=STRING, floors=INTEGER)
 
@@ -177,3 +178,14 @@ def test_branches_of_equal_bytes_but_unequal_tokens_end_within_the_budget(vocabu
         for seed in range(4):
             tokens, _ = sample(constraint, seed, budget, budget, liked=b"z{")
             assert is_valid(schema, text_of(vocabulary, tokens))
+
+
+def test_a_token_of_many_steps_cannot_leap_past_the_budget():
+    vocabulary = multi_step_vocabulary()
+    nested = {"type": "array", "prefixItems": [{"$ref": "#"}, {"const": "x" * 60}]}
+    schema = {"anyOf": [{"const": []}, nested | {"minItems": 2}]}
+    constraint = compile_schema(schema, vocabulary, whitespace="compact")
+    [leap] = vocabulary.spelled(b"[[[[")
+    budget = constraint.smallest_budget + room(constraint.grammar)
+    assert not constraint.start(budget).allowed()[leap]
+    assert constraint.start(2 * budget).allowed()[leap]

@@ -1,7 +1,11 @@
+import json
+from random import Random
+
 import pytest
 
 from processors import MatchError, compile_schema
 from processors.document import guards
+from processors.document.endings import EndingSearch
 from processors.schema.layout import MAX_DEPTH
 from tests.driving import (
     BOOLEAN,
@@ -100,3 +104,93 @@ def test_a_guard_whose_work_is_spent_still_leads_to_a_valid_number(vocabulary, m
     assert after(constraint, "1").allowed().sum() == 1 < unhurried
     tokens, _ = sample(constraint, 0, 10)
     assert is_valid(schema, text_of(vocabulary, tokens))
+
+
+def allows(constraint, text, token):
+    [number] = constraint.vocabulary.spelled(token.encode())
+    return bool(after(constraint, text).allowed()[number])
+
+
+def test_a_token_that_ends_a_number_and_opens_a_key_is_held_to_multiple_of(vocabulary):
+    schema = record(a=INTEGER | {"multipleOf": 5}, b=BOOLEAN) | {"additionalProperties": False}
+    constraint = compile_schema(schema, vocabulary, whitespace="compact")
+    assert not allows(constraint, '{"a":1', ',"')
+    assert allows(constraint, '{"a":15', ',"')
+
+
+def test_a_token_opens_no_key_when_none_is_left(vocabulary):
+    schema = {"propertyNames": {"enum": ["en", "fr"]}, "additionalProperties": INTEGER}
+    constraint = compile_schema(schema | {"type": "object"}, vocabulary, whitespace="compact")
+    assert allows(constraint, '{"en":4', ',"')
+    assert not allows(constraint, '{"en":4,"fr":3', ',"')
+
+
+def test_a_short_key_that_can_only_be_a_repeat_is_masked(vocabulary):
+    schema = {"propertyNames": {"maxLength": 1}, "additionalProperties": {"type": "null"}}
+    constraint = compile_schema(schema | {"type": "object"}, vocabulary)
+    assert not allows(constraint, '{":": null,', ' ":')
+    assert not allows(constraint, '{":": null, "', ":")
+    assert not allows(constraint, '{":": null, "\\u003', "a")
+    assert allows(constraint, '{":": null, "', ";")
+
+
+@pytest.mark.parametrize("most", [2, 4])
+def test_unique_items_binds_only_its_own_branch(vocabulary, most):
+    schema = {"anyOf": [array(INTEGER, uniqueItems=True), array(BOOLEAN, maxItems=most)]}
+    constraint = compile_schema(schema, vocabulary)
+    assert passes(constraint, json.dumps([True] * most))
+    assert not passes(constraint, "[1, 1]")
+
+
+def test_after_a_repeat_only_the_other_branch_goes_on(vocabulary):
+    words = array(STRING | {"pattern": "^[a-z]+$"}, maxItems=3)
+    constraint = compile_schema({"anyOf": [array(STRING, uniqueItems=True), words]}, vocabulary)
+    assert passes(constraint, '["a", "a", "photosynthesis"]')
+    assert allows(constraint, '["a", "b", "', "The")
+    assert not allows(constraint, '["a", "a", "', "The")
+    assert not allows(constraint, '["a", "a", "b"', ",")
+
+
+def test_an_item_leaves_the_value_that_a_later_one_needs(vocabulary):
+    schema = array(False, prefixItems=[BOOLEAN, {"const": True}], minItems=2, uniqueItems=True)
+    constraint = compile_schema(schema, vocabulary)
+    assert not allows(constraint, "[", "t")
+    assert passes(constraint, "[false, true]")
+
+
+@pytest.mark.parametrize(
+    "unfillable",
+    [
+        array({"enum": ["foobar", {}]}, minItems=3, uniqueItems=True),
+        array(record(a=BOOLEAN, b=BOOLEAN), minItems=5, uniqueItems=True),
+        array({"type": "number", "minimum": 1, "maximum": 1}, minItems=2, uniqueItems=True),
+        array(INTEGER | {"minimum": 1, "maximum": 99}, minItems=100, uniqueItems=True),
+        array({"const": 1}, prefixItems=[{"const": 1}], minItems=2, uniqueItems=True),
+        {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "minProperties": 3},
+    ],
+)
+def test_the_key_of_a_container_that_cannot_be_filled_is_masked(vocabulary, unfillable):
+    schema = {"properties": {"ab": unfillable, "x": {"type": "null"}}, "required": ["x"]}
+    constraint = compile_schema(schema | {"type": "object"}, vocabulary)
+    assert not allows(constraint, '{"', "ab") and not allows(constraint, '{"', "a")
+    assert passes(constraint, '{"x": null}')
+
+
+def test_a_ranking_of_200_takes_each_value_once(vocabulary):
+    values = [f"x item {index}" for index in range(200)]
+    schema = record(a=array({"enum": values}, minItems=200, maxItems=200, uniqueItems=True))
+    constraint = compile_schema(schema, vocabulary)
+    search = EndingSearch(constraint.walker)
+    assert is_valid(schema, search.ending(constraint.walker.start).text.decode())
+    assert search.effort < 5 * len(values)
+    Random(0).shuffle(values)
+    assert passes(constraint, json.dumps({"a": values}))
+    assert not passes(constraint, json.dumps({"a": [*values[:-1], values[0]]}))
+
+
+def test_a_long_unique_array_remembers_its_first_items(vocabulary):
+    constraint = compile_schema(array(record(id=INTEGER, ok=BOOLEAN), uniqueItems=True), vocabulary)
+    head = json.dumps([{"id": index, "ok": True} for index in range(100)])[:-1]
+    assert not allows(constraint, head + ', {"id": 0, "ok":', " true")
+    assert allows(constraint, head + ', {"id": 0, "ok":', " false")
+    assert allows(constraint, head + ', {"id": 100, "ok":', " true")

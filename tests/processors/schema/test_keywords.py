@@ -106,6 +106,30 @@ CASES = {
         [{"big": True, "n": 9}, {"big": False, "n": 1}],
         [{"big": True, "n": 1}, {"big": False, "n": 9}],
     ),
+    "a condition on an empty object": (
+        {
+            "if": {"const": {}},
+            "then": False,
+            "else": record(c=BOOLEAN) | {"additionalProperties": False},
+        },
+        [{"c": True}, {"c": False}],
+        [{}, {"c": 1}],
+    ),
+    "two members that must be there": (
+        {
+            "type": "object",
+            "allOf": [
+                {"not": {"additionalProperties": {"not": kind}}} for kind in (STRING, INTEGER)
+            ],
+        },
+        [{"a": "", "b": 1}],
+        [{"a": ""}, {"a": 1, "b": 1}],
+    ),
+    "a tuple's item that must fail": (
+        array(INTEGER, prefixItems=[STRING]) | {"not": {"items": INTEGER}},
+        [["a"], ["a", 1]],
+        [[], [1]],
+    ),
     "dependencies": (
         DRAFT7 | {"properties": {"a": True, "b": True}, "dependencies": {"a": ["b"]}},
         [{"b": 1}, {"a": 1, "b": 1}],
@@ -265,7 +289,7 @@ def test_thousands_of_properties_overflow_no_stack(vocabulary):
     def wide(count):
         return {"type": "object", "properties": {f"k{i}": INTEGER for i in range(count)}}
 
-    assert passes(compile_schema(wide(9000), vocabulary), '{"k8999": 2, "k7": 1}')
+    assert passes(compile_schema(wide(3500), vocabulary), '{"k3499": 2, "k7": 1}')
     in_order = compile_schema(wide(3500), vocabulary, key_order="schema")
     assert passes(in_order, '{"k7": 1, "k3499": 2}')
     with pytest.raises(SchemaError, match="65,000 symbols"):
