@@ -178,7 +178,7 @@ class Closer:
         if question == self._answered[0]:  # as all through free text
             return self._answered[1]
         grouper = TokenGrouper(self._walker, position)
-        search = EndingSearch(self._walker, MAX_EFFORT + 2 * len(self._endings), self._endings)
+        search = EndingSearch(self._walker, MAX_EFFORT, self._endings)
         outcomes: list[_Outcome] = []
         sizes: dict[bytes, int] = {}
         for (first, *others), must_differ in grouper.groups(self._to_try(untried, leads), texts):

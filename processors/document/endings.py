@@ -48,11 +48,10 @@ class EndingSearch:
     def __init__(
         self, walker: Walker, limit: float = MAX_EFFORT, known: Mapping[Position, Ending] = {}
     ) -> None:
-        self.limit = limit
+        self._limit = limit
         self.gave_up = False  # whether a search has failed that might have gone on
         self._walker, self._moves = walker, Moves(walker, is_limited=limit < MAX_EFFORT)
-        self._known = known
-        self._found: dict[Position, Ending] = {}
+        self._known = dict(known)
 
     @property
     def effort(self) -> float:
@@ -64,9 +63,10 @@ class EndingSearch:
     def ending(self, position: Position) -> Ending | None:
         ending = self._search(position, self._known_ending)
         for step in ending.steps() if ending else ():
-            if step.start in self._found or step.start in self._known:
+            size = len(self._known)
+            self._known.setdefault(step.start, step)
+            if len(self._known) == size:  # and so are all that follow
                 break
-            self._found[step.start] = step
         return ending
 
     def way_to(self, position: Position, is_goal: Callable[[Position], bool]) -> bytes | None:
@@ -77,7 +77,7 @@ class EndingSearch:
     def _known_ending(self, position: Position) -> Ending | None:
         if position.mode is AFTER_VALUE and position.frame.parent is None:
             return Ending(position, self._walker.grammar.tail[len(position.text) :])
-        return self._found.get(position) or self._known.get(position)
+        return self._known.get(position)
 
     def _search(self, start: Position, goal: Goal) -> Ending | None:
         if ending := goal(start):
@@ -86,7 +86,7 @@ class EndingSearch:
         taken: list[Move] = []  # from each position on the stack to the next
         dead: set[Position] = set()
         dead_ends = 0
-        while stack and self.effort <= self.limit and dead_ends <= MAX_DEAD_ENDS:
+        while stack and self.effort <= self._limit and dead_ends <= MAX_DEAD_ENDS:
             position, moves = stack[-1]
             if (move := next(moves, None)) is None:
                 dead.add(stack.pop()[0])

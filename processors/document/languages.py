@@ -15,7 +15,9 @@ from processors.regex.terms import (
     NOTHING,
     UNICODE_END,
     Both,
+    Compound,
     Not,
+    Seq,
     Term,
     Words,
     both,
@@ -30,6 +32,7 @@ IN_FREE_STRING = STRING.after('"')  # what is left of any string at all, between
 
 BEAM = 6  # derivatives that `variety` follows at each length
 MAX_EXTRA_LENGTH = 12  # beyond the shortest member, up to which it counts
+USUAL_SIZE = 30  # of an intersection, in parts
 MAX_EXPLORED = 48  # derivatives that `is_endless` looks at
 
 # Of a number's many spellings, the canonical one. Other scalars pass.
@@ -86,19 +89,42 @@ def scalar_variety(term: Term) -> float:
     return MANY if is_endless(term.after('"')) else variety(in_one_spelling(term, b""))
 
 
+def is_free(rest: Term) -> bool:
+    """Whether a string can go on in any way at all, and end as any but a few listed ones."""
+    return _without_exceptions(rest) is IN_FREE_STRING
+
+
+@per_term
+def _without_exceptions(term: Term) -> Term:
+    if not isinstance(term, Both):
+        return term
+    return both(*(p for p in term.parts if not (isinstance(p, Not) and isinstance(p.inner, Words))))
+
+
 @per_term
 def is_endless(rest: Term) -> bool:
     """Whether a string, however it goes on in `rest`, has infinitely many ways to end."""
-    if isinstance(rest, Both):
-        parts = [p for p in rest.parts if not (isinstance(p, Not) and isinstance(p.inner, Words))]
-        return len(parts) == 1 and is_endless(parts[0])
-    found = [rest]
+    found = [_without_exceptions(rest)]
     for term in found:
         if not term.plain or term.most < inf or len(found) > MAX_EXPLORED:
             return False
         following = dict.fromkeys(map(term.derive, term.cuts))
         found += [each for each in following if each.most and each not in found]
     return True
+
+
+@per_term
+def weight(term: Term) -> float:
+    """How much more a derivative costs than one of a simple intersection."""
+    return max(_size(term) / USUAL_SIZE, 1)
+
+
+@per_term
+def _size(term: Term) -> int:
+    """The parts that a derivative visits."""
+    if isinstance(term, Seq):
+        return 1 + _size(term.parts[0])
+    return 1 + sum(map(_size, term.parts)) if isinstance(term, Compound) else 1
 
 
 def member(term: Term, index: int) -> str | None:

@@ -5,7 +5,7 @@ from itertools import chain, count, islice
 from math import inf
 from typing import NamedTuple
 
-from processors.document.languages import can_be_number, in_one_spelling, member
+from processors.document.languages import can_be_number, in_one_spelling, member, weight
 from processors.document.position import (
     AFTER_VALUE,
     BEFORE_MEMBER,
@@ -233,7 +233,7 @@ class Moves:
             return None
         # A whole scalar's was searched for when the schema was compiled. A plain term needs none.
         if is_partial and not rest.plain and self._is_limited:
-            self.effort += search.effort(rest) / DERIVATIVES_IN_A_UNIT
+            self.effort += search.effort(rest) * weight(rest) / DERIVATIVES_IN_A_UNIT
         return search.shortest(rest)
 
 

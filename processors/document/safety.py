@@ -1,9 +1,9 @@
 """The positions that are known to have an ending, with no search. See docs/follower.md."""
 
 from processors.document.languages import (
-    IN_FREE_STRING,
     in_one_spelling,
     is_endless,
+    is_free,
     scalar_variety,
     variety,
 )
@@ -44,7 +44,7 @@ def is_safe(walker: Walker, position: Position) -> bool:
 def _scalar_can_be_new(walker: Walker, position: Position) -> bool:
     """With more ways to end it than there are earlier values that start like it, one is new."""
     frame, rests, text = position.frame, position.rests, position.text
-    if IN_FREE_STRING in rests:
+    if any(map(is_free, rests)):
         return True
     if position.pending:
         return False
@@ -66,7 +66,7 @@ def _has_key(walker: Walker, position: Position) -> bool:
     if position.mode is not IN_KEY:
         in_key = walker.walk(position, b'"')
         return in_key is not None and _has_key(walker, in_key)
-    if IN_FREE_STRING in position.rests:
+    if any(map(is_free, position.rests)):
         return True
     if not position.pending and any(map(is_endless, position.rests)):
         return True

@@ -1,6 +1,6 @@
 """Which of the tokens that the grammar allows could be dead ends. The others need no trial."""
 
-from processors.document.languages import IN_FREE_STRING, is_endless
+from processors.document.languages import is_endless, is_free
 from processors.document.position import IN_ATOM, IN_KEY, Frame, Position
 from processors.document.text_sets import Taken
 from processors.document.walker import Walker
@@ -51,7 +51,7 @@ class Suspects:
         frame, rests = position.frame, position.rests
         if frame.entangled:
             return False
-        if IN_FREE_STRING in rests:
+        if any(map(is_free, rests)):
             return True
         if frame.diverged:
             return False

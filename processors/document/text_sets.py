@@ -38,7 +38,7 @@ class TextSet:
         in_older = bisect_left(older, end) - bisect_left(older, prefix) if older else 0
         return in_older + bisect_left(recent, end) - bisect_left(recent, prefix)
 
-    def next_bytes(self, prefix: bytes) -> set[bytes]:
+    def next_bytes(self, prefix: bytes) -> list[bytes]:
         """The bytes that follow `prefix` in some member."""
         found, size = set(), len(prefix)
         for texts in (self._older, self._recent):
@@ -47,7 +47,7 @@ class TextSet:
                 byte = texts[index][size : size + 1]
                 found.add(byte)
                 index = bisect_left(texts, prefix + byte + _BEYOND, index)
-        return found
+        return sorted(found)
 
     def __hash__(self) -> int:
         return hash(self._hash)
