@@ -33,6 +33,7 @@ IN_FREE_STRING = STRING.after('"')  # what is left of any string at all, between
 BEAM = 6  # derivatives that `variety` follows at each length
 MAX_EXTRA_LENGTH = 12  # beyond the shortest member, up to which it counts
 USUAL_SIZE = 30  # of an intersection, in parts
+USUAL_MULTIPLE_SIZE = 8  # its derivatives are seldom met twice, so each is worked out anew
 MAX_EXPLORED = 48  # derivatives that `is_endless` looks at
 
 # Of a number's many spellings, the canonical one. Other scalars pass.
@@ -115,8 +116,8 @@ def is_endless(rest: Term) -> bool:
 
 @per_term
 def weight(term: Term) -> float:
-    """How much more a derivative costs than one of a simple intersection."""
-    return max(_size(term) / USUAL_SIZE, 1)
+    """How much more its search costs than `search.effort` says, for the size of its parts."""
+    return max(_size(term) / (USUAL_SIZE if term.lowerable else USUAL_MULTIPLE_SIZE), 1)
 
 
 @per_term

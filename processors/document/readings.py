@@ -41,6 +41,7 @@ class Automata:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._states = graph, graph.states
         self._choices: dict[int, Choices] = {}
+        self._other_slots: dict[Reading, tuple[Slot, ...]] = {}
         self._entangled: dict[int, bool] = {}
         self._only_listed: dict[int, bool] = {}
 
@@ -66,13 +67,18 @@ class Automata:
         last = self.choices(reading.state).last
         return last.final and reading.rounds >= last.low and not last.required & ~reading.written
 
-    def other_slots(self, reading: Reading) -> list[Slot]:
+    def other_slots(self, reading: Reading) -> tuple[Slot, ...]:
         """For an item, or for a member with an unlisted key."""
-        return [
-            Slot(edge.value, then, edge.key or NOTHING)
-            for edge, owner in self.choices(reading.state).others
-            if (then := self.after(reading, edge, owner))
-        ]
+        slots = self._other_slots.get(reading)
+        if slots is None:
+            slots = tuple(
+                Slot(edge.value, then, edge.key or NOTHING)
+                for edge, owner in self.choices(reading.state).others
+                if (then := self.after(reading, edge, owner))
+            )
+            if not reading.rounds and not reading.written:  # or there would be no end of them
+                self._other_slots[reading] = slots
+        return slots
 
     def listed_slots(self, reading: Reading, key: bytes) -> list[Slot]:
         return [

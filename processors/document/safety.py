@@ -48,6 +48,8 @@ def _scalar_can_be_new(walker: Walker, position: Position) -> bool:
         return True
     if position.pending:
         return False
+    if position.mode is IN_ATOM and not frame.histories and any(rest.nullable for rest in rests):
+        return True
     taken = position.earlier().count(text) if frame.histories else 0
     if position.mode is IN_ATOM and frame.histories:  # `1.0` and `10e-1` may yet repeat `1`
         countable = (rest for rest in rests if rest.lowerable or taken > FEW)

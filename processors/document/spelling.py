@@ -15,11 +15,6 @@ def canonical(scalar: bytes) -> bytes:
     return quote(json.loads(scalar)).encode() if b"\\" in scalar else scalar
 
 
-def canonical_content(content: bytes) -> bytes:
-    """For whole characters from the inside of a string."""
-    return canonical(b'"' + content + b'"')[1:-1] if b"\\" in content else content
-
-
 def code_points_from(partial: bytes) -> tuple[int, int, int]:
     """The span of those whose UTF-8 starts with `partial`, and the bytes that it lacks."""
     size = 2 if partial[0] < 0xE0 else 3 if partial[0] < 0xF0 else 4

@@ -1,7 +1,7 @@
 """Which of the tokens that the grammar allows could be dead ends. The others need no trial."""
 
 from processors.document.languages import is_endless, is_free
-from processors.document.position import IN_ATOM, IN_KEY, Frame, Position
+from processors.document.position import IN_ATOM, IN_KEY, IN_STRING, Frame, Position
 from processors.document.text_sets import Taken
 from processors.document.walker import Walker
 from processors.regex.terms import NOTHING, Term
@@ -22,20 +22,18 @@ class Suspects:
     def repeats(self, position: Position, mask: Mask) -> list[int]:
         """Enough where all that must differ are endless strings: the tokens that finish one."""
         kinds, frame = self._kinds, position.frame
+        is_odd = position.is_respelled or position.pending  # it may yet spell a listed key
         tokens: list[int] = []
-        if not position.in_string:
-            if (earlier := _earlier_strings(frame)) and kinds.holders.within(mask):
-                tokens = earlier.tokens_along(b"", kinds.holding.get)
-        elif position.text and frame.slots:
-            is_odd = position.is_respelled or position.pending
+        if position.mode is not IN_STRING and position.mode is not IN_KEY:
+            if earlier := _earlier_strings(frame):
+                tokens = earlier.tokens_completing(b"", kinds.holding.get)
+        elif position.text and frame.slots and (frame.keys.size or frame.histories or is_odd):
             taken = self._walker.known(position) if is_odd else position.earlier()
-            if taken.count(position.text):
-                if position.in_escape:
-                    return bitmask.tokens_in(mask & kinds.quoting)
-                tokens = taken.tokens_along(position.text + position.pending, kinds.finishing.get)
-        return [token for token in tokens if bitmask.has(mask, token)] + kinds.intricate.within(
-            mask
-        )
+            if position.in_escape and taken.count(position.text):
+                return bitmask.tokens_in(mask & kinds.quoting)
+            tokens = taken.tokens_completing(position.text + position.pending, kinds.finishing.get)
+        intricate = kinds.intricate.within(mask)
+        return [t for t in tokens if bitmask.has(mask, t)] + intricate if tokens else intricate
 
     def between_strings(self, position: Position, mask: Mask) -> list[int]:
         """Every token, but for those that only start a string that cannot go wrong."""

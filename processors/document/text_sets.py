@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
+LookUp = Callable[[bytes], list[int] | None]
+
 MAX_RECENT = 32  # additions that are kept apart, so that one addition copies only these
 _BEYOND = b"\xff"  # sorts after any text, for UTF-8 never has it
 
@@ -37,6 +39,10 @@ class TextSet:
         older, recent, end = self._older, self._recent, prefix + _BEYOND
         in_older = bisect_left(older, end) - bisect_left(older, prefix) if older else 0
         return in_older + bisect_left(recent, end) - bisect_left(recent, prefix)
+
+    def if_few(self) -> tuple[bytes, ...] | None:
+        """All the members, if there are so few that looking at each beats searching."""
+        return self._older + self._recent if self.size <= MAX_RECENT else None
 
     def next_bytes(self, prefix: bytes) -> list[bytes]:
         """The bytes that follow `prefix` in some member."""
@@ -89,7 +95,7 @@ class Taken:
             total += texts.count(label + start)
         return total
 
-    def tokens_along(self, start: bytes, look_up: Callable[[bytes], list[int] | None]) -> list[int]:
+    def tokens_along(self, start: bytes, look_up: LookUp) -> list[int]:
         """What `look_up` has for the pieces that continue `start` along one of them.
 
         It gives None for a piece that no longer one can help, and that ends the descent.
@@ -102,6 +108,19 @@ class Taken:
                     if (found := look_up(piece + byte)) is not None:
                         pieces.append(piece + byte)
                         tokens += found
+        return tokens
+
+    def tokens_completing(self, start: bytes, look_up: LookUp) -> list[int]:
+        """Like `tokens_along`, where only a piece that reaches the end of one of them matters."""
+        tokens: list[int] = []
+        for texts, label in self._sources:
+            if (members := texts.if_few()) is None:
+                tokens += Taken([(texts, label)]).tokens_along(start, look_up)
+                continue
+            prefix = label + start
+            for text in members:
+                if text.startswith(prefix):
+                    tokens += look_up(text[len(prefix) :]) or ()
         return tokens
 
 

@@ -8,10 +8,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from processors.document.languages import is_endless
 from processors.document.position import IN_ATOM, IN_RAW_TEXT, Position
 from processors.document.spelling import code_points_from
 from processors.document.text_sets import Taken
 from processors.document.walker import Walker
+from processors.regex.terms import NOTHING
 from processors.tokens.quotes import closing_quote
 
 
@@ -57,7 +59,8 @@ class TokenGrouper:
         must_differ = bool(after.text)
         if must_differ:
             start = after.text if after.in_escape else after.text + after.pending
-            if after.frame.entangled or ending.count(b'"') > 2 or known.count(start):
+            may_be_needed = after.frame.entangled and (ending or not _all_endless(position))
+            if may_be_needed or ending.count(b'"') > 2 or known.count(start):
                 return None, True
         return (lead, *_outlook(after), ending), must_differ
 
@@ -67,6 +70,10 @@ class TokenGrouper:
             position = self._walker.walk(self._position, lead)
             self._entered[lead] = position and (position, self._walker.known(position))
         return self._entered[lead]
+
+
+def _all_endless(position: Position) -> bool:
+    return all(rest is NOTHING or is_endless(rest) for rest in position.rests)
 
 
 def _outlook(position: Position) -> tuple[Hashable, ...]:

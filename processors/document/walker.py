@@ -23,7 +23,7 @@ from processors.document.position import (
     Position,
 )
 from processors.document.readings import Automata, Reading, Slot
-from processors.document.spelling import canonical, canonical_content
+from processors.document.spelling import canonical
 from processors.document.text_sets import Taken
 from processors.schema.grammar import Grammar
 from processors.tokens.quotes import (
@@ -40,6 +40,8 @@ from processors.tokens.quotes import (
 )
 
 _ATOM = re.compile(rb"[\w.+-]*")
+_PLAIN = re.compile(rb'[^"\\\x80-\xff]*')
+_FREE = (IN_FREE_STRING,)
 _TOP = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Reading(0, 0)),))
 
 
@@ -54,6 +56,8 @@ class Walker:
 
     def walk(self, start: Position, data: bytes) -> Position | None:
         """None if `data` repeats a key or an item, or leaves no reading for another reason."""
+        if start.rests == _FREE and not (start.text or start.pending) and _PLAIN.fullmatch(data):
+            return start  # most tokens of most documents
         position: Position | None = start
         if start.pending:
             position, data = start._replace(pending=b""), start.pending + data
@@ -93,11 +97,11 @@ class Walker:
     def _read_string(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
         if QUOTE not in data and BACKSLASH not in data:
             return _extended(position, data), b""
-        content = CONTENT.match(data)
-        assert content
-        rest = data[content.end() :]
-        if content[0]:
-            position = _extended(position, content[0])
+        rest = data
+        if data[0] != QUOTE:
+            content = CONTENT.match(data)
+            assert content
+            position, rest = _extended(position, content[0]), data[content.end() :]
         if not rest.startswith(b'"'):
             return position._replace(pending=position.pending + rest), b""
         is_key = position.mode is IN_KEY
@@ -138,8 +142,10 @@ class Walker:
         return Position(frame, IN_ATOM, b"", rests), data
 
     def _with_other_slots(self, frame: Frame) -> Frame:
-        slots = [slot for reading in frame.readings for slot in self.automata.other_slots(reading)]
-        return frame._replace(slots=tuple(slots)) if slots else frame
+        slots: tuple[Slot, ...] = ()
+        for reading in frame.readings:
+            slots += self.automata.other_slots(reading)
+        return frame._replace(slots=slots) if slots else frame
 
     def _end_key(self, position: Position) -> Position | None:
         frame, key = position.frame, position.text + b'"'
@@ -255,9 +261,12 @@ def _extended(position: Position, content: bytes) -> Position:
     """Further into a key or a scalar. `content` has only whole escapes, and does not end it."""
     frame, mode, text, rests, _, is_respelled = position
     characters, size = utf_8_decode(content, "strict", False)
-    rests = tuple([rest if rest is IN_FREE_STRING else rest.after(characters) for rest in rests])
+    if rests != _FREE:
+        rests = tuple([rest.after(characters) for rest in rests])
     if mode is IN_KEY or frame.histories:
-        usual = canonical_content(content[:size])
+        usual = content[:size]
+        if BACKSLASH in usual:
+            usual = canonical(b'"' + usual + b'"')[1:-1]
+            is_respelled |= mode is IN_KEY and usual != content[:size]
         text += usual
-        is_respelled = mode is IN_KEY and (is_respelled or usual != content[:size])
     return Position(frame, mode, text, rests, content[size:], is_respelled)

@@ -63,6 +63,6 @@ class SparseMask:
         self._bits = (1 << (self._tokens & 31)).astype(np.uint32)
 
     def within(self, mask: Mask) -> list[int]:
-        places = (mask[self._words] & self._bits).nonzero()[0]
+        places = (mask.take(self._words) & self._bits).nonzero()[0]
         tokens: list[int] = self._tokens[places].tolist() if len(places) else []
         return tokens

@@ -62,7 +62,6 @@ class TokenKinds:
             for token, places in quotes.items()
             if len(places) == 2
         )
-        self.holders = SparseMask(where(lambda text: text.count(b'"') == 2))
         # Entry n has the tokens that may make more than n choices.
         choices = np.array([_choices(text) for text in tokens])
         self.choices: list[int] = choices.tolist()
