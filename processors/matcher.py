@@ -52,7 +52,7 @@ class Constraint:
             tables = vocabulary.table(JsonTables, grammar.whitespace)
             self.new_syntax = partial(ObjectSyntax, tables)
         else:
-            self.new_syntax = partial(GrammarSyntax, parser.load(grammar.lark, vocabulary.native))
+            self.new_syntax = partial(GrammarSyntax, parser.Loaded(grammar.lark, vocabulary.native))
 
     @property
     def checked_after(self) -> tuple[str, ...]:

@@ -86,11 +86,6 @@ def interval(bounds: Sequence[tuple[Bound, bool]]) -> Interval:
     )
 
 
-def beyond(bound: Bound, upward: bool) -> Term:
-    """The numbers above or below `bound`."""
-    return within(interval([(bound, upward)]), exponents=True)
-
-
 @lru_cache(1024)
 def within(values: Interval, exponents: bool) -> Term:
     """Of JSON's numbers, those whose value is in the interval."""

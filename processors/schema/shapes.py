@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from processors.regex.terms import ANYTHING, NOTHING, Term, both, word, words
 from processors.schema import numbers
 from processors.schema.numbers import Bound
-from processors.schema.strings import STRING, of_length, quote
+from processors.schema.strings import STRING, limited, quote
 
 
 class Role(IntEnum):
@@ -74,10 +74,7 @@ class Text(Scalar):
     longest: float = inf
 
     def text(self) -> Term:
-        if self.shortest == 0 and self.longest == inf:
-            return self.term
-        lengths = of_length(self.shortest, self.longest)
-        return lengths if self.term is STRING else both(self.term, lengths)
+        return limited(self.term, self.shortest, self.longest)
 
 
 @dataclass(eq=False)
@@ -96,11 +93,13 @@ class Number(Scalar):
                 digits = max(digits, size + 2)
             elif bound.value and size < 0 and len(self.bounds) > 1:
                 digits = max(digits, 3 - size)
-        binding = [
-            numbers.beyond(bound, above)
+        bounds = [
+            (bound, above)
             for bound, above in self.bounds
             if bound.value.adjusted() < digits or not self.integer
         ]
+        exponents = not (self.integer or self.step or self.non_steps)
+        binding = [numbers.within(numbers.interval(bounds), exponents)]
         binding += map(numbers.non_multiples, self.non_steps)
         binding += [numbers.multiples(self.step)] if self.step else []
         if self.term.most < inf and self.term.plain:  # an enum needs no cap

@@ -2,10 +2,9 @@
 
 from functools import partial
 
-from llguidance import LLMatcher
-
 from processors.checkpoint import Restore
 from processors.errors import MatchError, shorten
+from processors.syntax.parser import Loaded
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 
@@ -13,9 +12,9 @@ from processors.tokens.bitmask import Mask
 class GrammarSyntax:
     """Where its bytes are forced, so are their canonical tokens."""
 
-    def __init__(self, loaded: LLMatcher) -> None:
-        self._loaded = loaded  # shared, and never advanced
-        self._native = loaded.deep_copy()
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded = loaded
+        self._native = loaded.start()
         self._tokens: list[int] = []
         self._forced: list[int] = []  # the rest of a forced run, which is costly to tokenize anew
 
@@ -33,6 +32,8 @@ class GrammarSyntax:
             bitmask.allow(mask, self._forced[:1])
             return
         self._native.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
+        if self._native.is_error() and self._replayed(self._tokens):
+            self._native.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         if self._native.is_error():
             raise MatchError(shorten(self._native.get_error()))
 
@@ -43,9 +44,19 @@ class GrammarSyntax:
     def advance(self, token: int) -> None:
         if self._forced:
             self._forced = self._forced[1:] if token == self._forced[0] else []
-        if not self._native.consume_token(token):
+        if not (self._native.consume_token(token) or self._replayed([*self._tokens, token])):
             raise MatchError(f"token {token} does not continue the document")
         self._tokens.append(token)
+
+    def _replayed(self, tokens: list[int]) -> bool:
+        """Whether the shared lexer had failed, and a fresh one has taken `tokens`.
+
+        It may be full of states, or another reply may have run it out of fuel.
+        """
+        if "lexer error" not in self._native.get_error():
+            return False
+        self._native = self._loaded.start_afresh()
+        return self._native.consume_tokens(tokens)
 
     def checkpoint(self) -> Restore:
         return partial(self._go_back, len(self._tokens), self._forced)
@@ -66,7 +77,7 @@ class GrammarSyntax:
         if place:
             native.compute_bitmask()
         else:
-            native = self._native = self._loaded.deep_copy()
+            native = self._native = self._loaded.start()
         del self._tokens[length:]
         self._forced = forced
         if not native.consume_tokens(self._tokens[place:]):

@@ -14,7 +14,7 @@ T = TypeVar("T")
 LIMITS = LLParserLimits(
     max_items_in_row=50_000,
     initial_lexer_fuel=20_000_000,
-    step_lexer_fuel=4_000_000,
+    step_lexer_fuel=40_000_000,
     step_max_items=1_000_000,
     max_grammar_size=2_000_000,
     precompute_large_lexemes=False,
@@ -31,6 +31,22 @@ def load(lark: str, tokenizer: LLTokenizer) -> LLMatcher:
     if matcher.is_error():
         raise _refusal(matcher.get_error())
     return matcher
+
+
+class Loaded:
+    """A grammar's matchers. They share one lexer, which keeps each state that any mask tries."""
+
+    def __init__(self, lark: str, tokenizer: LLTokenizer) -> None:
+        self._lark, self._tokenizer = lark, tokenizer
+        self._first = load(lark, tokenizer)  # never advanced
+
+    def start(self) -> LLMatcher:
+        return self._first.deep_copy()  # which, for all its name, shares the lexer
+
+    def start_afresh(self) -> LLMatcher:
+        """With an empty lexer, for this matcher and all later ones."""
+        self._first = load(self._lark, self._tokenizer)
+        return self.start()
 
 
 def validate(lark: str) -> None:
