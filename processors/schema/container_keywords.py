@@ -63,7 +63,7 @@ def items(
         yield shape.but(rules=(*shape.rules, rule))
     else:
         for index, item in enumerate(prefix):
-            rule = Items((*[()] * index, algebra.refs(item, role)), None)
+            rule = Items((*[()] * index, algebra.refs(item, role)), None, evaluates=False)
             yield from shape.but(rules=(*shape.rules, rule)).counted(low=index + 1)
         bad = NEVER if rest is None else algebra.refs(rest, role)
         places = range(len(prefix), max(shape.fixed, len(prefix)) + 1)
@@ -209,7 +209,7 @@ def with_listed_witnesses(algebra: "Algebra", shape: Shape) -> list[Shape]:
 def close_unevaluated(algebra: "Algebra", before: Shape, shape: Shape, schema: Keywords) -> Shape:
     """Apply `unevaluated...` to whatever the rules that were added since `before` leave over."""
     if isinstance(shape, Object) and isinstance(before, Object):
-        rules = shape.rules[len(before.rules) :]
+        rules = [rule for rule in shape.rules[len(before.rules) :] if rule.evaluates]
         if "unevaluatedProperties" not in schema or any(r.rest is not None for r in rules):
             return shape
         named: dict[str, Refs] = {name: () for rule in rules for name in rule.named}
@@ -217,7 +217,7 @@ def close_unevaluated(algebra: "Algebra", before: Shape, shape: Shape, schema: K
         rest = algebra.refs(schema["unevaluatedProperties"], Role.DESCRIBES)
         return shape.but(rules=(*shape.rules, Members(named, patterns, rest)))
     if isinstance(shape, Array) and isinstance(before, Array) and "unevaluatedItems" in schema:
-        lists = shape.rules[len(before.rules) :]
+        lists = [rule for rule in shape.rules[len(before.rules) :] if rule.evaluates]
         if any(rule.rest is not None for rule in lists):
             return shape
         if len(shape.contains) > len(before.contains):

@@ -133,6 +133,7 @@ class Container(Shape):
 class Items(NamedTuple):
     prefix: tuple[Refs, ...]
     rest: Refs | None  # None: the rest is left unevaluated
+    evaluates: bool = True  # false if it only says how a subschema fails
 
 
 @dataclass(eq=False)
@@ -159,6 +160,7 @@ class Members(NamedTuple):
     patterns: tuple[tuple[Term, Refs], ...] = ()
     rest: Refs | None = None
     declares: bool = False
+    evaluates: bool = True  # false if it only says how a subschema fails
 
     def value(self, name: str) -> Refs:
         matched = [refs for term, refs in self.patterns if term.matches(quote(name))]
@@ -205,7 +207,8 @@ class Object(Container):
         return sum((rule.value(name) for rule in self.rules), ())
 
     def having(self, name: str, refs: Refs) -> Self:
-        return self.but(rules=(*self.rules, Members({name: refs}))) if refs else self
+        rule = Members({name: refs}, evaluates=False)
+        return self.but(rules=(*self.rules, rule)) if refs else self
 
     def requiring(self, names: list[str], described: bool) -> Self:
         new = {name: described or self.required.get(name, False) for name in names}

@@ -145,6 +145,11 @@ CASES = {
         [{"a": 1}],
         [{"a": 1, "b": 1}],
     ),
+    "a condition that fails evaluates nothing": (
+        {"if": record(a={"const": 1}), "else": record(b=INTEGER), "unevaluatedProperties": False},
+        [{"a": 1}, {"b": 1}],
+        [{"a": 2, "b": 1}, {"b": 1, "a": 2}],
+    ),
     "recursion": (TREE, [{"kids": [{}, {"kids": [{}]}]}], [{"kids": [{"kid": 1}]}]),
     "anchors": (
         {"$defs": {"n": {"$anchor": "n", **INTEGER}}, "items": {"$ref": "#n"}},
