@@ -109,9 +109,26 @@ def is_endless(rest: Term) -> bool:
     for term in found:
         if not term.plain or term.most < inf or len(found) > MAX_EXPLORED:
             return False
-        following = dict.fromkeys(map(term.derive, term.cuts))
-        found += [each for each in following if each.most and each not in found]
+        found += [each for each in _open_derivatives(term) if each not in found]
     return True
+
+
+def stays_plentiful(rest: Term, length: int) -> bool:
+    """Whether a string in `rest` has very many ways to end after any `length` more characters."""
+    found, level = {rest}, [rest]
+    for _ in range(length):
+        following = dict.fromkeys(each for term in level for each in _open_derivatives(term))
+        level = [each for each in following if each not in found]
+        found.update(level)
+        if len(found) > MAX_EXPLORED:
+            return False
+    return all(variety(term) >= MANY for term in found)
+
+
+@per_term
+def _open_derivatives(rest: Term) -> list[Term]:
+    """Those in which the string has neither failed nor closed."""
+    return [each for each in dict.fromkeys(map(rest.derive, rest.cuts)) if each.most]
 
 
 @per_term

@@ -56,7 +56,8 @@ def _scalar_can_be_new(walker: Walker, position: Position) -> bool:
         return any(variety(in_one_spelling(rest, text)) > taken for rest in countable)
     if not taken and not frame.diverged and _grammar_is_exact(walker, frame):
         return any(rest is not NOTHING for rest in rests)  # the grammar vouches for it
-    countable = (rest for rest in rests if isinstance(rest, Words) or taken > FEW)
+    is_long = any(history.facts.size > FEW for history in frame.histories)
+    countable = (rest for rest in rests if is_long or isinstance(rest, Words))
     return any(variety(rest) > taken for rest in countable)
 
 
@@ -72,6 +73,10 @@ def _has_key(walker: Walker, position: Position) -> bool:
         return True
     if not position.pending and any(map(is_endless, position.rests)):
         return True
+    if position.frame.keys.size > FEW and not position.pending:
+        taken = walker.known(position).count(position.text)
+        if any(variety(rest) > taken for rest in position.rests):
+            return True
     if position.frame.may_repeat or position.is_respelled:
         return False
     start = position.text + position.pending

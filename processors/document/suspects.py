@@ -1,7 +1,8 @@
 """Which of the tokens that the grammar allows could be dead ends. The others need no trial."""
 
-from processors.document.languages import is_endless, is_free
+from processors.document.languages import is_endless, is_free, stays_plentiful
 from processors.document.position import IN_ATOM, IN_KEY, IN_STRING, Frame, Position
+from processors.document.safety import FEW
 from processors.document.text_sets import Taken
 from processors.document.walker import Walker
 from processors.regex.terms import NOTHING, Term
@@ -59,7 +60,13 @@ class Suspects:
                 return False
         elif not frame.histories:
             return True
-        return all(rest is NOTHING or is_endless(rest) for rest in rests)
+        finite = [rest for rest in rests if rest is not NOTHING and not is_endless(rest)]
+        if not finite:
+            return True
+        known = self._walker.known(position)
+        if known.count(position.text) <= FEW:  # trying their leads is cheaper than counting
+            return False
+        return all(stays_plentiful(rest, known.longest - len(position.text)) for rest in finite)
 
     def leads(self, position: Position, mask: Mask) -> list[int]:
         """The tokens that stay inside a string and may keep it on the way to a known one."""

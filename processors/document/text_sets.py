@@ -12,7 +12,7 @@ _BEYOND = b"\xff"  # sorts after any text, for UTF-8 never has it
 class TextSet:
     """Immutable: `plus` makes a larger set that shares nearly all of this one."""
 
-    __slots__ = ("_hash", "_merged", "_older", "_recent", "size")
+    __slots__ = ("_hash", "_merged", "_older", "_recent", "longest", "size")
 
     def __init__(self, texts: Iterable[bytes] = ()) -> None:
         self._older = tuple(sorted(texts))
@@ -20,6 +20,7 @@ class TextSet:
         self._merged: tuple[bytes, ...] | None = None
         self._hash = sum(map(hash, self._older))
         self.size = len(self._older)
+        self.longest = max(map(len, self._older), default=0)
 
     def plus(self, text: bytes) -> "TextSet":
         """`text` must be new."""
@@ -29,6 +30,7 @@ class TextSet:
         else:
             larger._older, larger._recent = self._all(), (text,)
         larger._merged, larger._hash, larger.size = None, self._hash + hash(text), self.size + 1
+        larger.longest = max(self.longest, len(text))
         return larger
 
     def __contains__(self, text: bytes) -> bool:
@@ -94,6 +96,11 @@ class Taken:
         for texts, label in self._sources:
             total += texts.count(label + start)
         return total
+
+    @property
+    def longest(self) -> int:
+        """None of them has more bytes."""
+        return max((texts.longest - len(label) for texts, label in self._sources), default=0)
 
     def tokens_along(self, start: bytes, look_up: LookUp) -> list[int]:
         """What `look_up` has for the pieces that continue `start` along one of them.

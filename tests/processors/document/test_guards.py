@@ -194,3 +194,13 @@ def test_a_long_unique_array_remembers_its_first_items(vocabulary):
     assert not allows(constraint, head + ', {"id": 0, "ok":', " true")
     assert allows(constraint, head + ', {"id": 0, "ok":', " false")
     assert allows(constraint, head + ', {"id": 100, "ok":', " true")
+
+
+@pytest.mark.parametrize(("longest", "is_allowed"), [(3, False), (30, True)])
+def test_among_many_keys_only_one_that_cannot_grow_is_masked(vocabulary, longest, is_allowed):
+    names = {"pattern": "^[a-z]+$", "maxLength": longest}
+    constraint = compile_schema({"type": "object", "propertyNames": names}, vocabulary)
+    head = json.dumps({"ca" + letter: 1 for letter in "abcdefghijklt"})[:-1] + ', "'
+    assert allows(constraint, head, "cat") == is_allowed
+    assert allows(constraint, head, "car")
+    assert not passes(constraint, head + 'cat": 1}')
