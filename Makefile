@@ -63,6 +63,7 @@ bench-coverage: $(READY)
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.coverage --suite
 	$(BIN)/python -m benchmarks.generation
+	$(BIN)/python -m benchmarks.flat_cost
 
 bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving

@@ -11,7 +11,7 @@ from benchmarks.workloads import STRING, record
 from deployments.ingress.api import body
 from deployments.ingress.api.chat import ChatRequest
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.protocol.requests import Spec
+from deployments.protocol.requests import GrammarSpec
 
 Fields = dict[str, Any]
 USER = {"role": "user", "content": "Some twenty words of an ordinary message. " * 3}
@@ -42,7 +42,7 @@ def admit(data: bytes) -> None:
     request, sent_as = body.parse(data, ChatRequest)
     task = request.task(sent_as)
     if subject := task.format or task.tools:
-        compile_spec("", Spec(subject, "spaced", False))
+        compile_spec("", GrammarSpec(subject, "spaced", False))
 
 
 def cost(fields: Fields) -> tuple[float, float]:

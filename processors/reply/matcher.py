@@ -54,11 +54,12 @@ class ReplyMatcher:
         self._left = budget
         self._closed_early = False
         self._documents = 0
+        self._readings: list[_Reading] = []
         if budget is not None:
             self._needs = smallest_budgets(script, constraints, vocabulary)
             if (needed := min(self._needs[index] for index in script.first)) > budget:
                 raise BudgetError(int(needed))
-        self._readings = self._enter(script.first, [])
+        self._enter(script.first)
 
     @property
     def is_over(self) -> bool:
@@ -99,6 +100,11 @@ class ReplyMatcher:
         """Returns the text that the token settles. Raises MatchError if no reading is left."""
         if self._left is not None:
             self._left -= 1
+        if len(self._readings) == 1:  # nearly always, and then no text is held back
+            index, run, _ = self._readings[0]
+            text = run.advance(token)
+            settled = [(self._script.phases[index].label, text)] if text else []
+            return self._leave(index, run, settled) if run.is_over else settled
         survivors: list[_Reading] = []
         for reading in self._readings:
             index, run, pieces = reading
@@ -110,15 +116,14 @@ class ReplyMatcher:
                 raise
             if text:
                 pieces.append((self._label(index), text))
-            if not run.is_over:
-                survivors.append(reading)
-                continue
-            self._closed_early |= run.closed_early
-            self._documents += isinstance(run, DocumentRun)
-            survivors = self._enter(self._script.phases[index].next, pieces)
-            return _drain(survivors)  # the first reading to finish a phase is the true one
+            if run.is_over:  # the first reading to finish a phase is the true one
+                return self._leave(index, run, pieces)
+            survivors.append(reading)
         self._readings = survivors
-        return _drain(survivors) if len(survivors) == 1 else []
+        if len(survivors) > 1:
+            return []
+        self._readings = [survivors[0]._replace(pieces=[])]
+        return survivors[0].pieces
 
     def flush(self) -> list[Piece]:
         """What was held back, now that no more tokens will come."""
@@ -131,7 +136,13 @@ class ReplyMatcher:
         self._readings = [each._replace(pieces=list(each.pieces)) for each in self._readings]
         return restore
 
-    def _enter(self, indices: tuple[int, ...], pieces: list[Piece]) -> list[_Reading]:
+    def _leave(self, index: int, run: Run, settled: list[Piece]) -> list[Piece]:
+        self._closed_early |= run.closed_early
+        self._documents += isinstance(run, DocumentRun)
+        self._enter(self._script.phases[index].next)
+        return settled
+
+    def _enter(self, indices: tuple[int, ...]) -> None:
         if self._left is not None and len(indices) > 1:
             spare = MAX_RESERVE if self._documents else 0  # another call is worth it only whole
             cheapest = min(indices, key=self._needs.__getitem__)
@@ -140,8 +151,7 @@ class ReplyMatcher:
             )
             self._closed_early |= fitting != indices
             indices = fitting
-        self._readings = [_Reading(index, self._start(index), list(pieces)) for index in indices]
-        return self._readings
+        self._readings = [_Reading(index, self._start(index), []) for index in indices]
 
     def _start(self, index: int) -> Run:
         vocabulary = self._vocabulary
@@ -174,11 +184,3 @@ class ReplyMatcher:
     @cached_property
     def _documents_ahead(self) -> dict[int, float]:
         return self._script.distances(lambda phase: phase.kind == "document")
-
-
-def _drain(readings: list[_Reading]) -> list[Piece]:
-    """The text that all of `readings` share, which they then forget."""
-    pieces = list(readings[0].pieces)
-    for reading in readings:
-        reading.pieces.clear()
-    return pieces

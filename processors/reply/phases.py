@@ -18,10 +18,13 @@ class Run:
 
     is_over = False
     is_whole = True
-    closed_early = False
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
+
+    @property
+    def closed_early(self) -> bool:
+        return False
 
     def fill(self, mask: Mask) -> None:
         mask[:] = 0
@@ -64,16 +67,19 @@ class DocumentRun(Run):
         super().__init__(vocabulary)
         self.matcher = matcher
 
+    @property
+    def closed_early(self) -> bool:
+        return self.matcher.closed_early
+
     def fill(self, mask: Mask) -> None:
         self.matcher.fill(mask)
-        self.closed_early = self.matcher.closed_early
 
     def forced(self) -> list[int]:
         return self.matcher.forced()
 
     def advance(self, token: int) -> bytes:
         self.matcher.advance(token)
-        self.is_over, self.closed_early = self.matcher.is_over, self.matcher.closed_early
+        self.is_over = self.matcher.is_over
         return self._vocabulary.tokens[token]
 
     def checkpoint(self) -> Restore:

@@ -58,11 +58,8 @@ class SparseMask:
     """A few tokens, kept so that finding them in a mask does not read all of it."""
 
     def __init__(self, mask: Mask) -> None:
-        self._tokens = np.array(tokens_in(mask), np.intp)
-        self._words = self._tokens >> 5
-        self._bits = (1 << (self._tokens & 31)).astype(np.uint32)
+        self._places = [(token, token >> 5, 1 << (token & 31)) for token in tokens_in(mask)]
 
     def within(self, mask: Mask) -> list[int]:
-        places = (mask.take(self._words) & self._bits).nonzero()[0]
-        tokens: list[int] = self._tokens[places].tolist() if len(places) else []
-        return tokens
+        word_at = mask.item
+        return [token for token, word, bit in self._places if word_at(word) & bit]

@@ -34,8 +34,7 @@ def store_of_this_process(model: ModelConfig) -> GrammarStore:
 
 
 def _load_here(key: str, pickled: bytes | None, unload: list[str], patience: float) -> LoadState:
-    if _store is None:  # an early stage of a pipeline, which samples nothing
-        return "ready"
+    assert _store, "each worker has built our processor, and the engine core our scheduler"
     _store.unload(unload)
     if pickled is not None:
         _store.load(key, pickled)

@@ -30,7 +30,8 @@ def _announce_steps() -> None:
 
     def announcing(runner: Any, step: SchedulerOutput) -> None:
         update_requests(runner, step)
-        for processor in runner.sampler.logits_processors:
+        # Of a pipeline's stages, only the last has a sampler.
+        for processor in runner.sampler.logits_processors if runner.sampler else ():
             if isinstance(processor, JsonLogitsProcessor):
                 processor.before_forward(runner.req_states, step)
 

@@ -15,14 +15,14 @@ USUAL = {
     "as on a GPU": Variant(is_v2=True, is_async=True),
     "with drafts": Variant(is_v2=True, is_async=True, engine={"speculative_config": NGRAM}),
 }
-RECURRENT = {"num_gpu_blocks_override": 14, "max_num_batched_tokens": 32}
+RECURRENT = {"num_gpu_blocks_override": 10, "max_num_batched_tokens": 32}
 OTHERS = {
     "V1, async": Variant(is_async=True),
     "V2, sync": Variant(is_v2=True),
     "sync drafts": Variant(is_v2=True, engine={"speculative_config": NGRAM}),
     "sliding window": Variant(True, True, "Mistral"),
-    "Mamba, V1": Variant(False, False, "Bamba", RECURRENT),
-    "Mamba, V2": Variant(True, True, "Bamba", RECURRENT),
+    "Mamba, V1": Variant(False, False, "GraniteMoeHybrid", RECURRENT),
+    "Mamba, V2": Variant(True, True, "GraniteMoeHybrid", RECURRENT),
     "tensor parallel": Variant(True, True, "Llama", {"tensor_parallel_size": 2}),
     "pipeline, V1": Variant(False, False, "Mistral", {"pipeline_parallel_size": 2}),
     "pipeline, V2": Variant(True, True, "Mistral", {"pipeline_parallel_size": 2}),

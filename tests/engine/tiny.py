@@ -38,8 +38,13 @@ TWO_LAYERS = ATTENTION | {"num_hidden_layers": 2}
 ARCHITECTURES = {
     "Llama": ATTENTION,
     "Mistral": TWO_LAYERS | {"sliding_window": 40},
-    "Bamba": TWO_LAYERS
-    | {"attn_layer_indices": [1], "mamba_n_heads": 4, "mamba_d_head": 32, "mamba_d_state": 16},
+    "GraniteMoeHybrid": TWO_LAYERS
+    | {
+        "layer_types": ["mamba", "attention"],
+        "num_local_experts": 0,
+        "shared_intermediate_size": 64,
+    }
+    | {"mamba_n_heads": 4, "mamba_d_head": 32, "mamba_d_state": 16, "mamba_chunk_size": 32},
 }
 
 
@@ -72,6 +77,7 @@ def settings_of(folder, variant, **more):
 def environment_of(variant):
     """A CPU gets a GPU's runner through Triton's interpreter, and its scheduler by insisting."""
     env = QUICK_START | {"TORCH_COMPILE_DISABLE": "1", "VLLM_CPU_KVCACHE_SPACE": "1"}
+    env |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind"}  # or each rank would need a NUMA node
     create = AsyncEngineArgs.create_engine_config
     with pytest.MonkeyPatch.context() as patch:
         if variant.is_v2:
