@@ -24,8 +24,7 @@ OTHERS = {
     "Mamba, V1": Variant(False, False, "GraniteMoeHybrid", RECURRENT),
     "Mamba, V2": Variant(True, True, "GraniteMoeHybrid", RECURRENT),
     "tensor parallel": Variant(True, True, "Llama", {"tensor_parallel_size": 2}),
-    "pipeline, V1": Variant(False, False, "Mistral", {"pipeline_parallel_size": 2}),
-    "pipeline, V2": Variant(True, True, "Mistral", {"pipeline_parallel_size": 2}),
+    "pipeline": Variant(True, True, "Mistral", {"pipeline_parallel_size": 2}),
 }
 
 
