@@ -6,6 +6,7 @@ import os
 import pickle
 import secrets
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 from statistics import mean
@@ -92,19 +93,22 @@ class SteppedEngine:
         return name
 
 
+def plain_and_jumping(is_async: bool, count: int) -> list[list[list[Reply]]]:
+    """Two batches for each workload."""
+    engine = SteppedEngine(is_async)
+    return [[engine.replies(each, count, jumps) for jumps in (False, True)] for each in WORKLOADS]
+
+
 def measure(count: int) -> None:
-    runs: dict[str, list[list[Reply]]] = {workload.name: [] for workload in WORKLOADS}
-    for is_async in (False, True):
-        engine = SteppedEngine(is_async)
-        for workload in WORKLOADS:
-            runs[workload.name] += [engine.replies(workload, count, each) for each in (False, True)]
-        engine.core.shutdown()
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:  # vLLM starts once in a process
+        by_scheduler = list(pool.map(plain_and_jumping, (False, True), (count, count)))
     rows = []
-    for name, batches in runs.items():
+    for workload, synchronous, asynchronous in zip(WORKLOADS, *by_scheduler, strict=True):
+        batches = synchronous + asynchronous
         cases = zip(*batches, strict=True)
         same = sum(all(each.tokens == case[0].tokens for each in case) for case in cases)
         steps = [f"{mean(reply.steps for reply in batch):.1f}" for batch in batches]
-        rows.append([name, *steps, f"{same} of {count}"])
+        rows.append([workload.name, *steps, f"{same} of {count}"])
     modes = [f"{kind}, {way}" for kind in ("sync", "async") for way in ("plain", "jumps")]
     print_table(["steps a document", *modes, "same tokens in all four"], rows)
 
@@ -116,6 +120,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(local_environment(Path(home)) | servers.QUICK_START)
         os.environ.update(VLLM_CPU_KVCACHE_SPACE="1", VLLM_LOGGING_LEVEL="ERROR")
+        os.environ.update(VLLM_CPU_OMP_THREADS_BIND="nobind")  # or both would take the first core
         measure(count)
 
 
