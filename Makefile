@@ -72,7 +72,7 @@ bench-serving: $(READY)
 
 soak: $(READY)
 	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/pytest tests/cluster/test_soak.py --soak --capture=no --timeout=3000
+	$(BIN)/pytest tests/cluster/test_lifecycle.py tests/cluster/test_soak.py --soak --capture=no --timeout=3000
 
 install-test: $(READY)
 	$(BIN)/pytest tests/test_install.py --install --timeout=1500

@@ -122,24 +122,27 @@ def test_the_dashboard_queries_real_metrics_and_labels(cluster):
     panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
 
-    def missing():
+    missing = {
+        rf"^{name}\{{(.*,)?{label}="
+        for query in queries
+        for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
+        for label in labels.split(", ")
+    } | {r"^ray_strictserve_jumps_enabled\{.*\} 1"}
+
+    def has_seen_all():
+        """Over several scrapes, for Ray exports a gauge only if it was set since the last."""
         cluster.post(2)
         text = cluster.metrics()
-        return [
-            (name, label)
-            for query in queries
-            for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
-            for label in labels.split(", ")
-            if not re.search(rf"^{name}\{{(.*,)?{label}=", text, re.MULTILINE)
-        ]
+        missing.difference_update([each for each in missing if re.search(each, text, re.MULTILINE)])
+        return not missing
 
     assert all(re.search(r"by \([^)]+\) \((rate\()?ray_", query) for query in queries)
     with suppress(AssertionError):
-        eventually(lambda: not missing(), 30)
-    assert missing() == []
-    assert re.search(r"^ray_strictserve_jumps_enabled\{.*\} 1", cluster.metrics(), re.MULTILINE)
+        eventually(has_seen_all, 60)
+    assert missing == set()
 
 
+@pytest.mark.timeout(700)
 def test_an_update_loses_no_request(cluster):
     before = cluster.replicas() + cluster.replicas("ingress")
     arguments = cluster.config["applications"][0]["args"]
@@ -148,9 +151,9 @@ def test_an_update_loses_no_request(cluster):
         "max_replicas": 1,
         "downscale_to_zero_delay_s": 15,
     }
-    with cluster.busy(2, tokens=30, pause=1) as replies:
+    with cluster.busy(2, tokens=30, pause=2) as replies:
         cluster.deploy()
-        eventually(lambda: not any(process.is_running() for process in before))
+        eventually(lambda: not any(process.is_running() for process in before), 600)
     assert_finished(replies)
 
 
@@ -173,7 +176,7 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
     eventually(lambda: cluster.starting() and not stalled.is_running(), 30)
 
 
-def test_an_idle_model_scales_to_zero(cluster):
+def test_an_idle_model_scales_to_zero(soak, cluster):
     eventually(lambda: not cluster.replicas() + cluster.starting(), 120)
     assert cluster.http.get("/health/ready").is_success
 

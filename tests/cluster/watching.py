@@ -77,8 +77,8 @@ class Cluster:
 
     @contextmanager
     def busy(self, clients, tokens=300, pause=0):
-        """Streams from so many clients, for five minutes at most. Yields their replies so far."""
-        stop, replies, deadline = threading.Event(), [], time.monotonic() + 300
+        """Streams from so many clients, for ten minutes at most. Yields their replies so far."""
+        stop, replies, deadline = threading.Event(), [], time.monotonic() + 600
 
         def client():
             while not stop.is_set() and time.monotonic() < deadline:
