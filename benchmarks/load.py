@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 DOCUMENT_BUDGET = 160
+PATIENCE = 1200  # seconds for one reply
 
 
 class Target(NamedTuple):
@@ -50,7 +51,7 @@ async def _each(
 ) -> tuple[list[R], float]:
     """Each client sends its next request when its last is answered."""
     turns = asyncio.Semaphore(clients)
-    async with aiohttp.ClientSession() as session:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE)) as session:
 
         async def send(body: dict[str, Any]) -> R:
             async with turns, session.post(f"{target.url}/v1/chat/completions", json=body) as reply:
@@ -59,6 +60,10 @@ async def _each(
         started = time.perf_counter()
         results = await asyncio.gather(*map(send, bodies))
         return results, time.perf_counter() - started
+
+
+def replies(target: Target, bodies: Sequence[dict[str, Any]], clients: int) -> list[Any]:
+    return asyncio.run(_each(target, bodies, clients, aiohttp.ClientResponse.json))[0]
 
 
 def documents(

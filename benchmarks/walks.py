@@ -26,7 +26,7 @@ class Walk:
         Raises MatchError at an empty mask, or where there is no end to head for.
         """
         vocabulary = self.constraint.vocabulary
-        matcher = self.constraint.start(self.budget, track=True)
+        matcher = self.constraint.start(self.budget)
         rest: bytes | None = None
         for count in range(self.budget or 10**6):
             started = time.process_time()

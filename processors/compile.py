@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from math import inf
+from typing import NamedTuple
 
 from processors.document.endings import EndingSearch
 from processors.document.fillable import without_unfillable
@@ -22,21 +23,32 @@ from processors.schema.prune import prune
 from processors.schema.shapes import Object, Role
 from processors.schema.source import Schema, Source
 from processors.schema.strings import quote
+from processors.schema.verbatim import VerbatimNode
 from processors.syntax import parser
 
 AddRoot = Callable[[Builder, Algebra], int]
 
 
+class _Built(NamedTuple):
+    algebra: Algebra
+    graph: Graph
+    verbatim: dict[int, VerbatimNode]
+
+    @property
+    def is_empty(self) -> bool:
+        return self.graph.node_costs[0] == inf
+
+
 def schema_grammar(
     source: Source, whitespace: Whitespace, extra_keys: bool, key_order: KeyOrder = "auto"
 ) -> Grammar:
-    algebra, graph = _satisfied(source, extra_keys, key_order, _add_value)
-    return _lowered(graph, whitespace, checked_after=tuple(algebra.left))
+    algebra, graph, verbatim = _satisfied(source, extra_keys, key_order, _add_value)
+    return _lowered(graph, verbatim, whitespace, checked_after=tuple(algebra.left))
 
 
 @cache
 def object_grammar(whitespace: Whitespace) -> Grammar:
-    _, graph = _satisfied(Source('{"type": "object"}'), True, "any", _add_value)
+    graph = _satisfied(Source('{"type": "object"}'), True, "any", _add_value).graph
     return Grammar(graph, None, whitespace)
 
 
@@ -61,7 +73,7 @@ def calls_grammar(
     names: list[Edge] = []
     left: list[str] = []
     for tool in tools:
-        algebra, _ = _satisfied(tool, extra_keys, key_order, _add_object)
+        algebra = _satisfied(tool, extra_keys, key_order, _add_object).algebra
         arguments = member(arguments_key, _add_object(builder, algebra), end)
         name = builder.add_node(word(quote(tool.tool)))
         names.append(member("name", name, builder.add_state(State(True, (arguments,)))))
@@ -73,7 +85,7 @@ def calls_grammar(
     builder.nodes[root] = Node(NOTHING, (start,))
     builder.finish()
     graph, _ = without_unfillable(prune(builder.nodes, builder.states))
-    return _lowered(graph, whitespace, tail, tuple(left))
+    return _lowered(graph, builder.verbatim, whitespace, tail, tuple(left))
 
 
 def regex_grammar(pattern: str) -> Grammar:
@@ -112,10 +124,14 @@ def shortest_document(grammar: Grammar) -> bytes:
 
 
 def _lowered(
-    graph: Graph, whitespace: Whitespace, tail: str = "", checked_after: tuple[str, ...] = ()
+    graph: Graph,
+    verbatim: dict[int, VerbatimNode],
+    whitespace: Whitespace,
+    tail: str = "",
+    checked_after: tuple[str, ...] = (),
 ) -> Grammar:
     text = lark.lower(graph, whitespace, tail)
-    return Grammar(graph, text, whitespace, tail.encode(), checked_after=checked_after)
+    return Grammar(graph, text, whitespace, tail.encode(), True, checked_after, verbatim)
 
 
 def _add_value(builder: Builder, algebra: Algebra, schema: Schema | None = None) -> int:
@@ -134,47 +150,43 @@ def _add_object(builder: Builder, algebra: Algebra) -> int:
     return number
 
 
-def _graph(algebra: Algebra, key_order: KeyOrder, add_root: AddRoot) -> Graph:
+def _build(algebra: Algebra, key_order: KeyOrder, add_root: AddRoot) -> _Built:
     builder = Builder(key_order)
     add_root(builder, algebra)
     builder.finish()
     graph, gave_up = without_unfillable(prune(builder.nodes, builder.states))
     algebra.gave_up |= gave_up
-    return graph
+    return _Built(algebra, graph, builder.verbatim)
 
 
-def _satisfied(
-    source: Source, extra_keys: bool, key_order: KeyOrder, add_root: AddRoot
-) -> tuple[Algebra, Graph]:
+def _satisfied(source: Source, extra_keys: bool, key_order: KeyOrder, add_root: AddRoot) -> _Built:
     """The strictest reading of the schema that still has a document."""
 
-    def attempt(extra_keys: bool, lenient: bool = False) -> tuple[Algebra, Graph]:
-        algebra = Algebra(source, extra_keys, lenient)
+    def attempt(extra_keys: bool, lenient: bool = False) -> _Built:
         try:
             try:
-                return algebra, _graph(algebra, key_order, add_root)
+                return _build(Algebra(source, extra_keys, lenient), key_order, add_root)
             except SchemaError as error:
                 if error.code != "schema_too_complex":
                     raise
-            modest = Algebra(source, extra_keys, lenient, max_shapes=0)
-            return modest, _graph(modest, key_order, add_root)
+            return _build(Algebra(source, extra_keys, lenient, max_shapes=0), key_order, add_root)
         except RecursionError:
             raise source.error("schema_too_complex", "its parts are nested too deeply") from None
 
-    algebra, graph = attempt(extra_keys)
-    if graph.node_costs[0] == inf and not extra_keys:
-        algebra, graph = attempt(extra_keys=True)
-    doubtful = algebra.narrowed if graph.node_costs[0] == inf else bool(algebra.left)
+    built = attempt(extra_keys)
+    if built.is_empty and not extra_keys:
+        built = attempt(extra_keys=True)
+    doubtful = built.algebra.narrowed if built.is_empty else bool(built.algebra.left)
     if doubtful and source.proven_empty:
-        raise _unsatisfiable(algebra)
-    if graph.node_costs[0] == inf and algebra.narrowed:
-        algebra, graph = attempt(algebra.extra_keys, lenient=True)
-    is_unsure = algebra.gave_up or algebra.narrowed
-    if graph.node_costs[0] == inf and is_unsure and not source.proven_empty:
+        raise _unsatisfiable(built.algebra)
+    if built.is_empty and built.algebra.narrowed:
+        built = attempt(built.algebra.extra_keys, lenient=True)
+    is_unsure = built.algebra.gave_up or built.algebra.narrowed
+    if built.is_empty and is_unsure and not source.proven_empty:
         raise source.error("schema_too_complex", "no value was found within the search limit")
-    if graph.node_costs[0] == inf:
-        raise _unsatisfiable(algebra)
-    return algebra, graph
+    if built.is_empty:
+        raise _unsatisfiable(built.algebra)
+    return built
 
 
 def _unsatisfiable(algebra: Algebra) -> SchemaError:
@@ -182,7 +194,7 @@ def _unsatisfiable(algebra: Algebra) -> SchemaError:
     source = algebra.source
 
     def is_empty(schema: Schema) -> bool:
-        return _graph(algebra, "any", partial(_add_value, schema=schema)).node_costs[0] == inf
+        return _build(algebra, "any", partial(_add_value, schema=schema)).is_empty
 
     schema, pointer, visited = source.root, "", set()
     while id(schema) not in visited:

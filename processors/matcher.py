@@ -1,7 +1,9 @@
-"""Follows one document token by token: syntax first, then the guards, then closing."""
+"""Follows one document token by token: its syntax, and then all that narrows it."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from copy import copy
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import Any, Protocol, get_args
 
 import numpy as np
@@ -9,13 +11,11 @@ from numpy.typing import NDArray
 
 from processors.checkpoint import Restore, checkpoint
 from processors.closing.closer import Closer
-from processors.compile import (
-    object_grammar,
-    schema_grammar,
-    shortest_document,
-)
+from processors.closing.shortest import fewest_tokens
+from processors.compile import object_grammar, schema_grammar
+from processors.document.endings import Ending
 from processors.document.guards import Guards
-from processors.document.position import Position
+from processors.document.usual_tokens import UsualTokens
 from processors.document.walker import Walker
 from processors.errors import MatchError
 from processors.schema.grammar import Grammar
@@ -27,6 +27,8 @@ from processors.syntax.json_tables import JsonTables, ObjectSyntax
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
+from processors.verbatim.binding import Binding
+from processors.verbatim.copier import Copier, Copy
 
 
 class Syntax(Protocol):
@@ -47,6 +49,11 @@ class Constraint:
         self.grammar, self.vocabulary = grammar, vocabulary
         self.walker = Walker(grammar)
         self.guards = Guards(self.walker, vocabulary) if grammar.needs_guards else None
+        self.usual_tokens = {
+            lone_brackets: UsualTokens(self.walker, vocabulary, lone_brackets)
+            for lone_brackets in (False, True)
+        }
+        self.copier: Copier | None = None
         self.new_syntax: Callable[[], Syntax]
         if grammar.lark is None:
             tables = vocabulary.table(JsonTables, grammar.whitespace)
@@ -60,29 +67,55 @@ class Constraint:
         return self.grammar.checked_after
 
     @cached_property
-    def smallest_budget(self) -> int:
-        return len(self.vocabulary.spell(shortest_document(self.grammar)))
+    def shortest_ending(self) -> Ending:
+        return fewest_tokens(self.walker, self.vocabulary)
 
-    def start(self, budget: int | None = None, *, track: bool = False) -> "Matcher":
-        """With a `budget`, the document is steered to end within it, or BudgetError is raised."""
-        return Matcher(self, budget, track)
+    @cached_property
+    def smallest_budget(self) -> int:
+        return len(self.vocabulary.tokenize_briefly(self.shortest_ending.text))
+
+    def start(
+        self, budget: int | None = None, *, lone_brackets: bool = True, track: bool = True
+    ) -> "Matcher":
+        """With a `budget`, the document is steered to end within it, or BudgetError is raised.
+
+        Turn `lone_brackets` off when a model is writing: see `processors.document.usual_tokens`.
+        `track` has no effect, for a matcher always knows its position.
+        """
+        return Matcher(self, budget, lone_brackets)
+
+    def copying(self, binding: Binding) -> "Constraint":
+        """For one request, whose text the `x-verbatim` strings are held to. It takes no budget."""
+        if binding.grammar:
+            bound = Constraint(binding.grammar, self.vocabulary)
+        else:
+            bound = copy(self)
+            vars(bound).pop("shortest_ending", None)
+            vars(bound).pop("smallest_budget", None)
+        bound.grammar = replace(bound.grammar, fillers=binding.fillers)
+        bound.walker = Walker(bound.grammar)
+        bound.copier = Copier(binding, bound.walker, self.vocabulary)
+        return bound
 
 
 class Matcher:
-    def __init__(self, constraint: Constraint, budget: int | None, track: bool) -> None:
-        self._vocabulary = constraint.vocabulary
+    def __init__(self, constraint: Constraint, budget: int | None, lone_brackets: bool) -> None:
+        self.constraint, self._vocabulary = constraint, constraint.vocabulary
         self._syntax = constraint.new_syntax()
         self._walker, self._guards = constraint.walker, constraint.guards
-        self._closer = None if budget is None else Closer(self._walker, self._vocabulary, budget)
+        self._usual_tokens, self._copier = constraint.usual_tokens[lone_brackets], constraint.copier
+        self._closer = None
+        if budget is not None:
+            shortest = constraint.shortest_ending
+            self._closer = Closer(self._walker, self._vocabulary, budget, shortest)
         self._ended = False
-        needs_position = track or self._guards or self._closer
-        self.position: Position | None = self._walker.start if needs_position else None
+        self._copy: Copy | None = None  # the `x-verbatim` string in progress
+        self.position = self._walker.start
 
     @property
     def is_whole(self) -> bool:
         """Whether the document may end here."""
-        position = self.position
-        return self._syntax.is_whole and (not position or bool(self._walker.settle(position)))
+        return self._syntax.is_whole and bool(self._walker.settle(self.position))
 
     @property
     def is_over(self) -> bool:
@@ -96,6 +129,11 @@ class Matcher:
     def allowed(self) -> NDArray[np.bool_]:
         return bitmask.unpack(self._mask(), self._vocabulary.size)
 
+    def asker(self) -> Callable[[int], bool]:
+        """Says whether a token is allowed, until the next `advance`. The mask is made if asked."""
+        mask = cache(self._mask)
+        return lambda token: bitmask.has(mask(), token)
+
     def fill(self, mask: Mask) -> None:
         """Like `allowed`, but packed into a row that the caller owns."""
         if self._ended:
@@ -103,8 +141,11 @@ class Matcher:
             bitmask.allow(mask, self._vocabulary.end_tokens)
             return
         self._syntax.fill(mask)
-        if self._guards and self.position:
+        if self._guards:
             self._guards.apply(self.position, mask)
+        if self._copier:
+            self._copier.apply(self.position, self._copy, mask)
+        self._usual_tokens.apply(self.position, mask)
         if self._closer:
             self._closer.apply(mask)
 
@@ -130,12 +171,14 @@ class Matcher:
             self._ended = True
             return
         self._syntax.advance(token)
-        if self.position:
-            self.position = self._walker.walk(self.position, text)
-            if self.position is None:
-                raise MatchError(f"token {token} breaks a rule on keys, items or multiples")
-            if self._closer:
-                self._closer.advance(self.position, token)
+        position = self._walker.walk(self.position, text)
+        if position is None:
+            raise MatchError(f"token {token} breaks a rule on keys, items or multiples")
+        if self._copier:
+            self._copy = self._copier.after(self._copy, self.position, text, position)
+        if self._closer:
+            self._closer.advance(position, token)
+        self.position = position
 
     def checkpoint(self) -> Restore:
         closing = [self._closer.checkpoint()] if self._closer else []

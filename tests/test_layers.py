@@ -14,8 +14,8 @@ LAYERS = [
     *(
         f"processors.{name}"
         for name in (
-            *("errors", "checkpoint", "tokens", "regex", "schema", "syntax", "document", "closing"),
-            *("compile", "matcher", "__init__", "reply", "batch", "vllm"),
+            *("errors", "checkpoint", "tokens", "regex", "schema", "syntax", "document"),
+            *("verbatim", "closing", "compile", "matcher", "__init__", "reply", "batch", "vllm"),
         )
     ),
     *(

@@ -11,7 +11,7 @@ from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
 from deployments.protocol.requests import Compiled, Format, GrammarSpec
-from processors import SchemaError, Vocabulary
+from processors import Constraint, SchemaError, Vocabulary
 from processors.compile import shortest_document
 from processors.errors import shorten
 from processors.schema.layout import Whitespace
@@ -35,7 +35,7 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
     except SchemaError as error:
         print(f"Refused ({error.code}) {error}")
         return 1
-    document = shortest_document(pickle.loads(compiled.grammar))
+    grammar = pickle.loads(compiled.grammar)
     print("Accepted.")
     print(
         "Only checked afterwards:", ", ".join(f"#{p}" for p in compiled.checked_after) or "nothing"
@@ -43,12 +43,10 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
     for pointer, reading in liberties:
         print(f"Took a liberty at #{shorten(pointer)}: {shorten(reading)}")
     if vocabulary:
-        print(f"Smallest budget: {len(vocabulary.spell(document))} tokens")
+        print(f"Smallest budget: {Constraint(grammar, vocabulary).smallest_budget} tokens")
     else:
-        print(
-            f"Smallest budget: at most {len(document)} tokens (--model gives a model's own count)"
-        )
-    print("Shortest document:", shorten(document.decode()))
+        size = len(shortest_document(grammar))
+        print(f"Smallest budget: at most {size} tokens (--model gives a model's own count)")
     return 0
 
 

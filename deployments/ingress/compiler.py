@@ -11,7 +11,7 @@ from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.errors import ApiError
-from deployments.protocol.requests import Compiled, Format, GrammarSpec
+from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
 from processors.errors import SchemaError
 
 QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
@@ -53,7 +53,7 @@ class Compiler:
         if result is None:
             raise ApiError("overloaded", "Too many hard schemas are being compiled. Try again.")
         if isinstance(result, SchemaError):
-            raise _refusal(result, spec)
+            raise refusal(result, spec.subject)
         return result, is_new
 
     async def close(self) -> None:
@@ -77,8 +77,7 @@ class Compiler:
         return self._done.put(key, result, len(pickle.dumps(result)) + _ENTRY_BYTES)
 
 
-def _refusal(error: SchemaError, spec: GrammarSpec) -> ApiError:
-    subject = spec.subject
+def refusal(error: SchemaError, subject: Format | tuple[Tool, ...]) -> ApiError:
     if isinstance(subject, Format):
         param = subject.param
     else:

@@ -1,25 +1,18 @@
 """The promise: no choice is reported as a success until the client's own schema accepts it."""
 
-from typing import NamedTuple
-
 from deployments.ingress.api.writing import usage
-from deployments.ingress.sandbox.jobs import check_all
+from deployments.ingress.sandbox.jobs import Checked, check_all
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Transcript
 from deployments.protocol.requests import Chat, Format, OnLength, Task
 from processors.errors import DocumentError, show
-
-
-class _Document(NamedTuple):
-    format: Format
-    text: str
-    needs_object: bool
+from processors.schema.verbatim import VERBATIM
 
 
 async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: Pool) -> None:
     """Raises ApiError with the code `json_validate_failed`."""
-    documents: list[_Document] = []
+    documents: list[Checked] = []
     for choice in transcript.choices:
         if choice.finish.reason != "truncated":
             documents += _documents(task, choice, transcript)
@@ -34,24 +27,28 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
     if not documents:
         return
     try:
-        failed = await pool.run(check_all, list(map(tuple, documents)))
+        failed = await pool.run(check_all, documents)
     except LimitError as error:
         failed = 0, DocumentError("schema_mismatch", f"the output cannot be checked: {error}")
     if failed:
-        format, text, _ = documents[failed[0]]
+        format, text, *_ = documents[failed[0]]
         raise _failure(failed[1], text, format.param, transcript)
 
 
-def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[_Document]:
-    chat = task.generation.prompts
+def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[Checked]:
+    generation, chat = task.generation, task.generation.prompts
+
+    def checked(format: Format, text: str, needs_object: bool) -> Checked:
+        prompt = choice.finish.choice // generation.n
+        own_texts = generation.own_texts(prompt) if VERBATIM in format.text else None
+        return Checked(format, text, needs_object, own_texts)
+
     if not choice.calls:
         if isinstance(chat, Chat) and chat.tool_choice == "required":
             error = DocumentError("not_json", "the output holds no call")
             raise _failure(error, choice.text, "tool_choice", transcript)
         return (
-            [_Document(task.format, choice.text, task.format.kind == "object")]
-            if task.format
-            else []
+            [checked(task.format, choice.text, task.format.kind == "object")] if task.format else []
         )
     tools = {tool.name: tool for tool in task.tools if tool.is_callable}
     for call in choice.calls:
@@ -59,7 +56,7 @@ def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[_Docu
             error = DocumentError("schema_mismatch", f"the output calls {show(call.name)}")
             raise _failure(error, call.arguments, "tools", transcript)
     return [
-        _Document(
+        checked(
             Format("schema", tools[call.name].parameters, tools[call.name].param),
             call.arguments,
             True,

@@ -10,11 +10,11 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import Settings
 from deployments.ingress import final_check
-from deployments.ingress.compiler import Compiler
+from deployments.ingress.compiler import Compiler, refusal
 from deployments.ingress.dispatch import dispatch
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.pool import Pool
-from deployments.protocol.errors import ApiError
+from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import Delta, Resend, Transcript
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import (
@@ -25,6 +25,7 @@ from deployments.protocol.requests import (
     ReplicaRequest,
     Task,
 )
+from processors.errors import SchemaError
 
 
 class Service:
@@ -96,6 +97,9 @@ class Service:
                 async for events in batches:
                     if isinstance(events[0], ApiError):
                         raise events[0]
+                    if isinstance(events[0], SchemaError):
+                        format = None if events[0].tool else task.format
+                        raise refusal(events[0], format or task.tools)
                     if isinstance(events[0], Resend):
                         self._forms[task.model], must_enclose = events[0].form, True
                         break
@@ -138,6 +142,9 @@ class Service:
                 await self._compiler.compile(spec)
             else:
                 calls = await compiled(spec)
+        has_token_ids = not isinstance(chat, Chat) and not all(isinstance(p, str) for p in chat)
+        if has_token_ids and document and document.asks_verbatim:
+            raise field_error("invalid_value", "prompt", "`x-verbatim` needs text, not token ids")
         keys = [each.key if each else None for each in (document, calls)]
         request = ReplicaRequest(
             task.generation,
@@ -147,6 +154,7 @@ class Service:
             keys[1],
             form,
             tuple(enclosed),
+            options.confidence,
         )
         return request, document, calls
 

@@ -1,10 +1,11 @@
 """What a replica sends back, and the transcript that adds it up."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import CallForm
+from processors.errors import SchemaError
 
 
 class Resend(NamedTuple):
@@ -49,6 +50,21 @@ class Arguments(NamedTuple):
     text: str
 
 
+class FieldReport(NamedTuple):
+    probability: float
+    overruled: bool
+    alternatives: list[tuple[Any, float]] | None
+
+
+class FieldReports(NamedTuple):
+    """By pointer."""
+
+    cut: list[str]
+    filled: list[str]
+    nulled: list[str]
+    ratings: dict[str, FieldReport] | None  # None unless `confidence` is on
+
+
 class Finish(NamedTuple):
     choice: int
     reason: Literal["stop", "length", "truncated"]  # the last: the budget ended inside a document
@@ -57,10 +73,11 @@ class Finish(NamedTuple):
     forced_tokens: int = 0
     cached_tokens: int = 0
     closed_early: bool = False
+    fields: FieldReports | None = None
 
 
 Delta = Text | Reasoning | CallStart | Arguments
-Event = Resend | Started | Delta | Finish | ApiError
+Event = Resend | Started | Delta | Finish | ApiError | SchemaError
 
 
 @dataclass

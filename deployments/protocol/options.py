@@ -11,8 +11,8 @@ class JsonOptions(Fields):
     """How constrained text is generated. The defaults can be changed for each model."""
 
     on_length: OnLength = "error"
-    """When the budget ends inside a document: answer 400, steer the document to a valid end in
-    time, or return the cut text with `finish_reason: length`."""
+    """When the budget ends inside a document: answer 400, go back to where a valid ending
+    fits, or return the cut text with `finish_reason: length`."""
     whitespace: Whitespace = "spaced"
     """`spaced` is `json.dumps`'s style. `flexible` lets the model choose, within a bound."""
     extra_keys: bool = False
@@ -24,3 +24,6 @@ class JsonOptions(Fields):
     schema_in_prompt: bool | Literal["auto"] = "auto"
     """Whether a chat prompt is shown the schema. `auto`: if it takes at most a quarter of the
     context and leaves room for the budget."""
+    confidence: bool = False
+    """Whether `json_report.fields` gives each value's probability, and says if the masks overruled
+    the model there."""

@@ -52,6 +52,14 @@ class Generation:
     def choices(self) -> int:
         return self.n * (1 if isinstance(self.prompts, Chat) else len(self.prompts))
 
+    def own_texts(self, prompt: int) -> list[str]:
+        """What the `x-verbatim` strings in the replies to one of its prompts are pieces of."""
+        if isinstance(self.prompts, Chat):
+            messages = self.prompts.messages
+            return [each["content"] for each in messages if each["role"] in ("user", "tool")]
+        given = self.prompts[prompt]
+        return [given] if isinstance(given, str) else []
+
 
 class Format(NamedTuple):
     """What the reply's text must be."""
@@ -102,6 +110,7 @@ class Compiled(NamedTuple):
     grammar: bytes  # pickled; the ingress never opens it
     schema: str | None  # to show in the prompt
     checked_after: tuple[str, ...]
+    asks_verbatim: bool = False
 
 
 class ReplicaRequest(NamedTuple):
@@ -114,6 +123,7 @@ class ReplicaRequest(NamedTuple):
     calls_key: str | None
     form: CallForm
     enclosed: tuple[Compiled, ...] = ()
+    confidence: bool = False
 
     @property
     def keys(self) -> list[str]:

@@ -1,56 +1,65 @@
 """Drives the engine for one choice, and hands its tokens to the choice's reader."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Any
+from itertools import count
 
 from vllm import SamplingParams
 
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Logprob
 from deployments.replica.engine import Engine
-from deployments.replica.reader import Reader
-from processors.tokens.vocabulary import Vocabulary
+from deployments.replica.sequence import Sequence
+from processors.reply.steps import Step
+from processors.vllm.odds import odds_of
 
-LEAST_LOGPROB = -9999.0  # JSON has no infinity
+LONG_REPLY = 256  # tokens; a longer one is rated on a thread
 
 
 async def decode(
     engine: Engine,
     name: str,
     prompt: list[int],
-    params: SamplingParams,
-    reader: Reader,
+    params_after: Callable[[str, list[int]], SamplingParams],
+    sequence: Sequence,
     on_progress: Callable[[], None],
 ) -> None:
-    if reader.reason:  # the whole reply was forced
-        return
-    known = len(reader.tokens)  # the forced opening, which the engine's first output repeats
+    """A revision ends one run of the engine. The next finds most of its tokens cached."""
+    for number in count():
+        if sequence.is_finished:
+            break
+        params = params_after(f"{name}.{number}", sequence.tokens)
+        await _run(engine, f"{name}.{number}", prompt, params, sequence, on_progress)
+    if sequence.rates and len(sequence.tokens) > LONG_REPLY:
+        await asyncio.to_thread(sequence.conclude)
+    else:
+        sequence.conclude()
+
+
+async def _run(
+    engine: Engine,
+    name: str,
+    prompt: list[int],
+    params: SamplingParams,
+    sequence: Sequence,
+    on_progress: Callable[[], None],
+) -> None:
+    given = known = len(sequence.tokens)  # which the engine's first output repeats
     async with aclosing(engine.generate(prompt, params, name)) as outputs:
         async for output in outputs:
             (sample,) = output.outputs
             if sample.finish_reason in ("abort", "error"):
                 raise ApiError("internal_error", "The engine dropped the request.")
-            reader.cached_tokens = output.num_cached_tokens or 0
-            for index, token in enumerate(sample.token_ids[known:]):
-                logprob = None
-                if sample.logprobs:
-                    entries = sample.logprobs[index]
-                    logprob = _logprob(token, entries, params.logprobs, engine.vocabulary)
-                if not reader.reason:
-                    reader.read(token, logprob)
-            known = 0
+            if sequence.cached_tokens is None:
+                sequence.cached_tokens = output.num_cached_tokens or 0
             if isinstance(sample.stop_reason, str):  # see processors.vllm.jumps
-                reader.forced_tokens = int(sample.stop_reason)
-            if reader.reason:
-                return
+                sequence.forced_tokens += int(sample.stop_reason) - given
+            for index, token in enumerate(sample.token_ids[known:], known):
+                odds = None
+                if sample.logprobs:
+                    odds = odds_of(token, sample.logprobs[index], params.logprobs)
+                if sequence.add(Step(token, odds)) or sequence.is_finished:
+                    return
+            known = 0
             on_progress()
     raise ApiError("internal_error", "The engine ended the reply without a cause.")
-
-
-def _logprob(token: int, entries: dict[int, Any], top: int, vocabulary: Vocabulary) -> Logprob:
-    def of(token: int) -> Logprob:
-        return Logprob(vocabulary.text(token), max(LEAST_LOGPROB, entries[token].logprob))
-
-    ranked = sorted(entries, key=lambda each: entries[each].rank)
-    return of(token)._replace(top=tuple(map(of, ranked[:top])))

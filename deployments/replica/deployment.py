@@ -15,6 +15,7 @@ from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
 from deployments.protocol.requests import ReplicaRequest
+from processors.errors import SchemaError
 
 logger = logging.getLogger("ray.serve")
 
@@ -52,6 +53,8 @@ class Replica:
         except ApiError as error:
             if error.code == "replica_lost":
                 self._leave("its engine is dead")
+            yield [error]
+        except SchemaError as error:  # the schema has no document for this request's text
             yield [error]
 
     async def record_autoscaling_stats(self) -> dict[str, int]:

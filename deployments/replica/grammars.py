@@ -2,17 +2,20 @@
 
 import asyncio
 import pickle
+import secrets
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from deployments.cache import SizedCache
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, ReplicaRequest
 from deployments.replica.engine import Engine
+from processors.batch.grammars import Bound
 from processors.errors import SchemaError
 from processors.matcher import Constraint
+from processors.verbatim.binding import bind
 
 _ENTRY_BYTES = 32 << 10  # a loaded grammar has lexer tables, however small its text
 _POLL_SECONDS = 0.02
@@ -30,7 +33,9 @@ class GrammarCache:
         self._engine = engine
         self._pins: Counter[str] = Counter()
         self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
-        self._abandoned: list[str] = []  # failed loads, of which the engine may hold a part
+        self._unused: list[
+            str
+        ] = []  # failed loads and bound grammars, to unload with the next load
 
     def lacks(self, request: ReplicaRequest) -> bool:
         enclosed = {compiled.key for compiled in request.enclosed}
@@ -43,7 +48,7 @@ class GrammarCache:
             for compiled in request.enclosed:
                 if compiled.key not in self._entries:
                     size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_BYTES
-                    unload, self._abandoned = self._abandoned + self._entries.make_room(size), []
+                    unload, self._unused = self._unused + self._entries.make_room(size), []
                     loading = self._load(compiled, unload)
                     self._entries.put(compiled.key, asyncio.create_task(loading), size)
             yield {
@@ -54,26 +59,42 @@ class GrammarCache:
         finally:
             self._pins -= Counter(request.keys)
 
+    async def bound(
+        self, key: str, base: Constraint, texts: list[str], stack: ExitStack
+    ) -> tuple[str, Constraint]:
+        """A loaded grammar, held to `texts` until `stack` closes. Raises SchemaError."""
+
+        def build() -> tuple[bytes, Constraint]:
+            binding = bind(base.grammar, texts)
+            return pickle.dumps(Bound(key, binding)), base.copying(binding)
+
+        pickled, constraint = await asyncio.to_thread(build)
+        own_key, unload, self._unused = secrets.token_hex(16), self._unused, []
+        stack.callback(lambda: self._unused.append(own_key))
+        await self._load_in_engine(own_key, pickled, unload)
+        return own_key, constraint
+
+    async def _load_in_engine(self, key: str, pickled: bytes, unload: list[str]) -> None:
+        state = await self._engine.load_grammar(key, pickled, unload)
+        while state == "loading":
+            await asyncio.sleep(_POLL_SECONDS)
+            state = await self._engine.load_grammar(key, None, [])
+        if state == "failed":
+            raise ApiError("internal_error", "The engine failed to load the grammar. Try again.")
+
     async def _load(self, compiled: Compiled, unload: list[str]) -> Entry:
         def build() -> Constraint:
             return Constraint(pickle.loads(compiled.grammar), self._engine.vocabulary)
 
-        key, load = compiled.key, self._engine.load_grammar
+        key = compiled.key
         self._pins[key] += 1  # its request may leave before it is built
         try:
-            state, constraint = await asyncio.gather(
-                load(key, compiled.grammar, unload), asyncio.to_thread(build)
+            _, constraint = await asyncio.gather(
+                self._load_in_engine(key, compiled.grammar, unload), asyncio.to_thread(build)
             )
-            while state == "loading":
-                await asyncio.sleep(_POLL_SECONDS)
-                state = await load(key, None, [])
-            if state == "failed":
-                raise ApiError(
-                    "internal_error", "The engine failed to load the grammar. Try again."
-                )
         except Exception as error:
             self._entries.discard(key)  # so that the next request tries again
-            self._abandoned.append(key)
+            self._unused.append(key)
             if isinstance(error, SchemaError):
                 message = f"The grammar cannot be loaded: {error.detail}."
                 raise ApiError(error.code, message) from None

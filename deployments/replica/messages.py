@@ -21,8 +21,8 @@ def with_preamble(messages: list[Message], text: str) -> list[Message]:
     return [{"role": "system", "content": text}, *messages]
 
 
-def schema_preamble(schema: str) -> str:
-    return f"Answer with JSON that fits this schema:\n{schema}"
+def with_schema(messages: list[Message], schema: str) -> list[Message]:
+    return with_preamble(messages, f"Answer with JSON that fits this schema:\n{schema}")
 
 
 def tools_preamble(tools: list[Message], family: Family) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from typing import Any
@@ -11,19 +12,17 @@ from typing import Any
 from deployments.config import ModelSettings
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Event, Resend, Started
-from deployments.protocol.requests import Chat, ReplicaRequest
+from deployments.protocol.requests import Chat, Generation, ReplicaRequest
 from deployments.replica import scripts
 from deployments.replica.decoding import decode
 from deployments.replica.engine import Engine
-from deployments.replica.grammars import GrammarCache
+from deployments.replica.grammars import Entry, GrammarCache
 from deployments.replica.load import Load
 from deployments.replica.prompts import Prompt, Prompter
-from deployments.replica.reader import Reader
 from deployments.replica.sampling import SamplingTranslator
-from processors.batch.params import ReplyParams
-from processors.errors import BudgetError
+from deployments.replica.sequence import ReplyPlan, Sequence
 from processors.matcher import Constraint
-from processors.reply.matcher import ReplyMatcher, smallest_budgets
+from processors.reply.matcher import smallest_budget
 from processors.reply.script import Script
 from processors.vllm.fairness import sequence_id
 from processors.vllm.setup import obstacle_to_jumps
@@ -54,83 +53,110 @@ class Model:
             yield [Resend(form)]
             return
         tasks: list[asyncio.Task[None]] = []
-        with self.load.admit(generation.choices), self._grammars.lend(request) as loading:
-            try:
-                entries = {key: await entry for key, entry in loading.items()}
-                schema = entries[request.document_key].schema if request.document_key else None
-                prompts = await self._prompter.prompts(request, schema)
-                constraints = {key: entry.constraint for key, entry in entries.items()}
-                progress = asyncio.Event()
-                readers = self._launch(request, prompts, constraints, progress, tasks)
-                used = sum(len(prompt.tokens) for prompt in prompts)
-                budget = min(reader.budget for reader in readers)
-                yield [Started(used, budget, prompts[0].shows_schema), *_deltas(readers)]
-                async for events in self._paced(readers, tasks, progress, generation.stream):
-                    yield events
-            finally:
-                for task in tasks:
-                    task.cancel()
+        with ExitStack() as stack:
+            stack.enter_context(self.load.admit(generation.choices))
+            loading = stack.enter_context(self._grammars.lend(request))
+            entries = {key: await entry for key, entry in loading.items()}
+            schema = entries[request.document_key].schema if request.document_key else None
+            prompts = await self._prompter.prompts(request, schema)
+            plans = [
+                await self._plan(request, index, prompt, entries, stack)
+                for index, prompt in enumerate(prompts)
+            ]
+            progress = asyncio.Event()
+            stack.callback(lambda: [task.cancel() for task in tasks])
+            sequences = self._launch(plans, prompts, generation.n, progress, tasks)
+            used = sum(len(prompt.tokens) for prompt in prompts)
+            budget = min(plan.budget for plan in plans)
+            yield [Started(used, budget, prompts[0].shows_schema), *_deltas(sequences)]
+            async for events in self._paced(sequences, tasks, progress, generation.stream):
+                yield events
+
+    async def _plan(
+        self,
+        request: ReplicaRequest,
+        index: int,
+        prompt: Prompt,
+        entries: Mapping[str, Entry],
+        stack: ExitStack,
+    ) -> ReplyPlan:
+        generation, has_odds = request.generation, bool(self._sampling.odds_tokens)
+        budget = self._prompter.budget(generation, prompt)
+        self._sampling.check(generation.sampling)
+        keys, constraints = {}, {}
+        for key, (constraint, _) in entries.items():
+            keys[key] = key
+            if constraint.grammar.verbatim:
+                texts = generation.own_texts(index)
+                keys[key], constraint = await self._grammars.bound(key, constraint, texts, stack)
+            constraints[keys[key]] = constraint
+        rates = request.confidence and bool(constraints)
+        if rates and not has_odds:
+            rule = "this model's `logprobs_mode` or `max_logprobs` withholds the probabilities"
+            raise field_error("unsupported_parameter", "json_options.confidence", rule)
+        nodes = (node for each in constraints.values() for node in each.grammar.verbatim.values())
+        nulls = has_odds and any(node.others.matches("null") for node in nodes)
+        document_key, calls_key = (
+            keys.get(k or "") for k in (request.document_key, request.calls_key)
+        )
+        script = self._script(generation, document_key, calls_key, prompt, budget, constraints)
+        return ReplyPlan(
+            scripts.scored(script, generation.sampling.logprobs is not None, rates or nulls),
+            constraints,
+            self.engine.vocabulary,
+            generation.sampling,
+            budget,
+            generation.budget_param,
+            request.form,
+            self.jumps,
+            closes=request.on_length == "close" and bool(constraints),
+            nulls=nulls,
+            rates=rates,
+        )
 
     def _launch(
         self,
-        request: ReplicaRequest,
+        plans: list[ReplyPlan],
         prompts: list[Prompt],
-        constraints: Mapping[str, Constraint],
+        samples: int,
         progress: asyncio.Event,
         tasks: list[asyncio.Task[None]],
-    ) -> list[Reader]:
-        generation, vocabulary = request.generation, self.engine.vocabulary
-        sampling, request_name = generation.sampling, secrets.token_hex(8)
-        budgets = [self._prompter.budget(generation, prompt) for prompt in prompts]
-        script = self._script(request, prompts[0], budgets[0], constraints)
-        may_jump = self.jumps and sampling.logprobs is None  # a skipped token has no logprob
-        readers = []
-        for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
-            name, budget = sequence_id(request_name, index), budgets[which]
-            closing = budget if request.on_length == "close" and constraints else None
-            try:
-                matcher = ReplyMatcher(script, constraints, vocabulary, closing)
-            except BudgetError as error:
-                rule = f"the budget is {budget} tokens, but {error}"
-                raise field_error("invalid_value", generation.budget_param, rule) from None
-            reader = Reader(index, matcher, vocabulary, sampling, budget)
-            if may_jump:
-                reader.read_opening()
-            reply = ReplyParams(name, script, closing, may_jump, tuple(reader.tokens))
-            params = self._sampling.params(sampling, sample, budget, reply)
-            decoding = decode(
-                self.engine, name, prompts[which].tokens, params, reader, progress.set
-            )
-            readers.append(reader)
+    ) -> list[Sequence]:
+        request_name, sequences = secrets.token_hex(8), []
+        for index, (which, sample) in enumerate(product(range(len(prompts)), range(samples))):
+            name, plan = sequence_id(request_name, index), plans[which]
+            params_after = partial(self._sampling.params, plan, sample)
+            sequences.append(sequence := Sequence(index, plan))
+            prompt = prompts[which].tokens
+            decoding = decode(self.engine, name, prompt, params_after, sequence, progress.set)
             tasks.append(asyncio.create_task(decoding))
-        return readers
+        return sequences
 
     def _script(
         self,
-        request: ReplicaRequest,
+        generation: Generation,
+        document_key: str | None,
+        calls_key: str | None,
         prompt: Prompt,
         budget: int,
         constraints: Mapping[str, Constraint],
     ) -> Script:
-        def shortest(script: Script) -> int:
-            budgets = smallest_budgets(script, constraints, self.engine.vocabulary)
-            return int(min(budgets[index] for index in script.first))
-
-        given, markers = request.generation.prompts, self._prompter.markers
+        given, markers = generation.prompts, self._prompter.markers
         chat = given if isinstance(given, Chat) else None
-        answer = scripts.answer_script(
-            chat, self._prompter.family, request.document_key, request.calls_key
-        )
+        answer = scripts.answer_script(chat, self._prompter.family, document_key, calls_key)
         if (
             not (chat and markers)
             or (state := scripts.thinking_state(markers, prompt.ending, chat)) == "off"
         ):
             return answer
+        shortest = partial(
+            smallest_budget, constraints=constraints, vocabulary=self.engine.vocabulary
+        )
         return scripts.with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
 
     async def _paced(
         self,
-        readers: list[Reader],
+        sequences: list[Sequence],
         tasks: list[asyncio.Task[None]],
         progress: asyncio.Event,
         is_stream: bool,
@@ -141,16 +167,16 @@ class Model:
         while not everything.done():
             await progress.wait()
             progress.clear()
-            if not everything.done() and (deltas := _deltas(readers)):
+            if not everything.done() and (deltas := _deltas(sequences)):
                 yield deltas
                 gap = min(GAP_PER_STREAM * self.load.requests, self.settings.stream_gap_ms / 1000)
                 await asyncio.wait([everything], timeout=gap if is_stream else None)
         everything.result()
-        yield [*_deltas(readers), *(reader.finish() for reader in readers)]
+        yield [*_deltas(sequences), *(each.finish for each in sequences)]
 
 
-def _deltas(readers: list[Reader]) -> list[Event]:
-    return [delta for reader in readers for delta in reader.take()]
+def _deltas(sequences: list[Sequence]) -> list[Event]:
+    return [delta for each in sequences for delta in each.reader.take()]
 
 
 def _wake(progress: asyncio.Event, everything: asyncio.Future[Any]) -> None:

@@ -132,9 +132,7 @@ class Prompter:
         elif self.family.id_length:
             messages = rewriting.with_short_ids(messages, self.family.id_length)
         if schema is not None:
-            messages = rewriting.with_preamble(
-                messages, rewriting.schema_preamble(self._defuse(schema))
-            )
+            messages = rewriting.with_schema(messages, self._defuse(schema))
         arguments = self._defuse(chat.template_arguments) | {
             "add_generation_prompt": True,
             "tokenize": False,

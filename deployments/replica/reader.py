@@ -1,16 +1,20 @@
 """Turns one choice's tokens into events, following the same matcher as the engine's processor."""
 
 import codecs
+from contextlib import suppress
 from typing import Literal
 
-from deployments.protocol.events import Arguments, Delta, Finish, Logprob, Reasoning, Text
+from deployments.protocol.events import Arguments, Delta, Logprob, Reasoning, Text
 from deployments.protocol.requests import Sampling
 from deployments.replica.calls import CallSplitter
 from deployments.replica.stops import StopStrings
 from processors.errors import MatchError
 from processors.reply.matcher import Piece, ReplyMatcher
 from processors.reply.script import Label
+from processors.reply.steps import Step
 from processors.tokens.vocabulary import Vocabulary
+
+LEAST_LOGPROB = -9999.0  # JSON has no infinity
 
 
 class Reader:
@@ -23,71 +27,63 @@ class Reader:
         budget: int,
     ) -> None:
         self.choice, self.matcher, self.budget = choice, matcher, budget
-        self.tokens: list[int] = []
-        self.cached_tokens = self.forced_tokens = 0
+        self.steps: list[Step] = []
+        self.reasoning_tokens = 0
+        self.is_closed = False  # whether closing has given its last document an ending
         self.reason: Literal["stop", "length", "truncated"] | None = None
-        self._sampling = sampling
+        self._sampling, self._vocabulary = sampling, vocabulary
         self._ends = () if sampling.ignore_eos else vocabulary.end_tokens
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._stops, self._calls = StopStrings(sampling.stop), CallSplitter(choice)
         self._label: Label | None = None
         self._trims_space = False
-        self._reasoning_tokens = 0
         self._logprobs: list[Logprob] = []
         self._deltas: list[Delta] = []
 
-    @property
-    def left(self) -> int:
-        return self.budget - len(self.tokens)
-
-    def read(self, token: int, logprob: Logprob | None = None) -> None:
-        labels = self.matcher.labels
-        self.tokens.append(token)
-        may_stop = "text" in labels and len(self.tokens) > self._sampling.min_tokens
+    def read(self, step: Step) -> None:
+        token, labels = step.token, self.matcher.labels
+        self.steps.append(step)
+        may_stop = "text" in labels and len(self.steps) > self._sampling.min_tokens
         if token in self._ends or (may_stop and token in self._sampling.stop_token_ids):
+            if "document" in labels:  # it ends a root number or a regex, and is rated with that
+                with suppress(MatchError):
+                    self._write(self.matcher.advance(token))
             self._end("stop")
             return
         if labels == ["reasoning"]:
-            self._reasoning_tokens += 1
+            self.reasoning_tokens += 1
             self._trims_space = True
         try:
             pieces = self.matcher.advance(token)
         except MatchError:  # the processor has given this row up; the final check will say so
             self._end("stop")
             return
-        if logprob and ("text" in labels or "document" in labels):
-            self._logprobs.append(logprob)
+        if self._sampling.logprobs is not None and ("text" in labels or "document" in labels):
+            self._logprobs.append(self._logprob(step))
         self._write(pieces)
         if self._stops.has_fired or self.matcher.is_over:
             self._end("stop")
-        elif not self.left:
-            matcher = self.matcher
-            self._end(
-                "stop" if matcher.is_whole else "truncated" if matcher.owes_document else "length"
-            )
+        elif len(self.steps) == self.budget:
+            self.end_at_budget()
 
-    def read_opening(self) -> None:
-        """Reads the tokens that the masks force at the start. They wait for no step."""
-        while not self.reason and (forced := self._forced()):
-            for token in forced:
-                if not self.reason:
-                    self.read(token)
-        self.forced_tokens = len(self.tokens)
+    def end_at_budget(self) -> None:
+        if self.matcher.owes_document:
+            self._end("stop" if self.is_closed else "truncated")
+        else:
+            self._end("stop" if self.matcher.is_whole else "length")
 
     def take(self) -> list[Delta]:
         deltas, self._deltas = self._deltas, []
         return deltas
 
-    def finish(self) -> Finish:
-        assert self.reason
-        counts = len(self.tokens), self._reasoning_tokens, self.forced_tokens, self.cached_tokens
-        return Finish(self.choice, self.reason, *counts, self.matcher.closed_early)
+    def _logprob(self, step: Step) -> Logprob:
+        def of(token: int, logprob: float) -> Logprob:
+            return Logprob(self._vocabulary.text(token), max(LEAST_LOGPROB, logprob))
 
-    def _forced(self) -> list[int]:
-        try:
-            return self.matcher.forced()
-        except MatchError:  # the processor will meet the same, and end the row
-            return []
+        if step.odds is None:  # a revision wrote it
+            return of(step.token, LEAST_LOGPROB)
+        top = tuple(of(*each) for each in step.odds.top[: self._sampling.logprobs])
+        return of(step.token, step.odds.chosen)._replace(top=top)
 
     def _end(self, reason: Literal["stop", "length", "truncated"]) -> None:
         self.reason = reason
@@ -125,7 +121,7 @@ class Reader:
             if self._trims_space:  # the blank lines after thinking are not part of the answer
                 text = text.lstrip()
                 self._trims_space = not text
-            is_early = len(self.tokens) <= self._sampling.min_tokens
+            is_early = len(self.steps) <= self._sampling.min_tokens
             if text := text if is_early else self._stops.feed(text):
                 self._say(text)
 

@@ -8,8 +8,10 @@ from vllm.sampling_params import RequestOutputKind
 
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Sampling
+from deployments.replica.sequence import ReplyPlan
 from processors.batch.params import ARGUMENT, ReplyParams
 
+ODDS_TOKENS = 10  # that `confidence` looks at, at each step
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -18,11 +20,29 @@ class SamplingTranslator:
         defaults = config.model_config.get_diff_sampling_param()
         self._defaults = {name: defaults[name] for name in _DEFAULTED if name in defaults}
         self._speculates = config.speculative_config is not None
+        model = config.model_config
+        most = ODDS_TOKENS if model.max_logprobs < 0 else min(model.max_logprobs, ODDS_TOKENS)
+        # How many of the model's first choices the engine can tell, as they were before the masks.
+        self.odds_tokens = most if model.logprobs_mode == "raw_logprobs" else 0
 
-    def params(
-        self, sampling: Sampling, sample: int, budget: int, reply: ReplyParams
-    ) -> SamplingParams:
+    def check(self, sampling: Sampling) -> None:
+        min_p = self._defaults.get("min_p") if sampling.min_p is None else sampling.min_p
+        for name, value in (
+            ("min_p", sampling.temperature != 0 and min_p),
+            ("logit_bias", sampling.logit_bias),
+        ):
+            if self._speculates and value:
+                rule = "this model uses speculative decoding, under which vLLM cannot apply it"
+                raise field_error("unsupported_parameter", name, rule)
+
+    def params(self, plan: ReplyPlan, sample: int, name: str, tokens: list[int]) -> SamplingParams:
         """`sample` numbers the choices of one prompt, so that each has a seed of its own."""
+        sampling = plan.sampling
+        reply = ReplyParams(name, plan.script, plan.jumps, tuple(tokens))
+        is_shown = any(phase.scored == "all" for phase in plan.script.phases)
+        wanted = (
+            [sampling.logprobs or 0] * is_shown + [self.odds_tokens] * plan.rates + [1] * plan.nulls
+        )
         chosen: dict[str, Any] = self._defaults | {
             name: value for name in _DEFAULTED if (value := getattr(sampling, name)) is not None
         }
@@ -34,21 +54,16 @@ class SamplingTranslator:
             chosen["stop_token_ids"] = list(sampling.stop_token_ids)
         else:
             chosen["extra_args"] = {ARGUMENT: reply}
-        params = SamplingParams(
+        return SamplingParams(
             **chosen,
-            max_tokens=budget,
+            max_tokens=plan.budget,
             frequency_penalty=sampling.frequency_penalty,
             presence_penalty=sampling.presence_penalty,
             logit_bias=sampling.logit_bias or None,
-            logprobs=sampling.logprobs,
+            logprobs=max(wanted, default=None),
             min_tokens=sampling.min_tokens,
             ignore_eos=sampling.ignore_eos,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
             skip_clone=True,
         )
-        for name in ("min_p", "logit_bias"):
-            if self._speculates and getattr(params, name):
-                rule = "this model uses speculative decoding, under which vLLM cannot apply it"
-                raise field_error("unsupported_parameter", name, rule)
-        return params

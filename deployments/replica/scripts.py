@@ -6,7 +6,7 @@ from typing import Literal
 from deployments.config import Markers
 from deployments.protocol.requests import Chat
 from deployments.replica.families import Family
-from processors.reply.script import END, Phase, Script
+from processors.reply.script import END, Label, Phase, Scored, Script
 
 ANSWER_ROOM = 1024  # tokens beyond the shortest answer that thinking leaves, or half of the rest
 
@@ -97,3 +97,10 @@ def with_thinking(
         limit=limit if asked is None else min(asked, limit)
     )
     return draft.script(first if state == "open" else (*first, *answer.first))
+
+
+def scored(script: Script, shows_logprobs: bool, needs_odds: bool) -> Script:
+    """A client sees the log probabilities of text and documents, so calls jump all the same."""
+    in_documents: Scored = "in_values" if needs_odds else "none"
+    labels: dict[Label, Scored] = {"document": in_documents, "calls": in_documents}
+    return script.scoring(labels | {"document": "all", "text": "all"} if shows_logprobs else labels)

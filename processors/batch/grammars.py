@@ -3,14 +3,22 @@
 import pickle
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
 from processors.matcher import Constraint
 from processors.tokens.vocabulary import Vocabulary
+from processors.verbatim.binding import Binding
 
 LoadState = Literal["loading", "ready", "failed"]
+
+
+class Bound(NamedTuple):
+    """In place of a grammar: one that is loaded already, for the texts of one request."""
+
+    base: str
+    binding: Binding
 
 
 class GrammarStore:
@@ -28,9 +36,7 @@ class GrammarStore:
     def load(self, key: str, pickled: bytes) -> None:
         """Starts to build it, unless a build is under way or has succeeded."""
         if self.state(key) == "failed":
-            self._builds[key] = self._builders.submit(
-                lambda: Constraint(pickle.loads(pickled), self.vocabulary)
-            )
+            self._builds[key] = self._builders.submit(self._build, pickled)
 
     def unload(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -50,6 +56,13 @@ class GrammarStore:
             previous.catch_up(params.output)
             return previous
         return Row(params, self._lookup, self.vocabulary)
+
+    def _build(self, pickled: bytes) -> Constraint:
+        match pickle.loads(pickled):
+            case Bound(base, binding):
+                return self._lookup(base).copying(binding)
+            case grammar:
+                return Constraint(grammar, self.vocabulary)
 
     def _lookup(self, key: str) -> Constraint:
         return self._builds[key].result(timeout=0)

@@ -10,10 +10,9 @@ ARGUMENT = "strictserve"  # the key in vLLM's `extra_args`
 class ReplyParams(NamedTuple):
     name: str  # unique among an engine's replies
     script: Script
-    budget: int | None = None  # to close within
     may_jump: bool = False
-    # The reply so far. The replica sends the forced opening, and the scheduler brings it up to date
-    # whenever it hands the request to the runner.
+    # The reply so far. The replica sends the forced opening, or what is left after a revision. The
+    # scheduler brings it up to date whenever it hands the request to the runner.
     output: tuple[int, ...] = ()
 
     @classmethod
@@ -21,6 +20,6 @@ class ReplyParams(NamedTuple):
         """They reach the engine as nested lists."""
         if not extra_args or ARGUMENT not in extra_args:
             return None
-        name, (phases, first), budget, may_jump, output = extra_args[ARGUMENT]
+        name, (phases, first), may_jump, output = extra_args[ARGUMENT]
         script = Script(tuple(Phase(*phase) for phase in phases), tuple(first))
-        return cls(name, script, budget, may_jump, tuple(output))
+        return cls(name, script, may_jump, tuple(output))

@@ -108,10 +108,10 @@ class Row:
         return [DraftRow(mask, vocabulary.end_tokens) for mask in masks[: followed + 1]]
 
     def _replay(self, tokens: Sequence[int]) -> None:
-        script, budget = self.params.script, self.params.budget
+        script = self.params.script
         try:
             constraints = {key: self._lookup(key) for key in script.keys}
-            self._matcher = ReplyMatcher(script, constraints, self._vocabulary, budget)
+            self._matcher = ReplyMatcher(script, constraints, self._vocabulary)
         except Exception as error:
             self._fail(error)
         self.tokens = []

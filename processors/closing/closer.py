@@ -1,5 +1,7 @@
 """Narrows the masks so that the document can be finished with the tokens that are left.
 
+This is for a caller who cannot take tokens back. The server can: see `processors.reply.closing`.
+
 There is always a plan: tokens that finish the document and fit. A token stays allowed if there is
 such a plan after it too. A token that only adds something optional must also leave a reserve for
 the values still owed, so that documents end at a value's boundary and numbers are not cut short.
@@ -49,25 +51,27 @@ class _Outcome(NamedTuple):
 
 def room(grammar: Grammar) -> int:
     """With this many tokens left beyond the shortest ending, closing rules out no text."""
-    return MAX_RESERVE + _growth(grammar, USUAL_CHOICES) + 1
+    return MAX_RESERVE + growth(grammar, USUAL_CHOICES) + 1
 
 
-def _growth(grammar: Grammar, choices: int) -> int:
+def growth(grammar: Grammar, choices: int) -> int:
     """The most that a token of so many choices can add to what is owed."""
     return choices * grammar.widest_step + UNFINISHED_CHARACTER
 
 
 class Closer:
-    def __init__(self, walker: Walker, vocabulary: Vocabulary, budget: int) -> None:
+    def __init__(
+        self, walker: Walker, vocabulary: Vocabulary, budget: int, shortest: Ending
+    ) -> None:
         self.narrowed = False
         self._walker, self._grammar, self._vocabulary = walker, walker.grammar, vocabulary
         self._kinds = vocabulary.table(TokenKinds)
         self._left, self._room = budget, room(walker.grammar)
         self._position = walker.start
-        self._endings: dict[Position, Ending] = {}  # from each position along the last plan
-        plan = self._new_plan()
-        if plan is None or len(plan.tokens) > budget:
-            raise BudgetError(len(plan.tokens) if plan else budget + 1)
+        self._endings = {step.start: step for step in shortest.steps()}  # along the last plan
+        plan = _Plan(vocabulary.tokenize_briefly(shortest.text), shortest.reserve)
+        if len(plan.tokens) > budget:
+            raise BudgetError(len(plan.tokens))
         self._plan = plan  # up to date whenever the budget presses
         self._most_owed = len(plan.tokens)
         self._answered: tuple[object, list[_Outcome]] = (None, [])
@@ -82,7 +86,7 @@ class Closer:
     def advance(self, position: Position, token: int) -> None:
         self._left -= 1
         self._position = position
-        self._most_owed += _growth(self._grammar, max(self._kinds.choices[token], USUAL_CHOICES))
+        self._most_owed += growth(self._grammar, max(self._kinds.choices[token], USUAL_CHOICES))
         was_planned = self._plan.tokens[:1] == [token]
         if not self.is_pressed:
             self._plan = _Plan([], 0)
@@ -148,7 +152,7 @@ class Closer:
         kinds, plan, position = self._kinds, self._plan, self._position
         slack = self._left - 1 - len(plan.tokens) - min(plan.reserve, MAX_RESERVE)
         inside = ~(kinds.quoting if position.in_escape else kinds.closing)
-        if slack >= _growth(self._grammar, 1):
+        if slack >= growth(self._grammar, 1):
             return inside
         risk = self._string_risk()
         if slack >= risk + UNFINISHED_CHARACTER:

@@ -32,6 +32,10 @@ class Ending(NamedTuple):
             ending = ending.rest
 
     @property
+    def own_reserve(self) -> int:
+        return self.reserve - self.rest.reserve if self.rest else 0
+
+    @property
     def text(self) -> bytes:
         return b"".join([step.move for step in self.steps()])
 
@@ -68,6 +72,13 @@ class EndingSearch:
             if len(self._known) == size:  # and so are all that follow
                 break
         return ending
+
+    def rivals(self, ending: Ending) -> Iterator[Ending]:
+        """Endings from the same position, with another first move."""
+        for move in self._moves.choices_at(ending.start):
+            following = self._after(ending.start, move) if move.text != ending.move else None
+            if following and (rest := self.ending(following)):
+                yield Ending(ending.start, move.text, move.reserve + rest.reserve, rest)
 
     def way_to(self, position: Position, is_goal: Callable[[Position], bool]) -> bytes | None:
         """Text that leads to a goal. The end of the document must be one."""

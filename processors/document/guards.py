@@ -39,8 +39,8 @@ class Guards:
             vocabulary.table(PlainTokens)  # now, and not while a batch waits
 
     @staticmethod
-    def is_too_deep(position: Position | None) -> bool:
-        return position is not None and position.frame.depth > MAX_DEPTH
+    def is_too_deep(position: Position) -> bool:
+        return position.frame.depth > MAX_DEPTH
 
     def apply(self, position: Position, mask: Mask) -> None:
         frame = position.frame

@@ -11,6 +11,7 @@ from processors.document.position import (
     BEFORE_MEMBER,
     BEFORE_VALUE,
     IN_KEY,
+    IN_RAW_TEXT,
     OPENED,
     Frame,
     Position,
@@ -20,7 +21,7 @@ from processors.document.spelling import canonical, code_points_from
 from processors.document.text_sets import NONE_TAKEN, Taken
 from processors.document.walker import Walker
 from processors.regex import search
-from processors.regex.terms import ANYTHING, NOTHING, Term, both, chars, seq
+from processors.regex.terms import ANYTHING, NOTHING, Either, Term, Words, both, chars, seq
 from processors.schema.graph import AGAIN, Edge, member_cost
 from processors.schema.layout import separators
 
@@ -49,6 +50,7 @@ class Moves:
         self.effort = 0.0
         self.left_some_out = False
         self._walker, self._automata, self._graph = walker, walker.automata, walker.grammar.graph
+        self._fillers = walker.grammar.fillers
         self._comma, self._colon = separators(walker.grammar.whitespace)
         self._last_new: dict[Term, int] = {}  # where among a term's members one was last found
 
@@ -65,6 +67,23 @@ class Moves:
         close = [Move(b"}" if frame.is_object else b"]")]
         go_on = self._members(frame, lead=b"") if mode is OPENED else [Move(self._comma)]
         return chain(close, go_on) if self._should_close(frame) else chain(go_on, close)
+
+    def choices_at(self, position: Position) -> Iterator[Move]:
+        """The likeliest moves, and every listed word that may come here."""
+        frame, mode, nodes = position.frame, position.mode, self._graph.nodes
+        yield from islice(self.at(position), len(frame.readings) + len(frame.slots) + 1)
+        if mode is IN_RAW_TEXT:
+            terms, lead, reserve = list(position.rests), b"", 0
+        elif mode is BEFORE_VALUE or (mode is not AFTER_VALUE and not frame.is_object):
+            terms, reserve = [nodes[slot.node].scalars for slot in frame.slots], OTHER_RESERVE
+            separator = self._colon if mode is BEFORE_VALUE else self._comma
+            lead = b"" if mode is OPENED else separator[len(position.text) :]
+        else:
+            return
+        for term in terms:
+            for part in term.parts if isinstance(term, Either) else [term]:
+                texts = sorted(part.texts) if isinstance(part, Words) else []
+                yield from (Move(lead + text.encode(), reserve) for text in sorted(texts, key=len))
 
     def _should_close(self, frame: Frame) -> bool:
         if len(frame.readings) == 1:
@@ -147,7 +166,7 @@ class Moves:
             scalars, containers = graph.nodes[slot.node]
             reserve = NUMBER_RESERVE if can_be_number(scalars) else OTHER_RESERVE
             reserve = 0 if graph.is_constant(slot.node) else reserve
-            texts = self._scalars(position, slot, scalars)
+            texts = self._scalars(position, slot, self._fillers.get(slot.node, scalars))
             if (text := next(texts, None)) is not None:
                 firsts.append((cost + len(text), Move(lead + text, reserve)))
                 others.append((texts, reserve))

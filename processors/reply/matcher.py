@@ -1,6 +1,6 @@
 """Follows a whole reply through its script.
 
-Its state depends on the script, the budget and the tokens alone. So an engine worker can rebuild it
+Its state depends on the script and the tokens alone. So an engine worker can rebuild it
 after a preemption, and the replica learns what the masks did by running one of its own.
 """
 
@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from processors.checkpoint import Restore, checkpoint
-from processors.closing.closer import MAX_RESERVE
-from processors.errors import BudgetError, MatchError
+from processors.errors import MatchError
 from processors.matcher import Constraint
 from processors.reply.phases import DocumentRun, FixedRun, FreeRun, Run, marker_of
 from processors.reply.script import END, Label, Phase, Script
@@ -30,35 +29,39 @@ class _Reading(NamedTuple):
     pieces: list[Piece]
 
 
-def smallest_budgets(
+class Document(NamedTuple):
+    """One of a reply's documents, and the tokens that it spans."""
+
+    label: Label
+    constraint: Constraint
+    start: int
+    end: int
+
+
+def smallest_budget(
     script: Script, constraints: Mapping[str, Constraint], vocabulary: Vocabulary
-) -> dict[int, float]:
+) -> int:
+    """A reply is whole without the markers that follow its last document."""
+    documents_ahead = script.distances(lambda phase: phase.kind == "document")
+
     def cost(phase: Phase) -> int:
         if phase.kind == "document":
             return constraints[phase.text].smallest_budget
-        return len(marker_of(vocabulary, phase.text).tokens)
+        is_trailing = phase.kind == "fixed" and not min(documents_ahead[i] for i in phase.next)
+        return 0 if is_trailing else len(marker_of(vocabulary, phase.text).tokens)
 
-    return script.distances(cost)
+    distances = script.distances(cost)
+    return int(min(distances[index] for index in script.first))
 
 
 class ReplyMatcher:
     def __init__(
-        self,
-        script: Script,
-        constraints: Mapping[str, Constraint],
-        vocabulary: Vocabulary,
-        budget: int | None = None,
+        self, script: Script, constraints: Mapping[str, Constraint], vocabulary: Vocabulary
     ) -> None:
-        """With a `budget`, documents are closed within it, or BudgetError is raised."""
         self._script, self._constraints, self._vocabulary = script, constraints, vocabulary
-        self._left = budget
-        self._closed_early = False
-        self._documents = 0
+        self._count = 0
+        self.documents: tuple[Document, ...] = ()  # that have ended
         self._readings: list[_Reading] = []
-        if budget is not None:
-            self._needs = smallest_budgets(script, constraints, vocabulary)
-            if (needed := min(self._needs[index] for index in script.first)) > budget:
-                raise BudgetError(int(needed))
         self._enter(script.first)
 
     @property
@@ -72,7 +75,7 @@ class ReplyMatcher:
 
     @property
     def is_whole(self) -> bool:
-        """Whether nothing but closing markers is missing."""
+        """Whether nothing but closing markers is missing. A number that could go on is not."""
         return any(map(self._is_whole, self._readings))
 
     @property
@@ -82,8 +85,23 @@ class ReplyMatcher:
         return not self.is_whole and all(self._documents_ahead[index] for index in free)
 
     @property
-    def closed_early(self) -> bool:
-        return self._closed_early or any(run.closed_early for _, run, _ in self._readings)
+    def may_stop(self) -> bool:
+        """Whether it could end here with nothing broken off, not even a marker."""
+        runs = (reading.run for reading in self._readings)
+        return self.is_whole or any(isinstance(run, FreeRun) and run.may_stop for run in runs)
+
+    @property
+    def documents_in_progress(self) -> list[DocumentRun]:
+        """More than one only while a call and a document read alike."""
+        return [each.run for each in self._readings if isinstance(each.run, DocumentRun)]
+
+    @property
+    def documents_so_far(self) -> list[Document]:
+        """With the one in progress, if that is all that the tokens can be."""
+        index, run, _ = self._readings[0]
+        if len(self._readings) > 1 or not isinstance(run, DocumentRun):
+            return list(self.documents)
+        return [*self.documents, self._document(index, run)]
 
     def fill(self, mask: Mask) -> None:
         self._readings[0].run.fill(mask)
@@ -93,13 +111,18 @@ class ReplyMatcher:
             mask |= other
 
     def forced(self) -> list[int]:
-        """The next tokens, as far as the masks are known to leave no choice."""
-        return self._readings[0].run.forced() if len(self._readings) == 1 else []
+        """The next tokens, as far as the masks are known to leave no choice and none is scored."""
+        index, run, _ = self._readings[0]
+        if len(self._readings) > 1 or index == END:
+            return []
+        scored = self._script.phases[index].scored
+        if scored == "in_values" and isinstance(run, DocumentRun) and run.is_in_open_value:
+            return []
+        return [] if scored == "all" else run.forced()
 
     def advance(self, token: int) -> list[Piece]:
         """Returns the text that the token settles. Raises MatchError if no reading is left."""
-        if self._left is not None:
-            self._left -= 1
+        self._count += 1
         if len(self._readings) == 1:  # nearly always, and then no text is held back
             index, run, _ = self._readings[0]
             text = run.advance(token)
@@ -137,20 +160,15 @@ class ReplyMatcher:
         return restore
 
     def _leave(self, index: int, run: Run, settled: list[Piece]) -> list[Piece]:
-        self._closed_early |= run.closed_early
-        self._documents += isinstance(run, DocumentRun)
+        if isinstance(run, DocumentRun):
+            self.documents += (self._document(index, run),)
         self._enter(self._script.phases[index].next)
         return settled
 
+    def _document(self, index: int, run: DocumentRun) -> Document:
+        return Document(self._label(index), run.matcher.constraint, run.start, self._count)
+
     def _enter(self, indices: tuple[int, ...]) -> None:
-        if self._left is not None and len(indices) > 1:
-            spare = MAX_RESERVE if self._documents else 0  # another call is worth it only whole
-            cheapest = min(indices, key=self._needs.__getitem__)
-            fitting = tuple(
-                i for i in indices if i == cheapest or self._needs[i] + spare <= self._left
-            )
-            self._closed_early |= fitting != indices
-            indices = fitting
         self._readings = [_Reading(index, self._start(index), []) for index in indices]
 
     def _start(self, index: int) -> Run:
@@ -158,15 +176,10 @@ class ReplyMatcher:
         if index == END:
             return Run(vocabulary)
         phase = self._script.phases[index]
-        budget = None
-        if self._left is not None and phase.next:
-            budget = self._left - int(min(self._needs[following] for following in phase.next))
         if phase.kind == "document":
-            matcher = self._constraints[phase.text].start(budget)
-            return DocumentRun(vocabulary, matcher)
-        if phase.kind == "fixed":
-            return FixedRun(vocabulary, phase)
-        return FreeRun(vocabulary, phase, budget if phase.next else 0)
+            matcher = self._constraints[phase.text].start(lone_brackets=False)
+            return DocumentRun(vocabulary, matcher, self._count)
+        return (FixedRun if phase.kind == "fixed" else FreeRun)(vocabulary, phase)
 
     def _label(self, index: int) -> Label:
         return self._script.phases[index].label
@@ -175,11 +188,8 @@ class ReplyMatcher:
         index, run, _ = reading
         if index == END:
             return True
-        if isinstance(run, DocumentRun):
-            return run.matcher.is_whole
-        return (
-            isinstance(run, FixedRun) and bool(self._documents) and not self._documents_ahead[index]
-        )
+        is_trailing = isinstance(run, FixedRun) and not self._documents_ahead[index]
+        return is_trailing and bool(self.documents)
 
     @cached_property
     def _documents_ahead(self) -> dict[int, float]:

@@ -5,8 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from processors.checkpoint import Restore, checkpoint
+from processors.document.position import IN_ATOM, IN_RAW_TEXT, IN_STRING
 from processors.errors import MatchError
 from processors.matcher import Matcher
+from processors.regex.terms import Words
 from processors.reply.script import Phase
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
@@ -17,14 +19,9 @@ class Run:
     """A phase in progress. As it stands, it is the end of the reply."""
 
     is_over = False
-    is_whole = True
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-
-    @property
-    def closed_early(self) -> bool:
-        return False
 
     def fill(self, mask: Mask) -> None:
         mask[:] = 0
@@ -63,13 +60,23 @@ class FixedRun(Run):
 
 
 class DocumentRun(Run):
-    def __init__(self, vocabulary: Vocabulary, matcher: Matcher) -> None:
+    def __init__(self, vocabulary: Vocabulary, matcher: Matcher, start: int) -> None:
         super().__init__(vocabulary)
         self.matcher = matcher
+        self.start = start  # the reply's tokens before it
+        self._latest = b""
 
     @property
-    def closed_early(self) -> bool:
-        return self.matcher.closed_early
+    def is_in_open_value(self) -> bool:
+        """Whether it is in a number, or in a string that is not one of a list."""
+        position, nodes = self.matcher.position, self.matcher.constraint.grammar.graph.nodes
+        if position.mode is IN_ATOM:
+            return self._latest[-1:].isdigit()
+        if position.mode is not IN_STRING and position.mode is not IN_RAW_TEXT:
+            return False
+        opener = '"' if position.mode is IN_STRING else ""
+        terms = (nodes[slot.node].scalars.after(opener) for slot in position.frame.slots)
+        return not all(isinstance(term, Words) for term in terms)
 
     def fill(self, mask: Mask) -> None:
         self.matcher.fill(mask)
@@ -80,7 +87,8 @@ class DocumentRun(Run):
     def advance(self, token: int) -> bytes:
         self.matcher.advance(token)
         self.is_over = self.matcher.is_over
-        return self._vocabulary.tokens[token]
+        self._latest = self._vocabulary.tokens[token]
+        return self._latest
 
     def checkpoint(self) -> Restore:
         return checkpoint(self, self.matcher.checkpoint())
@@ -131,22 +139,23 @@ def _opening_braces(vocabulary: Vocabulary) -> Mask:
 
 
 class FreeRun(Run):
-    def __init__(self, vocabulary: Vocabulary, phase: Phase, window: int | None) -> None:
-        """The marker may only be finished within the first `window` tokens."""
+    def __init__(self, vocabulary: Vocabulary, phase: Phase) -> None:
         super().__init__(vocabulary)
         self.marker = marker_of(vocabulary, phase.text)
-        self.is_whole = False
-        self._phase, self._window = phase, window
+        self._phase = phase
         self._count = 0
         self._held = b""  # what may be the start of the marker
         self._is_blank = True
+
+    @property
+    def may_stop(self) -> bool:
+        return self._phase.may_end and not self._held
 
     def fill(self, mask: Mask) -> None:
         if self.forced():
             super().fill(mask)
             return
-        in_time = self._window is None or self._count < self._window
-        mask[:] = self.marker.mask(len(self._held), in_time)
+        mask[:] = self.marker.mask(len(self._held), may_finish=bool(self._phase.next))
         if not self._phase.may_end:
             bitmask.forbid(mask, self._vocabulary.end_tokens)
         if self._phase.shuns_brace and self._is_blank:

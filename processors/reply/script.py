@@ -1,12 +1,15 @@
 """The form of a whole reply, as plain data: phases of free text, fixed text and documents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import inf
 from typing import Literal, NamedTuple
 
 END = -1  # in place of a phase: the reply may end
 
 Label = Literal["reasoning", "text", "document", "calls", "marker"]
+# Which forced tokens still take a step, because their log probabilities are wanted. `in_values`
+# has those in a number or a free string: after the `15` of 150, a maximum of 100 forces the end.
+Scored = Literal["none", "in_values", "all"]
 
 
 class Phase(NamedTuple):
@@ -17,6 +20,7 @@ class Phase(NamedTuple):
     may_end: bool = False  # free: the reply may end inside it
     limit: int | None = None  # free: after so many tokens, the marker is forced
     shuns_brace: bool = False  # free: it may not open with `{`, which starts a call
+    scored: Scored = "none"
 
 
 class Script(NamedTuple):
@@ -30,7 +34,11 @@ class Script(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether any tokens at all will do, so that it needs no masks."""
-        return self == PROSE
+        return self.scoring({}) == PROSE
+
+    def scoring(self, scored: Mapping[Label, Scored]) -> "Script":
+        phases = (phase._replace(scored=scored.get(phase.label, "none")) for phase in self.phases)
+        return Script(tuple(phases), self.first)
 
     def distances(self, cost: Callable[[Phase], float]) -> dict[int, float]:
         """From the start of each phase, the cheapest way to the end of the reply."""

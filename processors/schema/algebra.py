@@ -28,10 +28,12 @@ from processors.schema.shapes import (
     Role,
     Scalar,
     Shape,
+    Text,
 )
 from processors.schema.source import REFERENCES, Schema, Source
 from processors.schema.strings import spelled
 from processors.schema.twins import Twins
+from processors.schema.verbatim import VERBATIM
 
 MAX_SHAPES = 256  # a keyword that multiplies a union beyond this is left to the final check
 MAX_WAYS_TO_FAIL = 24  # kept of one shape, after all its exclusions
@@ -44,6 +46,7 @@ _HANDLERS: list[tuple[str, str, int, Handler]] = [
     ("minLength maxLength", "string", 4, scalars.length),
     ("pattern format", "string", 4, scalars.matching),
     ("contentEncoding contentMediaType", "string", 6, scalars.content),
+    (VERBATIM, "string", 4, scalars.verbatim),
     ("minimum maximum exclusiveMinimum exclusiveMaximum", "number", 4, scalars.bound),
     ("multipleOf", "number", 4, scalars.multiple),
     ("minItems maxItems", "array", 4, containers.count),
@@ -150,8 +153,10 @@ class Algebra:
         return not self.expand(refs)
 
     def strings(self, refs: Refs) -> Term:
-        shapes = self.expand(refs)
-        return either(*(s.text() for s in shapes if isinstance(s, Scalar) and s.kind == "string"))
+        """As keys, whose `x-verbatim` the masks do not follow."""
+        shapes = [shape for shape in self.expand(refs) if isinstance(shape, Text)]
+        self._left |= {shape.verbatim: None for shape in shapes if shape.verbatim}
+        return either(*(shape.text() for shape in shapes))
 
     def pattern(self, pattern: str, schema: Keywords, keyword: str) -> Term | None:
         try:

@@ -11,8 +11,9 @@ from processors.schema import strings
 from processors.schema.algebra import Algebra
 from processors.schema.graph import AGAIN, Edge, Node, State
 from processors.schema.layout import KeyOrder
-from processors.schema.shapes import Array, Object, Refs, Scalar
+from processors.schema.shapes import Array, Object, Refs, Scalar, Text
 from processors.schema.strings import STRING, quote
+from processors.schema.verbatim import CopyRule, VerbatimNode
 
 MAX_STATES = 40_000  # llguidance numbers its symbols in 16 bits
 MAX_KEY_CLASSES = 32  # the sets of overlapping `patternProperties` that one key may match
@@ -40,6 +41,7 @@ class Builder:
         self._key_order = key_order
         self.nodes: list[Node] = []
         self.states: list[State] = []
+        self.verbatim: dict[int, VerbatimNode] = {}
         self._node_numbers: dict[tuple[Algebra, Refs], int] = {}
         self._state_numbers: dict[State, int] = {}
         self._unbuilt: list[tuple[int, Algebra, Refs]] = []
@@ -71,6 +73,11 @@ class Builder:
             starts += [self._array(algebra, s) for s in shapes if isinstance(s, Array)]
             scalars = either(*(s.text() for s in shapes if isinstance(s, Scalar)))
             self.nodes[number] = Node(scalars, tuple(dict.fromkeys(starts)))
+            if copied := [s for s in shapes if isinstance(s, Text) and s.verbatim]:
+                others = (s.text() for s in shapes if isinstance(s, Scalar) and s not in copied)
+                rules = tuple(CopyRule(s.term, s.shortest, s.longest) for s in copied)
+                place = algebra.source.tool, copied[0].verbatim or ""
+                self.verbatim[number] = VerbatimNode(rules, either(*others), *place)
 
     def object(self, algebra: Algebra, shape: Object) -> int:
         members = self._members(algebra, shape)

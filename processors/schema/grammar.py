@@ -1,12 +1,13 @@
 """A constraint on one document, as data that can be hashed, pickled and sent to any worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from processors.regex import search
-from processors.regex.terms import NOTHING
+from processors.regex.terms import NOTHING, Term
 from processors.schema.graph import AGAIN, Graph
 from processors.schema.layout import Whitespace
+from processors.schema.verbatim import VerbatimNode
 
 
 @dataclass(eq=False)
@@ -17,6 +18,8 @@ class Grammar:
     tail: bytes = b""
     is_json: bool = True  # false for a regex or a choice, whose text is node 0's scalars
     checked_after: tuple[str, ...] = ()
+    verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by node
+    fillers: dict[int, Term] = field(default_factory=dict)  # what an ending may write in those
 
     @cached_property
     def needs_guards(self) -> bool:

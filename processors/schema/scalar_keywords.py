@@ -73,6 +73,17 @@ def matching(
         yield shape
 
 
+def verbatim(
+    algebra: "Algebra", shape: Text, schema: Keywords, key: str, role: Role
+) -> Iterator[Shape]:
+    if role is not Role.FAILS:
+        pointer = algebra.source.pointer(schema, key)
+        yield shape.but(verbatim=pointer) if schema[key] is True else shape
+    elif schema[key] is True:  # no mask can say "not in the text"
+        algebra.leave(schema, key)
+        yield shape
+
+
 def content(
     algebra: "Algebra", shape: Scalar, schema: Keywords, key: str, role: Role
 ) -> Iterator[Shape]:

@@ -72,6 +72,7 @@ class Scalar(Shape):
 class Text(Scalar):
     shortest: int = 0
     longest: float = inf
+    verbatim: str | None = None  # the pointer to the `x-verbatim` that holds for it
 
     def text(self) -> Term:
         return limited(self.term, self.shortest, self.longest)

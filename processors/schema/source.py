@@ -14,6 +14,7 @@ from processors.schema import slips
 from processors.schema.formats import NEWER_FORMATS, Overlap, overlap
 from processors.schema.portable import PortableSchema, parsed_patterns
 from processors.schema.subschemas import NAME_MAPS, slots
+from processors.schema.verbatim import VERBATIM, VerbatimCheck
 
 Schema = dict[str, Any] | bool
 
@@ -79,6 +80,7 @@ class Source:
 
     def __init__(self, text: str, tool: str | None = None) -> None:
         self.tool = tool
+        self.verbatim = VerbatimCheck()
         try:
             size = len(text.encode())
         except UnicodeEncodeError:
@@ -107,6 +109,7 @@ class Source:
         self.liberties: list[Liberty] = []
         self.formats_checked_after: set[int] = set()  # the id() of each schema that has one
         self._subschemas = self._find_subschemas()
+        self.asks_verbatim = any(each.get(VERBATIM) is True for each in self._subschemas)
         for schema in self._subschemas:
             self._note(schema, slips.mend(schema))
             if drafts and self.draft > 4:
@@ -260,6 +263,7 @@ class Source:
                 validator: jsonschema_rs.Validator = _VALIDATORS[draft](
                     self.portable.root,
                     formats=NEWER_FORMATS,
+                    keywords=self.verbatim.keywords if self.asks_verbatim else None,
                     validate_formats=True,
                     offline=True,
                     pattern_options=_REGEX_LIMITS,

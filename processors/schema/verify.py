@@ -1,6 +1,7 @@
 """The final check: strict parsing, then the client's own schema."""
 
 import json
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -29,7 +30,9 @@ def check_object(text: str) -> dict[str, Any]:
     return value
 
 
-def check_value(value: Any, source: Source) -> None:
+def check_value(value: Any, source: Source, texts: Sequence[str] | None = None) -> None:
+    """`texts` are those that `x-verbatim` strings come from. With None, any string will do."""
+    source.verbatim.texts = texts
     try:
         # Listing errors can be exponential where the verdict is not, so the verdict comes first.
         if not source.validator.is_valid(value):
@@ -44,6 +47,8 @@ def check_value(value: Any, source: Source) -> None:
         raise DocumentError("schema_mismatch", detail) from None
     except ValueError as error:
         raise DocumentError("schema_mismatch", f"the output cannot be checked: {error}") from None
+    finally:
+        source.verbatim.texts = None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

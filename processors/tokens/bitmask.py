@@ -23,6 +23,13 @@ def of_tokens(tokens: Iterable[int], size: int) -> Mask:
     return pack(allowed)
 
 
+def of_array(tokens: NDArray[np.int64], words: int) -> Mask:
+    """Made for a few tokens."""
+    mask = np.zeros(words, np.uint32)
+    np.bitwise_or.at(mask, tokens >> 5, (1 << (tokens & 31)).astype(np.uint32))
+    return mask
+
+
 def tokens_in(mask: Mask) -> list[int]:
     """Made for sparse masks."""
     words = (mask != 0).nonzero()[0]

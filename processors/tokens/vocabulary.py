@@ -83,6 +83,17 @@ class Vocabulary:
         head = [self._by_text[text[i : i + 1]] for i in range(lead)]
         return head + self.native.greedy_tokenize(text[lead:].decode())
 
+    def tokenize(self, text: bytes) -> list[int]:
+        """The tokens that the model is used to. If the tokenizer would alter the text, `spell`."""
+        tokens = self.native.tokenize_str(text.decode(errors="replace"))
+        return tokens if self.join(tokens) == text else self.spell(text)
+
+    def tokenize_briefly(self, text: bytes) -> list[int]:
+        return min(self.tokenize(text), self.spell(text), key=len)
+
+    def join(self, tokens: Iterable[int]) -> bytes:
+        return b"".join([self.tokens[token] for token in tokens])
+
     def text(self, token: int) -> bytes:
         """The token's bytes, or a control token's name."""
         return self.tokens[token] or self.controls.get(token, "").encode()

@@ -21,6 +21,7 @@ from vllm.v1.request import Request, RequestStatus
 from processors.batch.params import ARGUMENT, ReplyParams
 from processors.batch.rows import Row
 from processors.vllm.loading import store_of_this_process
+from processors.vllm.odds import padded
 
 if TYPE_CHECKING:
     from vllm.v1.core.sched.scheduler import Scheduler
@@ -46,6 +47,7 @@ class Jumps(Scheduler):
         self._grammars = store_of_this_process(self.vllm_config.model_config)
         self._replies: dict[str, _Reply] = {}
         self._jumped: set[str] = set()  # the runner has yet to see these requests' runs
+        self._sampled: dict[str, range] = {}  # which of this step's tokens have log probabilities
 
     def add_request(self, request: Request) -> None:
         if params := ReplyParams.read(request.sampling_params.extra_args):
@@ -61,6 +63,15 @@ class Jumps(Scheduler):
         self._jumped.discard(request.request_id)
         return super()._free_request(request, *arguments, **keywords)
 
+    def update_from_output(self, *arguments: Any, **keywords: Any) -> Any:
+        by_client = super().update_from_output(*arguments, **keywords)
+        for outputs in by_client.values() if self._sampled else ():
+            for output in outputs.outputs:
+                if (places := self._sampled.get(output.request_id)) and output.new_logprobs:
+                    output.new_logprobs = padded(output.new_logprobs, output.new_token_ids, places)
+        self._sampled.clear()
+        return by_client
+
     def _update_request_with_output(
         self, request: Request, new_token_ids: list[int], is_stale: bool = False
     ) -> tuple[list[int], bool]:
@@ -68,10 +79,15 @@ class Jumps(Scheduler):
         reply = self._replies.get(request.request_id)
         if reply is None:
             return sampled, stopped
+        known = request.num_output_tokens - len(sampled)
         stopped = stopped or self._follow(request, reply)
         if stopped:
             request.stop_reason = str(reply.skipped)
         fresh = request.output_token_ids[reply.reported :]
+        if request.sampling_params.logprobs is not None and len(fresh) > len(sampled):
+            self._sampled[request.request_id] = range(known - reply.reported, len(fresh))[
+                : len(sampled)
+            ]
         reply.reported = request.num_output_tokens
         return fresh, stopped
 

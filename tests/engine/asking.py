@@ -1,5 +1,6 @@
 import asyncio
 import json
+from functools import partial
 
 import torch
 from prometheus_client import REGISTRY
@@ -15,6 +16,10 @@ from deployments.protocol.requests import (
     Sampling,
 )
 from processors import compile_object, compile_schema
+from processors.reply.matcher import ReplyMatcher
+from processors.reply.reviser import Reviser
+from processors.reply.script import document_script
+from processors.reply.steps import Step
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record, text_of
 
 ANY_OBJECT = {"type": "object"}
@@ -62,15 +67,21 @@ def greedy_reference(rig, schema, request):
     constraint = (
         compile_object(vocabulary) if schema == ANY_OBJECT else compile_schema(schema, vocabulary)
     )
-    matcher, tokens = constraint.start(budget if request.on_length == "close" else None), []
-    while not matcher.is_over and len(tokens) < budget:
-        with torch.no_grad():
-            logits = rig.reference(torch.tensor([prompt + tokens])).logits[0, -1]
+    new_matcher = partial(ReplyMatcher, document_script(""), {"": constraint}, vocabulary)
+    reply = Reviser(new_matcher, vocabulary, budget, request.on_length == "close", nulls=False)
+    while not reply.is_finished:
+        tokens = reply.tokens
+        logits = reference_logits(rig, prompt + tokens)
         seen, penalty = list({*prompt, *tokens}), sampling.repetition_penalty or 1
         logits[seen] = torch.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
         counts = torch.bincount(torch.tensor(tokens, dtype=torch.long), minlength=len(logits))
         logits -= sampling.frequency_penalty * counts + sampling.presence_penalty * (counts > 0)
-        logits[~torch.from_numpy(matcher.allowed())] = -torch.inf
-        tokens.append(int(logits.argmax()))
-        matcher.advance(tokens[-1])
-    return text_of(vocabulary, tokens), len(tokens)
+        (run,) = reply.matcher.documents_in_progress
+        logits[~torch.from_numpy(run.matcher.allowed())] = -torch.inf
+        reply.add(Step(int(logits.argmax())))
+    return text_of(vocabulary, reply.tokens), len(reply.tokens)
+
+
+def reference_logits(rig, tokens):
+    with torch.no_grad():
+        return rig.reference(torch.tensor([tokens])).logits[0, -1]

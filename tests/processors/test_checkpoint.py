@@ -48,13 +48,12 @@ def draw(random, mask, vocabulary):
 
 
 @pytest.mark.parametrize("script", [document_script(""), THINK_THEN_CALLS], ids=["alone", "phases"])
-@pytest.mark.parametrize("budget", [None, 40])
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_drafts_leave_no_trace(vocabulary, name, budget, script):
+def test_drafts_leave_no_trace(vocabulary, name, script):
     schema = SCHEMAS[name]
     constraint = compile_schema(schema, vocabulary) if schema else compile_object(vocabulary)
     for random in map(Random, range(2)):
-        drafting, plain = (ReplyMatcher(script, {"": constraint}, vocabulary, budget) for _ in "ab")
+        drafting, plain = (ReplyMatcher(script, {"": constraint}, vocabulary) for _ in "ab")
         for _ in range(40):
             restore = drafting.checkpoint()
             for _ in range(random.randrange(4)):

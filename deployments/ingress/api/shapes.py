@@ -10,6 +10,19 @@ from processors.errors import Reason
 FinishReason = Literal["stop", "length", "tool_calls"]
 
 
+class Alternative(TypedDict):
+    value: Any
+    probability: float
+
+
+class FieldConfidence(TypedDict):
+    """How sure the model was of one value, before the masks."""
+
+    probability: float
+    overruled: bool
+    alternatives: NotRequired[list[Alternative]]
+
+
 class JsonReport(TypedDict):
     """How a constrained choice was produced."""
 
@@ -17,6 +30,10 @@ class JsonReport(TypedDict):
     forced_tokens: int
     schema_in_prompt: bool
     checked_after: list[str]
+    cut: NotRequired[list[str]]
+    filled: NotRequired[list[str]]
+    nulled: NotRequired[list[str]]
+    fields: NotRequired[dict[str, FieldConfidence]]
 
 
 class Usage(TypedDict):

@@ -8,7 +8,7 @@ from typing import Any
 
 from deployments.ingress.api import shapes
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Choice, Delta, Logprob, Transcript
+from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Transcript
 
 
 class Writer:
@@ -37,12 +37,27 @@ class Writer:
         return frame(error.body())
 
     def report(self, choice: Choice) -> shapes.JsonReport:
-        return {
+        report: shapes.JsonReport = {
             "closed_early": choice.finish.closed_early,
             "forced_tokens": choice.finish.forced_tokens,
             "schema_in_prompt": bool(choice.calls) or self.transcript.started.schema_in_prompt,
             "checked_after": list(choice.checked_after or ()),
         }
+        if fields := choice.finish.fields:
+            if choice.finish.closed_early:
+                report["cut"], report["filled"] = fields.cut, fields.filled
+            if fields.nulled:
+                report["nulled"] = fields.nulled
+            if fields.ratings is not None:
+                report["fields"] = {at: _confidence(each) for at, each in fields.ratings.items()}
+        return report
+
+
+def _confidence(field: FieldReport) -> shapes.FieldConfidence:
+    shape: shapes.FieldConfidence = {"probability": field.probability, "overruled": field.overruled}
+    if field.alternatives:
+        shape["alternatives"] = [{"value": v, "probability": p} for v, p in field.alternatives]
+    return shape
 
 
 def new_id(prefix: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import pickle
 from math import inf
+from typing import NamedTuple
 
 from deployments.cache import SizedCache
 from deployments.protocol.requests import CallForm, Compiled, Format, GrammarSpec, Tool
@@ -24,7 +25,9 @@ def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
     else:
         grammar = _calls_grammar(subject, spec)
     grammars.vet(grammar)
-    return Compiled(key, pickle.dumps(grammar), shown, grammar.checked_after)
+    return Compiled(
+        key, pickle.dumps(grammar), shown, grammar.checked_after, bool(grammar.verbatim)
+    )
 
 
 def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
@@ -59,16 +62,23 @@ def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
     )
 
 
-def check_all(documents: list[tuple[Format, str, bool]]) -> tuple[int, DocumentError] | None:
-    """The first text that breaks its format, and how. The flag asks for an object."""
-    for index, (format, text, needs_object) in enumerate(documents):
+class Checked(NamedTuple):
+    format: Format
+    text: str
+    needs_object: bool
+    own_texts: list[str] | None = None  # the request's, if the schema may say `x-verbatim`
+
+
+def check_all(documents: list[Checked]) -> tuple[int, DocumentError] | None:
+    """The first text that breaks its format, and how."""
+    for index, (format, text, needs_object, own_texts) in enumerate(documents):
         try:
             if format.kind in ("regex", "choice"):
                 verify.check_value(text, _source(_as_schema(format)))
                 continue
             value = verify.check_object(text) if needs_object else verify.parse(text)
             if format.kind == "schema":
-                verify.check_value(value, _source(format.text))
+                verify.check_value(value, _source(format.text), own_texts)
         except DocumentError as error:
             return index, error
     return None

@@ -2,7 +2,10 @@
 
 import json
 import pickle
-from functools import cache
+from collections import Counter
+from functools import cache, partial
+from itertools import chain
+from math import log
 
 import numpy as np
 from transformers import AutoTokenizer
@@ -14,10 +17,12 @@ from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, Tool
 from deployments.replica import scripts
 from deployments.replica.families import FAMILIES
-from deployments.replica.reader import Reader
+from deployments.replica.sequence import ReplyPlan, Sequence
 from processors import Constraint, Vocabulary
-from processors.reply.matcher import ReplyMatcher, smallest_budgets
+from processors.reply.matcher import smallest_budget
+from processors.reply.steps import Odds, Step
 from processors.tokens import bitmask
+from processors.verbatim.binding import bind
 from tests.driving import INTEGER, STRING, record
 
 THINK = Markers(start="<think>", end="</think>")
@@ -38,9 +43,8 @@ def marked_vocabulary():
     return Vocabulary.from_tokenizer(marked_tokenizer())
 
 
-def play(
+def plan_for(
     vocabulary,
-    wish,
     family="hermes",
     tools="",
     schema=None,
@@ -49,36 +53,76 @@ def play(
     asked=None,
     close=False,
     parallel=True,
+    confidence=False,
+    texts=None,
+    whitespace="spaced",
     **sampling,
 ):
-    """The model writes `wish`, then ends. Where that is masked, it takes the first allowed token.
-
-    `wish` is a list of texts. One in a tuple is spelled as plain text, even if it names a marker.
-    """
+    """`schema` may be a `Format` too. With `texts`, its `x-verbatim` strings are pieces of them."""
     syntax, specs = FAMILIES[family], {}
     if schema:
-        specs["document"] = GrammarSpec(Format("schema", json.dumps(schema), ""), "spaced", False)
+        format = schema if isinstance(schema, Format) else Format("schema", json.dumps(schema), "")
+        specs["document"] = GrammarSpec(format, whitespace, False)
     if tools in ("auto", "required"):
         offered = tuple(Tool(name, json.dumps(each), "", True) for name, each in TOOLS.items())
-        specs["calls"] = GrammarSpec(offered, "spaced", False, syntax.form, parallel)
-    constraints = {
-        key: Constraint(pickle.loads(compile_spec(key, spec).grammar), vocabulary)
-        for key, spec in specs.items()
-    }
+        specs["calls"] = GrammarSpec(offered, whitespace, False, syntax.form, parallel)
+    constraints = {key: _constraint(spec, vocabulary) for key, spec in specs.items()}
+    if texts:
+        constraints = {key: c.copying(bind(c.grammar, texts)) for key, c in constraints.items()}
     chat = Chat([], [{}] if tools else [], tools or "none", parallel)
     script = scripts.answer_script(
         chat, syntax, *(key if key in specs else None for key in ("document", "calls"))
     )
     if thinking != "off":
-
-        def shortest(script):
-            return min(smallest_budgets(script, constraints, vocabulary)[i] for i in script.first)
-
+        shortest = partial(smallest_budget, constraints=constraints, vocabulary=vocabulary)
         script = scripts.with_thinking(script, THINK, thinking, budget, asked, shortest)
-    leader, follower = (
-        ReplyMatcher(script, constraints, vocabulary, budget if close else None) for _ in range(2)
-    )
-    reader = Reader(0, follower, vocabulary, Sampling(**sampling), budget)
+    script = scripts.scored(script, "logprobs" in sampling, confidence or bool(texts))
+    options = {"form": syntax.form, "closes": close, "nulls": bool(texts), "rates": confidence}
+    return ReplyPlan(script, constraints, vocabulary, Sampling(**sampling), budget, **options)
+
+
+@cache
+def _constraint(spec, vocabulary):
+    return Constraint(pickle.loads(compile_spec("", spec).grammar), vocabulary)
+
+
+def run(plan, model, on_step=lambda sequence, choice: None):
+    """Greedy decoding. `model` gives probabilities by token, from the tokens so far.
+
+    If the masks allow none of those, it takes an end token or the first that is allowed.
+    """
+    vocabulary, sequence, transcript = plan.vocabulary, Sequence(0, plan), Transcript(1)
+    mask, leader = np.empty(vocabulary.words, np.uint32), None
+    while not sequence.is_finished:
+        if leader is None:
+            leader = plan.matcher()
+            for token in sequence.tokens:
+                leader.advance(token)
+        if forced := leader.forced():
+            step = Step(forced[0])
+        else:
+            leader.fill(mask)
+            wishes = sorted(model(sequence.tokens).items(), key=lambda each: -each[1])
+            top = tuple((token, log(probability)) for token, probability in wishes)
+            ranked = chain(dict(top), vocabulary.end_tokens, bitmask.first_tokens(mask, 1))
+            token = next(each for each in ranked if bitmask.has(mask, each))
+            step = Step(token, Odds(dict(top).get(token, -20), top))
+        leader.advance(step.token)
+        leader = None if sequence.add(step) else leader
+        for event in sequence.reader.take():
+            transcript.add(event)
+        on_step(sequence, transcript.choices[0])
+    sequence.conclude()
+    for event in (*sequence.reader.take(), sequence.finish):
+        transcript.add(event)
+    return transcript.choices[0], sequence.tokens
+
+
+def play(vocabulary, wish, *arguments, **options):
+    """The model writes `wish`, then ends. Where that is masked, it takes the first allowed token.
+
+    `wish` is a list of texts. One in a tuple is spelled as plain text, even if it names a marker.
+    """
     wanted = [
         t
         for part in wish
@@ -88,21 +132,33 @@ def play(
             else vocabulary.encode(part)
         )
     ]
-    mask, transcript = np.empty(vocabulary.words, np.uint32), Transcript(1)
-    while not reader.reason:
-        leader.fill(mask)
-        token = next(
-            t
-            for t in [*wanted[:1], *vocabulary.end_tokens, *bitmask.tokens_in(mask)]
-            if bitmask.has(mask, t)
-        )
-        wanted = wanted[1:] if wanted[:1] == [token] else wanted
-        leader.advance(token)
-        reader.read(token)
-        for event in reader.take():
-            transcript.add(event)
-    transcript.add(reader.finish())
-    return transcript.choices[0], reader.tokens
+
+    def model(tokens):
+        rest = wanted
+        for token in tokens:
+            rest = rest[1:] if rest[:1] == [token] else rest
+        return dict.fromkeys(rest[:1], 1)
+
+    return run(plan_for(vocabulary, *arguments, **options), model)
+
+
+def writer_of(vocabulary, *documents):
+    """A model that writes the first of the documents, and hedges on the others.
+
+    Taken off them all, it goes on as they do after its last key.
+    """
+
+    def model(tokens):
+        text, wishes = vocabulary.join(tokens), Counter()
+        for rank, document in enumerate(map(str.encode, documents)):
+            key = text[text.rfind(b'"', 0, max(text.rfind(b'":'), 0)) :]
+            known = text if document.startswith(text) else key
+            if (place := document.find(known)) >= 0:
+                rest = vocabulary.tokenize(document[place + len(known) :])
+                wishes[[*rest, *vocabulary.end_tokens][0]] += 0.6 / 3**rank
+        return wishes
+
+    return model
 
 
 def calls_of(choice):

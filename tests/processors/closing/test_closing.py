@@ -80,8 +80,8 @@ def test_with_room_to_spare_the_masks_are_unchanged(vocabulary):
 
 def test_a_follower_that_asks_for_no_masks_learns_of_the_closing(vocabulary):
     constraint = compile_schema(TOWER, vocabulary)
-    tokens, leader = sample(constraint, 1, 25, 25, liked=b"e")
-    follower = constraint.start(25)
+    tokens, leader = sample(constraint, 1, 16, 16, liked=b"e")
+    follower = constraint.start(16)
     for token in tokens:
         follower.advance(token)
     assert leader.closed_early and follower.closed_early

@@ -34,7 +34,7 @@ def test_a_start_that_can_only_become_a_repeat_is_masked(vocabulary):
     constraint = compile_schema(COLOURS, vocabulary)
     assert not may_follow(constraint, '["red", "', "re")
     assert not may_follow(constraint, '["red", "', "r")
-    assert may_follow(constraint, '["green", "', "g")
+    assert may_follow(constraint, '["green", "', "grey")
     assert not may_follow(constraint, '["green", "gre', "e")
 
 

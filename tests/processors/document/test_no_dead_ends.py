@@ -45,7 +45,7 @@ def check_walk(seed, schema, constraint, has_budget):
 def check_masks(seed, schema, constraint):
     """Guards skip most tokens, and share verdicts. Here each token gets a whole search."""
     vocabulary, walker, random = constraint.vocabulary, constraint.walker, Random(seed)
-    matcher, syntax, text = constraint.start(track=True), constraint.new_syntax(), b""
+    matcher, syntax, text = constraint.start(), constraint.new_syntax(), b""
     grammatical = np.empty(vocabulary.words, np.uint32)
     while not matcher.is_over and len(text) < 40:
         allowed = matcher.allowed()

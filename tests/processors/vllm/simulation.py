@@ -93,13 +93,17 @@ class Job:
         return self.wish[index] if index < len(self.wish) else store().vocabulary.end_tokens[0]
 
 
-def document_job(name, prompt, schema, text, may_jump=True, budget=None):
+def document_job(name, prompt, schema, text, may_jump=True):
     """Its wish is `text` in the longest tokens that the masks allow, as far as they allow it."""
     grammars, key = store(), repr(schema)
     constraint = compile_schema(schema, grammars.vocabulary)
     grammars.load(key, pickle.dumps(constraint.grammar))
     assert grammars.state(key, 60) == "ready"
-    vocabulary, matcher, rest = grammars.vocabulary, constraint.start(budget), text.encode()
+    vocabulary, matcher, rest = (
+        grammars.vocabulary,
+        constraint.start(lone_brackets=False),
+        text.encode(),
+    )
     wish = []
     while not matcher.is_over:
         allowed = matcher.allowed()
@@ -108,12 +112,12 @@ def document_job(name, prompt, schema, text, may_jump=True, budget=None):
         rest = rest.removeprefix(vocabulary.tokens[wish[-1]])
         matcher.advance(wish[-1])
     script, opening = document_script(key), []
-    follower = ReplyMatcher(script, {key: constraint}, vocabulary, budget)
+    follower = ReplyMatcher(script, {key: constraint}, vocabulary)
     while may_jump and (forced := follower.forced()):
         opening.append(forced[0])
         follower.advance(forced[0])
-    reply = ReplyParams(name, script, budget, may_jump, tuple(opening))
-    return Job(name, prompt, wish, reply, budget or 200)
+    reply = ReplyParams(name, script, may_jump, tuple(opening))
+    return Job(name, prompt, wish, reply)
 
 
 class Runner:

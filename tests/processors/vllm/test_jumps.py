@@ -34,13 +34,13 @@ DOCUMENTS = {
 
 
 @cache
-def _template(document, may_jump, budget):
+def _template(document, may_jump):
     schema, value = DOCUMENTS[document]
-    return document_job("", [], schema, json.dumps(value), may_jump, budget)
+    return document_job("", [], schema, json.dumps(value), may_jump)
 
 
-def job_of(document, name="job", prompt=(5, 6, 7), may_jump=True, budget=None):
-    job = _template(document, may_jump, budget)
+def job_of(document, name="job", prompt=(5, 6, 7), may_jump=True):
+    job = _template(document, may_jump)
     reply = job.reply._replace(name=name)
     return replace(job, name=name, prompt=list(prompt), reply=reply, output=[])
 
@@ -97,8 +97,8 @@ def crowd(engine, seed):
     for number in range(36):
         name, prompt = f"job{number}", [random.randrange(5, 7)] * random.randrange(1, 30)
         if number % 6:
-            document, budget = random.choice(list(DOCUMENTS)), random.choice([None, None, 60])
-            jobs.append(engine.add(job_of(document, name, prompt, number % 5 > 0, budget)))
+            document = random.choice(list(DOCUMENTS))
+            jobs.append(engine.add(job_of(document, name, prompt, number % 5 > 0)))
         else:
             jobs.append(engine.add(Job(name, prompt, list(range(100, 130)), max_tokens=30)))
         for _ in range(random.randrange(8)):

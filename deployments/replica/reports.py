@@ -1,0 +1,55 @@
+"""What a client is told of a choice's values, by their pointers."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from deployments.protocol.events import FieldReport, FieldReports
+from deployments.protocol.requests import CallForm
+from processors.document.outline import Value, outline
+from processors.reply.confidence import Rating, rate
+from processors.reply.matcher import Document
+from processors.reply.reviser import Edit
+from processors.reply.steps import Step
+
+
+def field_reports(
+    documents: Sequence[Document],
+    steps: Sequence[Step],
+    edits: Mapping[int, Edit],
+    form: CallForm,
+    rates: bool,
+) -> FieldReports:
+    reports = FieldReports([], [], [], {} if rates else None)
+    for number, (label, constraint, start, end) in enumerate(documents):
+        join, is_json = constraint.vocabulary.join, constraint.grammar.is_json
+        offset = len(join(step.token for step in steps[:start]))
+        text = join(step.token for step in steps[start:end])
+        ratings = rate(constraint, steps[start:end]) if rates else {}
+        for value in outline(text) if is_json else [Value("", 0, len(text), is_scalar=True)]:
+            pointer = _in_call(value.pointer, number, form) if label == "calls" else value.pointer
+            if pointer is None:
+                continue
+            rating = ratings.get(value.pointer)
+            if edit := edits.get(offset + value.end):
+                is_begun = offset + value.start < edit.stop
+                kind = reports.cut if is_begun else reports.filled
+                (reports.nulled if edit.cause == "nulling" else kind).append(pointer)
+                rating = rating and Rating(rating.probability if is_begun else 0, overruled=True)
+            if rating and reports.ratings is not None:
+                reports.ratings[pointer] = _report(rating, is_json)
+    return reports
+
+
+def _in_call(pointer: str, number: int, form: CallForm) -> str | None:
+    """From `/arguments/city` to `0#/city`. None for what is not among the arguments."""
+    steps = pointer.split("/")[1:]
+    index = steps.pop(0) if form.in_list and steps else number
+    if steps[:1] != [form.arguments_key]:
+        return None
+    return f"{index}#" + "".join(f"/{step}" for step in steps[1:])
+
+
+def _report(rating: Rating, is_json: bool) -> FieldReport:
+    probability, overruled, others = rating
+    alternatives = others and [(json.loads(text) if is_json else text, p) for text, p in others]
+    return FieldReport(probability, overruled, alternatives or None)

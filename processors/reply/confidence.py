@@ -1,0 +1,121 @@
+"""How sure the model was of each value, and whether the masks overruled it.
+
+A value's probability is the product over its tokens, with the one that ends it. At each, the tokens
+that would have written the same count together: `",` and `"}` both say that a string is over.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cache, partial
+from itertools import accumulate
+from math import exp
+from typing import NamedTuple
+
+from processors.document.outline import Value, outline
+from processors.document.position import Position
+from processors.matcher import Constraint, Matcher
+from processors.regex.terms import Words
+from processors.reply.steps import Step
+from processors.reply.wishes import Remainder, remainder
+
+MAX_ALTERNATIVES = 10
+
+
+class Rating(NamedTuple):
+    probability: float
+    overruled: bool
+    alternatives: tuple[tuple[str, float], ...] | None = None  # other listed values, as they read
+
+
+class _Tally:
+    """One value's rating, as its tokens go by."""
+
+    def __init__(self, value: Value, text: bytes, words: list[bytes], is_json: bool) -> None:
+        self.value, self._text, self._is_json = value, text, is_json
+        self._written = text[value.start : value.end]
+        self._others = [word for word in words if word != self._written]
+        self._probability, self._overruled = 1.0, False
+        self._shares = dict.fromkeys(self._others, 0.0)
+
+    def count(self, step: Step, offset: int, matcher: Matcher) -> None:
+        if step.odds is None:
+            return
+        texts, is_allowed = matcher.constraint.vocabulary.tokens, matcher.asker()
+        left = remainder(self._text, self.value.start, self.value.end, offset, self._is_json)
+        rivals = cache(partial(self._rivals, offset))
+        agreeing = exp(step.odds.chosen)
+        for rank, (token, logprob) in enumerate(step.odds.top):
+            text = texts[token]
+            if token == step.token:
+                continue
+            if left.is_spelled_by(text) or (left.is_meant_by(text) and not is_allowed(token)):
+                agreeing += exp(logprob)
+                continue
+            self._overruled |= rank == 0 and not is_allowed(token)
+            meant = [word for word, rest in rivals() if rest.is_meant_by(text)]
+            for word in meant:
+                self._shares[word] += self._probability * exp(logprob) / len(meant)
+        self._probability *= min(agreeing, 1)
+
+    def rating(self) -> Rating:
+        ranked = sorted(self._others, key=lambda word: -self._shares[word])[:MAX_ALTERNATIVES]
+        alternatives = tuple((word.decode(), self._shares[word]) for word in ranked)
+        return Rating(self._probability, self._overruled, alternatives or None)
+
+    def _rivals(self, offset: int) -> list[tuple[bytes, Remainder]]:
+        """The other listed values that the text up to `offset` could still be."""
+        start = min(self.value.start, offset)
+        lead, begun = self._text[start : self.value.start], self._text[self.value.start : offset]
+        return [
+            (
+                word,
+                remainder(lead + word, len(lead), len(lead + word), offset - start, self._is_json),
+            )
+            for word in self._others
+            if word.startswith(begun)
+        ]
+
+
+def rate(constraint: Constraint, steps: Sequence[Step]) -> dict[str, Rating]:
+    """Each scalar of one document, by its pointer. `steps` are all that the document took."""
+    texts, is_json = constraint.vocabulary.tokens, constraint.grammar.is_json
+    text = constraint.vocabulary.join(step.token for step in steps)
+    offsets = list(accumulate((len(texts[step.token]) for step in steps), initial=0))[:-1]
+    values = outline(text) if is_json else [Value("", 0, len(text), is_scalar=True)]
+    starting: dict[int, list[Value]] = {}
+    for value in values:
+        if value.is_scalar and steps:
+            starting.setdefault(_first_step(value, text, offsets), []).append(value)
+    matcher, ratings = constraint.start(lone_brackets=False), {}
+    tallies: list[_Tally] = []
+    for index, (step, offset) in enumerate(zip(steps, offsets, strict=True)):
+        for value in starting.get(index, ()):
+            before = constraint.walker.walk(matcher.position, text[offset : value.start])
+            tallies.append(_Tally(value, text, _words(constraint, before), is_json))
+        for tally in list(tallies):
+            is_closed = is_json and text.startswith(b'"', tally.value.start)
+            if offset + is_closed > tally.value.end:  # an atom is ended by the token after it
+                ratings[tally.value.pointer] = tally.rating()
+                tallies.remove(tally)
+            else:
+                tally.count(step, offset, matcher)
+        matcher.advance(step.token)
+    return ratings | {tally.value.pointer: tally.rating() for tally in tallies}
+
+
+def _first_step(value: Value, text: bytes, offsets: list[int]) -> int:
+    """A blank that is a token of its own already says that a number is coming."""
+    index = bisect_right(offsets, value.start) - 1
+    while index and offsets[index - 1] == offsets[index]:  # an end token has no text
+        index -= 1
+    is_after_blank = index and text[offsets[index - 1] : value.start] == b" "
+    return index - 1 if is_after_blank else index
+
+
+def _words(constraint: Constraint, before: Position | None) -> list[bytes]:
+    """The values that may come here, if they are all listed."""
+    nodes = constraint.grammar.graph.nodes
+    terms = [nodes[slot.node].scalars for slot in before.frame.slots] if before else []
+    lists = [term for term in terms if isinstance(term, Words)]
+    texts = {text for term in lists for text in term.texts} if len(lists) == len(terms) else ()
+    return sorted(text.encode() for text in texts)

@@ -1,0 +1,78 @@
+"""Takes back an `x-verbatim` string that the model did not mean, where null may stand instead.
+
+A model that finds nothing to copy still opens a string, for `"unknown"`. The masks then leave it
+only pieces of the text, and whichever it takes is wrong.
+"""
+
+from dataclasses import dataclass, field
+
+from processors.document.position import IN_STRING, Position
+from processors.matcher import Constraint, Matcher
+from processors.reply.steps import Revision, Step
+from processors.reply.wishes import Remainder
+from processors.tokens.quotes import closing_quote
+
+
+@dataclass
+class _Copy:
+    first: int  # the number of tokens before the one that opens it
+    lead: bytes  # of that token, before the quote
+    content: bytes
+    doubts: list[tuple[int, bytes]] = field(default_factory=list)  # masked first choices, by place
+
+
+class Nulling:
+    def __init__(self) -> None:
+        self._copy: _Copy | None = None
+
+    @property
+    def unsettled(self) -> int | None:
+        """The first token that may be taken back."""
+        return self._copy.first if self._copy else None
+
+    def forget(self) -> None:
+        self._copy = None
+
+    def revision(self, matcher: Matcher, step: Step, index: int) -> Revision | None:
+        """Before `matcher` takes `step`, which has so many tokens before it."""
+        texts = matcher.constraint.vocabulary.tokens
+        text, copy = texts[step.token], self._copy
+        if copy:
+            wish = step.odds.top[0][0] if step.odds and step.odds.top else step.token
+            if wish != step.token and not matcher.asker()(wish):
+                copy.doubts.append((len(copy.content), texts[wish]))
+            copy.content += text
+            end = closing_quote(copy.content) if b'"' in text else None
+            if _is_overruled(copy, end):
+                lead = copy.lead + b"null"
+                return Revision(copy.first, lead, [len(lead)], len(copy.lead))
+            if end is None:
+                return None
+        self._copy = _opened(matcher.constraint, matcher.position, text, index)
+        return None
+
+
+def _is_overruled(copy: _Copy, end: int | None) -> bool:
+    """A doubt is settled once the text is as long as the token that was wished for."""
+    content = copy.content[:end]
+    due = [
+        each for each in copy.doubts if end is not None or each[0] + len(each[1]) <= len(content)
+    ]
+    copy.doubts = [each for each in copy.doubts if each not in due]
+    return not all(
+        Remainder(None if place else b"", content[place:], b'"').is_meant_by(wish)
+        for place, wish in due
+    )
+
+
+def _opened(constraint: Constraint, position: Position, token: bytes, index: int) -> _Copy | None:
+    """The string that the token opens, if it must be a piece or null. Null may repeat an item."""
+    lead, quote, content = token.rpartition(b'"')
+    before = constraint.walker.walk(position, lead) if quote else None
+    if before is None or before.in_string or before.frame.histories:
+        return None
+    after, verbatim = constraint.walker.walk(before, quote), constraint.grammar.verbatim
+    nodes = [verbatim.get(slot.node) for slot in before.frame.slots]
+    if after and after.mode is IN_STRING and all(n and n.others.matches("null") for n in nodes):
+        return _Copy(index, lead, content)
+    return None

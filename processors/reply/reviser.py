@@ -1,0 +1,112 @@
+"""Holds a reply's latest tokens back while they may yet be revised, and makes the revisions."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from processors.errors import MatchError
+from processors.reply.closing import Closing
+from processors.reply.matcher import ReplyMatcher
+from processors.reply.nulling import Nulling
+from processors.reply.steps import Revision, Step
+from processors.tokens.vocabulary import Vocabulary
+
+Cause = Literal["closing", "nulling"]
+
+
+class Edit(NamedTuple):
+    """What a revision did to a value. Places count the bytes of the reply's tokens."""
+
+    cause: Cause
+    stop: int  # where the model's own text had stopped
+
+
+class Reviser:
+    def __init__(
+        self,
+        new_matcher: Callable[[], ReplyMatcher],
+        vocabulary: Vocabulary,
+        budget: int,
+        closes: bool,
+        nulls: bool,
+    ) -> None:
+        self._new_matcher, self._vocabulary, self._budget = new_matcher, vocabulary, budget
+        self.matcher = new_matcher()
+        self.tokens: list[int] = []
+        self.is_finished = False  # no more tokens are wanted
+        self.has_closed = False  # the budget ran out, and the reply went back
+        self.is_closed = False  # and its ending is ours
+        self.lacks_room = False  # not even the shortest reply fits
+        self.edits: dict[int, Edit] = {}  # by where the value ends
+        self._steps: list[Step] = []
+        self._taken = 0
+        self._closing = Closing(vocabulary, budget) if closes else None
+        self._nulling = Nulling() if nulls else None
+        if self._closing:
+            self._closing.follow(self.matcher, self.tokens)
+
+    def add(self, step: Step) -> bool:
+        """Returns whether tokens were taken back. The model must then go on from `tokens`."""
+        runs, is_revised = self.matcher.documents_in_progress, False
+        nulling = self._nulling if len(runs) == 1 else None
+        if nulling and (revision := nulling.revision(runs[0].matcher, step, len(self.tokens))):
+            is_revised = self._revise(revision, "nulling")
+        if not is_revised:
+            self._append(step)
+        if len(self.tokens) < self._budget or self.is_finished:
+            return is_revised
+        if self._closing and self.matcher.owes_document:
+            if revision := self._closing.revision(self.tokens):
+                self.has_closed = True
+                return self._revise(revision, "closing")
+            self.lacks_room = True
+        self.is_finished = True
+        return is_revised
+
+    def take(self) -> list[Step]:
+        """The steps that have become final since the last call."""
+        settled = len(self.tokens)
+        if self._closing and not self.is_finished:
+            settled = self._closing.settled
+        if self._nulling and self._nulling.unsettled is not None and not self.is_finished:
+            settled = min(settled, self._nulling.unsettled)
+        steps = self._steps[self._taken : settled]
+        self._taken += len(steps)
+        return steps
+
+    def _append(self, step: Step) -> None:
+        self.tokens.append(step.token)
+        self._steps.append(step)
+        try:
+            self.matcher.advance(step.token)
+        except MatchError:  # the processor has given this row up; the final check will say so
+            self.is_finished = True
+            return
+        self.is_finished |= self.matcher.is_over
+        if self._closing and not self.is_finished:
+            self._closing.follow(self.matcher, self.tokens)
+
+    def _revise(self, revision: Revision, cause: Cause) -> bool:
+        vocabulary = self._vocabulary
+        tokenize = vocabulary.tokenize_briefly if revision.is_final else vocabulary.tokenize
+        tokens = tokenize(revision.text)
+        if revision.tokens + len(tokens) >= self._budget and not revision.is_final:
+            tokens = vocabulary.tokenize_briefly(revision.text)
+        if revision.tokens + len(tokens) > self._budget:
+            return False
+        del self.tokens[revision.tokens :], self._steps[revision.tokens :]
+        start = len(vocabulary.join(self.tokens))
+        stop = start + revision.kept
+        self.edits = {end: edit for end, edit in self.edits.items() if end <= stop}
+        self.edits |= {start + end: Edit(cause, stop) for end in revision.edits}
+        self.matcher = self._new_matcher()
+        for token in self.tokens:
+            self.matcher.advance(token)
+        if self._nulling:
+            self._nulling.forget()
+        self.is_finished = self.is_closed = revision.is_final
+        if self._closing:
+            self._closing.forget_after(revision.tokens, revision.kept)
+            self._closing.resume(self.matcher)
+        for token in tokens:
+            self._append(Step(token, is_ours=True))
+        return True

@@ -1,0 +1,26 @@
+"""A reply's tokens, with what the model thought at each."""
+
+from typing import NamedTuple
+
+
+class Odds(NamedTuple):
+    """Log probabilities from before the masks."""
+
+    chosen: float
+    top: tuple[tuple[int, float], ...]  # the likeliest tokens, from the first choice down
+
+
+class Step(NamedTuple):
+    token: int
+    odds: Odds | None = None  # None if the token skipped the model, or nobody asked
+    is_ours: bool = False  # a revision wrote it
+
+
+class Revision(NamedTuple):
+    """Takes the end of a reply back, and writes other text there."""
+
+    tokens: int  # that are kept
+    text: bytes
+    edits: list[int]  # where in `text` each value ends that is not as the model meant it
+    kept: int = 0  # how many bytes of `text` are the model's, from a token that is split
+    is_final: bool = False  # or the model goes on from there

@@ -1,0 +1,1 @@
+"""Holding `x-verbatim` strings to the text of one request."""
