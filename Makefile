@@ -8,7 +8,7 @@ INSTALL := $(BIN)/uv pip install --quiet --constraint $(PINS) --compile-bytecode
 RESOLVE := $(BIN)/uv pip compile pyproject.toml --quiet --extra dev --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_36 --custom-compile-command 'make pins'
 
-.PHONY: run test test-parts test-servers test-engines test-newest lint docs pins
+.PHONY: run test test-parts test-servers test-scaling test-engines test-newest lint docs pins
 .PHONY: bench bench-answers bench-masks bench-coverage bench-serving soak install-test
 
 run: $(READY)
@@ -22,6 +22,9 @@ test-parts: lint
 
 test-servers: $(READY)
 	$(BIN)/pytest tests/live tests/cluster --durations=10
+
+test-scaling: $(READY)
+	$(BIN)/pytest tests/cluster/test_lifecycle.py --scaling
 
 test-engines: $(READY)
 	$(BIN)/pytest tests/engine/test_runners.py --other-engines
@@ -75,7 +78,7 @@ bench-serving: $(READY)
 
 soak: $(READY)
 	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/pytest tests/cluster/test_lifecycle.py tests/cluster/test_soak.py --soak --capture=no --timeout=3000
+	$(BIN)/pytest tests/cluster/test_soak.py --soak --capture=no --timeout=3000
 
 install-test: $(READY)
 	$(BIN)/pytest tests/test_install.py --install --timeout=1500

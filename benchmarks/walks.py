@@ -35,7 +35,6 @@ class Walk:
             if not allowed.any():
                 raise MatchError("no token is allowed")
             if count >= length and rest is None:
-                assert matcher.position
                 ending = EndingSearch(self.constraint.walker).ending(matcher.position)
                 if ending is None:
                     raise MatchError("the document has no ending")

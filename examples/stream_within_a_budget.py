@@ -1,4 +1,4 @@
-"""A streamed document that is steered to a valid end within 40 tokens."""
+"""A streamed document that comes to a valid end within 40 tokens."""
 
 import os
 

@@ -23,6 +23,7 @@ settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--corpus", type=Path, default=CORPUS, help="the folder of public test data")
     parser.addoption("--rebase", action="store_true", help="rewrite the corpus baselines")
+    parser.addoption("--scaling", action="store_true", help="run the tests that add replicas")
     parser.addoption("--soak", action="store_true", help="run the long forms of the cluster tests")
     parser.addoption(
         "--other-engines", action="store_true", help="run tests/engine on the rarer engines"
@@ -39,6 +40,12 @@ def public_data(request):
         return path if path.exists() else pytest.skip(f"the public data {name} is absent")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def scaling(request):
+    if not request.config.getoption("scaling"):
+        pytest.skip("`make test-scaling` runs this")
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ A model that writes `n` means anything but `negative`, which it knows as one tok
 that through and then forbid what the model meant by it, the model is in text that it has never
 seen, and goes astray. So too with a lone blank, which means that a number is coming.
 
-A lone `{` or `[` means a line break. The tokenizer does make one before `"":` or `"**`, which is just
+A lone `{` or `[` means a line break. The tokenizer does make one before `"":` or `"**`, which is
 the junk that a model then falls into. So it is masked as well, but only where a model is writing.
 
 A token is masked only in favour of longer ones that start with it, so every text stays reachable.

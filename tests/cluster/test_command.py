@@ -1,4 +1,4 @@
-"""The `strictserve` command, and starts that must fail."""
+"""The `strictserve` command: its default model's answers, and starts that must fail."""
 
 import json
 import os
@@ -7,41 +7,68 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-from huggingface_hub import snapshot_download
+import pytest
 
 from benchmarks import servers
+from tests.cluster.right_answers import CASES
 from tests.cluster.watching import eventually
+from tests.live.asking import user
 
 COMMAND = str(Path(sys.executable).with_name("strictserve"))
 
 
-def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing():
+@pytest.fixture(scope="module")
+def server():
     port = servers.free_port()
-    model = snapshot_download(servers.SMALL_MODEL, allow_patterns=["*.json", "*.safetensors"])
-    with servers.started(
-        [COMMAND, model, "--port", str(port)], port, servers.QUICK_START
-    ) as server:
+    with servers.started([COMMAND, "--port", str(port)], port, servers.QUICK_START) as server:
         server.wait_for("/health/ready")
-        eventually(lambda: "curl " in server.log.read_text())
-        output = server.log.read_text()
-        assert "Loading " in output
-        _, url, _, body = shlex.split(
-            next(line for line in output.splitlines() if line.startswith("curl "))
-        )
-        reply = httpx.post(url, json=json.loads(body) | {"temperature": 0}, timeout=120)
-        assert set(json.loads(reply.json()["choices"][0]["message"]["content"])) == {
-            "city",
-            "country",
-        }
-        processes = server.processes()
-        peers = {c.raddr.ip for process in processes for c in process.net_connections() if c.raddr}
-        assert peers <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-        os.killpg(server.process.pid, signal.SIGINT)
-        assert server.process.wait(30) == 0
-        eventually(lambda: not server.processes(), 5)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def replies(server):
+    """All are asked at once, for a batch costs little more than one request."""
+    with httpx.Client(base_url=f"{server.url}/v1", timeout=300) as http:
+        model = http.get("models").json()["data"][0]["id"]
+
+        def ask(case):
+            body = {
+                "model": model,
+                "messages": user(case.prompt),
+                "temperature": 0,
+                "max_tokens": 60,
+            }
+            return http.post("chat/completions", json=body | case.fields).json()
+
+        with ThreadPoolExecutor(len(CASES)) as pool:
+            return dict(zip(CASES, pool.map(ask, CASES.values()), strict=True))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_default_model_gives_the_right_values(replies, name):
+    case = CASES[name]
+    assert case.read(replies[name]) == case.expected
+
+
+def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing(server):
+    eventually(lambda: "curl " in server.log.read_text())
+    output = server.log.read_text()
+    assert "Loading " in output
+    _, url, _, body = shlex.split(
+        next(line for line in output.splitlines() if line.startswith("curl "))
+    )
+    reply = httpx.post(url, json=json.loads(body) | {"temperature": 0}, timeout=120)
+    assert set(json.loads(reply.json()["choices"][0]["message"]["content"])) == {"city", "country"}
+    processes = server.processes()
+    peers = {c.raddr.ip for process in processes for c in process.net_connections() if c.raddr}
+    assert peers <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    os.killpg(server.process.pid, signal.SIGINT)
+    assert server.process.wait(30) == 0
+    eventually(lambda: not server.processes(), 5)
 
 
 def test_it_names_a_port_that_is_taken():

@@ -1,6 +1,7 @@
 """One cluster's life, from no replicas to two and back. The tests run in order.
 
-Starting an engine takes a minute of CPU time, so they share as few starts as they can.
+Starting an engine takes a minute of CPU time, so they share as few starts as they can, and those
+that need more than one are left to `make test-scaling`.
 """
 
 import json
@@ -99,7 +100,7 @@ def test_mixed_traffic_gets_no_invalid_200(cluster):
     assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
 
 
-def test_one_request_with_many_choices_lets_others_by_and_adds_a_replica(cluster):
+def test_one_request_with_many_choices_lets_others_by_and_adds_a_replica(scaling, cluster):
     with cluster.stream(4000, n=128) as reply:
         assert reply.is_success and cluster.post(2).is_success
         assert code_of(cluster.post(2, n=2)) == (429, "overloaded", True)
@@ -107,7 +108,7 @@ def test_one_request_with_many_choices_lets_others_by_and_adds_a_replica(cluster
     eventually(lambda: len(cluster.replicas()) == 2)
 
 
-def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_too(cluster):
+def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_too(scaling, cluster):
     first, second = map(engine_of, cluster.replicas())
     with ThreadPoolExecutor(6) as pool:
         replies = pool.map(cluster.post, [400] * 6)
@@ -118,7 +119,7 @@ def test_a_killed_replicas_requests_are_retried_elsewhere_and_its_engine_goes_to
     eventually(cluster.starting, 60)
 
 
-def test_the_dashboard_queries_real_metrics_and_labels(cluster):
+def test_the_dashboard_queries_real_metrics_and_labels(scaling, cluster):
     panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
 
@@ -143,7 +144,7 @@ def test_the_dashboard_queries_real_metrics_and_labels(cluster):
 
 
 @pytest.mark.timeout(700)
-def test_an_update_loses_no_request(cluster):
+def test_an_update_loses_no_request(scaling, cluster):
     before = cluster.replicas() + cluster.replicas("ingress")
     arguments = cluster.config["applications"][0]["args"]
     arguments["ingress"]["request_timeout_s"] = 15
@@ -157,7 +158,7 @@ def test_an_update_loses_no_request(cluster):
     assert_finished(replies)
 
 
-def test_a_deadline_ends_the_generation(cluster):
+def test_a_deadline_ends_the_generation(scaling, cluster):
     (engine,) = map(engine_of, cluster.replicas())
     reply = cluster.post(**ENDLESS)
     assert code_of(reply) == (504, "deadline_exceeded", False)
@@ -176,7 +177,7 @@ def test_a_stalled_engine_ends_its_streams_with_an_error_and_is_replaced(cluster
     eventually(lambda: cluster.starting() and not stalled.is_running(), 30)
 
 
-def test_an_idle_model_scales_to_zero(soak, cluster):
+def test_an_idle_model_scales_to_zero(scaling, cluster):
     eventually(lambda: not cluster.replicas() + cluster.starting(), 120)
     assert cluster.http.get("/health/ready").is_success
 

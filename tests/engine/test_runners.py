@@ -1,12 +1,15 @@
 """Real engines: each runner and scheduler, judged by the same weights in transformers."""
 
 import asyncio
+import json
 from contextlib import aclosing
+from unittest.mock import patch
 
 import pytest
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Resend
+from deployments.replica.sequence import Sequence
 from processors.vllm.setup import uses_v2_runner
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
 from tests.engine.asking import (
@@ -14,6 +17,7 @@ from tests.engine.asking import (
     complete,
     greedy_reference,
     metric,
+    reference_logits,
     request_for,
     together,
 )
@@ -49,7 +53,7 @@ def test_greedy_tokens_are_the_same_with_jumps_and_without_through_preemption(ri
         assert (choice.text, choice.finish.tokens) == greedy_reference(rig, schema, request)
         assert choice.finish.reason == "stop" and is_valid(schema, choice.text)
         if "properties" in schema:
-            assert bool(choice.finish.forced_tokens) == (logprobs is None)
+            assert choice.finish.forced_tokens or logprobs == 0
     assert metric("num_preemptions_total") > before
 
 
@@ -66,6 +70,41 @@ def test_penalties_count_the_tokens_of_a_jump(rig):
         assert (choice.text, choice.finish.tokens) == greedy_reference(rig, WORDS, request)
         assert choice.finish.forced_tokens > choice.finish.tokens / 3
     assert choices[0].text not in [choice.text for choice in choices[1:]]
+
+
+def test_confidence_is_the_unmasked_models_and_changes_no_token(rig):
+    schema = record(first=BOOLEAN, second=BOOLEAN)
+    request = request_for(schema, [7], 40, "error", temperature=0)
+    plain, rated = together(rig, request, request._replace(confidence=True))
+    assert rated.text == plain.text and rated.finish.forced_tokens > rated.finish.tokens / 2
+    assert set(rated.finish.fields.ratings) == {"/first", "/second"}
+    assert plain.finish.fields.ratings is None
+
+
+def test_log_probabilities_keep_their_places_among_skipped_tokens(rig):
+    async def steps_of(request):
+        with patch.object(
+            Sequence, "conclude", autospec=True, side_effect=Sequence.conclude
+        ) as spy:
+            await complete(rig.model, request)
+        return spy.call_args.args[0].reader.steps
+
+    request = request_for(WORDS, [7], 60, "error", temperature=0)._replace(confidence=True)
+    steps = rig.run(steps_of(request))
+    assert 5 < sum(step.odds is None for step in steps) < len(steps) - 5
+    for index, step in enumerate(steps):
+        if step.odds:
+            own = reference_logits(rig, [7, *(s.token for s in steps[:index])]).log_softmax(0)
+            assert step.odds.chosen == pytest.approx(float(own[step.token]), abs=0.01)
+            assert step.odds.top[0][0] == own.argmax()
+
+
+def test_each_request_copies_from_its_own_text_with_one_grammar(rig):
+    schema = record(a=STRING | {"x-verbatim": True, "minLength": 2})
+    texts = ["one two", 'a "b" c']
+    choices = together(rig, *(request_for(schema, text, 24, temperature=0) for text in texts))
+    for text, choice in zip(texts, choices, strict=True):
+        assert is_valid(schema, choice.text) and json.loads(choice.text)["a"] in text
 
 
 def test_drafts_are_accepted_and_rejected_and_change_no_token(rig):
