@@ -22,6 +22,7 @@ CLIENTS, BUDGET = 32, 256
 TASKS = ("slots", "labels", "calls")
 OURS, STOCK, UNMASKED = "strictserve", "stock", "no masks"
 SHOWN, VERBATIM = "no masks, with our prompt", "strictserve, x-verbatim"
+FLEXIBLE = "strictserve, flexible whitespace"
 
 Replies = dict[str, dict[str, Any]]  # the first choice, by case id
 
@@ -40,6 +41,11 @@ def _constrained(case: Case) -> dict[str, Any]:
 
 def _rated(case: Case) -> dict[str, Any]:
     return _constrained(case) | {"json_options": {"confidence": True}}
+
+
+def _flexible(case: Case) -> dict[str, Any] | None:
+    options = {"json_options": {"whitespace": "flexible"}}
+    return None if "tools" in case else _constrained(case) | options
 
 
 def _verbatim(case: Case) -> dict[str, Any] | None:
@@ -61,12 +67,13 @@ def _shown(case: Case) -> dict[str, Any] | None:
 SYSTEMS = {
     OURS: System(OURS, _rated),
     VERBATIM: System(OURS, _verbatim),
+    FLEXIBLE: System(OURS, _flexible),
     STOCK: System(STOCK, _constrained),
     UNMASKED: System(STOCK, lambda case: None if "tools" in case else {}),
     SHOWN: System(STOCK, _shown),
 }
 # Who had the same prompt as each system, and no masks.
-CONTROLS = {OURS: SHOWN, STOCK: UNMASKED}
+CONTROLS = {OURS: SHOWN, FLEXIBLE: SHOWN, STOCK: UNMASKED}
 
 
 def start(stack: ExitStack, server: str, model: str) -> Target:
@@ -162,7 +169,7 @@ class Results:
                 if marks(case, own).f1 > marks(case, masked).f1:
                     print(f"Better with no masks: {case['id']}\n  own:  {own}\n  ours: {masked}")
         table("score", [(name,) for name in SYSTEMS], self.score)
-        duels = [(OURS, STOCK), (OURS, UNMASKED), (OURS, SHOWN), (VERBATIM, OURS)]
+        duels = [(OURS, STOCK), (OURS, UNMASKED), (OURS, SHOWN), (FLEXIBLE, OURS), (VERBATIM, OURS)]
         table("wins : losses", [*duels], self.duel)
         table(
             "same values as a valid reply with no masks", [(n,) for n in CONTROLS], self.agreement
