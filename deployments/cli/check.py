@@ -43,10 +43,13 @@ def check(schema: Path, model: str | None, whitespace: Whitespace, extra_keys: b
     for pointer, reading in liberties:
         print(f"Took a liberty at #{shorten(pointer)}: {shorten(reading)}")
     if vocabulary:
-        print(f"Smallest budget: {Constraint(grammar, vocabulary).smallest_budget} tokens")
+        constraint = Constraint(grammar, vocabulary)
+        document, budget = constraint.shortest_ending.text, f"{constraint.smallest_budget} tokens"
     else:
-        size = len(shortest_document(grammar))
-        print(f"Smallest budget: at most {size} tokens (--model gives a model's own count)")
+        document = shortest_document(grammar)
+        budget = f"at most {len(document)} tokens (--model gives a model's own count)"
+    print("Smallest budget:", budget)
+    print("Shortest document:", shorten(document.decode()))
     return 0
 
 
