@@ -12,6 +12,7 @@ from deployments.config import Settings
 from deployments.ingress import final_check
 from deployments.ingress.compiler import Compiler, refusal
 from deployments.ingress.dispatch import dispatch
+from deployments.ingress.layout import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError, field_error
@@ -88,6 +89,7 @@ class Service:
         self, task: Task, options: JsonOptions, transcript: Transcript, deadline: float
     ) -> AsyncGenerator[list[Delta], None]:
         must_enclose = False
+        respacer = Respacer() if is_respaced(task, options) else None
         while True:
             request, document, calls = await self._replica_request(task, options, must_enclose)
             admit_by = asyncio.get_running_loop().time() + self._limits.queue_timeout_s
@@ -103,6 +105,8 @@ class Service:
                     if isinstance(events[0], Resend):
                         self._forms[task.model], must_enclose = events[0].form, True
                         break
+                    if respacer:
+                        events = respacer.respace(events)
                     for event in events:
                         transcript.add(event)
                     if deltas := [event for event in events if isinstance(event, Delta)]:
@@ -120,7 +124,7 @@ class Service:
         chat, form = task.generation.prompts, self._forms[task.model]
         spec_of = partial(
             GrammarSpec,
-            whitespace=options.whitespace,
+            whitespace=masked_whitespace(options),
             extra_keys=options.extra_keys,
             key_order=options.key_order,
         )
@@ -132,8 +136,12 @@ class Service:
                 enclosed.append(result)
             return result
 
-        document = await compiled(spec_of(task.format)) if task.format else None
-        calls = None
+        document = calls = None
+        if task.format:
+            spec = spec_of(task.format)
+            if is_respaced(task, options):
+                spec = spec._replace(whitespace="flexible")
+            document = await compiled(spec)
         if isinstance(chat, Chat) and task.tools:
             spec = spec_of(
                 task.tools, form=form, parallel_calls=form.in_list and chat.parallel_calls

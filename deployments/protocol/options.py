@@ -13,8 +13,9 @@ class JsonOptions(Fields):
     on_length: OnLength = "error"
     """When the budget ends inside a document: answer 400, go back to where a valid ending
     fits, or return the cut text with `finish_reason: length`."""
-    whitespace: Whitespace = "spaced"
-    """`spaced` is `json.dumps`'s style. `flexible` lets the model choose, within a bound."""
+    whitespace: Literal["auto", Whitespace] = "auto"
+    """`spaced` is `json.dumps`'s style. `flexible` lets the model choose, within a bound. `auto`
+    returns `spaced` text, but in JSON mode the model writes its own layout first."""
     extra_keys: bool = False
     """Whether the model may invent keys in an object that lists `properties` and is silent on
     others."""

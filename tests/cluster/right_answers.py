@@ -50,7 +50,14 @@ CASES = {
     "JSON mode opens with a real key": Case(
         "Return JSON with keys name and age: Bob is 40.",
         {"response_format": {"type": "json_object"}},
-        {"name": "Bob", "age": 40},
+        '{"name": "Bob", "age": 40}',
+        text,
+    ),
+    "and does so under fixed whitespace": Case(
+        "Return JSON with keys name and age: Bob is 40.",
+        {"response_format": {"type": "json_object"}, "json_options": {"whitespace": "spaced"}},
+        ["name", "age"],
+        lambda reply: list(document(reply)),
     ),
     "so does a dictionary": Case(
         "Count the fruit as JSON: 2 apples, 3 pears.",
@@ -102,7 +109,7 @@ CASES = {
         lambda reply: (arguments(reply), overruled(reply)),
     ),
     "what is not in the text is null": Case(
-        "Extract the city and the country, or null if not given: Ida lives in Oslo.",
+        "Extract the city and the country: She lives in Oslo.",  # unmarked, it adds Norway
         shaped(record(city=PIECE, country=PIECE)),
         {"city": "Oslo", "country": None},
     ),

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+from huggingface_hub import snapshot_download
 
 from benchmarks import servers
+from deployments.cli import CPU_MODEL
 from tests.cluster.right_answers import CASES
 from tests.cluster.watching import eventually
 from tests.live.asking import user
@@ -24,7 +26,10 @@ COMMAND = str(Path(sys.executable).with_name("strictserve"))
 @pytest.fixture(scope="module")
 def server():
     port = servers.free_port()
-    with servers.started([COMMAND, "--port", str(port)], port, servers.QUICK_START) as server:
+    # From a folder, it has no cause to contact any other machine.
+    model = snapshot_download(CPU_MODEL, allow_patterns=["*.json", "*.safetensors"])
+    command = [COMMAND, model, "--port", str(port)]
+    with servers.started(command, port, servers.QUICK_START) as server:
         server.wait_for("/health/ready")
         yield server
 

@@ -81,6 +81,7 @@ def test_masks_come_before_sampling(http, sampling):
 
 @pytest.mark.parametrize("whitespace", ["spaced", "compact", "flexible"])
 def test_choices_streamed_and_not_are_the_same_valid_objects(sdk, whitespace):
+    schema = record(text=STRING, count=INTEGER)
     options = {"json_options": {"on_length": "close", "whitespace": whitespace}}
     request = {
         "model": DUMMY,
@@ -88,15 +89,24 @@ def test_choices_streamed_and_not_are_the_same_valid_objects(sdk, whitespace):
         "n": 3,
         "seed": 4,
         "max_tokens": 30,
-        "response_format": {"type": "json_object"},
         "extra_body": options,
+        **shaped(schema),
     }
     whole = [choice.message.content for choice in sdk.chat.completions.create(**request).choices]
     streamed = ["", "", ""]
     for chunk in sdk.chat.completions.create(**request, stream=True):
         streamed[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
     assert streamed == whole and len(set(whole)) > 1
-    assert all(isinstance(strict_loads(text), dict) for text in whole)
+    assert all(is_valid(schema, text) for text in whole)
+
+
+def test_json_mode_is_spaced_and_its_logprobs_add_up_to_its_text(http):
+    fields = {"response_format": {"type": "json_object"}, "temperature": 0, "max_tokens": 60}
+    text = content_of(ask(http, "Give JSON: Bob is 40.", REAL, **fields, **CLOSE))
+    assert text == json.dumps(strict_loads(text)) != "{}"
+    choice = choice_of(ask(http, "Give JSON: Bob is 40.", REAL, logprobs=True, **fields, **CLOSE))
+    tokens = [each["token"] for each in choice["logprobs"]["content"]]
+    assert "".join(tokens) == choice["message"]["content"]
 
 
 def test_a_cut_document_raises_in_a_stream_and_is_returned_only_on_request(sdk, http):

@@ -38,7 +38,7 @@ def expect(tokens):
         """Each row is masked as after so many of the tokens, or not at all for None."""
         logits = apply(torch.zeros((len(lengths), vocabulary.size)))
         for row, length in zip(logits, lengths, strict=True):
-            matcher = compile_object(vocabulary).start()
+            matcher = compile_object(vocabulary).start(lone_brackets=False)
             assert walk(matcher, tokens[: length or 0])
             assert np.array_equal(row.isfinite(), matcher.allowed() | (length is None))
 

@@ -1,0 +1,58 @@
+"""`whitespace: auto`. The client gets `json.dumps`'s style, whichever the model writes.
+
+Layout sways values: a model that would write `"age": 40` on a line of its own may write `"40"` when
+it is held to one line. Under a schema, fixed whitespace is worth that, for it joins the jumps. JSON
+mode has no jumps, so there the model keeps its own layout, and the reply is spaced afterwards.
+"""
+
+from collections import defaultdict
+
+from deployments.protocol.events import Event, Text
+from deployments.protocol.options import JsonOptions
+from deployments.protocol.requests import Task
+from processors.schema.layout import Whitespace
+
+
+def is_respaced(task: Task, options: JsonOptions) -> bool:
+    is_json_mode = task.format is not None and task.format.kind == "object"
+    shows_tokens = task.generation.sampling.logprobs is not None  # they must add up to the text
+    return options.whitespace == "auto" and is_json_mode and not shows_tokens
+
+
+def masked_whitespace(options: JsonOptions) -> Whitespace:
+    """For all that is not respaced."""
+    return "spaced" if options.whitespace == "auto" else options.whitespace
+
+
+class Respacer:
+    """For one reply, whose choices may arrive in pieces of any size."""
+
+    def __init__(self) -> None:
+        self._documents = defaultdict[int, _Document](_Document)
+
+    def respace(self, events: list[Event]) -> list[Event]:
+        respaced: list[Event] = []
+        for event in events:
+            if not isinstance(event, Text):
+                respaced.append(event)
+            elif text := "".join(map(self._documents[event.choice].spaced, event.text)):
+                respaced.append(Text(event.choice, text))
+        return respaced
+
+
+class _Document:
+    def __init__(self) -> None:
+        self._in_string = self._in_escape = False
+
+    def spaced(self, character: str) -> str:
+        if self._in_escape:
+            self._in_escape = False
+        elif character == '"':
+            self._in_string = not self._in_string
+        elif self._in_string:
+            self._in_escape = character == "\\"
+        elif character in ",:":
+            return f"{character} "
+        elif character.isspace():
+            return ""
+        return character
