@@ -70,6 +70,7 @@ bench-coverage: $(READY)
 	$(BIN)/python -m benchmarks.coverage --suite
 	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.flat_cost
+	$(BIN)/python -m benchmarks.verbatim
 
 bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving

@@ -136,6 +136,19 @@ def compare_accuracy(targets: list[Target], count: int = 48) -> None:
     print_table([f"extraction of {count} people", "fields right", "documents/s"], rows)
 
 
+def compare_confidence(target: Target, rounds: int) -> None:
+    options = SAME_PROMPT["json_options"] | {"confidence": True}
+    rated = target._replace(extra={"json_options": options})
+    shares = {}
+    for workload in WORKLOADS:
+        _turn(workload, 2, 2, rated, Random(-1))
+        results = take_turns([rated, target], rounds, partial(_turn, workload, 8, 8))
+        shares[workload.name] = ratios(*([each.rate for each in turns] for turns in results))
+    rows = [[name, spread(each)] for name, each in shares.items()]
+    rows.append(["geometric mean", f"{geometric_mean(map(median, shares.values())):.2f}"])
+    print_table(["8 at a time", "documents/s with confidence, over without"], rows)
+
+
 def compare_streams(targets: list[Target], model: str, rounds: int, length: int) -> None:
     def stream(target: Target, random: Random) -> float:
         prompts = [f"Tell story number {random.randrange(10**6)}." for _ in range(32)]
@@ -193,6 +206,10 @@ def dummy_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
     compare_streams(targets, "one-layer dummy", 2 * arguments.rounds, 128)
 
 
+def confidence(stack: ExitStack, arguments: argparse.Namespace) -> None:
+    compare_confidence(start_ours(stack, servers.CPU_ENGINE), arguments.rounds)
+
+
 def fair_shares(stack: ExitStack, arguments: argparse.Namespace) -> None:
     target = start_ours(stack, servers.DUMMY_ENGINE | {"max_num_seqs": SLOTS})
     compare_crowds(target, 2 * arguments.rounds)
@@ -207,6 +224,7 @@ def main() -> None:
     parts = {
         "real": real_model,
         "dummy": dummy_model,
+        "confidence": confidence,
         "shares": fair_shares,
         "options": serve_options,
     }
