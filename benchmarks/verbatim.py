@@ -13,7 +13,7 @@ from processors.verbatim.binding import bind
 
 CHARACTERS = 10_000
 PIECE = STRING | {"x-verbatim": True}
-PIECES = {
+PIECES: dict[str, dict[str, Any]] = {
     "any piece": PIECE,
     "with `maxLength`": PIECE | {"maxLength": 80},
     "with a pattern": PIECE | {"pattern": r"^[A-Z].*\d$"},
