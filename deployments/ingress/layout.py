@@ -11,6 +11,9 @@ from deployments.protocol.events import Event, Text
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import Task
 from processors.schema.layout import Whitespace
+from processors.tokens.quotes import StringTracker
+
+_SPACED = {",": ", ", ":": ": "} | dict.fromkeys(" \t\r\n", "")  # outside strings
 
 
 def is_respaced(task: Task, options: JsonOptions) -> bool:
@@ -28,31 +31,17 @@ class Respacer:
     """For one reply, whose choices may arrive in pieces of any size."""
 
     def __init__(self) -> None:
-        self._documents = defaultdict[int, _Document](_Document)
+        self._strings = defaultdict[int, StringTracker](StringTracker)  # by choice
 
     def respace(self, events: list[Event]) -> list[Event]:
         respaced: list[Event] = []
         for event in events:
             if not isinstance(event, Text):
                 respaced.append(event)
-            elif text := "".join(map(self._documents[event.choice].spaced, event.text)):
+            elif text := _spaced(event.text, self._strings[event.choice]):
                 respaced.append(Text(event.choice, text))
         return respaced
 
 
-class _Document:
-    def __init__(self) -> None:
-        self._in_string = self._in_escape = False
-
-    def spaced(self, character: str) -> str:
-        if self._in_escape:
-            self._in_escape = False
-        elif character == '"':
-            self._in_string = not self._in_string
-        elif self._in_string:
-            self._in_escape = character == "\\"
-        elif character in ",:":
-            return f"{character} "
-        elif character.isspace():
-            return ""
-        return character
+def _spaced(text: str, strings: StringTracker) -> str:
+    return "".join(each if strings.advance(each) else _SPACED.get(each, each) for each in text)

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator
 
 from deployments.protocol.events import Arguments, CallStart
+from processors.tokens.quotes import StringTracker
 
 
 class CallSplitter:
@@ -13,14 +14,15 @@ class CallSplitter:
     def __init__(self, choice: int) -> None:
         self._choice = choice
         self._depth = 0  # of braces alone
-        self._in_string = self._in_escape = False
+        self._strings = StringTracker()
         self._head = ""
 
     def feed(self, text: str) -> Iterator[CallStart | Arguments]:
         start = 0 if self._depth > 1 else None
         for index, char in enumerate(text):
             before = self._depth
-            self._step(char)
+            if not self._strings.advance(char):
+                self._depth += (char == "{") - (char == "}")
             if self._depth == 1 and before <= 1:
                 self._head += char
             elif (before, self._depth) == (1, 2):
@@ -34,13 +36,3 @@ class CallSplitter:
                 self._head = ""
         if start is not None:
             yield Arguments(self._choice, text[start:])
-
-    def _step(self, char: str) -> None:
-        if self._in_escape:
-            self._in_escape = False
-        elif char == '"':
-            self._in_string = not self._in_string
-        elif self._in_string:
-            self._in_escape = char == "\\"
-        else:
-            self._depth += (char == "{") - (char == "}")

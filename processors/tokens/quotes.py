@@ -16,3 +16,22 @@ def closing_quote(data: bytes) -> int | None:
     content = CONTENT.match(data)
     assert content
     return content.end() if data[content.end() : content.end() + 1] == b'"' else None
+
+
+class StringTracker:
+    """Tells structure from strings, in JSON text that arrives a character at a time."""
+
+    def __init__(self) -> None:
+        self._in_string = self._in_escape = False
+
+    def advance(self, character: str) -> bool:
+        """Returns whether the character is part of a string, as its quotes are."""
+        if self._in_escape:
+            self._in_escape = False
+        elif character == '"':
+            self._in_string = not self._in_string
+        elif self._in_string:
+            self._in_escape = character == "\\"
+        else:
+            return False
+        return True
