@@ -17,28 +17,46 @@ def error_response(error: ApiError) -> JSONResponse:
     return JSONResponse(error.body(), error.status, error.headers)
 
 
+def route_path(scope: Scope) -> str:
+    """The path without the application's `route_prefix`."""
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
 def _digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()
 
 
+def _offered_keys(headers: Headers) -> list[str]:
+    """OpenAI's header, then Anthropic's. A client may send both, one of them a placeholder."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return ([token] if scheme.lower() == "bearer" else []) + headers.getlist("x-api-key")[:1]
+
+
 class RequireKey:
-    """Compares digests, all of them, so timing shows neither a key's length nor its place."""
+    """Leaves a digest of the key in the scope's state as `caller`, to tell clients apart."""
 
     def __init__(self, app: ASGIApp, keys: Iterable[str]) -> None:
         self._app = app
         self._digests = [_digest(key.encode()) for key in keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or self._is_allowed(scope):
+        if scope["type"] != "http" or route_path(scope) in OPEN_PATHS:
             await self._app(scope, receive, send)
-            return
-        message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
-        await error_response(ApiError("invalid_api_key", message))(scope, receive, send)
+        elif caller := self._caller(Headers(scope=scope)):
+            scope["state"] = {**scope.get("state", {}), "caller": caller}
+            await self._app(scope, receive, send)
+        else:
+            message = (
+                "The API key is missing or wrong. "
+                "Send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'."
+            )
+            await error_response(ApiError("invalid_api_key", message))(scope, receive, send)
 
-    def _is_allowed(self, scope: Scope) -> bool:
-        if scope["path"].removeprefix(scope.get("root_path", "")) in OPEN_PATHS:
-            return True
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        digest = _digest(key.strip().encode("latin-1"))
-        matches = [hmac.compare_digest(digest, known) for known in self._digests]
-        return any(matches) and scheme.lower() == "bearer"
+    def _caller(self, headers: Headers) -> str | None:
+        """Compares digests, all of them, so timing shows neither a key's length nor its place."""
+        for key in _offered_keys(headers):
+            digest = _digest(key.strip().encode("latin-1"))
+            matches = [hmac.compare_digest(digest, known) for known in self._digests]
+            if any(matches):
+                return digest.hex()
+        return None

@@ -1,7 +1,9 @@
 import pytest
+from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
 from deployments.config import Settings
+from deployments.ingress.api.access import RequireKey
 from deployments.ingress.api.routes import create_app
 from deployments.ingress.keys import VARIABLE, load_keys
 
@@ -24,11 +26,34 @@ def test_every_route_but_health_needs_a_key(backend):
         "/v1/chat/completions",
         "/anything",
     ):
-        for header in ({}, {"Authorization": "Bearer on"}, {"Authorization": "Basic one"}):
+        for header in (
+            {},
+            {"Authorization": "Bearer on"},
+            {"Authorization": "Basic one"},
+            {"x-api-key": "on"},
+        ):
             reply = http.get(path, headers=header)
             assert (reply.status_code, reply.json()["error"]["code"]) == (401, "invalid_api_key")
     assert http.get("/v1/models", headers={"Authorization": "bearer two"}).status_code == 200
     assert http.get("/health").status_code == 200
+
+
+def test_a_caller_is_known_by_its_key_in_either_header():
+    async def tell(scope, receive, send):
+        await PlainTextResponse(scope["state"]["caller"])(scope, receive, send)
+
+    http = TestClient(RequireKey(tell, ["one", "two"]))
+    bearer, header, both, other = (
+        http.get("/", headers=headers).raise_for_status().text
+        for headers in (
+            {"Authorization": "Bearer one"},
+            {"x-api-key": "one"},
+            {"Authorization": "Bearer placeholder", "x-api-key": "one"},
+            {"x-api-key": "two"},
+        )
+    )
+    assert bearer == header == both != other
+    assert "one" not in bearer
 
 
 def test_keys_come_from_the_environment_and_from_a_file_as_saved(tmp_path, monkeypatch):
