@@ -8,7 +8,8 @@ INSTALL := $(BIN)/uv pip install --quiet --constraint $(PINS) --compile-bytecode
 RESOLVE := $(BIN)/uv pip compile pyproject.toml --quiet --extra dev --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_36 --custom-compile-command 'make pins'
 
-.PHONY: run test test-parts test-servers test-scaling test-engines test-newest lint docs pins
+.PHONY: run lint docs pins
+.PHONY: test test-parts test-servers test-scaling test-models test-clients test-engines test-newest
 .PHONY: bench bench-answers bench-masks bench-coverage bench-serving soak install-test
 
 run: $(READY)
@@ -18,13 +19,19 @@ test: $(READY)
 	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory test-parts test-servers
 
 test-parts: lint
-	$(BIN)/pytest --ignore=tests/live --ignore=tests/cluster
+	$(BIN)/pytest $(addprefix --ignore=tests/,live cluster models clients)
 
 test-servers: $(READY)
 	$(BIN)/pytest tests/live tests/cluster --durations=10
 
 test-scaling: $(READY)
 	$(BIN)/pytest tests/cluster/test_lifecycle.py --scaling
+
+test-models: $(READY)
+	$(BIN)/pytest tests/models --timeout=1800
+
+test-clients: $(READY)
+	$(BIN)/pytest tests/clients --timeout=1800
 
 test-engines: $(READY)
 	$(BIN)/pytest tests/engine/test_runners.py --other-engines

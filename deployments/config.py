@@ -1,6 +1,7 @@
 """The builder's arguments: the `args` of an application in a Serve config."""
 
 import dataclasses
+import pkgutil
 from math import prod
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -30,6 +31,7 @@ _RESERVED = {
     "tokenizer_mode",
     "data_parallel_size",
 }
+_FAMILIES = Path(__file__).parent / "replica" / "families"  # one file each
 _RANK_FACTORS = ("tensor", "pipeline", "prefill_context")  # decode context shares tensor's ranks
 MEMORY_SHARE = 0.9  # of a fraction of a GPU, for vLLM; the rest is for CUDA itself
 
@@ -98,8 +100,8 @@ class ModelSettings(_Scaled):
     """The cap on the budget of a request that sets none."""
     jump_forward: bool = True
     """Append forced tokens without a forward pass for each."""
-    tool_syntax: Literal["auto", "hermes", "llama3", "mistral", "generic"] = "auto"
-    """How the model writes calls. `auto` reads it off the chat template."""
+    tool_syntax: str = "auto"
+    """The model's [family](models.md). `auto` reads it off the chat template."""
     reasoning: Markers | Literal["auto", "off"] = "auto"
     """`auto` looks for known markers in the chat template."""
     chat_template: str | None = None
@@ -131,6 +133,14 @@ class ModelSettings(_Scaled):
         if gpus and "CUDA_VISIBLE_DEVICES" in self.env:
             raise ValueError("env.CUDA_VISIBLE_DEVICES would replace the GPUs that Ray reserves")
         return self
+
+    @field_validator("tool_syntax")
+    @classmethod
+    def _names_a_family(cls, given: str) -> str:
+        known = ["auto", *(module.name for module in pkgutil.iter_modules([str(_FAMILIES)]))]
+        if given not in [*known, "hermes", "llama3", "mistral", "generic"]:
+            raise ValueError(f"it must be one of {', '.join(known)}")
+        return given
 
     @field_validator("engine")
     @classmethod
@@ -169,6 +179,17 @@ class ModelSettings(_Scaled):
         return self.ranks if self.resources.num_gpus is None else self.resources.num_gpus
 
 
+class StoredResponses(_Section):
+    """What `/v1/responses` keeps in memory, for later requests to refer to."""
+
+    enabled: bool = True
+    """Whether anything is kept."""
+    max_mb: PositiveFloat = 256
+    """For the whole service. Beyond it, the oldest go."""
+    max_age_s: PositiveFloat = 3600
+    """How long a response is kept."""
+
+
 class IngressSettings(_Scaled):
     num_cpus: NonNegativeFloat = 1
     """CPUs that one ingress replica reserves."""
@@ -184,6 +205,12 @@ class IngressSettings(_Scaled):
     """Address space for the same."""
     schema_cache_mb: PositiveFloat = 256
     """Compiled schemas that one ingress replica keeps."""
+    unknown_fields: Literal["refuse", "ignore"] = "refuse"
+    """What a request with an unknown field gets: a 400, or a reply header that names the field."""
+    stored_responses: StoredResponses = StoredResponses()
+    """What `/v1/responses` keeps."""
+    playground: bool = True
+    """Serve the page at `/playground`."""
 
 
 class Settings(_Section):

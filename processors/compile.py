@@ -1,6 +1,7 @@
 """The pipeline's front: a grammar from a schema, a set of tools, a regex or a list of choices."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from math import inf
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from processors.schema import lark
 from processors.schema.algebra import Algebra, sealed
 from processors.schema.build import Builder
 from processors.schema.grammar import Grammar
-from processors.schema.graph import AGAIN, Edge, Graph, Node, State
+from processors.schema.graph import Edge, Graph, Node, State
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.prune import prune
 from processors.schema.shapes import Object, Role
@@ -57,12 +58,9 @@ def calls_grammar(
     whitespace: Whitespace,
     extra_keys: bool,
     key_order: KeyOrder = "auto",
-    *,
-    arguments_key: str,
-    in_list: float = 0,
-    tail: str = "",
+    is_parallel: bool = False,
 ) -> Grammar:
-    """`{"name": ..., arguments_key: {...}}`, or with `in_list` an array of up to so many."""
+    """`{"name": ..., "arguments": {...}}`. `processors.notation` turns it into a model's own."""
 
     def member(key: str, value: int, following: int) -> Edge:
         return Edge(word(quote(key)), value, following, quote(key).encode())
@@ -74,18 +72,16 @@ def calls_grammar(
     left: list[str] = []
     for tool in tools:
         algebra = _satisfied(tool, extra_keys, key_order, _add_object).algebra
-        arguments = member(arguments_key, _add_object(builder, algebra), end)
+        arguments = member("arguments", _add_object(builder, algebra), end)
         name = builder.add_node(word(quote(tool.tool)))
         names.append(member("name", name, builder.add_state(State(True, (arguments,)))))
         left += [f"{tool.tool}#{pointer}" for pointer in algebra.left]
     start = builder.add_state(State(True, tuple(names)))
-    if in_list:
-        item = Edge(None, builder.add_node(containers=(start,)), AGAIN)
-        start = builder.add_state(State(False, (item,), final=True, low=1, high=in_list))
     builder.nodes[root] = Node(NOTHING, (start,))
     builder.finish()
     graph, _ = without_unfillable(prune(builder.nodes, builder.states))
-    return _lowered(graph, builder.verbatim, whitespace, tail, tuple(left))
+    grammar = _lowered(graph, builder.verbatim, whitespace, tuple(left))
+    return replace(grammar, most_calls=inf if is_parallel else 1)
 
 
 def regex_grammar(pattern: str) -> Grammar:
@@ -127,11 +123,10 @@ def _lowered(
     graph: Graph,
     verbatim: dict[int, VerbatimNode],
     whitespace: Whitespace,
-    tail: str = "",
     checked_after: tuple[str, ...] = (),
 ) -> Grammar:
-    text = lark.lower(graph, whitespace, tail)
-    return Grammar(graph, text, whitespace, tail.encode(), True, checked_after, verbatim)
+    text = lark.lower(graph, whitespace)
+    return Grammar(graph, text, whitespace, b"", True, checked_after, verbatim)
 
 
 def _add_value(builder: Builder, algebra: Algebra, schema: Schema | None = None) -> int:

@@ -15,7 +15,17 @@ LAYERS = [
         f"processors.{name}"
         for name in (
             *("errors", "checkpoint", "tokens", "regex", "schema", "syntax", "document"),
-            *("verbatim", "closing", "compile", "matcher", "__init__", "reply", "batch", "vllm"),
+            *(
+                "verbatim",
+                "notation",
+                "closing",
+                "compile",
+                "matcher",
+                "__init__",
+                "reply",
+                "batch",
+                "vllm",
+            ),
         )
     ),
     *(

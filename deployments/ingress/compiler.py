@@ -24,7 +24,7 @@ def key_of(spec: GrammarSpec) -> str:
     what = (
         subject[:2]
         if isinstance(subject, Format)
-        else [(t.name, t.parameters, t.is_callable) for t in subject]
+        else [(t.name, t.parameters, t.is_callable, t.grammar) for t in subject]
     )
     return hashlib.sha256(repr((what, spec[1:])).encode()).hexdigest()[:32]
 

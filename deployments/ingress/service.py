@@ -19,7 +19,6 @@ from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import Delta, Resend, Transcript
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import (
-    CallForm,
     Chat,
     Compiled,
     GrammarSpec,
@@ -36,7 +35,6 @@ class Service:
         self._handles = {
             name: h.options(method_name="generate", stream=True) for name, h in handles.items()
         }
-        self._forms = dict.fromkeys(handles, CallForm())  # a guess, until a replica corrects it
         self._metrics = Metrics()
         self._compiler = Compiler(limits, self._metrics)
         self._checkers = Pool(2, limits.schema_cpu_s, limits.schema_memory_mb)
@@ -103,7 +101,7 @@ class Service:
                         format = None if events[0].tool else task.format
                         raise refusal(events[0], format or task.tools)
                     if isinstance(events[0], Resend):
-                        self._forms[task.model], must_enclose = events[0].form, True
+                        must_enclose = True
                         break
                     if respacer:
                         events = respacer.respace(events)
@@ -121,7 +119,7 @@ class Service:
     async def _replica_request(
         self, task: Task, options: JsonOptions, must_enclose: bool
     ) -> tuple[ReplicaRequest, Compiled | None, Compiled | None]:
-        chat, form = task.generation.prompts, self._forms[task.model]
+        chat = task.generation.prompts
         spec_of = partial(
             GrammarSpec,
             whitespace=masked_whitespace(options),
@@ -143,9 +141,7 @@ class Service:
                 spec = spec._replace(whitespace="flexible")
             document = await compiled(spec)
         if isinstance(chat, Chat) and task.tools:
-            spec = spec_of(
-                task.tools, form=form, parallel_calls=form.in_list and chat.parallel_calls
-            )
+            spec = spec_of(task.tools, parallel_calls=chat.parallel_calls)
             if chat.tool_choice == "none":
                 await self._compiler.compile(spec)
             else:
@@ -160,9 +156,9 @@ class Service:
             options.schema_in_prompt,
             keys[0],
             keys[1],
-            form,
             tuple(enclosed),
             options.confidence,
+            options.mark_forced,
         )
         return request, document, calls
 

@@ -4,14 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from deployments.protocol.errors import ApiError
-from deployments.protocol.requests import CallForm
 from processors.errors import SchemaError
 
 
 class Resend(NamedTuple):
-    """The replica lacks a grammar, or writes calls in another form than the one compiled."""
-
-    form: CallForm
+    """The replica lacks a grammar that was not enclosed."""
 
 
 class Started(NamedTuple):
@@ -30,6 +27,7 @@ class Text(NamedTuple):
     choice: int
     text: str
     logprobs: tuple[Logprob, ...] = ()
+    is_forced: bool = False  # only under `mark_forced`
 
 
 class Reasoning(NamedTuple):

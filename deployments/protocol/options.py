@@ -28,3 +28,6 @@ class JsonOptions(Fields):
     confidence: bool = False
     """Whether `json_report.fields` gives each value's probability, and says if the masks overruled
     the model there."""
+    mark_forced: bool = False
+    """Whether a chat stream sends text that the schema forced in chunks of its own, whose choice
+    has `"forced": true`."""

@@ -36,6 +36,7 @@ class Chat:
     parallel_calls: bool = True
     template_arguments: dict[str, Any] = field(default_factory=dict)
     thinking_budget: int | None = None
+    effort: str | None = None  # OpenAI's `reasoning_effort`
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ class Generation:
 class Format(NamedTuple):
     """What the reply's text must be."""
 
-    kind: Literal["object", "schema", "regex", "choice"]
-    text: str  # the schema or the choices as JSON, or the regex
+    kind: Literal["object", "schema", "regex", "choice", "grammar", "gbnf"]  # grammar: Lark or GBNF
+    text: str  # the schema or the choices as JSON, or the regex or grammar
     param: str
 
 
@@ -74,6 +75,7 @@ class Tool(NamedTuple):
     parameters: str  # a schema, as JSON
     param: str
     is_callable: bool
+    grammar: str | None = None  # in Lark, for the one string that a custom tool takes
 
 
 class Task(NamedTuple):
@@ -86,21 +88,12 @@ class Task(NamedTuple):
     options: dict[str, Any]  # the `json_options` that the client set
 
 
-class CallForm(NamedTuple):
-    """The part of a family's call syntax that is compiled into a grammar."""
-
-    arguments_key: str = "arguments"
-    in_list: bool = False
-    tail: str = "\n"
-
-
 class GrammarSpec(NamedTuple):
     """All that a grammar depends on."""
 
     subject: Format | tuple[Tool, ...]
     whitespace: Whitespace
     extra_keys: bool
-    form: CallForm | None = None
     parallel_calls: bool = False
     key_order: KeyOrder = "auto"
 
@@ -121,9 +114,9 @@ class ReplicaRequest(NamedTuple):
     schema_in_prompt: bool | Literal["auto"]
     document_key: str | None
     calls_key: str | None
-    form: CallForm
     enclosed: tuple[Compiled, ...] = ()
     confidence: bool = False
+    mark_forced: bool = False
 
     @property
     def keys(self) -> list[str]:

@@ -12,9 +12,12 @@ from deployments.cache import SizedCache
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, ReplicaRequest
 from deployments.replica.engine import Engine
+from deployments.replica.families import Family
 from processors.batch.grammars import Bound
 from processors.errors import SchemaError
 from processors.matcher import Constraint
+from processors.notation.calls import written_as
+from processors.schema.grammar import Grammar
 from processors.verbatim.binding import bind
 
 _ENTRY_BYTES = 32 << 10  # a loaded grammar has lexer tables, however small its text
@@ -29,8 +32,8 @@ class Entry(NamedTuple):
 class GrammarCache:
     """A request is admitted once its grammars are built, and pins them until it ends."""
 
-    def __init__(self, engine: Engine, limit: float) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, limit: float, family: Family) -> None:
+        self._engine, self._family = engine, family
         self._pins: Counter[str] = Counter()
         self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
         self._unused: list[
@@ -83,14 +86,20 @@ class GrammarCache:
             raise ApiError("internal_error", "The engine failed to load the grammar. Try again.")
 
     async def _load(self, compiled: Compiled, unload: list[str]) -> Entry:
-        def build() -> Constraint:
-            return Constraint(pickle.loads(compiled.grammar), self._engine.vocabulary)
+        def own_grammar() -> tuple[Grammar, bytes]:
+            grammar = pickle.loads(compiled.grammar)
+            if not grammar.most_calls:
+                return grammar, compiled.grammar
+            grammar = written_as(grammar, self._family.form)
+            return grammar, pickle.dumps(grammar)
 
         key = compiled.key
         self._pins[key] += 1  # its request may leave before it is built
         try:
+            grammar, pickled = await asyncio.to_thread(own_grammar)
             _, constraint = await asyncio.gather(
-                self._load_in_engine(key, compiled.grammar, unload), asyncio.to_thread(build)
+                self._load_in_engine(key, pickled, unload),
+                asyncio.to_thread(Constraint, grammar, self._engine.vocabulary),
             )
         except Exception as error:
             self._entries.discard(key)  # so that the next request tries again

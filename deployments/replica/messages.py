@@ -1,8 +1,8 @@
 """The messages that a chat template is given: the client's, with the schema and tools shown."""
 
-import hashlib
 import json
-from itertools import groupby
+from collections.abc import Callable
+from itertools import count, groupby
 from typing import Any
 
 from deployments.replica.families import Family
@@ -28,7 +28,7 @@ def with_schema(messages: list[Message], schema: str) -> list[Message]:
 def tools_preamble(tools: list[Message], family: Family) -> str:
     """For a template that knows nothing of tools."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-    example = _written([("TOOL_NAME", "{...}")], family)
+    example = family.written([("TOOL_NAME", '{"ARGUMENT": "VALUE"}')])
     return f"You can call these tools:\n{listed}\n\nTo call one, write:\n{example}"
 
 
@@ -43,7 +43,7 @@ def flattened(messages: list[Message], family: Family) -> list[Message]:
         for message in run:
             functions = [call["function"] for call in message.get("tool_calls", ())]
             calls = (
-                _written([(f["name"], f["arguments"]) for f in functions], family)
+                family.written([(f["name"], f["arguments"]) for f in functions])
                 if functions
                 else ""
             )
@@ -54,30 +54,19 @@ def flattened(messages: list[Message], family: Family) -> list[Message]:
     return plain
 
 
-def with_short_ids(messages: list[Message], length: int) -> list[Message]:
-    def short(call_id: str) -> str:
-        return hashlib.sha256(call_id.encode()).hexdigest()[:length]
+def with_own_ids(messages: list[Message], call_id: Callable[[str, str, int], str]) -> list[Message]:
+    ids: dict[str, str] = {}
+    numbers = count()
 
-    def shortened(message: Message) -> Message:
-        if "tool_call_id" in message:
-            message = message | {"tool_call_id": short(message["tool_call_id"])}
+    def renamed(call: Message) -> Message:
+        ids[call["id"]] = call_id(call["id"], call["function"]["name"], next(numbers))
+        return call | {"id": ids[call["id"]]}
+
+    def rewritten(message: Message) -> Message:
+        if given := message.get("tool_call_id"):
+            message = message | {"tool_call_id": ids.get(given) or call_id(given, "", 0)}
         if "tool_calls" in message:
-            message = message | {
-                "tool_calls": [c | {"id": short(c["id"])} for c in message["tool_calls"]]
-            }
+            message = message | {"tool_calls": list(map(renamed, message["tool_calls"]))}
         return message
 
-    return list(map(shortened, messages))
-
-
-def _written(calls: list[tuple[str, str]], family: Family) -> str:
-    form = family.form
-    documents = [
-        f'{{"name": {json.dumps(name)}, "{form.arguments_key}": {text}}}' for name, text in calls
-    ]
-    if form.in_list:
-        documents = [f"[{', '.join(documents)}]"]
-    opener = "" if family.may_omit_opener else family.opener + family.gap
-    return (family.separator or "\n").join(
-        opener + text + form.tail + family.closer for text in documents
-    )
+    return list(map(rewritten, messages))

@@ -12,7 +12,7 @@ from typing import Any
 from deployments.config import ModelSettings
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Event, Resend, Started
-from deployments.protocol.requests import Chat, Generation, ReplicaRequest
+from deployments.protocol.requests import Chat, ReplicaRequest
 from deployments.replica import scripts
 from deployments.replica.decoding import decode
 from deployments.replica.engine import Engine
@@ -21,9 +21,7 @@ from deployments.replica.load import Load
 from deployments.replica.prompts import Prompt, Prompter
 from deployments.replica.sampling import SamplingTranslator
 from deployments.replica.sequence import ReplyPlan, Sequence
-from processors.matcher import Constraint
 from processors.reply.matcher import smallest_budget
-from processors.reply.script import Script
 from processors.vllm.fairness import sequence_id
 from processors.vllm.setup import obstacle_to_jumps
 
@@ -43,14 +41,16 @@ class Model:
             self.jumps = False
         llm = engine.llm
         self._prompter = Prompter(llm.renderer, llm.model_config, engine.vocabulary, settings)
-        self._grammars = GrammarCache(engine, settings.grammar_cache_mb * 2**20)
+        self._grammars = GrammarCache(
+            engine, settings.grammar_cache_mb * 2**20, self._prompter.family
+        )
         self._sampling = SamplingTranslator(engine.config)
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """Yields `Resend` alone, or `Started`, deltas and every choice's `Finish`."""
-        form, generation = self._prompter.family.form, request.generation
-        if self._grammars.lacks(request) or (request.calls_key and request.form != form):
-            yield [Resend(form)]
+        generation = request.generation
+        if self._grammars.lacks(request):
+            yield [Resend()]
             return
         tasks: list[asyncio.Task[None]] = []
         with ExitStack() as stack:
@@ -99,7 +99,13 @@ class Model:
         document_key, calls_key = (
             keys.get(k or "") for k in (request.document_key, request.calls_key)
         )
-        script = self._script(generation, document_key, calls_key, prompt, budget, constraints)
+        chat = generation.prompts if isinstance(generation.prompts, Chat) else None
+        shortest = partial(
+            smallest_budget, constraints=constraints, vocabulary=self.engine.vocabulary
+        )
+        script = scripts.reply_script(
+            chat, self._prompter.family, prompt.ending, document_key, calls_key, budget, shortest
+        )
         return ReplyPlan(
             scripts.scored(script, generation.sampling.logprobs is not None, rates or nulls),
             constraints,
@@ -107,11 +113,11 @@ class Model:
             generation.sampling,
             budget,
             generation.budget_param,
-            request.form,
             self.jumps,
             closes=request.on_length == "close" and bool(constraints),
             nulls=nulls,
             rates=rates,
+            marks_forced=request.mark_forced,
         )
 
     def _launch(
@@ -131,28 +137,6 @@ class Model:
             decoding = decode(self.engine, name, prompt, params_after, sequence, progress.set)
             tasks.append(asyncio.create_task(decoding))
         return sequences
-
-    def _script(
-        self,
-        generation: Generation,
-        document_key: str | None,
-        calls_key: str | None,
-        prompt: Prompt,
-        budget: int,
-        constraints: Mapping[str, Constraint],
-    ) -> Script:
-        given, markers = generation.prompts, self._prompter.markers
-        chat = given if isinstance(given, Chat) else None
-        answer = scripts.answer_script(chat, self._prompter.family, document_key, calls_key)
-        if (
-            not (chat and markers)
-            or (state := scripts.thinking_state(markers, prompt.ending, chat)) == "off"
-        ):
-            return answer
-        shortest = partial(
-            smallest_budget, constraints=constraints, vocabulary=self.engine.vocabulary
-        )
-        return scripts.with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
 
     async def _paced(
         self,

@@ -15,7 +15,7 @@ from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.requests import Chat, Generation, ReplicaRequest
 from deployments.replica import messages as rewriting
-from deployments.replica.families import family_of, markers_of
+from deployments.replica.families import family_of
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 
@@ -46,8 +46,7 @@ class Prompter:
         template = resolve_chat_template(
             self._tokenizer, settings.chat_template, [{}], model_config=model_config
         )
-        self.family = family_of(settings, template or "")
-        self.markers = markers_of(settings, template or "")
+        self.family = family_of(settings, template or "", self._probe)
         # A control token's name in a client's text gets this seam, and is tokenized in halves.
         self._seam = secrets.token_hex(16)
         names = [name for name in vocabulary.controls.values() if len(name) > 1]
@@ -93,6 +92,11 @@ class Prompter:
             )
         return budget
 
+    def _probe(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> str:
+        arguments = {"add_generation_prompt": True, "tokenize": False, "tools": tools}
+        params = ChatParams(self._settings.chat_template, chat_template_kwargs=arguments)
+        return self._renderer.render_messages(messages, params)[1]["prompt"]
+
     def _fits(self, generation: Generation, prompt: Prompt) -> bool:
         return len(prompt.tokens) + (generation.max_tokens or 1) <= self._context
 
@@ -129,8 +133,8 @@ class Prompter:
                     messages, rewriting.tools_preamble(tools, self.family)
                 )
             tools = []
-        elif self.family.id_length:
-            messages = rewriting.with_short_ids(messages, self.family.id_length)
+        elif self.family.call_id:
+            messages = rewriting.with_own_ids(messages, self.family.call_id)
         if schema is not None:
             messages = rewriting.with_schema(messages, self._defuse(schema))
         arguments = self._defuse(chat.template_arguments) | {

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 
 from deployments.protocol.events import FieldReport, FieldReports
-from deployments.protocol.requests import CallForm
 from processors.document.outline import Value, outline
 from processors.reply.confidence import Rating, rate
 from processors.reply.matcher import Document
@@ -16,7 +15,6 @@ def field_reports(
     documents: Sequence[Document],
     steps: Sequence[Step],
     edits: Mapping[int, Edit],
-    form: CallForm,
     rates: bool,
 ) -> FieldReports:
     reports = FieldReports([], [], [], {} if rates else None)
@@ -26,7 +24,7 @@ def field_reports(
         text = join(step.token for step in steps[start:end])
         ratings = rate(constraint, steps[start:end]) if rates else {}
         for value in outline(text) if is_json else [Value("", 0, len(text), is_scalar=True)]:
-            pointer = _in_call(value.pointer, number, form) if label == "calls" else value.pointer
+            pointer = _in_call(value.pointer, number) if label == "calls" else value.pointer
             if pointer is None:
                 continue
             rating = ratings.get(value.pointer)
@@ -40,11 +38,11 @@ def field_reports(
     return reports
 
 
-def _in_call(pointer: str, number: int, form: CallForm) -> str | None:
-    """From `/arguments/city` to `0#/city`. None for what is not among the arguments."""
+def _in_call(pointer: str, number: int) -> str | None:
+    """From `/arguments/city` or `/0/arguments/city` to `0#/city`. None outside the arguments."""
     steps = pointer.split("/")[1:]
-    index = steps.pop(0) if form.in_list and steps else number
-    if steps[:1] != [form.arguments_key]:
+    index = steps.pop(0) if steps and steps[0].isdigit() else number
+    if not steps or steps[0] == "name":
         return None
     return f"{index}#" + "".join(f"/{step}" for step in steps[1:])
 

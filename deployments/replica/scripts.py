@@ -41,6 +41,22 @@ class _Draft:
         return Script(tuple(self.phases), first)
 
 
+def reply_script(
+    chat: Chat | None,
+    family: Family,
+    prompt_ending: str,
+    document_key: str | None,
+    calls_key: str | None,
+    budget: int,
+    shortest: Callable[[Script], int],
+) -> Script:
+    """`shortest` gives the smallest budget of a script."""
+    answer, markers = answer_script(chat, family, document_key, calls_key), family.thinking
+    if not (chat and markers) or (state := thinking_state(markers, prompt_ending, chat)) == "off":
+        return answer
+    return with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
+
+
 def answer_script(
     chat: Chat | None, family: Family, document_key: str | None, calls_key: str | None
 ) -> Script:

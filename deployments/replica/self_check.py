@@ -11,7 +11,7 @@ from itertools import product
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Logprob, Transcript
-from deployments.protocol.requests import CallForm, Compiled, Generation, ReplicaRequest, Sampling
+from deployments.protocol.requests import Compiled, Generation, ReplicaRequest, Sampling
 from deployments.replica.model import Model
 from processors.compile import schema_grammar
 from processors.schema.source import Source
@@ -102,7 +102,7 @@ async def _generate(
     prompt = model.engine.vocabulary.encode(PROMPT)[: context // 2]
     generation = Generation([prompt], sampling, 1, min(budget, context // 2), True, "", "")
     key, enclosed = (grammar.key, (grammar,)) if grammar else (None, ())
-    request = ReplicaRequest(generation, "error", False, key, None, CallForm(), enclosed)
+    request = ReplicaRequest(generation, "error", False, key, None, enclosed)
     transcript, patience = Transcript(1), max(PATIENCE, model.settings.stall_timeout_s)
     try:
         async with aclosing(model.generate(request)) as batches:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Finish
-from deployments.protocol.requests import CallForm, Sampling
+from deployments.protocol.requests import Sampling
 from deployments.replica.reader import Reader
 from deployments.replica.reports import field_reports
 from processors.errors import BudgetError, MatchError
@@ -25,11 +25,11 @@ class ReplyPlan(NamedTuple):
     sampling: Sampling
     budget: int
     budget_param: str = "max_tokens"
-    form: CallForm = CallForm()
     jumps: bool = True
     closes: bool = False
     nulls: bool = False
     rates: bool = False
+    marks_forced: bool = False
 
     def matcher(self) -> ReplyMatcher:
         return ReplyMatcher(self.script, self.constraints, self.vocabulary)
@@ -80,7 +80,7 @@ class Sequence:
             min(forced, len(steps)),
             self.cached_tokens or 0,
             bool(reviser and reviser.has_closed),
-            field_reports(documents, steps, edits, self._plan.form, self.rates),
+            field_reports(documents, steps, edits, self.rates),
         )
 
     def _pass_on(self, step: Step) -> bool:

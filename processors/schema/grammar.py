@@ -20,6 +20,7 @@ class Grammar:
     checked_after: tuple[str, ...] = ()
     verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by node
     fillers: dict[int, Term] = field(default_factory=dict)  # what an ending may write in those
+    most_calls: float = 0  # that a reply may make, if the document is a call
 
     @cached_property
     def needs_guards(self) -> bool:

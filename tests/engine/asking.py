@@ -8,7 +8,6 @@ from prometheus_client import REGISTRY
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import (
-    CallForm,
     Format,
     Generation,
     GrammarSpec,
@@ -33,11 +32,11 @@ SCHEMAS = [
 def request_for(schema, prompt, budget, on_length="close", n=1, **sampling):
     generation = Generation([prompt], Sampling(**sampling), n, budget, True, "prompt", "max_tokens")
     if schema is None:
-        return ReplicaRequest(generation, on_length, False, None, None, CallForm())
+        return ReplicaRequest(generation, on_length, False, None, None)
     text = json.dumps(schema)
     format = Format("object", "", "") if schema == ANY_OBJECT else Format("schema", text, "")
     compiled = compile_spec(text, GrammarSpec(format, "spaced", False))
-    return ReplicaRequest(generation, on_length, False, text, None, CallForm(), (compiled,))
+    return ReplicaRequest(generation, on_length, False, text, None, (compiled,))
 
 
 async def complete(model, request):

@@ -4,16 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from deployments.ingress.api.content import Content, message
 from deployments.ingress.api.conversation import (
     MAX_MESSAGES,
     MAX_TOOLS,
-    Content,
     ConversationFields,
     Effort,
     Function,
     FunctionOnly,
     ToolMode,
-    message,
     past_call,
 )
 from deployments.ingress.api.sampling import CompletionFields, TopLogprobs

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from deployments.ingress.api.sampling import Count, Request
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, History, Items, inert, refuse
+from deployments.protocol.fields import Fields, inert, refuse
 from deployments.protocol.requests import Chat, Tool
 from processors.errors import show
 from processors.schema.source import serialise
@@ -18,38 +18,6 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 ToolMode = Literal["none", "auto", "required"]
 THINKING_BUDGETS = {"none": 0, "minimal": 128, "low": 1024, "medium": 4096, "high": 16384}
 _NO_PARAMETERS = {"type": "object", "additionalProperties": False}
-
-
-class Part(History):
-    type: str
-    """`text`, `input_text`, `output_text` or `refusal`. Images, audio and files are refused."""
-    text: str = ""
-    """A message's parts are joined with newlines."""
-    refusal: str = ""
-    """Read as text."""
-
-    @classmethod
-    def check_shape(cls, data: dict[str, Any]) -> None:
-        kind = data.get("type")
-        if kind in ("text", "input_text", "output_text"):
-            if "text" not in data:
-                refuse("missing_required_parameter", "this field is required", "text")
-        elif isinstance(kind, str) and kind != "refusal":
-            refuse("unsupported_parameter", f"only text is supported; got {show(kind)}", "type")
-
-
-Content = str | Items[Part]
-
-
-def text_of(content: Content | None) -> str:
-    if isinstance(content, list):
-        return "\n".join(part.text or part.refusal for part in content)
-    return content or ""
-
-
-def message(role: str, content: Content | None, **more: Any) -> dict[str, Any]:
-    role = "system" if role == "developer" else role
-    return {"role": role, "content": text_of(content)} | {k: v for k, v in more.items() if v}
 
 
 def past_call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
@@ -127,6 +95,7 @@ class ConversationFields(Request):
             self.parallel_tool_calls and named is None,
             variables,
             THINKING_BUDGETS.get(effort or "") if budget is None else budget,
+            effort,
         )
         return chat, tuple(tools.values())
 

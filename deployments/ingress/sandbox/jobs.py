@@ -2,11 +2,10 @@
 
 import json
 import pickle
-from math import inf
 from typing import NamedTuple
 
 from deployments.cache import SizedCache
-from deployments.protocol.requests import CallForm, Compiled, Format, GrammarSpec, Tool
+from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
 from processors import compile as grammars
 from processors.errors import DocumentError
 from processors.schema import verify
@@ -42,6 +41,7 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
             return grammars.regex_grammar(format.text)
         case "choice":
             return grammars.choice_grammar(json.loads(format.text))
+    raise NotImplementedError
 
 
 def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
@@ -50,15 +50,8 @@ def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
     offered = [source for source, tool in zip(sources, tools, strict=True) if tool.is_callable]
     if not offered:
         return grammars.object_grammar(spec.whitespace)
-    form = spec.form or CallForm()
     return grammars.calls_grammar(
-        offered,
-        spec.whitespace,
-        spec.extra_keys,
-        spec.key_order,
-        arguments_key=form.arguments_key,
-        in_list=(inf if spec.parallel_calls else 1) if form.in_list else 0,
-        tail=form.tail,
+        offered, spec.whitespace, spec.extra_keys, spec.key_order, spec.parallel_calls
     )
 
 

@@ -19,6 +19,7 @@ from deployments.replica import scripts
 from deployments.replica.families import FAMILIES
 from deployments.replica.sequence import ReplyPlan, Sequence
 from processors import Constraint, Vocabulary
+from processors.notation.calls import written_as
 from processors.reply.matcher import smallest_budget
 from processors.reply.steps import Odds, Step
 from processors.tokens import bitmask
@@ -65,8 +66,8 @@ def plan_for(
         specs["document"] = GrammarSpec(format, whitespace, False)
     if tools in ("auto", "required"):
         offered = tuple(Tool(name, json.dumps(each), "", True) for name, each in TOOLS.items())
-        specs["calls"] = GrammarSpec(offered, whitespace, False, syntax.form, parallel)
-    constraints = {key: _constraint(spec, vocabulary) for key, spec in specs.items()}
+        specs["calls"] = GrammarSpec(offered, whitespace, False, parallel)
+    constraints = {key: _constraint(spec, syntax.form, vocabulary) for key, spec in specs.items()}
     if texts:
         constraints = {key: c.copying(bind(c.grammar, texts)) for key, c in constraints.items()}
     chat = Chat([], [{}] if tools else [], tools or "none", parallel)
@@ -77,13 +78,14 @@ def plan_for(
         shortest = partial(smallest_budget, constraints=constraints, vocabulary=vocabulary)
         script = scripts.with_thinking(script, THINK, thinking, budget, asked, shortest)
     script = scripts.scored(script, "logprobs" in sampling, confidence or bool(texts))
-    options = {"form": syntax.form, "closes": close, "nulls": bool(texts), "rates": confidence}
+    options = {"closes": close, "nulls": bool(texts), "rates": confidence}
     return ReplyPlan(script, constraints, vocabulary, Sampling(**sampling), budget, **options)
 
 
 @cache
-def _constraint(spec, vocabulary):
-    return Constraint(pickle.loads(compile_spec("", spec).grammar), vocabulary)
+def _constraint(spec, form, vocabulary):
+    grammar = pickle.loads(compile_spec("", spec).grammar)
+    return Constraint(written_as(grammar, form) if grammar.most_calls else grammar, vocabulary)
 
 
 def run(plan, model, on_step=lambda sequence, choice: None):

@@ -125,9 +125,9 @@ def test_calls_are_split_alike_however_the_text_arrives(arguments, size):
     ],
 )
 def test_the_family_follows_the_template_unless_configured(template, family):
-    assert family_of(ModelSettings(model="m"), template) == FAMILIES[family]
+    assert family_of(ModelSettings(model="m"), template, None) == FAMILIES[family]
     assert (
-        family_of(ModelSettings(model="m", tool_syntax="mistral"), template).opener
+        family_of(ModelSettings(model="m", tool_syntax="mistral"), template, None).opener
         == "[TOOL_CALLS]"
     )
 

@@ -9,7 +9,7 @@ import pytest
 
 from deployments.ingress.compiler import key_of
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.protocol.requests import CallForm, Format, GrammarSpec, Tool
+from deployments.protocol.requests import Format, GrammarSpec, Tool
 from processors import Constraint, compile_schema
 from tests.driving import BOOLEAN, INTEGER, STRING, after, is_valid, passes, record, text_of
 from tests.processors.multi_step import multi_step_vocabulary
@@ -28,7 +28,7 @@ def document(names):
 
 def calls(vocabulary, parameters, **options):
     tools = (Tool("f", json.dumps(parameters), "", True),)
-    spec = GrammarSpec(tools, "spaced", False, CallForm(tail=""), **options)
+    spec = GrammarSpec(tools, "spaced", False, **options)
     constraint = Constraint(pickle.loads(compile_spec("", spec).grammar), vocabulary)
     return lambda arguments: passes(constraint, json.dumps({"name": "f", "arguments": arguments}))
 
