@@ -1,38 +1,61 @@
-"""A message's content, in the parts that the chat and responses dialects share."""
+"""A message's content in OpenAI's dialects: a string, or parts of text and images."""
 
 from typing import Any
 
+from pydantic import Field
+
+from deployments.protocol.content import Image, MessageContent, joined
 from deployments.protocol.fields import History, Items, refuse
 from processors.errors import show
+
+_TEXTS = ("text", "input_text", "output_text")
+_IMAGES = ("image_url", "input_image")
+
+
+class ImageUrl(History):
+    url: str
+    """A `data:` URL in base64, or an HTTP URL on a host that the operator lists."""
+    detail: str | None = Field(None, description="Accepted. The model's processor sets the size.")
 
 
 class Part(History):
     type: str
-    """`text`, `input_text`, `output_text` or `refusal`. Images, audio and files are refused."""
+    """`text`, `input_text`, `output_text`, `refusal`, `image_url` or `input_image`. Audio, video
+    and files are refused."""
     text: str = ""
-    """A message's parts are joined with newlines."""
+    """Texts that are next to each other are joined with newlines."""
     refusal: str = ""
     """Read as text."""
+    image_url: str | ImageUrl = ""
+    """Required in an image."""
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
         kind = data.get("type")
-        if kind in ("text", "input_text", "output_text"):
+        if kind in _TEXTS:
             if "text" not in data:
                 refuse("missing_required_parameter", "this field is required", "text")
+        elif kind in _IMAGES:
+            if "file_id" in data:
+                refuse("unsupported_parameter", "no files are stored: use 'image_url'", "file_id")
+            if "image_url" not in data:
+                refuse("missing_required_parameter", "this field is required", "image_url")
         elif isinstance(kind, str) and kind != "refusal":
-            refuse("unsupported_parameter", f"only text is supported; got {show(kind)}", "type")
+            rule = f"only text and images are supported; got {show(kind)}"
+            refuse("unsupported_parameter", rule, "type")
+
+    def plain(self, param: str) -> str | Image:
+        if self.type not in _IMAGES:
+            return self.text or self.refusal
+        url = self.image_url
+        return Image(url if isinstance(url, str) else url.url, param)
 
 
 Content = str | Items[Part]
 
 
-def text_of(content: Content | None) -> str:
+def content_of(content: Content | None, param: str) -> MessageContent:
+    """`param` is its path in the request, such as `messages[0].content`."""
     if isinstance(content, list):
-        return "\n".join(part.text or part.refusal for part in content)
+        return joined(part.plain(f"{param}[{index}]") for index, part in enumerate(content))
     return content or ""
-
-
-def message(role: str, content: Content | None, **more: Any) -> dict[str, Any]:
-    role = "system" if role == "developer" else role
-    return {"role": role, "content": text_of(content)} | {k: v for k, v in more.items() if v}
