@@ -59,3 +59,7 @@ def content_of(content: Content | None, param: str) -> MessageContent:
     if isinstance(content, list):
         return joined(part.plain(f"{param}[{index}]") for index, part in enumerate(content))
     return content or ""
+
+
+def text_of(content: Content | None) -> MessageContent:
+    return content_of(content, "content")
