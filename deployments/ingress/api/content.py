@@ -54,12 +54,14 @@ class Part(History):
 Content = str | Items[Part]
 
 
-def content_of(content: Content | None, param: str) -> MessageContent:
-    """`param` is its path in the request, such as `messages[0].content`."""
-    if isinstance(content, list):
-        return joined(part.plain(f"{param}[{index}]") for index, part in enumerate(content))
-    return content or ""
-
-
-def text_of(content: Content | None) -> MessageContent:
-    return content_of(content, "content")
+def message(
+    role: str, content: Content | MessageContent | None, param: str = "content", **more: Any
+) -> dict[str, Any]:
+    """One of `Chat.messages`. `param` is the path of the content, such as `messages[0].content`."""
+    parts = content if isinstance(content, list) else [content or ""]
+    plain = joined(
+        part.plain(f"{param}[{index}]") if isinstance(part, Part) else part
+        for index, part in enumerate(parts)
+    )
+    role = "system" if role == "developer" else role
+    return {"role": role, "content": plain} | {k: v for k, v in more.items() if v}
