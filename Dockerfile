@@ -15,7 +15,7 @@ ENV CUDA_HOME=/usr/local/cuda \
     PATH=/opt/venv/bin:/usr/local/nvidia/bin:/usr/local/cuda/bin:$PATH
 
 WORKDIR /app
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md strictserve.py ./
 COPY constraints constraints
 COPY deployments deployments
 COPY processors processors

@@ -1,0 +1,1 @@
+"""The logits processor for transformers' `generate`."""

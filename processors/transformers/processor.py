@@ -1,0 +1,57 @@
+"""Masks the scores of each step of `generate`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+
+from processors.matcher import Matcher
+from processors.transformers.rows import Rows
+
+
+class SchemaLogitsProcessor:
+    """For one model, and one `generate` call at a time. `logits_processor` makes it."""
+
+    def __init__(self, new_matcher: Callable[[], Matcher], parse: Callable[[str], Any]) -> None:
+        self._new_matcher, self._parse = new_matcher, parse
+        self.checked_after = new_matcher().constraint.checked_after
+        self._width: int | None = None
+        self._prompts: torch.Tensor | None = None
+        self._rows = Rows(new_matcher, 0)
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        """Leaves `scores` as they are, for `generate` may use them again."""
+        width = scores.shape[-1]
+        if self._width not in (None, width):
+            raise ValueError(
+                f"got logits for {self._width} tokens and then for {width}: a processor serves one "
+                "model, and an assistant model must have the same vocabulary"
+            )
+        self._width = width
+        if not self._follow(input_ids):
+            self._prompts, self._rows = input_ids.clone(), Rows(self._new_matcher, len(input_ids))
+        banned = torch.from_numpy(~self._rows.allowed(width)).to(scores.device)
+        masked = scores.masked_fill(banned, -torch.inf)
+        # Options such as `min_new_tokens` come before us, and may have banned all that we allow.
+        is_stuck = masked.amax(dim=-1, keepdim=True) <= torch.finfo(scores.dtype).min
+        return masked.masked_fill_(is_stuck & ~banned, 0)
+
+    def parse(self, text: str) -> Any:
+        """The final check. Returns the value or the class's instance, or raises DocumentError."""
+        return self._parse(text)
+
+    # `generate` takes a list of processors, and this one can stand for a list of itself.
+    def __iter__(self) -> Iterator[Self]:
+        yield self
+
+    def __len__(self) -> int:
+        return 1
+
+    def _follow(self, input_ids: torch.Tensor) -> bool:
+        """False if a new call has begun, which `generate` does not announce."""
+        if self._prompts is None:
+            return False
+        length = self._prompts.shape[1]
+        if not torch.equal(input_ids[:, :length], self._prompts.to(input_ids.device)):
+            return False
+        return self._rows.follow(input_ids[:, length:].tolist())

@@ -1,0 +1,29 @@
+"""Constrained decoding for JSON, as a library. It starts nothing, and needs no server."""
+
+from processors import (
+    BudgetError,
+    Constraint,
+    ConstraintError,
+    DocumentError,
+    Matcher,
+    MatchError,
+    SchemaError,
+    Vocabulary,
+    compile_object,
+    compile_schema,
+)
+from processors.transformers.setup import logits_processor
+
+__all__ = [
+    "BudgetError",
+    "Constraint",
+    "ConstraintError",
+    "DocumentError",
+    "MatchError",
+    "Matcher",
+    "SchemaError",
+    "Vocabulary",
+    "compile_object",
+    "compile_schema",
+    "logits_processor",
+]
