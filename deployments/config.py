@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_validator,
@@ -28,12 +29,15 @@ _RESERVED = {
     "logits_processors",
     "worker_extension_cls",
     "skip_tokenizer_init",
-    "tokenizer_mode",
     "data_parallel_size",
 }
 _FAMILIES = Path(__file__).parent / "replica" / "families"  # one file each
 _RANK_FACTORS = ("tensor", "pipeline", "prefill_context")  # decode context shares tensor's ranks
+BATCH_ADAPTERS = 8  # in one batch, unless the engine's `max_loras` says otherwise
 MEMORY_SHARE = 0.9  # of a fraction of a GPU, for vLLM; the rest is for CUDA itself
+
+
+NonEmpty = Annotated[str, Field(min_length=1)]
 
 
 class _Section(BaseModel):
@@ -70,9 +74,9 @@ class Resources(_Section):
 class Markers(_Section):
     """The text around a model's thinking."""
 
-    start: Annotated[str, Field(min_length=1)]
+    start: NonEmpty
     """Such as `<think>`."""
-    end: Annotated[str, Field(min_length=1)]
+    end: NonEmpty
     """Such as `</think>`."""
     gap: str = "\n\n"
     """What the model writes between `end` and a document or a call."""
@@ -83,6 +87,8 @@ class ModelSettings(_Scaled):
     """A Hugging Face name or a path."""
     name: str = ""
     """What clients call it. By default, `model`."""
+    adapters: dict[NonEmpty, NonEmpty] = {}
+    """[LoRA adapters](adapters.md): what clients call each, and its Hugging Face name or path."""
     engine: dict[str, Any] = {}
     """vLLM's engine arguments, such as `max_model_len`."""
     env: dict[str, str] = {}
@@ -118,6 +124,8 @@ class ModelSettings(_Scaled):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         self.name = self.name or self.model
+        if self.adapters and not self.engine_arguments["enable_lora"]:
+            raise ValueError("adapters need the engine's enable_lora")
         return self
 
     @model_validator(mode="after")
@@ -159,11 +167,10 @@ class ModelSettings(_Scaled):
 
     @property
     def engine_arguments(self) -> dict[str, Any]:
-        ours: dict[str, Any] = {
-            "model": self.model,
-            "served_model_name": self.name,
-            "tokenizer_mode": "hf",
-        }
+        ours: dict[str, Any] = {"model": self.model, "served_model_name": self.name}
+        if self.adapters:
+            ours |= {"enable_lora": True, "max_loras": min(len(self.adapters), BATCH_ADAPTERS)}
+            ours["max_cpu_loras"] = max(len(self.adapters), self.engine.get("max_loras", 0))
         if self.ranks > 1:
             ours["distributed_executor_backend"] = "mp"
         if 0 < self.gpus < 1:
@@ -190,6 +197,22 @@ class StoredResponses(_Section):
     """How long a response is kept."""
 
 
+class ImageLimits(_Section):
+    """What one request's [images](images.md) may be."""
+
+    hosts: list[Annotated[str, Field(pattern=r"^(\*\.)?[^*/@\s]+$")]] = []
+    """Where URLs may point, redirects too: `example.com`, `example.com:8443` or `*.example.com`.
+    `data:` URLs need none."""
+    max_count: NonNegativeInt = 32
+    """Images in one request."""
+    max_mb: PositiveFloat = 20
+    """Their files together. `data:` URLs also count towards `max_body_mb`."""
+    max_megapixels: PositiveFloat = 64
+    """Their pixels together, before the model's processor scales them."""
+    fetch_timeout_s: PositiveFloat = 10
+    """The time to fetch them all."""
+
+
 class IngressSettings(_Scaled):
     num_cpus: NonNegativeFloat = 1
     """CPUs that one ingress replica reserves."""
@@ -209,6 +232,8 @@ class IngressSettings(_Scaled):
     """What a request with an unknown field gets: a 400, or a reply header that names the field."""
     stored_responses: StoredResponses = StoredResponses()
     """What `/v1/responses` keeps."""
+    images: ImageLimits = ImageLimits()
+    """Where images may come from, and how large they may be."""
     playground: bool = True
     """Serve the page at `/playground`."""
 
@@ -225,7 +250,7 @@ class Settings(_Section):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        names = [model.name for model in self.models]
+        names = [name for model in self.models for name in (model.name, *model.adapters)]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two models are named {repeated[0]!r}")
         return self

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
 
 from ray.exceptions import RayActorError, RayTaskError
 from ray.serve.exceptions import (
@@ -12,15 +14,22 @@ from ray.serve.exceptions import (
 from ray.serve.handle import DeploymentHandle
 
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Event
-from deployments.protocol.requests import ReplicaRequest
+
+
+async def ask(method: DeploymentHandle, *arguments: Any, patience: float) -> Any:
+    """Calls a method that has one answer, and waits so many seconds for it."""
+    admit_by = asyncio.get_running_loop().time() + patience
+    batches = dispatch(method, *arguments, admit_by=admit_by, deadline=admit_by + patience)
+    async with aclosing(batches):
+        ((answer,),) = [batch async for batch in batches]
+    return answer
 
 
 async def dispatch(
-    handle: DeploymentHandle, request: ReplicaRequest, admit_by: float, deadline: float
-) -> AsyncGenerator[list[Event], None]:
+    method: DeploymentHandle, *arguments: Any, admit_by: float, deadline: float
+) -> AsyncGenerator[list[Any], None]:
     """The times are the event loop's. Closing the generator cancels the call."""
-    call = handle.remote(request)
+    call = method.remote(*arguments)
     limit = min(admit_by, deadline)
     try:
         while True:
@@ -28,6 +37,8 @@ async def dispatch(
                 events = await anext(call, None)
             if events is None:
                 return
+            if isinstance(events[0], ApiError):
+                raise events[0]
             limit = deadline
             yield events
     except TimeoutError:

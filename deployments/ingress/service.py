@@ -10,38 +10,48 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import Settings
 from deployments.ingress import final_check
+from deployments.ingress.catalog import catalog
 from deployments.ingress.compiler import Compiler, refusal
-from deployments.ingress.dispatch import dispatch
+from deployments.ingress.dispatch import ask, dispatch
+from deployments.ingress.images import with_files
 from deployments.ingress.layout import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.events import Delta, Resend, Transcript
+from deployments.protocol.events import Delta, ModelCard, Resend, Tokenized, Transcript
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import (
     Chat,
     Compiled,
+    Format,
     GrammarSpec,
+    PromptRequest,
     ReplicaRequest,
     Task,
+    Tool,
 )
 from processors.errors import SchemaError
+
+
+def _spec(subject: Format | tuple[Tool, ...], options: JsonOptions) -> GrammarSpec:
+    whitespace = masked_whitespace(options)
+    return GrammarSpec(subject, whitespace, options.extra_keys, key_order=options.key_order)
 
 
 class Service:
     def __init__(self, settings: Settings, handles: Mapping[str, DeploymentHandle]) -> None:
         self._limits = limits = settings.ingress
-        self._models = {model.name: model for model in settings.models}
-        self._handles = {
-            name: h.options(method_name="generate", stream=True) for name, h in handles.items()
-        }
+        self._bases = catalog(settings, handles)
         self._metrics = Metrics()
         self._compiler = Compiler(limits, self._metrics)
         self._checkers = Pool(2, limits.schema_cpu_s, limits.schema_memory_mb)
 
     @property
     def models(self) -> Collection[str]:
-        return self._models
+        return self._bases
+
+    async def card(self, model: str) -> ModelCard:
+        return await self._bases[model].card(model)
 
     def count(self, route: str, model: str, outcome: str) -> None:
         self._metrics.requests.inc(tags={"path": route, "model": model, "outcome": outcome})
@@ -51,17 +61,36 @@ class Service:
 
     async def check_ready(self) -> None:
         status = await asyncio.to_thread(serve.status)
-        for name, handle in self._handles.items():
+        for base in self._bases.values():
+            handle = base.handle
             deployment = status.applications[handle.app_name].deployments[handle.deployment_name]
-            may_sleep = self._models[name].autoscaling.get("min_replicas") == 0
-            if not (may_sleep or deployment.replica_states.get("RUNNING")):
+            if not (base.may_sleep or deployment.replica_states.get("RUNNING")):
                 raise ApiError("no_replica", "A model has no running replica.")
+
+    async def check_format(self, model: str, format: Format) -> Compiled:
+        """Compiles it as a request to that model would, with no replica. Raises ApiError."""
+        spec = _spec(format, self._bases[model].settings.json_options)
+        return (await self._compiler.compile(spec))[0]
+
+    async def tokenize(self, task: Task, with_names: bool = False) -> Tokenized:
+        """Its prompt, with the schema, tools and images that generating would put in it."""
+        options = self._options(task)
+        generation = await with_files(task.generation, self._limits.images)
+        _, document, _ = await self._replica_request(task, options, must_enclose=False)
+        schema = document.schema if document else None
+        request = PromptRequest(generation, schema, options.schema_in_prompt)
+        method = self._bases[task.model].tokenize
+        return await ask(method, request, with_names, patience=self._limits.queue_timeout_s)
+
+    async def detokenize(self, model: str, ids: list[int]) -> str:
+        return await ask(self._bases[model].detokenize, ids, patience=self._limits.queue_timeout_s)
 
     async def run(self, task: Task, transcript: Transcript) -> AsyncGenerator[list[Delta], None]:
         """Yields only for a stream. A lost replica is retried once, if nothing has been sent."""
         clock = asyncio.get_running_loop().time
         arrived, tags = clock(), {"model": task.model}
-        options = self._models[task.model].json_options.model_copy(update=task.options)
+        options = self._options(task)
+        task = task._replace(generation=await with_files(task.generation, self._limits.images))
         attempt = partial(
             self._attempt, task, options, transcript, arrived + self._limits.request_timeout_s
         )
@@ -83,20 +112,21 @@ class Service:
                 self._metrics.retries.inc(tags=tags)
         await self._check(task, options, transcript)
 
+    def _options(self, task: Task) -> JsonOptions:
+        return self._bases[task.model].settings.json_options.model_copy(update=task.options)
+
     async def _attempt(
         self, task: Task, options: JsonOptions, transcript: Transcript, deadline: float
     ) -> AsyncGenerator[list[Delta], None]:
-        must_enclose = False
+        must_enclose, generate = False, self._bases[task.model].generate
         respacer = Respacer() if is_respaced(task, options) else None
         while True:
             request, document, calls = await self._replica_request(task, options, must_enclose)
             admit_by = asyncio.get_running_loop().time() + self._limits.queue_timeout_s
             async with aclosing(
-                dispatch(self._handles[task.model], request, admit_by, deadline)
+                dispatch(generate, request, admit_by=admit_by, deadline=deadline)
             ) as batches:
                 async for events in batches:
-                    if isinstance(events[0], ApiError):
-                        raise events[0]
                     if isinstance(events[0], SchemaError):
                         format = None if events[0].tool else task.format
                         raise refusal(events[0], format or task.tools)
@@ -120,12 +150,6 @@ class Service:
         self, task: Task, options: JsonOptions, must_enclose: bool
     ) -> tuple[ReplicaRequest, Compiled | None, Compiled | None]:
         chat = task.generation.prompts
-        spec_of = partial(
-            GrammarSpec,
-            whitespace=masked_whitespace(options),
-            extra_keys=options.extra_keys,
-            key_order=options.key_order,
-        )
         enclosed: list[Compiled] = []
 
         async def compiled(spec: GrammarSpec) -> Compiled:
@@ -136,12 +160,12 @@ class Service:
 
         document = calls = None
         if task.format:
-            spec = spec_of(task.format)
+            spec = _spec(task.format, options)
             if is_respaced(task, options):
                 spec = spec._replace(whitespace="flexible")
             document = await compiled(spec)
         if isinstance(chat, Chat) and task.tools:
-            spec = spec_of(task.tools, parallel_calls=chat.parallel_calls)
+            spec = _spec(task.tools, options)._replace(parallel_calls=chat.parallel_calls)
             if chat.tool_choice == "none":
                 await self._compiler.compile(spec)
             else:
@@ -159,6 +183,7 @@ class Service:
             tuple(enclosed),
             options.confidence,
             options.mark_forced,
+            self._bases[task.model].adapter(task.model),
         )
         return request, document, calls
 

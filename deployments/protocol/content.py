@@ -17,7 +17,8 @@ def joined(parts: Iterable[str | Image], separator: str = "\n") -> MessageConten
     """Texts that are next to each other become one."""
     content: list[str | Image] = []
     for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
-        content += [separator.join(map(str, run))] if is_text else run
+        alike = list(run)
+        content += [separator.join(texts_in(alike))] if is_text else alike
     return content if images_in(content) else "".join(texts_in(content))
 
 

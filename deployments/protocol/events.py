@@ -15,12 +15,14 @@ class Started(NamedTuple):
     prompt_tokens: int
     budget: int
     schema_in_prompt: bool
+    prompt_token_ids: tuple[list[int], ...] = ()  # of each prompt, only under `return_token_ids`
 
 
 class Logprob(NamedTuple):
     token: bytes
     logprob: float
     top: tuple["Logprob", ...] = ()
+    id: int = -1
 
 
 class Text(NamedTuple):
@@ -48,6 +50,13 @@ class Arguments(NamedTuple):
     text: str
 
 
+class TokenIds(NamedTuple):
+    """Under `return_token_ids`: the choice's latest tokens, thinking and markers included."""
+
+    choice: int
+    ids: list[int]
+
+
 class FieldReport(NamedTuple):
     probability: float
     overruled: bool
@@ -72,9 +81,23 @@ class Finish(NamedTuple):
     cached_tokens: int = 0
     closed_early: bool = False
     fields: FieldReports | None = None
+    stop: str | int | None = None  # which of `stop` or `stop_token_ids` ended it
 
 
-Delta = Text | Reasoning | CallStart | Arguments
+class Tokenized(NamedTuple):
+    """A prompt, as the model would be given it."""
+
+    ids: list[int]
+    names: list[str] | None  # the tokenizer's, if they were asked for
+    max_model_len: int
+
+
+class ModelCard(NamedTuple):
+    base: str | None  # of an adapter
+    max_model_len: int | None  # None if the config is silent and no replica has said
+
+
+Delta = Text | Reasoning | CallStart | Arguments | TokenIds
 Event = Resend | Started | Delta | Finish | ApiError | SchemaError
 
 
@@ -96,6 +119,7 @@ class Choice:
     thoughts: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list)
     checked_after: tuple[str, ...] | None = None  # None: nothing in it was constrained
 
     @property
@@ -130,6 +154,8 @@ class Transcript:
                 self.choices[event.choice].calls.append(Call(event.id, event.name))
             case Arguments():
                 self.choices[event.choice].calls[-1].parts.append(event.text)
+            case TokenIds():
+                self.choices[event.choice].token_ids += event.ids
             case Finish():
                 self.choices[event.choice].finish = event
 

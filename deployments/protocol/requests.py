@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from deployments.protocol.content import Image, images_in, texts_in
 from processors.schema.layout import KeyOrder, Whitespace
 
 OnLength = Literal["error", "close", "partial"]
@@ -26,17 +27,27 @@ class Sampling:
     stop_token_ids: tuple[int, ...] = ()
     min_tokens: int = 0
     ignore_eos: bool = False
+    bad_words: tuple[str, ...] = ()  # they give way where the masks leave nothing else
+    allowed_token_ids: tuple[int, ...] = ()  # none: all
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
 
 
 @dataclass(frozen=True)
 class Chat:
-    messages: list[dict[str, Any]]  # in OpenAI's chat shape, each with one string of content
+    messages: list[dict[str, Any]]  # in OpenAI's chat shape, each with `MessageContent`
     tools: list[dict[str, Any]] = field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] = "none"
     parallel_calls: bool = True
     template_arguments: dict[str, Any] = field(default_factory=dict)
     thinking_budget: int | None = None
     effort: str | None = None  # OpenAI's `reasoning_effort`
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False  # it overrides `add_generation_prompt`
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for each in self.messages for image in images_in(each["content"])]
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,14 @@ class Generation:
     stream: bool
     prompt_param: str  # the client's names for two fields, for errors
     budget_param: str
+    fits_budget: bool = False  # `max_tokens` shrinks to what the context has left
+    add_special_tokens: bool | None = None  # by default to a raw prompt, and not to a chat
+    truncate_prompt_tokens: int | None = None  # -1: to what the budget leaves of the context
+    truncation_side: Literal["left", "right"] = "left"  # where tokens are dropped
+    echo: bool = False  # each choice's text starts with its prompt, or the message it continues
+    return_token_ids: bool = False
+    priority: int = 0
+    cache_salt: str | None = None
 
     @property
     def choices(self) -> int:
@@ -56,8 +75,8 @@ class Generation:
     def own_texts(self, prompt: int) -> list[str]:
         """What the `x-verbatim` strings in the replies to one of its prompts are pieces of."""
         if isinstance(self.prompts, Chat):
-            messages = self.prompts.messages
-            return [each["content"] for each in messages if each["role"] in ("user", "tool")]
+            own = (each for each in self.prompts.messages if each["role"] in ("user", "tool"))
+            return [text for each in own for text in texts_in(each["content"])]
         given = self.prompts[prompt]
         return [given] if isinstance(given, str) else []
 
@@ -106,6 +125,14 @@ class Compiled(NamedTuple):
     asks_verbatim: bool = False
 
 
+class PromptRequest(NamedTuple):
+    """All that a generation's prompts depend on."""
+
+    generation: Generation
+    schema: str | None = None
+    schema_in_prompt: bool | Literal["auto"] = False
+
+
 class ReplicaRequest(NamedTuple):
     """What a replica is sent. Grammars go by key, and are `enclosed` only if it may lack them."""
 
@@ -117,6 +144,7 @@ class ReplicaRequest(NamedTuple):
     enclosed: tuple[Compiled, ...] = ()
     confidence: bool = False
     mark_forced: bool = False
+    adapter: str | None = None
 
     @property
     def keys(self) -> list[str]:

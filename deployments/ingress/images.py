@@ -1,0 +1,143 @@
+"""Puts each image's file in the place of its URL, within the operator's limits.
+
+Only the header is read here. The replica decodes the pixels.
+"""
+
+import asyncio
+import base64
+from contextlib import aclosing
+from dataclasses import replace
+from functools import cache
+from io import BytesIO
+from typing import NoReturn
+
+import httpx
+import PIL.Image
+
+from deployments.config import ImageLimits
+from deployments.protocol.content import Image
+from deployments.protocol.errors import field_error
+from deployments.protocol.requests import Chat, Generation
+from processors.errors import show
+
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+MAX_REDIRECTS = 5
+
+_certificates = cache(httpx.create_ssl_context)  # slow to load
+
+
+async def with_files(generation: Generation, limits: ImageLimits) -> Generation:
+    """Raises an ApiError that names the first image at fault."""
+    chat = generation.prompts
+    if not isinstance(chat, Chat) or not (images := chat.images):
+        return generation
+    if len(images) > limits.max_count:
+        rule = f"a request may have {limits.max_count} images; got {len(images)}"
+        _refuse(images[limits.max_count], rule)
+    loader, messages = _Loader(limits), []
+    for message in chat.messages:
+        if isinstance(message["content"], list):
+            parts = [
+                await loader.load(part) if isinstance(part, Image) else part
+                for part in message["content"]
+            ]
+            message = message | {"content": parts}
+        messages.append(message)
+    return replace(generation, prompts=replace(chat, messages=messages))
+
+
+def _refuse(image: Image, rule: str) -> NoReturn:
+    raise field_error("invalid_value", image.param, rule) from None
+
+
+def is_listed(url: httpx.URL, hosts: list[str]) -> bool:
+    """A host that is listed with no port has its scheme's own."""
+    place = url.netloc.decode()
+    return url.scheme in ("http", "https") and any(
+        place.endswith(host[1:]) if host.startswith("*.") else place == host
+        for host in map(str.lower, hosts)
+    )
+
+
+class _Loader:
+    """For one request, whose images share the limits."""
+
+    def __init__(self, limits: ImageLimits) -> None:
+        self._limits = limits
+        self._deadline = asyncio.get_running_loop().time() + limits.fetch_timeout_s
+        self._bytes = self._pixels = 0
+
+    async def load(self, image: Image) -> Image:
+        url = image.source
+        assert isinstance(url, str)
+        if url[:5].lower() == "data:":
+            file = await asyncio.to_thread(_decoded, image, url)
+            self._count_bytes(image, file)
+        else:
+            file = await self._fetched(image, url)
+        width, height = await asyncio.to_thread(_size, image, file)
+        self._pixels += width * height
+        if self._pixels > (most := self._limits.max_megapixels) * 1e6:
+            rule = f"a request's images may have {most:g} megapixels in all"
+            _refuse(image, f"{rule}; this one is {width}x{height}")
+        return image._replace(source=file)
+
+    def _count_bytes(self, image: Image, data: bytes) -> None:
+        self._bytes += len(data)
+        if self._bytes > (most := self._limits.max_mb) * 2**20:
+            _refuse(image, f"a request's images may take {most:g} MB in all")
+
+    async def _fetched(self, image: Image, url: str) -> bytes:
+        # A compressed body could be far larger than what is counted on the wire.
+        headers = {"Accept-Encoding": "identity", "User-Agent": "strictserve"}
+        try:
+            async with (
+                asyncio.timeout_at(self._deadline),
+                httpx.AsyncClient(verify=_certificates(), headers=headers, timeout=None) as client,
+            ):
+                return await self._follow(image, client, client.build_request("GET", url))
+        except TimeoutError:
+            _refuse(image, f"it was not fetched within {self._limits.fetch_timeout_s:g} s")
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            _refuse(image, f"it could not be fetched: {type(error).__name__}")
+
+    async def _follow(
+        self, image: Image, client: httpx.AsyncClient, request: httpx.Request
+    ) -> bytes:
+        """Redirects are followed here, for httpx would read each one's body, however long."""
+        for hop in range(MAX_REDIRECTS + 1):
+            if not is_listed(request.url, self._limits.hosts):
+                place = show(request.url.netloc.decode())
+                rule = "send a data: URL, or an HTTP URL on a host in ingress.images.hosts"
+                _refuse(image, f"it redirects to {place}, which is not listed" if hop else rule)
+            async with aclosing(await client.send(request, stream=True)) as response:
+                if response.next_request:
+                    request = response.next_request
+                    continue
+                if response.status_code != 200:
+                    _refuse(image, f"its host answered {response.status_code}")
+                file = bytearray()
+                async for chunk in response.aiter_raw():
+                    self._count_bytes(image, chunk)
+                    file += chunk
+                return bytes(file)
+        _refuse(image, f"it redirects more than {MAX_REDIRECTS} times")
+
+
+def _decoded(image: Image, url: str) -> bytes:
+    header, _, data = url.partition(",")
+    if not header.lower().endswith(";base64"):
+        _refuse(image, "a data: URL must start like data:image/png;base64,")
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        _refuse(image, "its data is not base64")
+
+
+def _size(image: Image, file: bytes) -> tuple[int, int]:
+    try:
+        return PIL.Image.open(BytesIO(file), formats=FORMATS).size
+    except PIL.Image.DecompressionBombError:
+        _refuse(image, "it has too many pixels to decode")
+    except (OSError, ValueError):
+        _refuse(image, "it is not a PNG, JPEG, WebP or GIF image")
