@@ -24,6 +24,7 @@ LAYERS = [
                 "__init__",
                 "reply",
                 "batch",
+                "transformers",
                 "vllm",
             ),
         )
