@@ -18,7 +18,7 @@ class Ingress:
         keys = load_keys(settings, _get_global_client().http_config.host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
         self._service = Service(settings, handles)
-        self._app = create_app(self._service, keys, max_body_bytes)
+        self._app = create_app(self._service, keys, max_body_bytes, settings.ingress.playground)
 
     async def __del__(self) -> None:
         await self._service.close()

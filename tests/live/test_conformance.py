@@ -18,6 +18,7 @@ from tests.live.asking import DUMMY, events_of, shaped, tool, user
 
 FLAG = record(ok=BOOLEAN)
 CALLS = {"tool_choice": "required", "parallel_tool_calls": False}
+BUDGETS = ("n_predict", "max_output_tokens", "max_tokens")
 CHAT = ("CreateChatCompletionResponse", "CreateChatCompletionStreamResponse")
 TEXT = ("CreateCompletionResponse",) * 2
 RESPONSE = ("Response", "ResponseStreamEvent")
@@ -120,10 +121,10 @@ def test_schemathesis_finds_no_500_and_no_undocumented_reply(server, http, path,
     document = http.get("/openapi.json").json()
     for dialect in DIALECTS:
         request = document["components"]["schemas"][dialect.request.__name__]
-        budget = "n_predict" if "n_predict" in request["properties"] else "max_output_tokens"
+        budget = next(name for name in BUDGETS if name in request["properties"])
         small = {"type": "integer", "minimum": 1, "maximum": 8}
         request["properties"] |= {"model": {"const": DUMMY}, budget: small}
-        request["required"].append(budget)
+        request["required"] = sorted({*request["required"], budget})
     (operation,) = (
         each.ok()
         for each in schemathesis.openapi.from_dict(document).include(path=path).get_all_operations()

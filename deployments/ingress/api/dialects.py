@@ -1,9 +1,12 @@
-"""The three ways in. Routes, the OpenAPI document and the field reference are made from these."""
+"""The ways in. Routes, the OpenAPI document and the field reference are made from these."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from deployments.ingress.api import shapes
+from deployments.ingress.api.anthropic.request import MessagesRequest
+from deployments.ingress.api.anthropic.shapes import MessageEvent, MessageReply, MessagesErrorReply
+from deployments.ingress.api.anthropic.writer import MessageWriter
 from deployments.ingress.api.chat import ChatRequest
 from deployments.ingress.api.completion_writers import ChatWriter, TextWriter
 from deployments.ingress.api.completions import CompletionRequest
@@ -21,6 +24,7 @@ class Dialect(NamedTuple):
     writer: Callable[[Any, Transcript], Writer]
     reply: type
     event: type
+    error: type = shapes.ErrorReply
 
 
 DIALECTS = (
@@ -47,5 +51,14 @@ DIALECTS = (
         ResponseWriter,
         shapes.Response,
         shapes.ResponseEvent,
+    ),
+    Dialect(
+        "/v1/messages",
+        "Create a message, as Anthropic's API does",
+        MessagesRequest,
+        MessageWriter,
+        MessageReply,
+        MessageEvent,
+        MessagesErrorReply,
     ),
 )

@@ -9,7 +9,6 @@ from itertools import chain
 from typing import Protocol
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from deployments.ingress.api import body
@@ -17,8 +16,8 @@ from deployments.ingress.api.access import error_response
 from deployments.ingress.api.dialects import Dialect
 from deployments.ingress.api.writing import Writer
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Delta, Transcript
-from deployments.protocol.requests import Task
+from deployments.protocol.events import Delta, Tokenized, Transcript
+from deployments.protocol.requests import Compiled, Format, Task
 from processors.errors import show
 
 logger = logging.getLogger("ray.serve")  # whose lines carry the request's id
@@ -37,6 +36,10 @@ class Backend(Protocol):
 
     def run(self, task: Task, transcript: Transcript) -> AsyncGenerator[list[Delta], None]:
         """Fills the transcript. It ends without an ApiError only if all passed the final check."""
+
+    async def tokenize(self, task: Task, with_names: bool = False) -> Tokenized: ...
+
+    async def check_format(self, model: str, format: Format) -> Compiled: ...
 
     def count(self, route: str, model: str, outcome: str) -> None: ...
 
@@ -70,7 +73,7 @@ class Exchange:
             if self._streaming:
                 await _send(send, [self._streaming.failure(error)], more=False)
             else:
-                await error_response(error)(scope, receive, send)
+                await error_response(error, scope)(scope, receive, send)
         finally:
             self._backend.count(self._dialect.path, self._model, outcome)
 
@@ -86,7 +89,7 @@ class Exchange:
         if task.generation.stream:
             await self._stream(send, writer, writer.closing(), more=False)
         else:
-            await JSONResponse(writer.whole())(scope, receive, send)
+            await writer.response()(scope, receive, send)
 
     def _parse(self, data: bytearray) -> tuple[Task, Writer]:
         request, sent_as = body.parse(data, self._dialect.request)

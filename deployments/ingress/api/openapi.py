@@ -8,6 +8,8 @@ from pydantic import TypeAdapter
 
 from deployments.ingress.api import shapes
 from deployments.ingress.api.access import OPEN_PATHS
+from deployments.ingress.api.anthropic.request import CountTokensRequest
+from deployments.ingress.api.anthropic.shapes import MessagesErrorReply, TokenCount
 from deployments.ingress.api.dialects import DIALECTS, Dialect
 from deployments.protocol.fields import Fields
 
@@ -40,10 +42,10 @@ def _json(shape: type) -> dict[str, Any]:
     return {"application/json": {"schema": _reference(shape)}}
 
 
-def _operation(summary: str, content: dict[str, Any], errors: list[int]) -> dict[str, Any]:
-    failures = {
-        str(s): {"description": _ERRORS[s], "content": _json(shapes.ErrorReply)} for s in errors
-    }
+def _operation(
+    summary: str, content: dict[str, Any], errors: list[int], error: type = shapes.ErrorReply
+) -> dict[str, Any]:
+    failures = {str(s): {"description": _ERRORS[s], "content": _json(error)} for s in errors}
     return {
         "summary": summary,
         "responses": {"200": {"description": "Success", "content": content}} | failures,
@@ -51,7 +53,7 @@ def _operation(summary: str, content: dict[str, Any], errors: list[int]) -> dict
 
 
 def _post(dialect: Dialect) -> dict[str, Any]:
-    data = {"anyOf": [_reference(dialect.event), _reference(shapes.ErrorReply)]}
+    data = {"anyOf": [_reference(dialect.event), _reference(dialect.error)]}
     event = {
         "type": "object",
         "description": "One server-sent event. A failed stream ends with one that holds `error`.",
@@ -71,7 +73,13 @@ def _post(dialect: Dialect) -> dict[str, Any]:
     }
     content = _json(dialect.reply) | {"text/event-stream": {"schema": event}}
     body = {"requestBody": {"required": True, "content": _json(dialect.request)}}
-    return _operation(dialect.summary, content, list(_ERRORS)) | body
+    return _operation(dialect.summary, content, list(_ERRORS), dialect.error) | body
+
+
+def _count_tokens() -> dict[str, Any]:
+    summary = "Count the tokens of a message's prompt"
+    body = {"requestBody": {"required": True, "content": _json(CountTokensRequest)}}
+    return _operation(summary, _json(TokenCount), list(_ERRORS), MessagesErrorReply) | body
 
 
 def _models(model: type[Fields] = Fields) -> list[type[Fields]]:
@@ -84,6 +92,7 @@ def components() -> dict[str, Any]:
     roots |= {
         shape for dialect in DIALECTS for shape in (dialect.request, dialect.reply, dialect.event)
     }
+    roots |= {CountTokensRequest, TokenCount, MessagesErrorReply}
     _, schemas = TypeAdapter.json_schemas(
         [(root, "validation", TypeAdapter(root)) for root in roots],
         ref_template="#/components/schemas/{model}",
@@ -100,6 +109,7 @@ def components() -> dict[str, Any]:
 @cache
 def document() -> dict[str, Any]:
     paths = {dialect.path: {"post": _post(dialect)} for dialect in DIALECTS}
+    paths["/v1/messages/count_tokens"] = {"post": _count_tokens()}
     for path, (summary, shape, errors) in _READS.items():
         security: dict[str, Any] = {"security": []} if path in OPEN_PATHS else {}
         paths[path] = {"get": _operation(summary, _json(shape), errors) | security}
@@ -109,9 +119,12 @@ def document() -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "strictserve", "version": version("strictserve")},
         "paths": paths,
-        "security": [{"key": []}, {}],
+        "security": [{"key": []}, {"x-api-key": []}, {}],
         "components": {
             "schemas": components(),
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "key": {"type": "http", "scheme": "bearer"},
+                "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+            },
         },
     }

@@ -11,10 +11,12 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from deployments.ingress.api import shapes
-from deployments.ingress.api.access import RequireKey, error_response
+from deployments.ingress.api.access import OPEN_PATHS, RequireKey, error_response
+from deployments.ingress.api.anthropic.counting import add_counting
 from deployments.ingress.api.dialects import DIALECTS, Dialect
 from deployments.ingress.api.exchange import Backend, Exchange, check_model
 from deployments.ingress.api.openapi import document
+from deployments.ingress.playground.routes import KEYLESS_PATHS, add_playground
 from deployments.protocol.errors import ApiError
 from processors.errors import show
 
@@ -29,15 +31,21 @@ class _Endpoint:
         await Exchange(*self._arguments).respond(scope, receive, send)
 
 
-def create_app(backend: Backend, keys: Collection[str], max_body_bytes: int) -> FastAPI:
+def create_app(
+    backend: Backend, keys: Collection[str], max_body_bytes: int, playground: bool = False
+) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created = int(time.time())
     for dialect in DIALECTS:
         app.router.routes.append(
             Route(dialect.path, _Endpoint(dialect, backend, max_body_bytes), methods=["POST"])
         )
+    add_counting(app, backend, max_body_bytes)
+    if playground:
+        add_playground(app, backend, max_body_bytes)
     if keys:
-        app.add_middleware(RequireKey, keys=keys)
+        open_paths = OPEN_PATHS + KEYLESS_PATHS if playground else OPEN_PATHS
+        app.add_middleware(RequireKey, keys=keys, open_paths=open_paths)
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> shapes.Model:
@@ -63,13 +71,14 @@ def create_app(backend: Backend, keys: Collection[str], max_body_bytes: int) -> 
 
     @app.exception_handler(ApiError)
     async def refused(request: Request, error: ApiError) -> JSONResponse:
-        return error_response(error)
+        return error_response(error, request.scope)
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
         message = f"There is no route {request.method} {show(request.scope['path'])}."
         response = error_response(
-            ApiError("method_not_allowed" if error.status_code == 405 else "unknown_url", message)
+            ApiError("method_not_allowed" if error.status_code == 405 else "unknown_url", message),
+            request.scope,
         )
         response.headers.update(error.headers or {})
         return response

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from starlette.responses import JSONResponse, Response
+
 from deployments.ingress.api import shapes
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Transcript
@@ -22,6 +24,9 @@ class Writer:
 
     def whole(self) -> Mapping[str, Any]:
         raise NotImplementedError
+
+    def response(self) -> Response:
+        return JSONResponse(self.whole())
 
     def opening(self) -> Iterator[str]:
         return iter(())

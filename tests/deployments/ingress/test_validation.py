@@ -4,7 +4,7 @@ import pytest
 
 from deployments.ingress.api.dialects import DIALECTS
 
-CHAT, TEXT, RESPONSES = (dialect.path for dialect in DIALECTS)
+CHAT, TEXT, RESPONSES = (dialect.path for dialect in DIALECTS[:3])
 USER = {"role": "user", "content": "Hi"}
 BODIES = {CHAT: {"messages": [USER]}, TEXT: {"prompt": "Hi"}, RESPONSES: {"input": "Hi"}}
 OBJECT = {"response_format": {"type": "json_object"}}

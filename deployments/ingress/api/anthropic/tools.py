@@ -1,0 +1,60 @@
+"""Tools and `tool_choice`, as the Messages API declares them."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from deployments.ingress.api.anthropic.growing import Growing
+from deployments.ingress.api.conversation import Function
+from deployments.protocol.fields import Items, inert, refuse
+from processors.errors import show
+
+
+class MessagesTool(Growing):
+    type: Literal["custom"] = "custom"
+    """Anthropic's own tools, such as `web_search` and `bash`, are refused."""
+    name: Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$")]
+    """Unique among the tools."""
+    description: str = ""
+    """Shown to the model."""
+    input_schema: dict[str, Any]
+    """A JSON Schema, which every call's `input` satisfies."""
+    input_examples: Items[dict[str, Any]] | None = None
+    """Shown after the description."""
+    defer_loading: bool = False
+    """Keep the tool from the model until a `tool_reference` or a `tool_addition` names it."""
+    strict: bool | None = Field(None, description="Accepted. Every schema is enforced.")
+    cache_control: dict[str, Any] | None = inert()
+    eager_input_streaming: bool | None = inert()
+
+    @classmethod
+    def check_shape(cls, data: dict[str, Any]) -> None:
+        if isinstance(kind := data.get("type"), str) and kind != "custom":
+            rule = f"only tools with an 'input_schema' of their own are supported; got {show(kind)}"
+            refuse("unsupported_parameter", rule, "type")
+        super().check_shape(data)
+
+    def function(self) -> Function:
+        examples = (json.dumps(each, ensure_ascii=False) for each in self.input_examples or ())
+        lines = [self.description, *(f"Example input: {each}" for each in examples)]
+        return Function.model_construct(
+            name=self.name, description="\n".join(lines), parameters=self.input_schema
+        )
+
+
+class MessagesToolChoice(Growing):
+    type: Literal["auto", "any", "tool", "none"]
+    """`any` is one call or more, and `tool` is exactly one call to `name`."""
+    name: str | None = None
+    """Required by the type `tool`."""
+    disable_parallel_tool_use: bool = False
+    """At most one call."""
+
+    @classmethod
+    def check_shape(cls, data: dict[str, Any]) -> None:
+        if data.get("type") == "tool" and "name" not in data:
+            refuse("missing_required_parameter", "the type 'tool' needs it", "name")
+        if data.get("type") in ("auto", "any", "none") and "name" in data:
+            refuse("invalid_value", "this field needs the type 'tool'", "name")
+        super().check_shape(data)

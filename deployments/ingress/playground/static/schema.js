@@ -1,0 +1,84 @@
+// The schema editor, and the verdict under it.
+
+import { byId, element, setStatus } from "./dom.js";
+import { outline } from "./json.js";
+import { checkSchema } from "./server.js";
+
+const PAUSE_MS = 250; // in typing, before the server is asked
+const MOST_COLOURED = 5000; // tokens; more would make typing slow
+const REFUSALS = ["invalid_schema", "unsatisfiable_schema", "schema_too_complex"];
+
+const field = byId("schema");
+const colours = byId("schema-colours");
+const verdict = byId("verdict");
+const faultButton = byId("show-fault");
+
+let checking = new AbortController();
+
+/** Judges the text in the editor, and drops any verdict that is still on its way. */
+export async function judgeSchema(model) {
+  checking.abort();
+  const { signal } = (checking = new AbortController());
+  const text = field.value;
+  const { tokens, fault } = outline(text);
+  paint(text, tokens, fault);
+  if (!tokens.length) return say("", "Paste a schema, or pick an example.");
+  if (fault) return say("bad", `Not JSON: expected ${fault.expected}.`, fault);
+  if (!model) return say("", "Not checked yet.");
+  say("", "Checking…");
+  await new Promise((resume) => setTimeout(resume, PAUSE_MS));
+  try {
+    const late = (await checkSchema(model, text, signal)).map((pointer) => `#${pointer}`);
+    if (signal.aborted) return;
+    if (late.length) say("warn", `Accepted. Only the final check enforces ${late.join(", ")}.`);
+    else say("good", "Accepted. All of it is enforced as the model writes.");
+  } catch (failure) {
+    if (signal.aborted) return;
+    if (!REFUSALS.includes(failure.code)) return say("warn", `Not checked. ${failure.message}`);
+    const place = placeOf(failure.pointer ?? "", tokens);
+    paint(text, tokens, place);
+    say("bad", failure.message.replace(/^'schema'/, "Refused"), place);
+  }
+}
+
+/** A member with a scalar value is marked whole, and a container by its key or its bracket. */
+function placeOf(pointer, tokens) {
+  const [first, second] = tokens.filter((token) => token.pointer === pointer);
+  if (!first) return placeOf(pointer.slice(0, Math.max(0, pointer.lastIndexOf("/"))), tokens);
+  return { start: first.start, end: first.isKey ? second.end : first.end };
+}
+
+function say(tone, text, place) {
+  setStatus(verdict, tone, text);
+  field.setAttribute("aria-invalid", tone === "bad");
+  faultButton.hidden = !place;
+  if (!place) return;
+  faultButton.textContent = `Go to line ${field.value.slice(0, place.start).split("\n").length}`;
+  faultButton.onclick = () => {
+    field.setSelectionRange(place.start, place.end);
+    field.focus({ preventScroll: true });
+    colours.querySelector("mark").scrollIntoView({ block: "center" });
+  };
+}
+
+function paint(text, tokens, fault) {
+  const coloured = tokens.length <= MOST_COLOURED ? tokens : [];
+  const between = (start, end) => {
+    const nodes = [];
+    for (const token of coloured.filter((each) => each.start >= start && each.end <= end)) {
+      nodes.push(text.slice(start, token.start), element("span", kindOf(token), token.text));
+      start = token.end;
+    }
+    return [...nodes, text.slice(start, end)];
+  };
+  const { start, end } = fault ?? { start: 0, end: 0 };
+  const marked = fault ? [element("mark", "", ...between(start, end))] : [];
+  // A textarea shows the empty line after a final newline, and a <pre> needs one more to do so.
+  colours.replaceChildren(...between(0, start), ...marked, ...between(end, text.length), "\n");
+}
+
+function kindOf(token) {
+  if (token.isKey) return "key";
+  if (token.text[0] === '"') return "string";
+  return "{}[],:".includes(token.text) ? "" : "literal";
+}
