@@ -12,10 +12,11 @@ from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
-from processors.errors import SchemaError
+from processors.errors import SchemaError, shorten
 
 QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
 MAX_SLOW_WAITING = 8
+MAX_POINTER = 2000  # characters, in an error
 _ENTRY_BYTES = 1000
 
 
@@ -82,7 +83,7 @@ def refusal(error: SchemaError, subject: Format | tuple[Tool, ...]) -> ApiError:
         param = subject.param
     else:
         param = next((tool.param for tool in subject if tool.name == error.tool), "tools")
-    is_schema = not isinstance(subject, Format) or subject.kind == "schema"
-    return ApiError(
-        error.code, f"'{param}' {error}." if is_schema else f"'{param}': {error.detail}.", param
-    )
+    if isinstance(subject, Format) and subject.kind != "schema":
+        return ApiError(error.code, f"'{param}': {error.detail}.", param)
+    pointer = shorten(error.pointer, MAX_POINTER)
+    return ApiError(error.code, f"'{param}' {error}.", param, {"pointer": pointer})

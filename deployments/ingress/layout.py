@@ -18,7 +18,9 @@ _SPACED = {",": ", ", ":": ": "} | dict.fromkeys(" \t\r\n", "")  # outside strin
 
 def is_respaced(task: Task, options: JsonOptions) -> bool:
     is_json_mode = task.format is not None and task.format.kind == "object"
-    shows_tokens = task.generation.sampling.logprobs is not None  # they must add up to the text
+    generation = task.generation
+    # Tokens that the client sees must add up to the text.
+    shows_tokens = generation.sampling.logprobs is not None or generation.return_token_ids
     return options.whitespace == "auto" and is_json_mode and not shows_tokens
 
 
@@ -39,7 +41,7 @@ class Respacer:
             if not isinstance(event, Text):
                 respaced.append(event)
             elif text := _spaced(event.text, self._strings[event.choice]):
-                respaced.append(Text(event.choice, text))
+                respaced.append(event._replace(text=text))
         return respaced
 
 

@@ -118,6 +118,7 @@ class Model:
             nulls=nulls,
             rates=rates,
             marks_forced=request.mark_forced,
+            returns_ids=generation.return_token_ids,
         )
 
     def _launch(

@@ -1,5 +1,6 @@
 """One choice in progress: its tokens go to its reader, by way of a reviser if it has one."""
 
+from copy import copy
 from typing import NamedTuple
 
 from deployments.protocol.errors import field_error
@@ -30,14 +31,31 @@ class ReplyPlan(NamedTuple):
     nulls: bool = False
     rates: bool = False
     marks_forced: bool = False
+    returns_ids: bool = False
 
     def matcher(self) -> ReplyMatcher:
         return ReplyMatcher(self.script, self.constraints, self.vocabulary)
 
+    def reader(self, choice: int) -> Reader:
+        vocabulary = self.vocabulary
+        if not self.sampling.skip_special_tokens:
+            vocabulary = copy(vocabulary)  # which shares its tables
+            vocabulary.silent = set()
+        matcher = ReplyMatcher(self.script, self.constraints, vocabulary)
+        return Reader(
+            choice,
+            matcher,
+            vocabulary,
+            self.sampling,
+            self.budget,
+            self.marks_forced,
+            self.returns_ids,
+        )
+
 
 class Sequence:
     def __init__(self, choice: int, plan: ReplyPlan) -> None:
-        self.reader = Reader(choice, plan.matcher(), plan.vocabulary, plan.sampling, plan.budget)
+        self.reader = plan.reader(choice)
         self.rates = plan.rates
         self.cached_tokens: int | None = None
         self.forced_tokens = 0
@@ -81,6 +99,7 @@ class Sequence:
             self.cached_tokens or 0,
             bool(reviser and reviser.has_closed),
             field_reports(documents, steps, edits, self.rates),
+            reader.stop,
         )
 
     def _pass_on(self, step: Step) -> bool:

@@ -11,6 +11,7 @@ from processors.errors import DocumentError
 from processors.schema import verify
 from processors.schema.grammar import Grammar
 from processors.schema.source import Source
+from processors.schema.wrappers import refuse_wrapper
 
 _sources: SizedCache[str, Source] = SizedCache(8 << 20)  # by the size of their text
 
@@ -34,6 +35,7 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
         case "object":
             return grammars.object_grammar(spec.whitespace)
         case "schema":
+            refuse_wrapper(format.text)
             source = Source(format.text)
             return grammars.schema_grammar(source, spec.whitespace, spec.extra_keys, spec.key_order)
         case "regex":
@@ -46,6 +48,8 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
 
 def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
     """Every tool's schema is checked, even if this request cannot call it."""
+    for tool in tools:
+        refuse_wrapper(tool.parameters, tool.name)
     sources = [Source(tool.parameters, tool.name) for tool in tools]
     offered = [source for source, tool in zip(sources, tools, strict=True) if tool.is_callable]
     if not offered:

@@ -1,10 +1,13 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deployments.ingress.layout import Respacer
+from deployments.ingress.layout import Respacer, is_respaced
 from deployments.protocol.events import Reasoning, Text
+from deployments.protocol.options import JsonOptions
+from deployments.protocol.requests import Format, Generation, Sampling, Task
 
 TEXTS = st.text(' \n\u2028"\\,:{é', max_size=6)
 VALUES = st.recursive(
@@ -34,3 +37,15 @@ def test_choices_in_any_layout_and_pieces_come_out_spaced(values, indent, size):
 def test_reasoning_is_left_as_it_is():
     events = [Reasoning(0, 'He said:\n"')]
     assert Respacer().respace([*events, Text(0, "{\n}")]) == [*events, Text(0, "{}")]
+
+
+def test_forced_text_stays_marked():
+    events = [Text(0, '{ "a":', is_forced=True), Text(0, "1 }")]
+    assert Respacer().respace(events) == [Text(0, '{"a": ', is_forced=True), Text(0, "1}")]
+
+
+@pytest.mark.parametrize("returns_ids", [False, True])
+def test_text_is_left_as_its_token_ids_spell_it(returns_ids):
+    generation = Generation(("",), Sampling(), 1, None, False, "", "", return_token_ids=returns_ids)
+    task = Task("m", generation, Format("object", "", ""), (), {})
+    assert is_respaced(task, JsonOptions()) != returns_ids

@@ -168,3 +168,25 @@ def test_the_final_check_reports_each_kind_of_failure():
         return verdicts
 
     assert asyncio.run(scenario()) == [reason for _, _, reason in cases]
+
+
+def refusal_of(subject):
+    async def scenario(compiler, _):
+        with pytest.raises(ApiError) as caught:
+            await compiler.compile(GrammarSpec(subject, "spaced", False))
+        return caught.value
+
+    return with_compiler(scenario)
+
+
+def test_a_refusal_gives_the_pointer_as_a_fact():
+    schema = record(age={"type": "integer", "minimum": 2, "maximum": 1})
+    assert refusal_of(spec(schema).subject).body()["error"]["pointer"] == "/properties/age"
+
+
+def test_a_wrapper_in_place_of_a_schema_is_refused():
+    wrapped = json.dumps({"name": "person", "schema": record(a=STRING)})
+    for subject in Format("schema", wrapped, "here"), (Tool("t", wrapped, "here", True),):
+        error = refusal_of(subject)
+        assert (error.code, error.param) == ("invalid_schema", "here")
+        assert "Give only the schema, which is at '#/schema'" in error.message

@@ -1,0 +1,81 @@
+"""What a choice's events say beside its text: the stop, special tokens, ids, and forced text."""
+
+from itertools import groupby
+
+import pytest
+
+from deployments.protocol.events import Text
+from deployments.replica.sequence import Sequence
+from processors.reply.steps import Step
+from tests.deployments.replica.scripted import marked_vocabulary, plan_for, play, run, writer_of
+from tests.driving import INTEGER, STRING, record
+
+PERSON = record(name=STRING, age=INTEGER)
+ADA = '{"name": "Ada", "age": 36}'
+
+
+@pytest.mark.parametrize(("keeps", "text"), [(False, "one "), (True, "one tw")])
+def test_the_stop_string_that_fired_is_named_and_kept_on_request(vocabulary, keeps, text):
+    options = {"stop": ("three", "tw"), "include_stop_str_in_output": keeps}
+    choice, _ = play(vocabulary, ["one two three"], **options)
+    assert (choice.text, choice.finish.stop) == (text, "tw")
+
+
+@pytest.mark.parametrize(("keeps", "text"), [(False, "one"), (True, "one two")])
+def test_the_stop_token_that_fired_is_named_and_kept_on_request(vocabulary, keeps, text):
+    (token,) = vocabulary.encode(" two")
+    options = {"stop_token_ids": (token,), "include_stop_str_in_output": keeps}
+    choice, _ = play(vocabulary, ["one two three"], **options)
+    assert (choice.text, choice.finish.stop) == (text, token)
+
+
+def test_the_models_own_end_is_no_stop_of_the_clients(vocabulary):
+    choice, _ = play(vocabulary, ["one"], stop=("two",), include_stop_str_in_output=True)
+    assert (choice.text, choice.finish.stop) == ("one", None)
+
+
+def test_special_tokens_show_on_request_but_markers_do_not():
+    vocabulary, wish = marked_vocabulary(), ["<think>", "hm", "</think>", "a", "<|im_start|>", "b"]
+    shown, _ = play(vocabulary, wish, thinking="optional", skip_special_tokens=False)
+    assert (shown.reasoning, shown.text) == ("hm", "a<|im_start|>b")
+    assert play(vocabulary, wish, thinking="optional")[0].text == "ab"
+
+
+def test_the_end_token_shows_only_with_both_switches_as_in_vllm(vocabulary, tokenizer):
+    options = {"skip_special_tokens": False, "include_stop_str_in_output": True}
+    assert play(vocabulary, ["a"], **options)[0].text == "a" + tokenizer.eos_token
+
+
+def test_token_ids_come_once_each_and_logprobs_carry_theirs(vocabulary):
+    plan = plan_for(vocabulary, schema=PERSON, logprobs=1)._replace(returns_ids=True)
+    choice, tokens = run(plan, writer_of(vocabulary, ADA))
+    assert choice.token_ids == tokens == [each.id for each in choice.logprobs]
+    assert run(plan._replace(returns_ids=False), writer_of(vocabulary, ADA))[0].token_ids == []
+
+
+def marked_texts(plan, tokens):
+    sequence = Sequence(0, plan._replace(marks_forced=True))
+    for token in tokens[len(sequence.tokens) :]:
+        sequence.add(Step(token))
+    return [
+        (each.text, each.is_forced) for each in sequence.reader.take() if isinstance(each, Text)
+    ]
+
+
+@pytest.mark.parametrize("jumps", [True, False])
+@pytest.mark.parametrize("options", [{}, {"logprobs": 0}, {"confidence": True}, {"close": True}])
+def test_forced_text_has_events_of_its_own_whether_or_not_it_is_jumped(vocabulary, jumps, options):
+    plan = plan_for(vocabulary, schema=PERSON, **options)._replace(jumps=jumps)
+    assert marked_texts(plan, vocabulary.encode(ADA)) == [
+        ('{"name":', True),
+        (' "Ada",', False),
+        (' "age":', True),
+        (" 36}", False),
+    ]
+
+
+def test_an_ending_that_closing_wrote_is_not_the_models(vocabulary):
+    plan = plan_for(vocabulary, schema=record(a=STRING), budget=12, close=True)
+    texts = marked_texts(plan, vocabulary.encode('{"a": "' + "one two " * 9)[:12])
+    assert [forced for forced, _ in groupby(forced for _, forced in texts)] == [True, False, True]
+    assert texts[-1] == ('"}', True)
