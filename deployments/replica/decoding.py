@@ -8,7 +8,7 @@ from itertools import count
 from vllm import SamplingParams
 
 from deployments.protocol.errors import ApiError
-from deployments.replica.engine import Engine
+from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.sequence import Sequence
 from processors.reply.steps import Step
 from processors.vllm.odds import odds_of
@@ -19,7 +19,7 @@ LONG_REPLY = 256  # tokens; a longer one is rated on a thread
 async def decode(
     engine: Engine,
     name: str,
-    prompt: list[int],
+    prompt: EnginePrompt,
     params_after: Callable[[str, list[int]], SamplingParams],
     sequence: Sequence,
     on_progress: Callable[[], None],
@@ -39,7 +39,7 @@ async def decode(
 async def _run(
     engine: Engine,
     name: str,
-    prompt: list[int],
+    prompt: EnginePrompt,
     params: SamplingParams,
     sequence: Sequence,
     on_progress: Callable[[], None],

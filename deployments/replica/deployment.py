@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Iterator
 from contextlib import aclosing, contextmanager
 from logging.handlers import MemoryHandler
+from typing import Any
 
 from ray.serve.metrics import Gauge
 
@@ -14,7 +15,7 @@ from deployments.config import ModelSettings
 from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
-from deployments.protocol.requests import ReplicaRequest
+from deployments.protocol.requests import PromptRequest, ReplicaRequest
 from processors.errors import SchemaError
 
 logger = logging.getLogger("ray.serve")
@@ -32,7 +33,16 @@ def _keeping_the_log() -> Iterator[None]:
             handler.flush()
 
 
+async def _answer(work: Awaitable[Any]) -> list[Any]:
+    try:
+        return [await work]
+    except ApiError as error:
+        return [error]
+
+
 class Replica:
+    """The ingress calls each method as a stream of batches, even one that has a single answer."""
+
     async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]
         os.environ.update(settings.env)  # vLLM reads some of it on import
         if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
@@ -56,6 +66,17 @@ class Replica:
             yield [error]
         except SchemaError as error:  # the schema has no document for this request's text
             yield [error]
+
+    async def tokenize(
+        self, request: PromptRequest, with_names: bool
+    ) -> AsyncGenerator[list[Any], None]:
+        yield await _answer(self._model.tokenize(request, with_names))
+
+    async def detokenize(self, ids: list[int]) -> AsyncGenerator[list[Any], None]:
+        yield await _answer(self._model.detokenize(ids))
+
+    async def max_model_len(self) -> AsyncGenerator[list[int], None]:
+        yield [self._model.engine.config.model_config.max_model_len]
 
     async def record_autoscaling_stats(self) -> dict[str, int]:
         load = self._model.load

@@ -5,11 +5,13 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from math import ceil
+from typing import Any, NamedTuple
 
 import ray
 from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
 from vllm.config import VllmConfig
-from vllm.inputs import tokens_input
+from vllm.exceptions import VLLMClientError
+from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
@@ -17,9 +19,18 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
+from deployments.replica.adapters import Adapters
 from processors.batch.grammars import LoadState
 from processors.vllm import setup
 from processors.vllm.loading import vocabulary_of
+
+
+class EnginePrompt(NamedTuple):
+    """What the engine is given beside a choice's sampling parameters."""
+
+    input: dict[str, Any]
+    adapter: LoRARequest | None = None
+    priority: int = 0
 
 
 def _lost() -> ApiError:
@@ -49,24 +60,30 @@ class Engine:
             disable_log_stats=arguments.disable_log_stats,
         )
         self.vocabulary = vocabulary_of(config.model_config)
+        self.adapters = Adapters(settings)
         self._stall_timeout = settings.stall_timeout_s
         self._active = 0
         self._progress_at = time.monotonic()
 
     async def generate(
-        self, prompt: list[int], params: SamplingParams, name: str
+        self, prompt: EnginePrompt, params: SamplingParams, name: str
     ) -> AsyncGenerator[RequestOutput, None]:
         """Closing the generator aborts the request."""
         if not self._active:
             self._progress_at = time.monotonic()
         self._active += 1
+        outputs = self.llm.generate(
+            prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
+        )
         try:
-            async with aclosing(self.llm.generate(tokens_input(prompt), params, name)) as outputs:
+            async with aclosing(outputs):
                 async for output in outputs:
                     self._progress_at = time.monotonic()
                     yield output
         except EngineDeadError:
             raise _lost() from None
+        except VLLMClientError as error:  # such as an image with more tokens than its encoder takes
+            raise ApiError("invalid_value", f"The engine refuses it: {error}") from None
         finally:
             self._active -= 1
 

@@ -10,16 +10,17 @@ from itertools import product
 from typing import Any
 
 from deployments.config import ModelSettings
+from deployments.protocol.content import texts_in
 from deployments.protocol.errors import field_error
-from deployments.protocol.events import Event, Resend, Started
-from deployments.protocol.requests import Chat, ReplicaRequest
+from deployments.protocol.events import Event, Resend, Started, Text, TokenIds, Tokenized
+from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest
 from deployments.replica import scripts
 from deployments.replica.decoding import decode
-from deployments.replica.engine import Engine
+from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.grammars import Entry, GrammarCache
 from deployments.replica.load import Load
 from deployments.replica.prompts import Prompt, Prompter
-from deployments.replica.sampling import SamplingTranslator
+from deployments.replica.sampling import SamplingTranslator, vetoes_of
 from deployments.replica.sequence import ReplyPlan, Sequence
 from processors.reply.matcher import smallest_budget
 from processors.vllm.fairness import sequence_id
@@ -28,6 +29,23 @@ from processors.vllm.setup import obstacle_to_jumps
 logger = logging.getLogger("ray.serve")
 
 GAP_PER_STREAM = 0.008  # seconds, so that a replica sends about 125 messages a second in all
+
+
+class _Outbox:
+    """What a request's choices have written and the client has not been sent."""
+
+    def __init__(self, sequences: list[Sequence], with_ids: bool) -> None:
+        self.sequences, self._with_ids = sequences, with_ids
+        self._sent_ids = [0] * len(sequences)
+
+    def take(self) -> list[Event]:
+        events: list[Event] = []
+        for index, sequence in enumerate(self.sequences):
+            events += sequence.reader.take()
+            if self._with_ids and (steps := sequence.reader.steps[self._sent_ids[index] :]):
+                self._sent_ids[index] += len(steps)
+                events.append(TokenIds(index, [step.token for step in steps]))
+        return events
 
 
 class Model:
@@ -39,8 +57,7 @@ class Model:
         if self.jumps and (obstacle := obstacle_to_jumps(engine.config)):
             logger.warning("This model decodes without jumps: %s.", obstacle)
             self.jumps = False
-        llm = engine.llm
-        self._prompter = Prompter(llm.renderer, llm.model_config, engine.vocabulary, settings)
+        self._prompter = Prompter(engine.llm.renderer, engine.vocabulary, settings)
         self._grammars = GrammarCache(
             engine, settings.grammar_cache_mb * 2**20, self._prompter.family
         )
@@ -52,25 +69,61 @@ class Model:
         if self._grammars.lacks(request):
             yield [Resend()]
             return
+        self._check(generation)
         tasks: list[asyncio.Task[None]] = []
         with ExitStack() as stack:
             stack.enter_context(self.load.admit(generation.choices))
             loading = stack.enter_context(self._grammars.lend(request))
             entries = {key: await entry for key, entry in loading.items()}
             schema = entries[request.document_key].schema if request.document_key else None
-            prompts = await self._prompter.prompts(request, schema)
+            prompts = await self._prompter.prompts(
+                PromptRequest(generation, schema, request.schema_in_prompt)
+            )
             plans = [
                 await self._plan(request, index, prompt, entries, stack)
                 for index, prompt in enumerate(prompts)
             ]
+            echoes = await self._echoes(generation, prompts) if generation.echo else []
             progress = asyncio.Event()
             stack.callback(lambda: [task.cancel() for task in tasks])
-            sequences = self._launch(plans, prompts, generation.n, progress, tasks)
-            used = sum(len(prompt.tokens) for prompt in prompts)
-            budget = min(plan.budget for plan in plans)
-            yield [Started(used, budget, prompts[0].shows_schema), *_deltas(sequences)]
-            async for events in self._paced(sequences, tasks, progress, generation.stream):
+            sequences = self._launch(request, plans, prompts, progress, tasks)
+            outbox = _Outbox(sequences, generation.return_token_ids)
+            yield [_started(generation, prompts, plans), *echoes, *outbox.take()]
+            async for events in self._paced(outbox, tasks, progress, generation.stream):
                 yield events
+
+    async def tokenize(self, request: PromptRequest, with_names: bool) -> Tokenized:
+        prompter = self._prompter
+        (prompt,) = await prompter.prompts(request)
+        names = None
+        if with_names:
+            names = await asyncio.to_thread(prompter.tokenizer.convert_ids_to_tokens, prompt.tokens)
+        return Tokenized(prompt.tokens, names, prompter.context)
+
+    async def detokenize(self, ids: list[int]) -> str:
+        self._prompter.check_ids(ids, "tokens")
+        return await asyncio.to_thread(self._prompter.tokenizer.decode, ids)
+
+    def _check(self, generation: Generation) -> None:
+        self._sampling.check(generation)
+        for name in ("logit_bias", "stop_token_ids", "allowed_token_ids"):
+            self._prompter.check_ids(getattr(generation.sampling, name), name)
+
+    async def _echoes(self, generation: Generation, prompts: list[Prompt]) -> list[Text]:
+        """As in vLLM, a chat echoes its last message only if that is the assistant's."""
+        given = generation.prompts
+        if isinstance(given, Chat):
+            last = given.messages[-1]
+            texts = ["".join(texts_in(last["content"])) if last["role"] == "assistant" else ""]
+        else:
+            texts = [
+                own
+                if isinstance(own, str) and not generation.truncate_prompt_tokens
+                else await self.detokenize(prompt.tokens)
+                for own, prompt in zip(given, prompts, strict=True)
+            ]
+        choices = range(generation.choices)
+        return [Text(index, text) for index in choices if (text := texts[index // generation.n])]
 
     async def _plan(
         self,
@@ -82,7 +135,6 @@ class Model:
     ) -> ReplyPlan:
         generation, has_odds = request.generation, bool(self._sampling.odds_tokens)
         budget = self._prompter.budget(generation, prompt)
-        self._sampling.check(generation.sampling)
         keys, constraints = {}, {}
         for key, (constraint, _) in entries.items():
             keys[key] = key
@@ -123,25 +175,28 @@ class Model:
 
     def _launch(
         self,
+        request: ReplicaRequest,
         plans: list[ReplyPlan],
         prompts: list[Prompt],
-        samples: int,
         progress: asyncio.Event,
         tasks: list[asyncio.Task[None]],
     ) -> list[Sequence]:
-        request_name, sequences = secrets.token_hex(8), []
-        for index, (which, sample) in enumerate(product(range(len(prompts)), range(samples))):
+        generation, request_name, sequences = request.generation, secrets.token_hex(8), []
+        adapter = self.engine.adapters.named(request.adapter)
+        vetoes = vetoes_of(generation.sampling, self.engine.vocabulary)
+        salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
+        for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
             name, plan = sequence_id(request_name, index), plans[which]
-            params_after = partial(self._sampling.params, plan, sample)
+            params_after = partial(self._sampling.params, plan, vetoes, sample)
             sequences.append(sequence := Sequence(index, plan))
-            prompt = prompts[which].tokens
+            prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
             decoding = decode(self.engine, name, prompt, params_after, sequence, progress.set)
             tasks.append(asyncio.create_task(decoding))
         return sequences
 
     async def _paced(
         self,
-        sequences: list[Sequence],
+        outbox: _Outbox,
         tasks: list[asyncio.Task[None]],
         progress: asyncio.Event,
         is_stream: bool,
@@ -152,16 +207,21 @@ class Model:
         while not everything.done():
             await progress.wait()
             progress.clear()
-            if not everything.done() and (deltas := _deltas(sequences)):
+            if not everything.done() and (deltas := outbox.take()):
                 yield deltas
                 gap = min(GAP_PER_STREAM * self.load.requests, self.settings.stream_gap_ms / 1000)
                 await asyncio.wait([everything], timeout=gap if is_stream else None)
         everything.result()
-        yield [*_deltas(sequences), *(each.finish for each in sequences)]
+        yield [*outbox.take(), *(each.finish for each in outbox.sequences)]
 
 
-def _deltas(sequences: list[Sequence]) -> list[Event]:
-    return [delta for each in sequences for delta in each.reader.take()]
+def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:
+    return Started(
+        sum(len(prompt.tokens) for prompt in prompts),
+        min(plan.budget for plan in plans),
+        prompts[0].shows_schema,
+        tuple(prompt.tokens for prompt in prompts if generation.return_token_ids),
+    )
 
 
 def _wake(progress: asyncio.Event, everything: asyncio.Future[Any]) -> None:

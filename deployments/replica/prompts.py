@@ -1,180 +1,152 @@
 """From a request's messages or text to token ids that fit the context."""
 
 import asyncio
-import inspect
-import re
-import secrets
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from transformers import PreTrainedTokenizerBase
-from vllm.exceptions import VLLMClientError
-from vllm.renderers import ChatParams
-from vllm.renderers.hf import resolve_chat_template
+from vllm.inputs import tokens_input
 
 from deployments.config import ModelSettings
-from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.requests import Chat, Generation, ReplicaRequest
-from deployments.replica import messages as rewriting
-from deployments.replica.families import family_of
+from deployments.protocol.errors import Code, field_error
+from deployments.protocol.requests import Chat, Generation, PromptRequest
+from deployments.replica.chat.encoder import ChatEncoder
+from deployments.replica.images import ImageProcessor
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 
 SCHEMA_SHARE = 0.25  # of the context, under `schema_in_prompt: auto`
+REPLY_SHARE = 0.25  # of the context, that truncation leaves at most to a reply with no set budget
 LONG_TEXT = 4096  # characters; longer text is tokenized on a thread
+ENDING = 64  # tokens
 
 
 class Prompt(NamedTuple):
-    tokens: list[int]
+    input: dict[str, Any]  # for vLLM's engine: tokens, and images if there are any
     ending: str = ""  # of a rendered chat, which shows whether the model is thinking
     shows_schema: bool = False
 
+    @property
+    def tokens(self) -> list[int]:
+        return self.input["prompt_token_ids"]
+
 
 class Prompter:
-    def __init__(
-        self, renderer: Any, model_config: Any, vocabulary: Vocabulary, settings: ModelSettings
-    ) -> None:
-        self._renderer, self._tokenizer, self._settings = (
-            renderer,
-            renderer.get_tokenizer(),
-            settings,
-        )
-        self._context: int = model_config.max_model_len
-        self._known_tokens = min(model_config.get_vocab_size(), len(self._tokenizer))
-        self._longest_text = self._context * max(
-            len(vocabulary.text(t)) for t in range(vocabulary.size)
-        )
-        template = resolve_chat_template(
-            self._tokenizer, settings.chat_template, [{}], model_config=model_config
-        )
-        self.family = family_of(settings, template or "", self._probe)
-        # A control token's name in a client's text gets this seam, and is tokenized in halves.
-        self._seam = secrets.token_hex(16)
-        names = [name for name in vocabulary.controls.values() if len(name) > 1]
-        self._controls = re.compile("|".join(map(re.escape, names)) or "(?!)")
-        self._reserved = {
-            *inspect.signature(PreTrainedTokenizerBase.apply_chat_template).parameters,
-            *self._tokenizer.SPECIAL_TOKENS_ATTRIBUTES,
-            *("messages", "model_config", "tokenizer"),
-        }
+    def __init__(self, renderer: Any, vocabulary: Vocabulary, settings: ModelSettings) -> None:
+        """`renderer` is vLLM's."""
+        self.tokenizer, self._vocabulary = renderer.get_tokenizer(), vocabulary
+        self._chats = ChatEncoder(renderer, vocabulary, settings)
+        self._images = ImageProcessor(renderer, vocabulary)
+        self.family = self._chats.family
+        self.context: int = renderer.model_config.max_model_len
+        self._default_budget = settings.default_max_tokens
+        self._known_tokens = min(renderer.model_config.get_vocab_size(), len(self.tokenizer))
+        longest_token = max(len(vocabulary.text(token)) for token in range(vocabulary.size))
+        self._longest_text = self.context * longest_token
 
-    async def prompts(self, request: ReplicaRequest, schema: str | None) -> list[Prompt]:
+    async def prompts(self, request: PromptRequest) -> list[Prompt]:
+        """They may exceed the context. `budget` refuses those that do."""
         generation = request.generation
-        self._check_ids(generation.sampling.logit_bias, "logit_bias")
-        self._check_ids(generation.sampling.stop_token_ids, "stop_token_ids")
         if isinstance(generation.prompts, Chat):
-            return [await self._chat(generation.prompts, request, schema)]
-        prompts = []
-        for given in generation.prompts:
-            tokens = (
-                await self._encode(given, "prompt", is_raw=True)
-                if isinstance(given, str)
-                else given
-            )
-            self._check_ids(tokens, "prompt")
-            if not tokens:
-                raise field_error("invalid_value", "prompt", "it has no tokens")
-            prompts.append(Prompt(tokens))
-        return prompts
+            return [await self._chat(generation.prompts, request)]
+        return [await self._raw(given, generation) for given in generation.prompts]
 
     def budget(self, generation: Generation, prompt: Prompt) -> int:
-        used, asked = len(prompt.tokens), generation.max_tokens
-        if not self._fits(generation, prompt):
-            param = generation.prompt_param if used >= self._context else generation.budget_param
+        used, needed = len(prompt.tokens), _least_budget(generation)
+        if used + needed > self.context:
+            param = generation.prompt_param if used >= self.context else generation.budget_param
             rule = (
-                f"the prompt's {used} tokens and {asked or 1} for the reply "
-                f"exceed the context of {self._context}"
+                f"the prompt's {used} tokens and {needed} for the reply "
+                f"exceed the context of {self.context}"
             )
             raise field_error("context_length_exceeded", param, rule)
-        budget = asked or min(self._context - used, self._settings.default_max_tokens)
+        budget = min(self.context - used, generation.max_tokens or self._default_budget)
         if (least := generation.sampling.min_tokens) > budget:
-            raise field_error(
-                "invalid_value", "min_tokens", f"{least} exceeds the budget of {budget}"
-            )
+            rule = f"{least} exceeds the budget of {budget}"
+            raise field_error("invalid_value", "min_tokens", rule)
         return budget
 
-    def _probe(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> str:
-        arguments = {"add_generation_prompt": True, "tokenize": False, "tools": tools}
-        params = ChatParams(self._settings.chat_template, chat_template_kwargs=arguments)
-        return self._renderer.render_messages(messages, params)[1]["prompt"]
-
-    def _fits(self, generation: Generation, prompt: Prompt) -> bool:
-        return len(prompt.tokens) + (generation.max_tokens or 1) <= self._context
-
-    def _check_ids(self, tokens: Any, param: str) -> None:
+    def check_ids(self, tokens: Iterable[int], param: str) -> None:
         if (highest := max(tokens, default=0)) >= self._known_tokens:
             rule = f"token ids run from 0 to {self._known_tokens - 1}; got {shorten(str(highest))}"
-            raise field_error(
-                "invalid_token_id" if param == "prompt" else "invalid_value", param, rule
-            )
+            code: Code = "invalid_token_id" if param == "prompt" else "invalid_value"
+            raise field_error(code, param, rule)
 
-    async def _chat(self, chat: Chat, request: ReplicaRequest, schema: str | None) -> Prompt:
-        param = request.generation.prompt_param
-        if schema is None or not request.schema_in_prompt:
-            return await self._render(chat, None, param)
+    async def _raw(self, given: str | list[int], generation: Generation) -> Prompt:
+        if isinstance(given, str):
+            self._check_length(given, generation)
+            given = await self._encode(given, generation.add_special_tokens is not False)
+        self.check_ids(given, "prompt")
+        return Prompt(tokens_input(self._truncated(given, generation)))
+
+    async def _chat(self, chat: Chat, request: PromptRequest) -> Prompt:
+        generation, schema = request.generation, request.schema
+        self._images.check_count(chat.images)
+        if schema is None or request.schema_in_prompt is False:
+            return await self._render(chat, None, generation)
         if request.schema_in_prompt is True:
-            return await self._render(chat, schema, param)
-        if len(schema) <= self._longest_text * SCHEMA_SHARE:
-            size = len(await self._encode(schema, param))
-            if size <= self._context * SCHEMA_SHARE:
-                shown = await self._render(chat, schema, param)
-                if self._fits(request.generation, shown):
-                    return shown
-        return await self._render(chat, None, param)
+            return await self._render(chat, schema, generation)
+        if await self._is_small(schema):
+            prompt = await self._render(chat, schema, generation)
+            fits = len(prompt.tokens) + _least_budget(generation) <= self.context
+            if fits and prompt.shows_schema:
+                return prompt
+        return await self._render(chat, None, generation)
 
-    async def _render(self, chat: Chat, schema: str | None, param: str) -> Prompt:
-        if reserved := sorted(self._reserved & chat.template_arguments.keys()):
-            rule = "it is not a variable that a client may set"
-            raise field_error("invalid_value", f"chat_template_kwargs.{reserved[0]}", rule)
-        messages, tools = self._defuse(chat.messages), self._defuse(chat.tools)
-        if not self.family.has_template:
-            messages = rewriting.flattened(messages, self.family)
-            if tools:
-                messages = rewriting.with_preamble(
-                    messages, rewriting.tools_preamble(tools, self.family)
-                )
-            tools = []
-        elif self.family.call_id:
-            messages = rewriting.with_own_ids(messages, self.family.call_id)
-        if schema is not None:
-            messages = rewriting.with_schema(messages, self._defuse(schema))
-        arguments = self._defuse(chat.template_arguments) | {
-            "add_generation_prompt": True,
-            "tokenize": False,
-        }
-        arguments |= {"tools": tools} if tools else {}
-        try:
-            _, rendered = await self._renderer.render_messages_async(
-                messages, ChatParams(self._settings.chat_template, chat_template_kwargs=arguments)
-            )
-        except (VLLMClientError, ValueError) as error:
-            reason = shorten(str(error).replace(self._seam, ""))
-            raise field_error(
-                "invalid_value", param, f"the chat template refuses it: {reason}"
-            ) from None
-        text = rendered["prompt"]
-        return Prompt(await self._encode(text, param), text[-200:], schema is not None)
+    async def _is_small(self, schema: str) -> bool:
+        if len(schema) > self._longest_text * SCHEMA_SHARE:
+            return False
+        return len(await self._encode(schema, False)) <= self.context * SCHEMA_SHARE
 
-    def _defuse(self, value: Any) -> Any:
-        """So that no text of a client's becomes a control token, and opens a turn, say."""
-        if isinstance(value, str):
-            return self._controls.sub(lambda name: name[0][0] + self._seam + name[0][1:], value)
-        if isinstance(value, dict):
-            return {self._defuse(key): self._defuse(each) for key, each in value.items()}
-        return list(map(self._defuse, value)) if isinstance(value, list) else value
+    async def _render(self, chat: Chat, schema: str | None, generation: Generation) -> Prompt:
+        tokens, pixels = await asyncio.to_thread(self._write, chat, schema, generation)
+        if pixels:
+            limit = self._limit(generation)
+            kept = await self._images.expanded(tokens, pixels, chat.images, generation, limit)
+            is_cut = len(kept["prompt_token_ids"]) == limit
+        else:
+            kept = tokens_input(self._truncated(tokens, generation))
+            is_cut = len(kept["prompt_token_ids"]) < len(tokens)
+        ending = self._vocabulary.shown(kept["prompt_token_ids"][-ENDING:])
+        return Prompt(kept, ending, shows_schema=schema is not None and not is_cut)
 
-    async def _encode(self, text: str, param: str, is_raw: bool = False) -> list[int]:
-        pieces = text.split(self._seam)
-        if (size := sum(map(len, pieces))) > self._longest_text:
-            message = (
-                f"'{param}': {size} characters cannot fit the context of {self._context} tokens."
-            )
-            raise ApiError("context_length_exceeded", message, param)
+    def _write(
+        self, chat: Chat, schema: str | None, generation: Generation
+    ) -> tuple[list[int], Any]:
+        """The tokens, and the decoded images. It blocks."""
+        with self._images.naming_the_broken(chat.images):
+            prompt, pixels = self._chats.write(chat, schema, generation.prompt_param)
+        if not isinstance(prompt, str):
+            return prompt, pixels
+        self._check_length(self._chats.plain(prompt), generation)
+        return self._chats.tokens(prompt, bool(generation.add_special_tokens)), pixels
 
+    def _check_length(self, text: str, generation: Generation) -> None:
+        """Before the time goes into tokenizing it."""
+        if len(text) > self._longest_text and not generation.truncate_prompt_tokens:
+            rule = f"{len(text)} characters cannot fit the context of {self.context} tokens"
+            raise field_error("context_length_exceeded", generation.prompt_param, rule)
+
+    async def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
         def encode() -> list[int]:
-            return [
-                t
-                for piece in pieces
-                for t in self._tokenizer.encode(piece, add_special_tokens=is_raw, verbose=False)
-            ]
+            return self.tokenizer.encode(text, add_special_tokens=add_special_tokens)
 
-        return await asyncio.to_thread(encode) if size > LONG_TEXT else encode()
+        return await asyncio.to_thread(encode) if len(text) > LONG_TEXT else encode()
+
+    def _limit(self, generation: Generation) -> int | None:
+        """How many of a prompt's tokens are kept."""
+        if generation.truncate_prompt_tokens != -1:
+            return generation.truncate_prompt_tokens
+        room = generation.max_tokens or self._default_budget
+        if generation.fits_budget or not generation.max_tokens:
+            room = min(room, int(self.context * REPLY_SHARE))
+        return self.context - room if room < self.context else None
+
+    def _truncated(self, tokens: list[int], generation: Generation) -> list[int]:
+        if not tokens:
+            raise field_error("invalid_value", generation.prompt_param, "it has no tokens")
+        limit = self._limit(generation) or len(tokens)
+        return tokens[-limit:] if generation.truncation_side == "left" else tokens[:limit]
+
+
+def _least_budget(generation: Generation) -> int:
+    return 1 if generation.fits_budget else generation.max_tokens or 1

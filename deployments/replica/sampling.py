@@ -7,12 +7,24 @@ from vllm.config import VllmConfig
 from vllm.sampling_params import RequestOutputKind
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.requests import Sampling
+from deployments.protocol.requests import Generation, Sampling
 from deployments.replica.sequence import ReplyPlan
 from processors.batch.params import ARGUMENT, ReplyParams
+from processors.tokens.vocabulary import Vocabulary
+from processors.vllm import vetoes
+from processors.vllm.vetoes import VetoParams
 
 ODDS_TOKENS = 10  # that `confidence` looks at, at each step
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+
+
+def vetoes_of(sampling: Sampling, vocabulary: Vocabulary) -> VetoParams | None:
+    """A bad word is banned as the tokenizer would write it, with a space before it and without."""
+    words = [word.lstrip() or word for word in sampling.bad_words if word]
+    spellings = [vocabulary.encode(space + word) for word in words for space in ("", " ")]
+    if not (spellings or sampling.allowed_token_ids):
+        return None
+    return VetoParams([each for each in spellings if each], sampling.allowed_token_ids)
 
 
 class SamplingTranslator:
@@ -20,12 +32,17 @@ class SamplingTranslator:
         defaults = config.model_config.get_diff_sampling_param()
         self._defaults = {name: defaults[name] for name in _DEFAULTED if name in defaults}
         self._speculates = config.speculative_config is not None
+        self._has_priorities = config.scheduler_config.policy == "priority"
         model = config.model_config
         most = ODDS_TOKENS if model.max_logprobs < 0 else min(model.max_logprobs, ODDS_TOKENS)
         # How many of the model's first choices the engine can tell, as they were before the masks.
         self.odds_tokens = most if model.logprobs_mode == "raw_logprobs" else 0
 
-    def check(self, sampling: Sampling) -> None:
+    def check(self, generation: Generation) -> None:
+        if generation.priority and not self._has_priorities:
+            rule = "this model's engine needs `scheduling_policy: priority` for it"
+            raise field_error("unsupported_parameter", "priority", rule)
+        sampling = generation.sampling
         min_p = self._defaults.get("min_p") if sampling.min_p is None else sampling.min_p
         for name, value in (
             ("min_p", sampling.temperature != 0 and min_p),
@@ -35,7 +52,9 @@ class SamplingTranslator:
                 rule = "this model uses speculative decoding, under which vLLM cannot apply it"
                 raise field_error("unsupported_parameter", name, rule)
 
-    def params(self, plan: ReplyPlan, sample: int, name: str, tokens: list[int]) -> SamplingParams:
+    def params(
+        self, plan: ReplyPlan, vetoed: VetoParams | None, sample: int, name: str, tokens: list[int]
+    ) -> SamplingParams:
         """`sample` numbers the choices of one prompt, so that each has a seed of its own."""
         sampling = plan.sampling
         reply = ReplyParams(name, plan.script, plan.jumps, tuple(tokens))
@@ -52,8 +71,8 @@ class SamplingTranslator:
             chosen["seed"] = (sampling.seed + sample) % 2**63  # -1 would mean no seed
         if reply.script.is_plain:
             chosen["stop_token_ids"] = list(sampling.stop_token_ids)
-        else:
-            chosen["extra_args"] = {ARGUMENT: reply}
+        if vetoed or not reply.script.is_plain:
+            chosen["extra_args"] = {ARGUMENT: reply, vetoes.ARGUMENT: vetoed}
         return SamplingParams(
             **chosen,
             max_tokens=plan.budget,

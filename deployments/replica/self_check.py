@@ -39,6 +39,11 @@ async def start_checked(settings: ModelSettings) -> Model:
     """Raises SelfCheckError if masking is wrong. If only jumps are, the model does without."""
     model = Model(settings)
     try:
+        await model.engine.adapters.load(model.engine.llm)
+    except ValueError:
+        model.engine.shutdown()
+        raise
+    try:
         stepwise = await check_masks(model)
     except SelfCheckError as error:
         model.engine.shutdown()

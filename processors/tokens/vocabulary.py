@@ -1,18 +1,28 @@
 """A tokenizer as the matchers see it: the bytes of each token, and indexes over them."""
 
-import json
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import groupby
 from typing import Any, Self, TypeVar
 
 from llguidance import LLTokenizer
 
-from processors.tokens import bitmask
+from processors.tokens import bitmask, tokenizers
 from processors.tokens.bitmask import Mask
 
 T = TypeVar("T")
-_HIDDEN = "\x00\x01"  # before a control token's name, so that no document's text encodes to it
+
+
+def _any_of(names: list[str]) -> str:
+    """A pattern for sorted names, in the form of a tree: there may be thousands of them."""
+    branches = [
+        re.escape(first) + _any_of([name[1:] for name in alike])
+        for first, alike in groupby(names, lambda name: name[:1])
+        if first
+    ]
+    return f"(?:{'|'.join(branches)}){'?' * ('' in names)}" if branches else ""
 
 
 class Vocabulary:
@@ -28,6 +38,7 @@ class Vocabulary:
             for token in range(self.size)
         ]
         self._by_text = {text: token for token, text in reversed(list(enumerate(self.tokens)))}
+        self._by_name = {name: token for token, name in controls.items()}
         self._ordered = sorted((text, token) for token, text in enumerate(self.tokens))
         self._longest = max(map(len, self.tokens))
         self._tables: dict[tuple[Any, ...], Any] = {}
@@ -36,33 +47,14 @@ class Vocabulary:
     def from_tokenizer(
         cls, tokenizer: Any, size: int | None = None, end_tokens: Iterable[int] | None = None
     ) -> Self:
-        """From a Hugging Face fast tokenizer. `size` is the width of the model's logits."""
+        """From one of transformers' or vLLM's. `size` is the width of the model's logits."""
         ends = [tokenizer.eos_token_id] if end_tokens is None else list(end_tokens)
-        spec = json.loads(tokenizer.backend_tokenizer.to_str()) | {
-            "padding": None,
-            "truncation": None,
-        }
-        added, pieces = spec["added_tokens"], spec["model"]["vocab"]
-        for token in set(ends) - {entry["id"] for entry in added}:
-            flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-            added.append({"id": token, "content": tokenizer.convert_ids_to_tokens(token), **flags})
-        controls = {}
-        silent = {entry["id"] for entry in added if entry.get("special")} | set(ends)
-        for entry in added:
-            token, name = entry["id"], entry["content"]
-            if token in silent or re.fullmatch(r"<.+>|\[[A-Z_/]{4,}\]", name):
-                controls[token] = name
-                entry.update(content=_HIDDEN + name, special=True)
-                if isinstance(pieces, list):
-                    pieces[token : token + 1] = [[_HIDDEN + name, 0.0]] * (token < len(pieces))
-                elif pieces.get(name) == token:
-                    pieces[_HIDDEN + name] = pieces.pop(name)
-        if merges := spec["model"].get("merges"):
-            merges[:] = [
-                pair for pair in merges if all(p in pieces for p in (*pair, "".join(pair)))
-            ]
-        size = max(size or 0, len(tokenizer))
-        return cls(LLTokenizer(json.dumps(spec), n_vocab=size, eos_token=ends), controls, silent)
+        return cls(*tokenizers.read(tokenizer, max(size or 0, len(tokenizer)), ends))
+
+    @cached_property
+    def control_names(self) -> re.Pattern[str]:
+        """Matches the longest name of a control token."""
+        return re.compile(_any_of(sorted(set(self.controls.values()))) or "(?!)")
 
     def table(self, build: Callable[..., T], *arguments: Any) -> T:
         """`build(self, *arguments)`, computed once."""
@@ -73,9 +65,11 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """The canonical tokens of one of our own markers, in which control tokens count."""
-        for name in self.controls.values():
-            text = text.replace(name, _HIDDEN + name) if name in text else text
-        return self.native.tokenize_str(text)
+        tokens, done = [], 0
+        for name in self.control_names.finditer(text):
+            tokens += [*self.native.tokenize_str(text[done : name.start()]), self._by_name[name[0]]]
+            done = name.end()
+        return tokens + self.native.tokenize_str(text[done:])
 
     def spell(self, text: bytes) -> list[int]:
         """Longest match first. Unlike BPE, the rest of a spelling is the spelling of the rest."""
@@ -97,6 +91,10 @@ class Vocabulary:
     def text(self, token: int) -> bytes:
         """The token's bytes, or a control token's name."""
         return self.tokens[token] or self.controls.get(token, "").encode()
+
+    def shown(self, tokens: Iterable[int]) -> str:
+        """With the names of control tokens."""
+        return b"".join(map(self.text, tokens)).decode(errors="replace")
 
     def prefixes(self, text: bytes) -> list[int]:
         """The tokens that `text` starts with."""

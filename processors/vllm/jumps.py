@@ -142,7 +142,7 @@ class Jumps(Scheduler):
         """Tells the processor the reply so far, which it could not read without waiting."""
         params = reply.row.params._replace(output=tuple(request.output_token_ids[:]))
         new.sampling_params = copy(request.sampling_params)
-        new.sampling_params.extra_args = {ARGUMENT: params}
+        new.sampling_params.extra_args = request.sampling_params.extra_args | {ARGUMENT: params}
         if not reply.reported and request.prefill_stats is None:
             prompt = request.num_prompt_tokens
             request.prefill_stats = PrefillStats()

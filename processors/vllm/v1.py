@@ -8,10 +8,11 @@ from vllm.config import VllmConfig
 from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor, MoveDirectionality
 from vllm.v1.worker.gpu_input_batch import CachedRequestState, InputBatch
 
-from processors.batch.masking import BatchMasker
+from processors.batch.masking import BatchMasker, Maskable
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
 from processors.vllm.loading import store_of_this_process
+from processors.vllm.vetoes import VetoedRow, Vetoes
 
 PLACEHOLDER = -1  # under async scheduling, a token that the host has not seen yet
 
@@ -54,6 +55,11 @@ def _spare_cpu_generators() -> None:
 class _Entry(NamedTuple):
     row: Row
     output: list[int]  # vLLM's own, live list
+    vetoes: Vetoes | None
+
+    @property
+    def maskable(self) -> Maskable:
+        return VetoedRow(self.row, self.vetoes, self.row.tokens) if self.vetoes else self.row
 
 
 class JsonLogitsProcessor(LogitsProcessor):
@@ -72,14 +78,15 @@ class JsonLogitsProcessor(LogitsProcessor):
         if batch_update is None:
             return
         entries = self._entries
-        previous = {row.params.name: row for row, _ in entries.values()}
+        previous = {row.params.name: row for row, _, _ in entries.values()}
         for index in batch_update.removed:
             entries.pop(index, None)
         for index, sampling_params, _, output in batch_update.added:
             entries.pop(index, None)
             if params := ReplyParams.read(sampling_params.extra_args):
                 row = self._grammars.row(params, previous.get(params.name))
-                entries[index] = _Entry(row, output)
+                vetoes = Vetoes.read(sampling_params.extra_args, self._grammars.vocabulary.size)
+                entries[index] = _Entry(row, output, vetoes)
         for source, target, direction in batch_update.moved:
             moving, displaced = entries.pop(source, None), entries.pop(target, None)
             if moving:
@@ -90,8 +97,8 @@ class JsonLogitsProcessor(LogitsProcessor):
     def apply(self, logits: torch.Tensor) -> torch.Tensor:
         # Only now has vLLM replaced the last placeholder. One that remains is in a discarded row.
         entries = self._entries
-        for row, output in entries.values():
+        for row, output, _ in entries.values():
             fresh = output[len(row.tokens) :]
             row.extend(fresh[: fresh.index(PLACEHOLDER)] if PLACEHOLDER in fresh else fresh)
-        self._masker.apply(logits, [(index, entries[index].row) for index in sorted(entries)])
+        self._masker.apply(logits, [(index, entries[index].maskable) for index in sorted(entries)])
         return logits

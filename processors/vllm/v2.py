@@ -1,5 +1,6 @@
 """The logits processor for vLLM's V2 model runner, whose state is on the device, keyed by slot."""
 
+from collections.abc import Sequence
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from processors.batch.masking import BatchMasker, Maskable
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
 from processors.vllm.loading import store_of_this_process
+from processors.vllm.vetoes import VetoedRow, Vetoes
 
 
 @cache
@@ -82,6 +84,7 @@ class JsonLogitsProcessor(LogitsProcessor):
         self._masker = BatchMasker(self._grammars.vocabulary.words, req_states.device)
         self._states = req_states
         self._rows: dict[int, Row] = {}
+        self._vetoes: dict[int, Vetoes | None] = {}
         self._snapshot: _Snapshot | None = None  # None in a step that has no constrained request
         _announce_steps()
 
@@ -89,6 +92,8 @@ class JsonLogitsProcessor(LogitsProcessor):
         previous = self._rows.pop(req_idx, None)  # after a jump, a request gets its slot back
         if params := ReplyParams.read(sampling_params.extra_args):
             self._rows[req_idx] = self._grammars.row(params, previous)
+            size = self._grammars.vocabulary.size
+            self._vetoes[req_idx] = Vetoes.read(sampling_params.extra_args, size)
         return params is not None
 
     def before_forward(self, states: RequestState, step: SchedulerOutput) -> None:
@@ -111,12 +116,17 @@ class JsonLogitsProcessor(LogitsProcessor):
             length, latest, drafts = snapshot[slot]
             unseen = length - int(states.prompt_len.np[slot]) - len(row.tokens)
             row.extend(latest[len(latest) - unseen :])
-            if end - start == 1:
-                masked.append((start, row))
-            else:
-                masked += enumerate(row.with_drafts(drafts[: end - start - 1]), start)
+            masked += enumerate(_rows(row, drafts[: end - start - 1], self._vetoes[slot]), start)
         self._masker.apply(logits, masked)
         return logits
+
+
+def _rows(row: Row, drafts: list[int], vetoes: Vetoes | None) -> Sequence[Maskable]:
+    """A request's rows of logits: one, and one more after each draft token."""
+    rows: Sequence[Maskable] = row.with_drafts(drafts) if drafts else [row]
+    if vetoes is None:
+        return rows
+    return [VetoedRow(each, vetoes, row.tokens + drafts[:at]) for at, each in enumerate(rows)]
 
 
 def _first_rows(draft_counts: list[int], logits: torch.Tensor, ctx: LogitsContext) -> list[int]:

@@ -1,0 +1,28 @@
+"""The LoRA adapters that a model's engine serves beside its own weights."""
+
+from vllm.lora.request import LoRARequest
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from deployments.config import ModelSettings
+from deployments.protocol.errors import ApiError
+
+
+class Adapters:
+    def __init__(self, settings: ModelSettings) -> None:
+        self._requests = {
+            name: LoRARequest(name, number, path)
+            for number, (name, path) in enumerate(settings.adapters.items(), start=1)
+        }
+
+    async def load(self, llm: AsyncLLM) -> None:
+        """At start, for vLLM would load one within a step, where a fault kills the engine."""
+        for name, request in self._requests.items():
+            try:
+                await llm.add_lora(request)
+            except Exception as error:  # the engine's process sends only a message
+                raise ValueError(f"the adapter {name!r} cannot be loaded: {error}") from None
+
+    def named(self, name: str | None) -> LoRARequest | None:
+        if name is not None and name not in self._requests:  # the ingress was updated first
+            raise ApiError("no_replica", "This replica has yet to load the adapter. Try again.")
+        return self._requests.get(name or "")

@@ -1,0 +1,78 @@
+"""What we add to a conversation's text: the schema, and tools that its template would not show."""
+
+import json
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from deployments.protocol.content import MessageContent, joined, parts_of
+from deployments.replica.families import Family
+from processors.schema.source import is_deeper_than
+
+MAX_ARGUMENTS_DEPTH = 100  # templates recurse
+
+Message = dict[str, Any]
+
+
+def together(*contents: MessageContent, separator: str = "\n\n") -> MessageContent:
+    return joined((part for each in contents for part in parts_of(each) if part), separator)
+
+
+def with_preamble(messages: list[Message], text: str) -> list[Message]:
+    """At the very start, where the prefix cache shares it between all conversations."""
+    first = messages[0]
+    if first["role"] in ("system", "user"):
+        return [first | {"content": together(text, first["content"])}, *messages[1:]]
+    return [{"role": "system", "content": text}, *messages]
+
+
+def with_schema(messages: list[Message], schema: str) -> list[Message]:
+    return with_preamble(messages, f"Answer with JSON that fits this schema:\n{schema}")
+
+
+def with_tools(messages: list[Message], tools: list[Message], family: Family) -> list[Message]:
+    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    example = family.written([("TOOL_NAME", '{"ARGUMENT": "VALUE"}')])
+    return with_preamble(
+        messages, f"You can call these tools:\n{listed}\n\nTo call one, write:\n{example}"
+    )
+
+
+def decoded_arguments(text: str) -> dict[str, Any]:
+    """Templates want a mapping. Other text is kept as one argument, where vLLM would drop it."""
+    try:
+        value = json.loads(text or "{}")
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # no lone surrogate
+    except (ValueError, RecursionError):
+        value = None
+    is_usable = isinstance(value, dict) and not is_deeper_than(value, MAX_ARGUMENTS_DEPTH)
+    return value if is_usable else {"arguments": text}
+
+
+def with_calls_as_text(message: Message, family: Family) -> Message:
+    functions = [call["function"] for call in message.get("tool_calls", ())]
+    if not functions:
+        return message
+    written = family.written([(each["name"], each["arguments"]) for each in functions])
+    plain = {key: value for key, value in message.items() if key != "tool_calls"}
+    return plain | {"content": together(message["content"], written, separator="\n")}
+
+
+def results_as_text(results: list[Message]) -> Message:
+    texts = (f"<tool_response>\n{result['content']}\n</tool_response>" for result in results)
+    return {"role": "user", "content": "\n".join(texts)}
+
+
+def with_own_ids(messages: list[Message], call_id: Callable[[str, str, int], str]) -> list[Message]:
+    """Results must be in the order of their calls, for a client's ids may repeat."""
+    numbers, renamed = count(), []
+    unanswered: list[str] = []
+    for message in messages:
+        if message["role"] == "tool":
+            message = message | {"tool_call_id": unanswered.pop(0)}
+        elif calls := message.get("tool_calls"):
+            unanswered = [call_id(c["id"], c["function"]["name"], next(numbers)) for c in calls]
+            calls = [call | {"id": own} for call, own in zip(calls, unanswered, strict=True)]
+            message = message | {"tool_calls": calls}
+        renamed.append(message)
+    return renamed
