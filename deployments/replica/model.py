@@ -12,7 +12,7 @@ from typing import Any
 from deployments.config import ModelSettings
 from deployments.protocol.content import texts_in
 from deployments.protocol.errors import field_error
-from deployments.protocol.events import Event, Resend, Started, Text, TokenIds, Tokenized
+from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
 from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest
 from deployments.replica import scripts
 from deployments.replica.decoding import decode
@@ -29,23 +29,6 @@ from processors.vllm.setup import obstacle_to_jumps
 logger = logging.getLogger("ray.serve")
 
 GAP_PER_STREAM = 0.008  # seconds, so that a replica sends about 125 messages a second in all
-
-
-class _Outbox:
-    """What a request's choices have written and the client has not been sent."""
-
-    def __init__(self, sequences: list[Sequence], with_ids: bool) -> None:
-        self.sequences, self._with_ids = sequences, with_ids
-        self._sent_ids = [0] * len(sequences)
-
-    def take(self) -> list[Event]:
-        events: list[Event] = []
-        for index, sequence in enumerate(self.sequences):
-            events += sequence.reader.take()
-            if self._with_ids and (steps := sequence.reader.steps[self._sent_ids[index] :]):
-                self._sent_ids[index] += len(steps)
-                events.append(TokenIds(index, [step.token for step in steps]))
-        return events
 
 
 class Model:
@@ -87,9 +70,8 @@ class Model:
             progress = asyncio.Event()
             stack.callback(lambda: [task.cancel() for task in tasks])
             sequences = self._launch(request, plans, prompts, progress, tasks)
-            outbox = _Outbox(sequences, generation.return_token_ids)
-            yield [_started(generation, prompts, plans), *echoes, *outbox.take()]
-            async for events in self._paced(outbox, tasks, progress, generation.stream):
+            yield [_started(generation, prompts, plans), *echoes, *_deltas(sequences)]
+            async for events in self._paced(sequences, tasks, progress, generation.stream):
                 yield events
 
     async def tokenize(self, request: PromptRequest, with_names: bool) -> Tokenized:
@@ -196,7 +178,7 @@ class Model:
 
     async def _paced(
         self,
-        outbox: _Outbox,
+        sequences: list[Sequence],
         tasks: list[asyncio.Task[None]],
         progress: asyncio.Event,
         is_stream: bool,
@@ -207,12 +189,12 @@ class Model:
         while not everything.done():
             await progress.wait()
             progress.clear()
-            if not everything.done() and (deltas := outbox.take()):
+            if not everything.done() and (deltas := _deltas(sequences)):
                 yield deltas
                 gap = min(GAP_PER_STREAM * self.load.requests, self.settings.stream_gap_ms / 1000)
                 await asyncio.wait([everything], timeout=gap if is_stream else None)
         everything.result()
-        yield [*outbox.take(), *(each.finish for each in outbox.sequences)]
+        yield [*_deltas(sequences), *(each.finish for each in sequences)]
 
 
 def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:
@@ -222,6 +204,10 @@ def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPla
         prompts[0].shows_schema,
         tuple(prompt.tokens for prompt in prompts if generation.return_token_ids),
     )
+
+
+def _deltas(sequences: list[Sequence]) -> list[Event]:
+    return [delta for each in sequences for delta in each.reader.take()]
 
 
 def _wake(progress: asyncio.Event, everything: asyncio.Future[Any]) -> None:

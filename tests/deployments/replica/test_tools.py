@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from deployments.config import ModelSettings
 from deployments.protocol.events import Transcript
-from deployments.replica import messages
 from deployments.replica.calls import CallSplitter
+from deployments.replica.chat.messages import results_as_text, with_calls_as_text
 from deployments.replica.families import FAMILIES, family_of
 from tests.deployments.replica.scripted import calls_of, marked_tokenizer, marked_vocabulary, play
 from tests.driving import STRING, record
@@ -143,6 +143,6 @@ def test_a_template_without_tools_is_shown_earlier_calls_as_the_model_writes_the
         {"role": "assistant", "content": "", "tool_calls": calls},
         *[{"role": "tool", "content": "3"}] * 2,
     ]
-    call, results = messages.flattened(history, FAMILIES[family])
+    call, results = with_calls_as_text(history[0], FAMILIES[family]), results_as_text(history[1:])
     assert call == {"role": "assistant", "content": text}
     assert results["role"] == "user" and results["content"].count("3") == 2
