@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any, get_args
 
-from processors.schema.layout import Whitespace
+from processors.schema.layout import KeyOrder, Whitespace
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
+_AS_IN_A_REQUEST = "as in a request's json_options"
 
 
 def _engine_argument(text: str) -> tuple[str, Any]:
@@ -55,13 +56,20 @@ def _check_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "strictserve check",
         description="Say whether a schema is accepted, what is only checked afterwards, "
-        "and the smallest budget that it needs.",
+        "and the smallest budget that it needs. Warn of likely mistakes in it.",
     )
     add = parser.add_argument
-    add("schema", type=Path, help="a JSON file")
+    add(
+        "file",
+        nargs="?",
+        default="-",
+        help="JSON or YAML: a schema, a response format, a tool, a list of tools or a request "
+        "(default: -, which is standard input)",
+    )
     add("--model", help="count the budget with this model's tokenizer, and not as a bound for any")
-    add("--whitespace", choices=get_args(Whitespace), default="spaced")
-    add("--extra-keys", action="store_true")
+    add("--whitespace", choices=get_args(Whitespace), default="spaced", help=_AS_IN_A_REQUEST)
+    add("--key-order", choices=get_args(KeyOrder), default="auto", help=_AS_IN_A_REQUEST)
+    add("--extra-keys", action="store_true", help=_AS_IN_A_REQUEST)
     return parser
 
 
@@ -87,9 +95,12 @@ def _verify_parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     if sys.argv[1:2] == ["check"]:
+        parser = _check_parser()
+        if not sys.argv[2:] and sys.stdin.isatty():
+            parser.error("name a file, or pipe one in")
         from deployments.cli.check import check
 
-        sys.exit(check(**vars(_check_parser().parse_args(sys.argv[2:]))))
+        sys.exit(check(**vars(parser.parse_args(sys.argv[2:]))))
     if sys.argv[1:2] == ["verify"]:
         from deployments.cli.verify import verify
 

@@ -108,13 +108,13 @@ class Source:
         self._index(self.root, "", _BASE)
         self.liberties: list[Liberty] = []
         self.formats_checked_after: set[int] = set()  # the id() of each schema that has one
-        self._subschemas = self._find_subschemas()
-        self.asks_verbatim = any(each.get(VERBATIM) is True for each in self._subschemas)
-        for schema in self._subschemas:
+        self.subschemas = self._find_subschemas()
+        self.asks_verbatim = any(each.get(VERBATIM) is True for each in self.subschemas)
+        for schema in self.subschemas:
             self._note(schema, slips.mend(schema))
             if drafts and self.draft > 4:
                 self._note(schema, slips.mend_for_later_draft(schema, self.draft))
-        for schema in self._subschemas:
+        for schema in self.subschemas:
             for steps, _, parsed in parsed_patterns(schema):
                 pointer = self.pointer(schema, *steps)
                 self.liberties += [Liberty(pointer, reading) for reading in parsed.liberties]
@@ -183,9 +183,9 @@ class Source:
         """Drops a format that has no string in common with the patterns that hold beside it."""
         if "format" not in schema and "allOf" not in schema:
             return
-        own = self._conjuncts(schema, follow_references=False)
+        own = self.conjuncts(schema, follow_references=False)
         formatted = [each for each in own if isinstance(each.get("format"), str)]
-        beside = self._conjuncts(schema, follow_references=True) if formatted else []
+        beside = self.conjuncts(schema, follow_references=True) if formatted else []
         patterns = [each["pattern"] for each in beside if isinstance(each.get("pattern"), str)]
         for each in formatted if patterns else ():
             match overlap(each["format"], patterns):
@@ -195,7 +195,7 @@ class Source:
                 case Overlap.ONLY_IN_THE_STANDARD:
                     self.formats_checked_after.add(id(each))
 
-    def _conjuncts(self, schema: dict[str, Any], follow_references: bool) -> list[dict[str, Any]]:
+    def conjuncts(self, schema: dict[str, Any], follow_references: bool) -> list[dict[str, Any]]:
         """The schemas whose keywords all hold wherever `schema` does."""
         found: dict[int, dict[str, Any]] = {}
         pending: list[Any] = [schema]
@@ -213,10 +213,10 @@ class Source:
 
     def _drop_misleading_identifiers(self) -> bool:
         """Bundlers keep each part's `id`, yet point from the root. Returns whether one went."""
-        references = {str(each["$ref"]) for each in self._subschemas if "$ref" in each}
+        references = {str(each["$ref"]) for each in self.subschemas if "$ref" in each}
         parts = [
             (each, keyword)
-            for each in self._subschemas[1:]
+            for each in self.subschemas[1:]
             for keyword in ("id", "$id")
             if isinstance(each.get(keyword), str) and not each[keyword].startswith("#")
         ]
@@ -256,9 +256,9 @@ class Source:
         errors: list[Exception] = []
         for draft in drafts:
             if draft == 4:
-                for schema in self._subschemas:
+                for schema in self.subschemas:
                     self._note(schema, slips.mend_for_draft_4(schema))
-            self.portable = PortableSchema(self.root, self._subschemas)
+            self.portable = PortableSchema(self.root, self.subschemas)
             try:
                 validator: jsonschema_rs.Validator = _VALIDATORS[draft](
                     self.portable.root,
@@ -292,10 +292,6 @@ class Source:
                 self.resolve(schema, "$ref")
             for _, child in _children(schema):
                 self._check_references(child)
-
-
-def liberties_taken(text: str) -> list[Liberty]:
-    return Source(text).liberties
 
 
 def _innermost(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:

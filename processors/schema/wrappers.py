@@ -121,6 +121,13 @@ def _member(value: Any, key: str) -> Any:
     return value.get(key) if isinstance(value, dict) else None
 
 
+def _decoded(schema: Any) -> Any:
+    """vLLM's fields also take a schema as a string."""
+    with suppress(TypeError, ValueError, RecursionError):
+        return json.loads(schema)
+    return schema
+
+
 def _in_format(format: Any, pointer: str, is_nested: bool = False) -> Iterator[Wrapped]:
     """Chat nests the schema in `json_schema`. Responses and Messages do not."""
     if _member(format, "type") == "json_object" and "schema" not in format:
@@ -165,9 +172,11 @@ def _in_request(request: dict[str, Any], pointer: str) -> Iterator[Wrapped]:
             yield from _in_format(_member(value, "format"), f"{where}/format")
         elif field in _TOOL_FIELDS and isinstance(value, list):
             yield from _in_tools(value, where)
-        elif field in ("json_schema", "guided_json") and value is not None:
+        elif field == "json_schema" and value is not None:
             yield Wrapped(where, value)
+        elif field == "guided_json" and value is not None:
+            yield Wrapped(where, _decoded(value))
         elif field == "structured_outputs" and _member(value, "json") is not None:
-            yield Wrapped(f"{where}/json", value["json"])
+            yield Wrapped(f"{where}/json", _decoded(value["json"]))
         elif field in _ENVELOPES:
             yield from unwrap(value, where)
