@@ -1,25 +1,28 @@
 """Anthropic's clients send new fields with each release, and to every server."""
 
-from difflib import get_close_matches
-from itertools import islice
 from typing import Any
 
 from pydantic import ConfigDict
 
 from deployments.protocol.fields import Fields, refuse
 
-_ALIKE = 0.88  # of difflib's 1: about one slip in ten letters
-_MOST_COMPARED = 100
+_NAMES_OF_A_SCHEMA = frozenset(["schema", "json_schema", "input_schema"])
 
 
 class Growing(Fields):
-    """Ignores unknown fields, but not a misspelt one, which could drop a schema in silence."""
+    """Ignores an unknown field, unless it holds a schema: its sender would trust the reply."""
 
     model_config = ConfigDict(extra="ignore")
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
-        unknown = (key for key in data if key not in cls._known())
-        for key in islice(unknown, _MOST_COMPARED):
-            if meant := get_close_matches(key[:100], cls._known(), n=1, cutoff=_ALIKE):
-                refuse("unknown_parameter", f"there is no such field; '{meant[0]}' is one", key)
+        for key, value in data.items():
+            if key not in cls._known() and _holds_a_schema({key: value}):
+                rule = "there is no such field, so its schema would not be enforced"
+                refuse("unknown_parameter", rule, key)
+
+
+def _holds_a_schema(value: Any) -> bool:
+    if isinstance(value, dict):
+        return not _NAMES_OF_A_SCHEMA.isdisjoint(value) or _holds_a_schema(list(value.values()))
+    return isinstance(value, list) and any(map(_holds_a_schema, value))

@@ -59,7 +59,7 @@ class Thinking(Growing):
 
 
 class CountTokensRequest(Growing, ConversationFields):
-    """Unknown fields are ignored, unless they look like a misspelling of one of these."""
+    """Unknown fields are ignored, unless they hold a schema."""
 
     messages: Annotated[Items[Turn], Field(min_length=1, max_length=MAX_MESSAGES)]
     """The conversation so far. If the assistant's message is the last, the reply continues it."""
@@ -163,7 +163,7 @@ class CountTokensRequest(Growing, ConversationFields):
 
 
 class MessagesRequest(CountTokensRequest):
-    """Unknown fields are ignored, unless they look like a misspelling of one of these."""
+    """Unknown fields are ignored, unless they hold a schema."""
 
     max_tokens: Budget
     """The reply's budget. It shrinks to what the prompt leaves of the context."""
