@@ -58,7 +58,7 @@ class Thinking(Growing):
     """`omitted` leaves a block's `thinking` empty. With any other value it is whole."""
 
 
-class CountTokensRequest(Growing, ConversationFields):
+class CountTokensRequest(ConversationFields, Growing):
     """Unknown fields are ignored, unless they hold a schema."""
 
     messages: Annotated[Items[Turn], Field(min_length=1, max_length=MAX_MESSAGES)]
