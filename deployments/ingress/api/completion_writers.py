@@ -120,6 +120,8 @@ class ChatWriter(_CompletionWriter):
             case Text():
                 written["delta"] = {"content": delta.text} if delta.text else {}
                 written["logprobs"] = _chat_logprobs(delta.logprobs)
+                if delta.is_forced:
+                    written["forced"] = True
                 return written
             case Reasoning():
                 return {

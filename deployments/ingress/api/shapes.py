@@ -107,6 +107,7 @@ class CompletionChoice(TypedDict):
     text: NotRequired[str]
     logprobs: ChatLogprobs | TextLogprobs | None
     finish_reason: FinishReason | None
+    forced: NotRequired[bool]
     json_report: NotRequired[JsonReport]
 
 
