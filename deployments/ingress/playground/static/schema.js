@@ -6,7 +6,6 @@ import { checkSchema } from "./server.js";
 
 const PAUSE_MS = 250; // in typing, before the server is asked
 const MOST_COLOURED = 5000; // tokens; more would make typing slow
-const REFUSALS = ["invalid_schema", "unsatisfiable_schema", "schema_too_complex"];
 
 const field = byId("schema");
 const colours = byId("schema-colours");
@@ -34,7 +33,7 @@ export async function judgeSchema(model) {
     else say("good", "Accepted. All of it is enforced as the model writes.");
   } catch (failure) {
     if (signal.aborted) return;
-    if (!REFUSALS.includes(failure.code)) return say("warn", `Not checked. ${failure.message}`);
+    if (!failure.param?.startsWith("schema")) return say("warn", `Not checked. ${failure.message}`);
     const place = placeOf(failure.pointer ?? "", tokens);
     paint(text, tokens, place);
     say("bad", failure.message.replace(/^'schema'/, "Refused"), place);

@@ -8,11 +8,11 @@ export function useKey(given) {
   key = given.trim();
 }
 
-/** With the server's `message`, and its `code` and `pointer` if it gave them. */
+/** With the server's `message`, and its `code`, `param` and `pointer` if it gave them. */
 export class Failure extends Error {
-  constructor({ message, code, pointer }) {
+  constructor({ message, code, param, pointer }) {
     super(message);
-    Object.assign(this, { code, pointer });
+    Object.assign(this, { code, param, pointer });
   }
 }
 
@@ -23,7 +23,8 @@ export async function listModels() {
 
 /** The pointers to keywords that only the final check enforces. Throws if the schema is refused. */
 export async function checkSchema(model, schema, signal) {
-  const reply = await call("playground/check", JSON.stringify({ model, schema }), signal);
+  const body = `{"model": ${JSON.stringify(model)}, "schema": ${schema}}`;
+  const reply = await call("playground/check", body, signal);
   return (await reply.json()).checked_after;
 }
 
