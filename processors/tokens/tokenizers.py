@@ -114,8 +114,12 @@ class _Pieces:
 def _sentencepiece(
     given: Any, added: dict[int, str], shown: set[int], size: int, ends: list[int]
 ) -> Tokens:
-    model = type(given)(model_proto=given.serialized_model_proto())
-    model.override_normalizer_spec(add_dummy_prefix=False, remove_extra_whitespaces=False)
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    spec = ModelProto.FromString(given.serialized_model_proto())
+    # A document's text is encoded in parts, which must keep their spaces and gain none.
+    spec.normalizer_spec.add_dummy_prefix = spec.normalizer_spec.remove_extra_whitespaces = False
+    model = type(given)(model_proto=spec.SerializeToString())
     controls, texts = dict(added), [b""] * size
     for token in range(model.get_piece_size()):
         piece = model.id_to_piece(token)
@@ -125,8 +129,9 @@ def _sentencepiece(
             texts[token] = bytes.fromhex(piece[3:5])  # as in <0x0A>
         else:
             texts[token] = piece.replace("\u2581", " ").encode()
-    for token, name in controls.items():
+    padding = {token: f"<[{token}]>" for token, text in enumerate(texts) if not text}
+    for token, name in (padding | controls).items():
         texts[token] = (_HIDDEN + name).encode()
-    pieces = _Pieces(texts, list(controls), model.encode, ends[0])
+    pieces = _Pieces(texts, list(padding | controls), model.encode, ends[0])
     native = LLTokenizer(TokenizerWrapper(pieces), eos_token=ends)
     return Tokens(native, controls, controls.keys() - shown)

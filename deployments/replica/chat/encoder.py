@@ -92,6 +92,8 @@ class ChatEncoder:
     def _message(self, given: Message) -> Message:
         message = {key: self._own(value) for key, value in given.items() if key != "tool_calls"}
         message["role"] = given["role"]
+        if not self._habits.takes_reasoning:
+            message.pop("reasoning", None)
         if given["role"] == "assistant" and given.get("tool_calls"):
             message["tool_calls"] = list(map(self._call, given["tool_calls"]))
         return message
@@ -120,6 +122,10 @@ class ChatEncoder:
         variables: dict[str, Any] = {"add_generation_prompt": opens_turn}
         if chat.effort and self._habits.efforts:
             variables["reasoning_effort"] = _nearest(chat.effort, self._habits.efforts)
+        if chat.effort:
+            enough = EFFORTS[EFFORTS.index(chat.effort) :] if chat.effort != "none" else ()
+            switches = [each for each in self._habits.effort_switches if each in enough]
+            variables |= {f"{each}_effort": True for each in switches[:1]}
         return variables | {key: self._own(each) for key, each in chat.template_arguments.items()}
 
 

@@ -27,6 +27,8 @@ _TOOLS = [{"type": "function", "function": _FUNCTION}]
 class Habits(NamedTuple):
     gives_tokens: bool  # then it keeps text and control tokens apart by itself
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it knows
+    effort_switches: tuple[str, ...]  # Nemotron reads `low_effort: true` and the like
+    takes_reasoning: bool  # Mistral's encoders for models that do not think refuse it
     first_system: bool
     later_system: bool
     repeated_roles: bool
@@ -62,8 +64,11 @@ def habits_of(renderer: Renderer) -> Habits:
     return Habits(
         gives_tokens=probe.gives_tokens(),
         efforts=probe.efforts(),
+        effort_switches=probe.effort_switches(),
+        takes_reasoning=bool(probe.text("user reasoning+assistant user", [])),
         first_system=writes("system user"),
         later_system=writes("system system user assistant system user system", opens=True)
+        and writes("user system user")
         and (not calls or writes("user call result system", opens=True)),
         repeated_roles=writes("user user assistant assistant user")
         and (not calls or writes("user assistant call result")),
@@ -112,6 +117,12 @@ class _Probe:
         if "unheard" in self.text("user", [], reasoning_effort="unheard"):
             return _USUAL_EFFORTS  # it would show the model any word
         return tuple(each for each in EFFORTS if self.text("user", [], reasoning_effort=each))
+
+    def effort_switches(self) -> tuple[str, ...]:
+        def text(effort: str, is_on: bool) -> str:
+            return self.text("user", [], **{f"{effort}_effort": is_on})
+
+        return tuple(each for each in _USUAL_EFFORTS if text(each, True) != text(each, False))
 
 
 def _conversation(outline: str) -> list[Message]:

@@ -1,0 +1,78 @@
+"""Prompts against the context: truncation, budgets, and what a client may set."""
+
+import pytest
+
+from deployments.protocol.content import Image
+from deployments.protocol.errors import ApiError
+from deployments.protocol.requests import Chat
+from tests.deployments.replica.rendering import CONTEXT, Writer, generation_of, say
+
+TEMPLATE = """{% for message in messages %}<|im_start|>{{ message.content }}<|im_end|>{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>{% endif %}"""
+LONG = [100 + at % 1000 for at in range(CONTEXT + 50)]
+
+
+@pytest.fixture(scope="module")
+def writer():
+    return Writer.of_template(TEMPLATE)
+
+
+def refusal(function, *arguments, **keywords):
+    with pytest.raises(ApiError) as caught:
+        function(*arguments, **keywords)
+    return caught.value.code, caught.value.param
+
+
+@pytest.mark.parametrize(
+    ("fields", "kept"),
+    [
+        ({"truncate_prompt_tokens": 5}, LONG[-5:]),
+        ({"truncate_prompt_tokens": 5, "truncation_side": "right"}, LONG[:5]),
+        ({"truncate_prompt_tokens": -1, "max_tokens": 96}, LONG[96 - CONTEXT :]),
+        ({"truncate_prompt_tokens": -1}, LONG[-CONTEXT * 3 // 4 :]),
+    ],
+)
+def test_truncation(writer, fields, kept):
+    assert writer.prompt(LONG, **fields).tokens == kept
+
+
+def test_text_far_beyond_the_context_is_refused_unless_it_is_to_be_truncated(writer):
+    chat = Chat([say("user", "\n" * CONTEXT * 90 + " end")])
+    assert refusal(writer.prompt, chat) == ("context_length_exceeded", "messages")
+    assert writer.prompt(chat, truncate_prompt_tokens=3).ending == " end<|im_end|><|im_start|>"
+
+
+def test_a_schema_that_truncation_would_cut_is_left_out(writer):
+    chat = Chat([say("user", "Hi")])
+    assert writer.prompt(chat, "{}", "auto", truncate_prompt_tokens=100).shows_schema
+    short = writer.prompt(chat, "{}", "auto", truncate_prompt_tokens=6)
+    assert (short.ending, short.shows_schema) == ("<|im_start|>Hi<|im_end|><|im_start|>", False)
+
+
+def test_a_budget_beyond_the_context_is_refused_or_fitted(writer):
+    budget, prompt = writer.prompter.budget, writer.prompt(LONG[:96])
+    too_much = generation_of([], 64000)
+    assert refusal(budget, too_much, prompt) == ("context_length_exceeded", "max_tokens")
+    assert budget(generation_of([], 64000, fits_budget=True), prompt) == CONTEXT - 96
+    fitted, full = generation_of([], 5, fits_budget=True), writer.prompt(LONG[:CONTEXT])
+    assert refusal(budget, fitted, full) == ("context_length_exceeded", "messages")
+
+
+def test_how_a_chat_ends(writer):
+    messages = [say("user", "A"), say("assistant", "B ")]
+    assert writer.text(messages).endswith("B <|im_end|><|im_start|>")
+    assert writer.text(messages, add_generation_prompt=False).endswith("B <|im_end|>")
+    assert writer.text(messages, continue_final_message=True).endswith("<|im_start|>B ")
+    refused = refusal(writer.text, messages[:1], continue_final_message=True)
+    assert refused == ("invalid_value", "continue_final_message")
+
+
+@pytest.mark.parametrize("variable", ["chat_template", "tools", "bos_token", "messages"])
+def test_a_client_sets_no_variable_that_would_replace_ours(writer, variable):
+    refused = refusal(writer.text, [say("user", "Hi")], template_arguments={variable: "x"})
+    assert refused == ("invalid_value", f"chat_template_kwargs.{variable}")
+
+
+def test_an_image_sent_to_a_text_model_is_named(writer):
+    messages = [say("user", ["Look", Image(b"", "messages[0].content[1]")])]
+    assert refusal(writer.text, messages) == ("unsupported_parameter", "messages[0].content[1]")
