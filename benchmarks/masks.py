@@ -192,7 +192,7 @@ def main() -> None:
     schemas = {
         "json_object": None,
         "schema": order_schema(False),
-        "schema with guards": order_schema(True),
+        "unique items, free keys": order_schema(True),
     }
     table = []
     for rows in arguments.rows:
