@@ -13,17 +13,22 @@ GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 _AS_IN_A_REQUEST = "as in a request's json_options"
 
 
-def _engine_argument(text: str) -> tuple[str, Any]:
+def _pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key, value
+
+
+def _engine_argument(text: str) -> tuple[str, Any]:
+    key, value = _pair(text)
     try:
         return key.replace("-", "_"), json.loads(value)
     except ValueError:
         return key.replace("-", "_"), value
 
 
-def _serve_parser() -> argparse.ArgumentParser:
+def serve_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "strictserve",
         description="Serve one model on this machine, on a GPU if there is one.",
@@ -37,7 +42,7 @@ def _serve_parser() -> argparse.ArgumentParser:
         help=f"a Hugging Face name or a path (default: {GPU_MODEL}, or {CPU_MODEL} on a CPU)",
     )
     add("--host", default="127.0.0.1", help="beyond loopback, a key or --allow-anonymous is needed")
-    add("--port", type=int, default=8000)
+    add("--port", type=int, default=8000, help="(default: %(default)s)")
     add(
         "--engine",
         type=_engine_argument,
@@ -46,9 +51,38 @@ def _serve_parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="a vLLM engine argument, such as max_model_len=4096; repeat it for more",
     )
+    add(
+        "--adapter",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="a LoRA adapter, which clients choose as the model NAME; repeat it for more",
+    )
+    add(
+        "--tool-syntax",
+        default="auto",
+        metavar="FAMILY",
+        help="how the model writes calls (default: read off its chat template)",
+    )
+    add(
+        "--image-host",
+        action="append",
+        default=[],
+        metavar="HOST",
+        help="a host that image URLs may point to, such as *.example.com; repeat it for more",
+    )
+    add(
+        "--unknown-fields",
+        choices=("refuse", "ignore"),
+        default="refuse",
+        help="what to do about a request field that is not known (default: %(default)s)",
+    )
+    add("--no-playground", action="store_true", help="do not serve the page at /playground")
+    add("--no-stored-responses", action="store_true", help="keep nothing for /v1/responses")
     add("--api-key-file", type=Path, help="one key a line; STRICTSERVE_API_KEYS also holds keys")
     add("--allow-anonymous", action="store_true", help="listen beyond loopback with no key")
-    add("--verbose", action="store_true", help="show vLLM's log")
+    add("--verbose", action="store_true", help="show Ray's and vLLM's logs")
     return parser
 
 
@@ -105,7 +139,7 @@ def main() -> None:
         from deployments.cli.verify import verify
 
         sys.exit(verify(**vars(_verify_parser().parse_args(sys.argv[2:]))))
-    arguments = _serve_parser().parse_args()
+    arguments = serve_parser().parse_args()
     from deployments.cli.serve import launch
 
     sys.exit(launch(arguments, CPU_MODEL, GPU_MODEL))
