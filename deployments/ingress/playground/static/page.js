@@ -4,7 +4,7 @@ import { byId, copiesOnClick, element, setStatus } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
 import { outline } from "./json.js";
 import { asCurl, asPython, streamedBody } from "./request.js";
-import { showReply } from "./result.js";
+import { clearReply, showReply } from "./result.js";
 import { judgeSchema } from "./schema.js";
 import { listModels, useKey } from "./server.js";
 
@@ -41,7 +41,8 @@ function refresh() {
   showCode();
 }
 
-function pressOnly(pressed) {
+function pressOnly(pressed, lesson = "") {
+  byId("lesson").textContent = lesson;
   for (const each of byId("examples").children) each.setAttribute("aria-pressed", each === pressed);
 }
 
@@ -51,7 +52,8 @@ function exampleButton(example) {
     byId("schema").value = example.schema;
     byId("prompt").value = example.prompt;
     byId("max-tokens").value = example.maxTokens ?? 300;
-    pressOnly(button);
+    pressOnly(button, example.lesson);
+    if (!running) clearReply();
     refresh();
   });
   return button;

@@ -25,13 +25,14 @@ export function asCurl(form) {
 }
 
 export function asPython(form) {
-  const key = form.needsKey ? ")  # the key is read from OPENAI_API_KEY" : ', api_key="none")';
+  const key = form.needsKey ? "" : ', api_key="none"';
   const extra = json({ json_options: jsonOptions(form) });
   const all = Object.entries({ ...members(form, "schema"), extra_body: extra });
   return [
     "from openai import OpenAI",
     "",
-    `client = OpenAI(base_url=${json(BASE_URL)}${key}`,
+    ...(form.needsKey ? ["# The key is read from OPENAI_API_KEY."] : []),
+    `client = OpenAI(base_url=${json(BASE_URL)}${key})`,
     `schema = ${pythonLiteral(form.schema.trim())}`,
     "choice = client.chat.completions.create(",
     ...all.map(([name, value]) => `    ${name}=${pythonLiteral(value)},`),

@@ -6,18 +6,26 @@ import { streamChat } from "./server.js";
 
 const view = byId("document");
 const outcome = byId("outcome");
+const invitation = view.firstElementChild;
 
 let reply = null; // the latest run's
 let frame = 0;
 
 copiesOnClick(byId("copy-document"), () => reply.text);
 
-/** Resolves once the reply has passed the final check, failed, or been stopped by `signal`. */
-export async function showReply(body, signal) {
+export function clearReply() {
   reply = { text: "", isForced: [], thoughts: "", report: null, usage: null };
-  const started = performance.now();
+  draw();
+  view.replaceChildren(invitation);
+  setStatus(outcome, "", "");
   byId("figures").textContent = "";
   byId("copy-document").disabled = true;
+}
+
+/** Resolves once the reply has passed the final check, failed, or been stopped by `signal`. */
+export async function showReply(body, signal) {
+  clearReply();
+  const started = performance.now();
   view.setAttribute("aria-busy", true);
   setStatus(outcome, "", "Generating…");
   draw();
@@ -26,8 +34,8 @@ export async function showReply(body, signal) {
       add(chunk);
       frame ||= requestAnimationFrame(draw);
     }
-    const closed = reply.report.closed_early ? " It was closed early." : "";
-    setStatus(outcome, "good", `Valid: it passed the final check.${closed}`);
+    const how = reply.report.closed_early ? "Valid, and closed early." : "Valid: it fits the schema.";
+    setStatus(outcome, "good", how);
     byId("figures").textContent = figures((performance.now() - started) / 1000);
     byId("copy-document").disabled = false;
   } catch (failure) {

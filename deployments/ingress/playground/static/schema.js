@@ -34,17 +34,19 @@ export async function judgeSchema(model) {
   } catch (failure) {
     if (signal.aborted) return;
     if (!failure.param?.startsWith("schema")) return say("warn", `Not checked. ${failure.message}`);
-    const place = placeOf(failure.pointer ?? "", tokens);
+    const place = placeOf(failure.pointer ?? "", text, tokens);
     paint(text, tokens, place);
     say("bad", failure.message.replace(/^'schema'/, "Refused"), place);
   }
 }
 
-/** A member with a scalar value is marked whole, and a container by its key or its bracket. */
-function placeOf(pointer, tokens) {
-  const [first, second] = tokens.filter((token) => token.pointer === pointer);
-  if (!first) return placeOf(pointer.slice(0, Math.max(0, pointer.lastIndexOf("/"))), tokens);
-  return { start: first.start, end: first.isKey ? second.end : first.end };
+/** The first line of a member, or of its nearest parent if the text has no such member. */
+function placeOf(pointer, text, tokens) {
+  const own = tokens.filter((token) => token.pointer === pointer);
+  const parent = pointer.slice(0, Math.max(0, pointer.lastIndexOf("/")));
+  if (!own.length) return placeOf(parent, text, tokens);
+  const [firstLine] = text.slice(own[0].start, own.at(-1).end).split("\n");
+  return { start: own[0].start, end: own[0].start + firstLine.length };
 }
 
 function say(tone, text, place) {
