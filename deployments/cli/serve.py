@@ -36,7 +36,7 @@ def launch(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) -> int
         os.environ["RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT"] = "1"  # it counts for the first start
         try:
             _interrupt_on_signals(signal.default_int_handler)
-            _check_machine(arguments.host, arguments.port)
+            _check_machine(arguments.host, arguments.port, arguments.model)
             console.say("Starting Ray and vLLM.")
             _serve(settings_for(arguments, cpu_model, gpu_model), arguments, console)
         except KeyboardInterrupt:
@@ -55,7 +55,9 @@ def launch(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) -> int
     return 1
 
 
-def _check_machine(host: str, port: int) -> None:
+def _check_machine(host: str, port: int, model: str | None) -> None:
+    if model and model.startswith(("/", ".")) and not Path(model).exists():
+        raise RuntimeError(f"there is no model at {model}")
     if not find_spec("vllm"):
         raise RuntimeError("vLLM is missing. Install strictserve with its `cpu` or `gpu` extra.")
     try:

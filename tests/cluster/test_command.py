@@ -62,7 +62,10 @@ def test_the_default_model_gives_the_right_values(replies, name):
 def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing(server):
     eventually(lambda: "curl " in server.log.read_text())
     output = server.log.read_text()
-    assert "Loading " in output
+    assert f"{server.url}/playground" in output
+    lines = output[: output.index("\nReady at")].splitlines()
+    ours = ("Starting ", "The logs ", "Loading ", "Still loading", "Warning: ")
+    assert [line for line in lines if not line.startswith(ours)] == []
     _, url, _, body = shlex.split(
         next(line for line in output.splitlines() if line.startswith("curl "))
     )
@@ -74,6 +77,11 @@ def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing(server):
     os.killpg(server.process.pid, signal.SIGINT)
     assert server.process.wait(30) == 0
     eventually(lambda: not server.processes(), 5)
+
+
+def test_it_names_a_folder_that_is_missing(tmp_path):
+    run = subprocess.run([COMMAND, tmp_path / "gone"], capture_output=True, text=True)
+    assert run.returncode == 1 and f"there is no model at {tmp_path}/gone" in run.stderr
 
 
 def test_it_names_a_port_that_is_taken():
