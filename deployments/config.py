@@ -146,7 +146,7 @@ class ModelSettings(_Scaled):
     @classmethod
     def _names_a_family(cls, given: str) -> str:
         known = ["auto", *(module.name for module in pkgutil.iter_modules([str(_FAMILIES)]))]
-        if given not in [*known, "hermes", "llama3", "mistral", "generic"]:
+        if given not in known:
             raise ValueError(f"it must be one of {', '.join(known)}")
         return given
 

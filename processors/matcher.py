@@ -1,6 +1,6 @@
 """Follows one document token by token: its syntax, and then all that narrows it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from processors.checkpoint import Restore, checkpoint
 from processors.closing.closer import Closer
+from processors.closing.places import Place, places_in
 from processors.closing.shortest import fewest_tokens
 from processors.compile import object_grammar, schema_grammar
 from processors.document.endings import Ending
@@ -54,12 +55,13 @@ class Constraint:
             for lone_brackets in (False, True)
         }
         self.copier: Copier | None = None
-        self.new_syntax: Callable[[], Syntax]
+        self.new_syntax = self._loaded_syntax()
+
+    def _loaded_syntax(self) -> Callable[[], Syntax]:
+        grammar, vocabulary = self.grammar, self.vocabulary
         if grammar.lark is None:
-            tables = vocabulary.table(JsonTables, grammar.whitespace)
-            self.new_syntax = partial(ObjectSyntax, tables)
-        else:
-            self.new_syntax = partial(GrammarSyntax, parser.Loaded(grammar.lark, vocabulary.native))
+            return partial(ObjectSyntax, vocabulary.table(JsonTables, grammar.whitespace))
+        return partial(GrammarSyntax, parser.Loaded(grammar.lark, vocabulary.native))
 
     @property
     def checked_after(self) -> tuple[str, ...]:
@@ -72,7 +74,7 @@ class Constraint:
 
     @cached_property
     def smallest_budget(self) -> int:
-        return len(self.vocabulary.tokenize_briefly(self.shortest_ending.text))
+        return len(self.tokens_of(self.written(self.start().place, self.shortest_ending.text)))
 
     def start(
         self, budget: int | None = None, *, lone_brackets: bool = True, track: bool = True
@@ -87,15 +89,37 @@ class Constraint:
     def copying(self, binding: Binding) -> "Constraint":
         """For one request, whose text the `x-verbatim` strings are held to. It takes no budget."""
         if binding.grammar:
-            bound = Constraint(binding.grammar, self.vocabulary)
+            bound = type(self)(binding.grammar, self.vocabulary)
         else:
             bound = copy(self)
-            vars(bound).pop("shortest_ending", None)
-            vars(bound).pop("smallest_budget", None)
+            for name in vars(self):
+                if isinstance(getattr(type(self), name, None), cached_property):
+                    delattr(bound, name)
         bound.grammar = replace(bound.grammar, fillers=binding.fillers)
         bound.walker = Walker(bound.grammar)
         bound.copier = Copier(binding, bound.walker, self.vocabulary)
         return bound
+
+    # Between the model's text and JSON. They differ only in `processors.notation`.
+
+    def places_in(self, before: Place, token: int) -> Iterator[tuple[int, Place]]:
+        """Where the document could be broken off, each with the token's bytes before it."""
+        for size, position in places_in(
+            self.walker, before.position, self.vocabulary.tokens[token]
+        ):
+            yield size, Place(position, before.size + size)
+
+    def written(self, place: Place, json: bytes, to_the_end: bool = True) -> bytes:
+        """What the model would write for `json`, which may be all the rest of the document."""
+        return json
+
+    def tokens_of(self, text: bytes) -> list[int]:
+        """The fewest that we can find, for what is `written`."""
+        return self.vocabulary.tokenize_briefly(text)
+
+    def texts_of(self, tokens: list[int]) -> list[bytes]:
+        """The JSON that each of a document's tokens adds."""
+        return [self.vocabulary.tokens[token] for token in tokens]
 
 
 class Matcher:
@@ -111,6 +135,12 @@ class Matcher:
         self._ended = False
         self._copy: Copy | None = None  # the `x-verbatim` string in progress
         self.position = self._walker.start
+        self.latest = b""  # the JSON that the last token has settled
+        self._size = 0
+
+    @property
+    def place(self) -> Place:
+        return Place(self.position, self._size)
 
     @property
     def is_whole(self) -> bool:
@@ -168,7 +198,7 @@ class Matcher:
         if not text or self._ended:
             if token not in vocabulary.end_tokens or not self.is_whole:
                 raise MatchError(f"token {token} is not text, and the document cannot end here")
-            self._ended = True
+            self._ended, self.latest = True, b""
             return
         self._syntax.advance(token)
         position = self._walker.walk(self.position, text)
@@ -178,7 +208,12 @@ class Matcher:
             self._copy = self._copier.after(self._copy, self.position, text, position)
         if self._closer:
             self._closer.advance(position, token)
-        self.position = position
+        self.position, self.latest = position, text
+        self._size += len(text)
+
+    def flush(self) -> bytes:
+        """The JSON that was not settled, now that no more tokens will come."""
+        return b""
 
     def checkpoint(self) -> Restore:
         closing = [self._closer.checkpoint()] if self._closer else []

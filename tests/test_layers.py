@@ -17,11 +17,11 @@ LAYERS = [
             *("errors", "checkpoint", "tokens", "regex", "schema", "syntax", "document"),
             *(
                 "verbatim",
-                "notation",
                 "closing",
                 "compile",
                 "matcher",
                 "__init__",
+                "notation",
                 "reply",
                 "batch",
                 "transformers",

@@ -12,11 +12,12 @@ from deployments.cache import SizedCache
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, ReplicaRequest
 from deployments.replica.engine import Engine
-from deployments.replica.families import Family
+from deployments.replica.family import Family
 from processors.batch.grammars import Bound
 from processors.errors import SchemaError
 from processors.matcher import Constraint
 from processors.notation.calls import written_as
+from processors.notation.matcher import constraint_for
 from processors.schema.grammar import Grammar
 from processors.verbatim.binding import bind
 
@@ -99,7 +100,7 @@ class GrammarCache:
             grammar, pickled = await asyncio.to_thread(own_grammar)
             _, constraint = await asyncio.gather(
                 self._load_in_engine(key, pickled, unload),
-                asyncio.to_thread(Constraint, grammar, self._engine.vocabulary),
+                asyncio.to_thread(constraint_for, grammar, self._engine.vocabulary),
             )
         except Exception as error:
             self._entries.discard(key)  # so that the next request tries again

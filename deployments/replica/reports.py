@@ -14,22 +14,21 @@ from processors.reply.steps import Step
 def field_reports(
     documents: Sequence[Document],
     steps: Sequence[Step],
-    edits: Mapping[int, Edit],
+    edits: Mapping[tuple[int, int], Edit],
     rates: bool,
 ) -> FieldReports:
     reports = FieldReports([], [], [], {} if rates else None)
     for number, (label, constraint, start, end) in enumerate(documents):
-        join, is_json = constraint.vocabulary.join, constraint.grammar.is_json
-        offset = len(join(step.token for step in steps[:start]))
-        text = join(step.token for step in steps[start:end])
+        is_json = constraint.grammar.is_json
+        text = b"".join(constraint.texts_of([step.token for step in steps[start:end]]))
         ratings = rate(constraint, steps[start:end]) if rates else {}
         for value in outline(text) if is_json else [Value("", 0, len(text), is_scalar=True)]:
             pointer = _in_call(value.pointer, number) if label == "calls" else value.pointer
             if pointer is None:
                 continue
             rating = ratings.get(value.pointer)
-            if edit := edits.get(offset + value.end):
-                is_begun = offset + value.start < edit.stop
+            if edit := edits.get((start, value.end)):
+                is_begun = value.start < edit.stop
                 kind = reports.cut if is_begun else reports.filled
                 (reports.nulled if edit.cause == "nulling" else kind).append(pointer)
                 rating = rating and Rating(rating.probability if is_begun else 0, overruled=True)

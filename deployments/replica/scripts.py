@@ -5,23 +5,22 @@ from typing import Literal
 
 from deployments.config import Markers
 from deployments.protocol.requests import Chat
-from deployments.replica.families import Family
-from processors.reply.script import END, Label, Phase, Scored, Script
+from deployments.replica.family import Family
+from processors.reply.script import END, PROSE, Label, Phase, Scored, Script, document_script
 
 ANSWER_ROOM = 1024  # tokens beyond the shortest answer that thinking leaves, or half of the rest
 
 Thinking = Literal["off", "open", "optional"]
 
 
-def thinking_state(markers: Markers | None, prompt_ending: str, chat: Chat) -> Thinking:
-    if markers is None:
-        return "off"
+def thinking_state(family: Family, markers: Markers, prompt_ending: str, chat: Chat) -> Thinking:
     ending = prompt_ending.rstrip()
-    if ending.endswith(markers.start.rstrip()):
+    if ending.endswith(markers.start.strip()):
         return "open"
     is_off = (
-        ending.endswith(markers.end.rstrip())
+        ending.endswith(markers.end.strip())
         or chat.template_arguments.get("enable_thinking") is False
+        or not family.may_open_thinking
     )
     return "off" if is_off else "optional"
 
@@ -51,44 +50,70 @@ def reply_script(
     shortest: Callable[[Script], int],
 ) -> Script:
     """`shortest` gives the smallest budget of a script."""
-    answer, markers = answer_script(chat, family, document_key, calls_key), family.thinking
-    if not (chat and markers) or (state := thinking_state(markers, prompt_ending, chat)) == "off":
+    if chat is None:
+        return document_script(document_key) if document_key else PROSE
+    opens_turn, markers = (
+        chat.add_generation_prompt and not chat.continue_final_message,
+        family.thinking,
+    )
+    if not opens_turn:  # the prompt ends inside the answer
+        return answer_script(chat, family._replace(answer_opener=""), document_key, calls_key)
+    answer = answer_script(chat, family, document_key, calls_key)
+    if markers is None:
         return answer
-    return with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
+    if (state := thinking_state(family, markers, prompt_ending, chat)) != "off":
+        return with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
+    if prompt_ending.endswith(markers.end):
+        draft = _Draft(answer)
+        return draft.script(_after_thinking(draft, answer, markers))
+    return answer
 
 
 def answer_script(
-    chat: Chat | None, family: Family, document_key: str | None, calls_key: str | None
+    chat: Chat, family: Family, document_key: str | None, calls_key: str | None
 ) -> Script:
     draft = _Draft()
-    first: tuple[int, ...] = ()
-    after_opener: tuple[int, ...] = ()
-    if chat and calls_key:
-        call = draft.add(Phase("document", "calls", calls_key, ()))
-        opening = family.opener + family.gap
-        more = (
-            draft.fixed(family.separator + opening, (call,))
-            if family.separator and chat.parallel_calls
-            else ()
-        )
-        draft.phases[call] = draft.phases[call]._replace(
-            next=draft.fixed(family.closer, (END, *more))
-        )
-        if document_key or chat.tool_choice == "required":
-            first = (call,) if family.may_omit_opener else draft.fixed(opening, (call,))
-        else:
-            first = (call,) if family.may_omit_opener else ()
-            after_opener = draft.fixed(family.gap, (call,))
-        if chat.tool_choice == "required":
-            return draft.script(first)
+    calls = (_add_calls(draft, family, calls_key, chat.parallel_calls),) if calls_key else ()
+    is_unmarked = family.may_omit_opener or not family.opener
+    must_choose = bool(document_key) or chat.tool_choice == "required"  # with its first token
+    first: tuple[int, ...] = calls if is_unmarked else ()
+    if calls and must_choose and not is_unmarked:
+        opening = family.prose_closer + family.lead + family.opener + family.gap
+        first = draft.fixed(opening, calls)
+    if calls and chat.tool_choice == "required":
+        return draft.script(first)
     if document_key:
-        return draft.script(
-            (*first, draft.add(Phase("document", "document", document_key, (END,))))
-        )
-    has_tools = bool(chat and chat.tools)
+        answer = draft.add(Phase("document", "document", document_key, (END,)))
+    else:
+        answer = _add_prose(draft, family, calls, has_tools=bool(chat.tools))
+    return draft.script((*first, *draft.fixed(family.answer_opener, (answer,))))
+
+
+def _add_calls(draft: _Draft, family: Family, key: str, is_parallel: bool) -> int:
+    call = draft.add(Phase("document", "calls", key, ()))
+    following: tuple[int, ...] = (END,)
+    if family.separator and is_parallel:
+        following += draft.fixed(family.separator + family.opener + family.gap, (call,))
+    draft.phases[call] = draft.phases[call]._replace(next=draft.fixed(family.closer, following))
+    return call
+
+
+def _add_prose(draft: _Draft, family: Family, calls: tuple[int, ...], has_tools: bool) -> int:
+    """If there are tools but no `calls`, the opener is banned."""
+    if family.prose_closer:
+        following = draft.fixed(family.no_calls, (END,))
+        following += draft.fixed(family.opener + family.gap, calls) if calls else ()
+        return draft.add(Phase("free", "text", family.prose_closer, following, may_end=True))
+    following = draft.fixed(family.gap, calls) if calls and family.opener else ()
     marker, shuns_brace = family.opener * has_tools, family.may_omit_opener and has_tools
-    prose = Phase("free", "text", marker, after_opener, may_end=True, shuns_brace=shuns_brace)
-    return draft.script((*first, draft.add(prose)))
+    return draft.add(Phase("free", "text", marker, following, True, shuns_brace=shuns_brace))
+
+
+def _after_thinking(draft: _Draft, answer: Script, markers: Markers) -> tuple[int, ...]:
+    """Prose may open with any blanks, for they are not shown."""
+    is_prose = all(answer.phases[index].kind == "free" for index in answer.first)
+    is_blank = not markers.gap.strip()
+    return answer.first if is_prose and is_blank else draft.fixed(markers.gap, answer.first)
 
 
 def with_thinking(
@@ -101,8 +126,7 @@ def with_thinking(
 ) -> Script:
     """Thinking is cut at the `asked` number of tokens, or in time to leave room for the answer."""
     draft = _Draft(answer)
-    is_prose = all(answer.phases[index].kind == "free" for index in answer.first)
-    following = answer.first if is_prose else draft.fixed(markers.gap, answer.first)
+    following = _after_thinking(draft, answer, markers)
     thought = draft.add(Phase("free", "reasoning", markers.end, following))
     first = (thought,) if state == "open" else draft.fixed(markers.start, (thought,))
     spare = budget - shortest(draft.script(first))
@@ -112,7 +136,10 @@ def with_thinking(
     draft.phases[thought] = draft.phases[thought]._replace(
         limit=limit if asked is None else min(asked, limit)
     )
-    return draft.script(first if state == "open" else (*first, *answer.first))
+    if state == "open":
+        return draft.script(first)
+    declined = draft.fixed(markers.end, following)  # as a model says that it will not think
+    return draft.script((*first, *declined, *answer.first))
 
 
 def scored(script: Script, shows_logprobs: bool, needs_odds: bool) -> Script:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
 from processors.matcher import Constraint
+from processors.notation.matcher import constraint_for
 from processors.tokens.vocabulary import Vocabulary
 from processors.verbatim.binding import Binding
 
@@ -62,7 +63,7 @@ class GrammarStore:
             case Bound(base, binding):
                 return self._lookup(base).copying(binding)
             case grammar:
-                return Constraint(grammar, self.vocabulary)
+                return constraint_for(grammar, self.vocabulary)
 
     def _lookup(self, key: str) -> Constraint:
         return self._builds[key].result(timeout=0)

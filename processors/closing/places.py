@@ -5,7 +5,7 @@ So a number, a key or a listed word is kept whole or not at all.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from processors.document.endings import Ending
 from processors.document.moves import OTHER_RESERVE
@@ -25,6 +25,12 @@ from processors.tokens.quotes import QUOTE, SPACE
 _AFTER_AN_ATOM = b",]} \t\r\n"
 
 
+class Place(NamedTuple):
+    position: Position
+    size: int  # of the document's JSON before it, in bytes
+    readings: Any = None  # of a notation, if the document is written in one
+
+
 class Outlook(NamedTuple):
     """What an ending means for the document's values."""
 
@@ -38,7 +44,7 @@ def places_in(walker: Walker, position: Position, token: bytes) -> Iterator[tupl
     """Each with how many of the token's bytes come before it."""
     if position.mode is IN_RAW_TEXT or (position.in_string and QUOTE not in token):
         after = walker.walk(position, token)
-        if after and _may_be_cut(after):
+        if after and may_be_cut(after):
             yield len(token), after
         return
     for index, byte in enumerate(token):
@@ -52,7 +58,7 @@ def places_in(walker: Walker, position: Position, token: bytes) -> Iterator[tupl
             yield index + 1, position
 
 
-def _may_be_cut(position: Position) -> bool:
+def may_be_cut(position: Position) -> bool:
     if position.pending or position.mode not in (IN_STRING, IN_RAW_TEXT):
         return False
     closer = '"' if position.mode is IN_STRING else ""

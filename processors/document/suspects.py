@@ -26,7 +26,7 @@ class Suspects:
         is_odd = position.is_respelled or position.pending  # it may yet spell a listed key
         tokens: list[int] = []
         if position.mode is not IN_STRING and position.mode is not IN_KEY:
-            if earlier := _earlier_strings(frame):
+            if earlier := earlier_strings(frame):
                 tokens = earlier.tokens_completing(b"", kinds.holding.get)
         elif position.text and frame.slots and (frame.keys.size or frame.histories or is_odd):
             taken = self._walker.known(position) if is_odd else position.earlier()
@@ -81,7 +81,7 @@ class Suspects:
         return tokens + bitmask.tokens_in(mask & (escapes | kinds.ending_in_backslash))
 
 
-def _earlier_strings(innermost: Frame) -> Taken | None:
+def earlier_strings(innermost: Frame) -> Taken | None:
     """The keys and items of every open container, for a token may close some and go on."""
     sources = [(history.facts, history.value_label) for history in innermost.histories]
     frame: Frame | None = innermost

@@ -1,8 +1,14 @@
 """Turns the grammar of a call, which is the same for every model, into one model's own."""
 
-from dataclasses import replace
+import json
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from processors.notation import writer
+from processors.notation.lexicon import Lexicon
+from processors.notation.rules import rules_of
+from processors.notation.stacks import start_of
+from processors.notation.styles import Notation
 from processors.regex.terms import NOTHING, word
 from processors.schema import lark
 from processors.schema.grammar import Grammar
@@ -19,13 +25,32 @@ class JsonCalls(NamedTuple):
     tail: str = ""
 
 
-def written_as(calls: Grammar, form: JsonCalls) -> Grammar:
+@dataclass(eq=False)
+class NotatedGrammar(Grammar):
+    """Its graph is a JSON array of calls. Its Lark depends on the vocabulary, and comes later."""
+
+    notation: Notation = field(kw_only=True)
+
+
+def written_as(calls: Grammar, form: JsonCalls | Notation) -> Grammar:
+    if isinstance(form, Notation):
+        graph = _listed(calls.graph, 1 if form.between is None else calls.most_calls)
+        listed = replace(calls, graph=graph, lark=None)
+        return NotatedGrammar(**vars(listed), notation=form)
     graph = _with_key(calls.graph, form.arguments_key)
     graph = _listed(graph, calls.most_calls) if form.in_list else graph
     if graph is calls.graph and not form.tail:
         return calls
     text = lark.lower(graph, calls.whitespace, form.tail)
     return replace(calls, graph=graph, lark=text, tail=form.tail.encode())
+
+
+def in_notation(notation: Notation, calls: list[tuple[str, str]]) -> str:
+    """Each call is a name, and the JSON of an object."""
+    listed = [{"name": name, "arguments": json.loads(text)} for name, text in calls]
+    start = start_of(rules_of(notation, Lexicon({}, "spaced")))
+    text = json.dumps(listed, ensure_ascii=False).encode()
+    return writer.write(start, b"", text, in_string=False, to_the_end=True).decode()
 
 
 def _with_key(graph: Graph, key: str) -> Graph:

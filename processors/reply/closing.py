@@ -12,10 +12,11 @@ from functools import cached_property
 from math import ceil
 
 from processors.closing.closer import MAX_RESERVE, USUAL_CHOICES, growth
-from processors.closing.places import Outlook, outlook, places_in
+from processors.closing.places import Outlook, Place, outlook
 from processors.document.endings import Ending, EndingSearch
 from processors.document.position import IN_RAW_TEXT, IN_STRING, Position
 from processors.matcher import Constraint
+from processors.notation.lexicon import token_bytes
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.steps import Revision
 from processors.tokens.kinds import TokenKinds
@@ -28,7 +29,7 @@ _FAR = WINDOW + MAX_RESERVE * SHARES[-1]  # spare tokens, with which a place is 
 
 @dataclass
 class _Plan:
-    text: bytes  # the whole ending
+    json: bytes  # the whole ending
     size: int  # of the reply with it, in tokens
     outlook: Outlook
     harm: int
@@ -41,7 +42,7 @@ class _Place:
     tokens: int  # before it
     partial: bytes = b""  # of the next token, also before it
     constraint: Constraint | None = None
-    position: Position | None = None
+    within: Place | None = None
     document: int = -1  # the number of tokens before that
     follows_a_call: bool = False
 
@@ -54,7 +55,7 @@ class Closing:
         self._known: dict[Constraint, dict[Position, Ending]] = {}  # along the last ending
         self._sure_spare = 0  # the latest place has at least so many tokens to spare
         self._shares = iter(SHARES)
-        self._before: list[tuple[Constraint, Position, int]] = []
+        self._before: list[tuple[Constraint, Place, int]] = []
 
     @property
     def settled(self) -> int:
@@ -69,7 +70,7 @@ class Closing:
 
     def resume(self, matcher: ReplyMatcher) -> None:
         runs = matcher.documents_in_progress
-        self._before = [(run.matcher.constraint, run.matcher.position, run.start) for run in runs]
+        self._before = [(run.matcher.constraint, run.matcher.place, run.start) for run in runs]
 
     def forget_after(self, tokens: int, kept: int) -> None:
         self._keep([p for p in self._places if (p.tokens, len(p.partial)) <= (tokens, kept)])
@@ -82,22 +83,26 @@ class Closing:
             if not place or not (plan := self._plan(place)):
                 break
             if not plan.outlook.reserve:
-                return self._revision(place, plan, plan.text)
-            written = self._vocabulary.join(tokens[place.tokens :])
-            if not written.startswith(
-                place.partial + plan.outlook.lead
-            ):  # or it would say it again
-                return self._revision(place, plan, plan.outlook.lead)
+                return self._revision(place, plan, plan.json)
+            revision = self._revision(place, plan, plan.outlook.lead)
+            written = b"".join(token_bytes(self._vocabulary, t) for t in tokens[place.tokens :])
+            if not written.startswith(revision.text):  # or it would say it again
+                return revision
         place = self._best(share=0)
         if not place or not (plan := self._plan(place)):
             return None
-        return self._revision(place, plan, plan.text)
+        return self._revision(place, plan, plan.json)
 
     @staticmethod
-    def _revision(place: _Place, plan: _Plan, text: bytes) -> Revision:
-        kept = len(place.partial)
-        edits = [kept + end for end in plan.outlook.edits if end <= len(text)]
-        return Revision(place.tokens, place.partial + text, edits, kept, text == plan.text)
+    def _revision(place: _Place, plan: _Plan, json: bytes) -> Revision:
+        constraint, within, is_final = place.constraint, place.within, json == plan.json
+        if constraint is None or within is None:
+            return Revision(place.tokens, b"", 0, [], place.tokens, is_final=True)
+        text = place.partial + constraint.written(within, json, is_final)
+        edits = [within.size + end for end in plan.outlook.edits if end <= len(json)]
+        return Revision(
+            place.tokens, text, within.size, edits, place.document, len(place.partial), is_final
+        )
 
     def _new_places(self, matcher: ReplyMatcher, tokens: list[int]) -> Iterator[_Place]:
         count, runs = len(tokens), matcher.documents_in_progress
@@ -106,20 +111,18 @@ class Closing:
         for constraint, before, start in self._before:
             if constraint not in going_on:
                 continue
-            text = self._vocabulary.tokens[tokens[-1]]
+            text = token_bytes(self._vocabulary, tokens[-1])
             choices = max(self._kinds.choices[tokens[-1]], USUAL_CHOICES)
             self._sure_spare -= 1 + growth(constraint.grammar, choices)
-            for size, position in places_in(constraint.walker, before, text):
+            for size, within in constraint.places_in(before, tokens[-1]):
                 at = (count, b"") if size == len(text) else (count - 1, text[:size])
-                yield _Place(*at, constraint, position, start, follows_a_call)
+                yield _Place(*at, constraint, within, start, follows_a_call)
         if matcher.may_stop:
             yield _Place(count, follows_a_call=follows_a_call)
         for run in runs:
             if run.start == count:
                 self._sure_spare, document = 0, run.matcher
-                yield _Place(
-                    count, b"", document.constraint, document.position, count, follows_a_call
-                )
+                yield _Place(count, b"", document.constraint, document.place, count, follows_a_call)
 
     def _add(self, place: _Place) -> None:
         """Then gives up the places that can no longer be the best."""
@@ -167,10 +170,11 @@ class Closing:
         return self._plans[id(place)]
 
     def _new_plan(self, place: _Place) -> _Plan | None:
-        constraint, position = place.constraint, place.position
-        if constraint is None or position is None:
+        constraint, within = place.constraint, place.within
+        if constraint is None or within is None:
             return _Plan(b"", place.tokens, Outlook(b"", 0, 0, []), 0)
         walker, is_start = constraint.walker, place.tokens == place.document and not place.partial
+        position = within.position
         search = EndingSearch(walker, known=self._known.get(constraint, {}))
         ending = constraint.shortest_ending if is_start else search.ending(position)
         if ending is None:
@@ -178,9 +182,10 @@ class Closing:
         if position.mode in (IN_STRING, IN_RAW_TEXT) and not is_start and len(ending.move) > 1:
             return None  # it would need characters that the model never wrote
         self._known[constraint] = {step.start: step for step in ending.steps()}
-        text, prospect = ending.text, outlook(walker, ending)
-        size = place.tokens + len(self._vocabulary.tokenize_briefly(place.partial + text))
-        return _Plan(text, size, prospect, prospect.harm + place.follows_a_call)
+        json, prospect = ending.text, outlook(walker, ending)
+        text = place.partial + constraint.written(within, json)
+        size = place.tokens + len(constraint.tokens_of(text))
+        return _Plan(json, size, prospect, prospect.harm + place.follows_a_call)
 
     @cached_property
     def _kinds(self) -> TokenKinds:

@@ -12,7 +12,7 @@ from math import exp
 from typing import NamedTuple
 
 from processors.document.outline import Value, outline
-from processors.document.position import Position
+from processors.document.position import AFTER_VALUE, Position
 from processors.matcher import Constraint, Matcher
 from processors.regex.terms import Words
 from processors.reply.steps import Step
@@ -78,9 +78,9 @@ class _Tally:
 
 def rate(constraint: Constraint, steps: Sequence[Step]) -> dict[str, Rating]:
     """Each scalar of one document, by its pointer. `steps` are all that the document took."""
-    texts, is_json = constraint.vocabulary.tokens, constraint.grammar.is_json
-    text = constraint.vocabulary.join(step.token for step in steps)
-    offsets = list(accumulate((len(texts[step.token]) for step in steps), initial=0))[:-1]
+    is_json, walker = constraint.grammar.is_json, constraint.walker
+    texts = constraint.texts_of([step.token for step in steps])
+    text, offsets = b"".join(texts), list(accumulate(map(len, texts), initial=0))[:-1]
     values = outline(text) if is_json else [Value("", 0, len(text), is_scalar=True)]
     starting: dict[int, list[Value]] = {}
     for value in values:
@@ -88,12 +88,16 @@ def rate(constraint: Constraint, steps: Sequence[Step]) -> dict[str, Rating]:
             starting.setdefault(_first_step(value, text, offsets), []).append(value)
     matcher, ratings = constraint.start(lone_brackets=False), {}
     tallies: list[_Tally] = []
+    position: Position | None = walker.start  # where the latest value starts
+    walked = 0
     for index, (step, offset) in enumerate(zip(steps, offsets, strict=True)):
         for value in starting.get(index, ()):
-            before = constraint.walker.walk(matcher.position, text[offset : value.start])
-            tallies.append(_Tally(value, text, _words(constraint, before), is_json))
+            position = position and walker.walk(position, text[walked : value.start])
+            walked = value.start
+            tallies.append(_Tally(value, text, _words(constraint, position), is_json))
         for tally in list(tallies):
             is_closed = is_json and text.startswith(b'"', tally.value.start)
+            is_closed |= matcher.position.mode is AFTER_VALUE
             if offset + is_closed > tally.value.end:  # an atom is ended by the token after it
                 ratings[tally.value.pointer] = tally.rating()
                 tallies.remove(tally)

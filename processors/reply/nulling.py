@@ -6,8 +6,10 @@ only pieces of the text, and whichever it takes is wrong.
 
 from dataclasses import dataclass, field
 
-from processors.document.position import IN_STRING, Position
-from processors.matcher import Constraint, Matcher
+from processors.closing.places import Place
+from processors.document.position import IN_STRING
+from processors.matcher import Constraint
+from processors.reply.phases import DocumentRun
 from processors.reply.steps import Revision, Step
 from processors.reply.wishes import Remainder
 from processors.tokens.quotes import closing_quote
@@ -17,6 +19,7 @@ from processors.tokens.quotes import closing_quote
 class _Copy:
     first: int  # the number of tokens before the one that opens it
     lead: bytes  # of that token, before the quote
+    stop: int  # the bytes of JSON before the quote
     content: bytes
     doubts: list[tuple[int, bytes]] = field(default_factory=list)  # masked first choices, by place
 
@@ -33,8 +36,9 @@ class Nulling:
     def forget(self) -> None:
         self._copy = None
 
-    def revision(self, matcher: Matcher, step: Step, index: int) -> Revision | None:
-        """Before `matcher` takes `step`, which has so many tokens before it."""
+    def revision(self, run: DocumentRun, step: Step, index: int) -> Revision | None:
+        """Before `run` takes `step`, which has so many tokens before it."""
+        matcher = run.matcher
         texts = matcher.constraint.vocabulary.tokens
         text, copy = texts[step.token], self._copy
         if copy:
@@ -44,11 +48,11 @@ class Nulling:
             copy.content += text
             end = closing_quote(copy.content) if b'"' in text else None
             if _is_overruled(copy, end):
-                lead = copy.lead + b"null"
-                return Revision(copy.first, lead, [len(lead)], len(copy.lead))
+                text, edits = copy.lead + b"null", [copy.stop + len(b"null")]
+                return Revision(copy.first, text, copy.stop, edits, run.start, len(copy.lead))
             if end is None:
                 return None
-        self._copy = _opened(matcher.constraint, matcher.position, text, index)
+        self._copy = _opened(matcher.constraint, matcher.place, text, index)
         return None
 
 
@@ -65,14 +69,14 @@ def _is_overruled(copy: _Copy, end: int | None) -> bool:
     )
 
 
-def _opened(constraint: Constraint, position: Position, token: bytes, index: int) -> _Copy | None:
+def _opened(constraint: Constraint, place: Place, token: bytes, index: int) -> _Copy | None:
     """The string that the token opens, if it must be a piece or null. Null may repeat an item."""
     lead, quote, content = token.rpartition(b'"')
-    before = constraint.walker.walk(position, lead) if quote else None
+    before = constraint.walker.walk(place.position, lead) if quote else None
     if before is None or before.in_string or before.frame.histories:
         return None
     after, verbatim = constraint.walker.walk(before, quote), constraint.grammar.verbatim
     nodes = [verbatim.get(slot.node) for slot in before.frame.slots]
     if after and after.mode is IN_STRING and all(n and n.others.matches("null") for n in nodes):
-        return _Copy(index, lead, content)
+        return _Copy(index, lead, place.size + len(lead), content)
     return None

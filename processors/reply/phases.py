@@ -64,14 +64,13 @@ class DocumentRun(Run):
         super().__init__(vocabulary)
         self.matcher = matcher
         self.start = start  # the reply's tokens before it
-        self._latest = b""
 
     @property
     def is_in_open_value(self) -> bool:
         """Whether it is in a number, or in a string that is not one of a list."""
         position, nodes = self.matcher.position, self.matcher.constraint.grammar.graph.nodes
         if position.mode is IN_ATOM:
-            return self._latest[-1:].isdigit()
+            return self.matcher.latest[-1:].isdigit()
         if position.mode is not IN_STRING and position.mode is not IN_RAW_TEXT:
             return False
         opener = '"' if position.mode is IN_STRING else ""
@@ -87,8 +86,10 @@ class DocumentRun(Run):
     def advance(self, token: int) -> bytes:
         self.matcher.advance(token)
         self.is_over = self.matcher.is_over
-        self._latest = self._vocabulary.tokens[token]
-        return self._latest
+        return self.matcher.latest
+
+    def flush(self) -> bytes:
+        return self.matcher.flush()
 
     def checkpoint(self) -> Restore:
         return checkpoint(self, self.matcher.checkpoint())
@@ -146,6 +147,8 @@ class FreeRun(Run):
         self._count = 0
         self._held = b""  # what may be the start of the marker
         self._is_blank = True
+        self._blanks = b""  # that open prose. If calls follow at once, they are not shown
+        self._has_spoken = False
 
     @property
     def may_stop(self) -> bool:
@@ -183,8 +186,15 @@ class FreeRun(Run):
             text = self._held
         shown = len(text) - overlap
         self._held = b"" if self.is_over else text[shown:]
-        return text[:shown]
+        if self._phase.label != "text" or not self._phase.next:
+            return text[:shown]
+        text, self._blanks = self._blanks + text[:shown], b""
+        if self._has_spoken or text.strip():
+            self._has_spoken = True
+            return text
+        self._blanks = text
+        return b""
 
     def flush(self) -> bytes:
-        held, self._held = self._held, b""
+        held, self._held, self._blanks = self._blanks + self._held, b"", b""
         return held

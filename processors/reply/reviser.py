@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from processors.errors import MatchError
+from processors.notation.lexicon import tokens_of
 from processors.reply.closing import Closing
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.nulling import Nulling
@@ -14,7 +15,7 @@ Cause = Literal["closing", "nulling"]
 
 
 class Edit(NamedTuple):
-    """What a revision did to a value. Places count the bytes of the reply's tokens."""
+    """What a revision did to a value. Places count the bytes of its document's JSON."""
 
     cause: Cause
     stop: int  # where the model's own text had stopped
@@ -36,7 +37,7 @@ class Reviser:
         self.has_closed = False  # the budget ran out, and the reply went back
         self.is_closed = False  # and its ending is ours
         self.lacks_room = False  # not even the shortest reply fits
-        self.edits: dict[int, Edit] = {}  # by where the value ends
+        self.edits: dict[tuple[int, int], Edit] = {}  # by its document's start, and its end there
         self._steps: list[Step] = []
         self._taken = 0
         self._closing = Closing(vocabulary, budget) if closes else None
@@ -48,7 +49,7 @@ class Reviser:
         """Returns whether tokens were taken back. The model must then go on from `tokens`."""
         runs, is_revised = self.matcher.documents_in_progress, False
         nulling = self._nulling if len(runs) == 1 else None
-        if nulling and (revision := nulling.revision(runs[0].matcher, step, len(self.tokens))):
+        if nulling and (revision := nulling.revision(runs[0], step, len(self.tokens))):
             is_revised = self._revise(revision, "nulling")
         if not is_revised:
             self._append(step)
@@ -86,18 +87,15 @@ class Reviser:
             self._closing.follow(self.matcher, self.tokens)
 
     def _revise(self, revision: Revision, cause: Cause) -> bool:
-        vocabulary = self._vocabulary
-        tokenize = vocabulary.tokenize_briefly if revision.is_final else vocabulary.tokenize
-        tokens = tokenize(revision.text)
+        tokens = tokens_of(self._vocabulary, revision.text, briefly=revision.is_final)
         if revision.tokens + len(tokens) >= self._budget and not revision.is_final:
-            tokens = vocabulary.tokenize_briefly(revision.text)
+            tokens = tokens_of(self._vocabulary, revision.text, briefly=True)
         if revision.tokens + len(tokens) > self._budget:
             return False
         del self.tokens[revision.tokens :], self._steps[revision.tokens :]
-        start = len(vocabulary.join(self.tokens))
-        stop = start + revision.kept
-        self.edits = {end: edit for end, edit in self.edits.items() if end <= stop}
-        self.edits |= {start + end: Edit(cause, stop) for end in revision.edits}
+        document, stop = revision.document, revision.stop
+        self.edits = {end: edit for end, edit in self.edits.items() if end <= (document, stop)}
+        self.edits |= {(document, end): Edit(cause, stop) for end in revision.edits}
         self.matcher = self._new_matcher()
         for token in self.tokens:
             self.matcher.advance(token)

@@ -21,6 +21,9 @@ class Revision(NamedTuple):
 
     tokens: int  # that are kept
     text: bytes
-    edits: list[int]  # where in `text` each value ends that is not as the model meant it
+    # These two count the bytes of the document's JSON.
+    stop: int  # where the model's own text stops
+    edits: list[int]  # where each value ends that is not as the model meant it
+    document: int  # the number of tokens before that
     kept: int = 0  # how many bytes of `text` are the model's, from a token that is split
     is_final: bool = False  # or the model goes on from there

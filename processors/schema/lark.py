@@ -4,6 +4,7 @@ A client's text only ever appears as escaped code points inside a regex, so it c
 """
 
 import re
+from abc import ABC, abstractmethod
 from math import inf
 
 from processors.regex.terms import (
@@ -29,7 +30,7 @@ from processors.schema.layout import MAX_GAP, Whitespace, separators
 
 def lower(graph: Graph, whitespace: Whitespace, tail: str = "") -> str:
     """`tail` is fixed text after the document, which its last token may run into."""
-    return _Lowering(graph, whitespace).grammar(tail)
+    return _InJson(graph, whitespace).grammar(tail)
 
 
 def lower_text(term: Term) -> str:
@@ -41,60 +42,76 @@ def lower_text(term: Term) -> str:
     return grammar.replace("start:", 'start: "" |', 1) if term.nullable else grammar
 
 
-class _Lowering:
-    def __init__(self, graph: Graph, whitespace: Whitespace) -> None:
-        self._graph = graph
+class Sheet:
+    """The text of a grammar, as it is written."""
+
+    def __init__(self) -> None:
         self._lines: list[str] = []
         self._terminals: dict[Term, str] = {}
-        self._rules: set[str] = set()
-        self._pending: list[tuple[str, int]] = []
-        self._comma, self._colon = (text.decode() for text in separators(whitespace))
-        self._gap = rf"[ \t\n\r]{{0,{MAX_GAP}}}" if whitespace == "flexible" else ""
 
-    def grammar(self, tail: str) -> str:
-        gap, lines = self._gap, self._lines
-        lines.append(f"start: {self._value(0)} {self._terminal(word(tail)) if tail else ''}")
-        lines += [f"COMMA: /{gap}{self._comma}{gap}/", f"COLON: /{gap}{self._colon}{gap}/"]
-        for name, opener, closer in (("OBJECT", "{", "}"), ("ARRAY", "[", "]")):
-            lines += [
-                rf"{name}_OPEN: /\{opener}{gap}/",
-                rf"{name}_CLOSE: /{gap}\{closer}/",
-                rf"{name}_EMPTY: /\{opener}{gap}\{closer}/",
-            ]
-        for kind, index in self._pending:
-            options = {"v": self._node, "m": self._members, "u": self._unordered}[kind](index)
-            self._define(f"{kind}{index}", options)
-        return "\n".join(lines)
+    @property
+    def text(self) -> str:
+        return "\n".join(self._lines)
 
-    def _define(self, name: str, options: list[str]) -> None:
+    def define(self, name: str, options: list[str]) -> None:
         self._lines.append(name + ": " + "\n | ".join(options))
 
+    def terminal(self, term: Term) -> str:
+        if term not in self._terminals:
+            definition = self._expression(term if term.lowerable else widened(term))
+            self._terminals[term] = name = f"T{len(self._terminals)}"
+            self._lines.append(f"{name}: {definition}")
+        return self._terminals[term]
+
+    def _expression(self, term: Term) -> str:
+        if term.plain:
+            return f"/{_regex(term)}/"
+        match term:
+            case Not():
+                return f"~{self.terminal(term.inner)}"
+            case Repeat():
+                return self.terminal(term.inner) + _times(term.low, term.high)
+            case Seq() | Either() | Both():
+                operator = {Seq: " ", Either: " | ", Both: " & "}[type(term)]
+                return operator.join(map(self.terminal, term.parts))
+        raise TypeError(term)
+
+
+class Lowering(ABC):
+    """The rules for the insides of containers. A subclass spells the keys and the values."""
+
+    def __init__(
+        self, graph: Graph, sheet: Sheet, comma: str, object_close: str, prefix: str = ""
+    ) -> None:
+        self._graph, self._sheet, self._prefix = graph, sheet, prefix
+        self._comma, self._object_close = comma, object_close
+        self._rules: set[str] = set()
+        self._pending: list[tuple[str, int]] = []
+
+    def define_rules(self) -> None:
+        """Those that have been named so far, and all that they name."""
+        for kind, index in self._pending:
+            options = {"v": self._node, "m": self._members, "u": self._unordered}[kind](index)
+            self._sheet.define(self._rule(kind, index), options)
+
+    @abstractmethod
+    def _value(self, index: int) -> str:
+        """The symbol for a node."""
+
+    @abstractmethod
+    def _node(self, index: int) -> list[str]:
+        """The options of a node's rule."""
+
+    @abstractmethod
+    def _keyed(self, key: Term | None, value: str) -> str:
+        """A member, or without a key an item."""
+
     def _rule(self, kind: str, index: int) -> str:
-        name = f"{kind}{index}"
+        name = f"{self._prefix}{kind}{index}"
         if name not in self._rules:
             self._rules.add(name)
             self._pending.append((kind, index))
         return name
-
-    def _value(self, index: int) -> str:
-        scalars, containers = self._graph.nodes[index]
-        if containers or isinstance(scalars, Either):
-            return self._rule("v", index)
-        return self._terminal(scalars)
-
-    def _node(self, index: int) -> list[str]:
-        scalars, containers = self._graph.nodes[index]
-        options = [self._terminal(part) for part in _alternatives(scalars)]
-        for start in containers:
-            name = "OBJECT" if self._graph.states[start].is_object else "ARRAY"
-            can_end, can_go_on = self._outlook(start)
-            if can_end:
-                options.append(f"{name}_EMPTY")
-            if can_go_on and self._graph.states[start].bits:
-                options.append(f"OBJECT_OPEN {self._rule('u', start)}")
-            elif can_go_on:
-                options.append(f"{name}_OPEN {self._rule('m', start)} {name}_CLOSE")
-        return options
 
     def _outlook(self, index: int) -> tuple[bool, bool]:
         """Whether the container can end here, and whether it can have another member."""
@@ -110,14 +127,14 @@ class _Lowering:
         if state.edges and state.edges[0].next == AGAIN:
             member = f"({' | '.join(map(self._member, state.edges))})"
             more = _times(max(state.low - 1, 0), state.high - 1)
-            return [f"{member} (COMMA {member}){more}" if state.high > 1 else member]
+            return [f"{member} ({self._comma} {member}){more}" if state.high > 1 else member]
         options = []
         for edge in state.edges:
             can_end, can_go_on = self._outlook(edge.next)
             if can_end:
                 options.append(self._member(edge))
             if can_go_on:
-                options.append(f"{self._member(edge)} COMMA {self._rule('m', edge.next)}")
+                options.append(f"{self._member(edge)} {self._comma} {self._rule('m', edge.next)}")
         if state.skip is not None and self._outlook(state.skip)[1]:
             options.append(self._rule("m", state.skip))
         return options
@@ -133,21 +150,24 @@ class _Lowering:
         once = [edge for edge in state.edges if edge.bit & remembered]
         looping = self._looping([edge for edge in state.edges if not edge.bit & remembered], index)
         if not once:
-            return [f"{looping} (COMMA {looping})* OBJECT_CLOSE"]
-        pick, rest = f"u{index}_pick", f"u{index}_rest"
-        after = f"u{index}_loop {rest}" if looping else rest
+            return [f"{looping} ({self._comma} {looping})* {self._object_close}"]
+        pick, rest = f"{self._prefix}u{index}_pick", f"{self._prefix}u{index}_rest"
+        after = f"{self._prefix}u{index}_loop {rest}" if looping else rest
         picks = []
         for edge in once:
             effect, condition = _remembering(state, edge.bit)
             picks.append(f"{self._member(edge)} {after}::{effect} %if {condition}")
-        self._define(f"{pick}::_", picks)
+        self._sheet.define(f"{pick}::_", picks)
         all_taken = _has_all(state, sum({edge.bit for edge in once}))
         may_close = _has_all(state, state.required & remembered)
-        endings = [f"OBJECT_CLOSE %if {may_close}", f"COMMA {pick}::_ %if not({all_taken})"]
-        self._define(f"{rest}::_", endings)
+        endings = [
+            f"{self._object_close} %if {may_close}",
+            f"{self._comma} {pick}::_ %if not({all_taken})",
+        ]
+        self._sheet.define(f"{rest}::_", endings)
         if not looping:
             return [f"{pick}::0x0"]
-        self._define(f"u{index}_loop", [f"(COMMA {looping})*"])
+        self._sheet.define(f"{self._prefix}u{index}_loop", [f"({self._comma} {looping})*"])
         return [f"{pick}::0x0", f"{looping} {after}::0x0"]
 
     def _looping(self, edges: list[Edge], index: int) -> str:
@@ -158,39 +178,61 @@ class _Lowering:
         if not keys:
             return ""
         options = [
-            f"{self._terminal(part)} COLON {value}"
+            self._keyed(part, value)
             for value, terms in keys.items()
-            for part in _alternatives(either(*terms))
+            for part in alternatives(either(*terms))
         ]
-        self._define(f"u{index}_other", options)
-        return f"u{index}_other"
+        self._sheet.define(f"{self._prefix}u{index}_other", options)
+        return f"{self._prefix}u{index}_other"
 
     def _member(self, edge: Edge) -> str:
-        value = self._value(edge.value)
-        return f"{self._terminal(edge.key)} COLON {value}" if edge.key else value
-
-    def _terminal(self, term: Term) -> str:
-        if term not in self._terminals:
-            definition = self._expression(term if term.lowerable else _widened(term))
-            self._terminals[term] = name = f"T{len(self._terminals)}"
-            self._lines.append(f"{name}: {definition}")
-        return self._terminals[term]
-
-    def _expression(self, term: Term) -> str:
-        if term.plain:
-            return f"/{_regex(term)}/"
-        match term:
-            case Not():
-                return f"~{self._terminal(term.inner)}"
-            case Repeat():
-                return self._terminal(term.inner) + _times(term.low, term.high)
-            case Seq() | Either() | Both():
-                operator = {Seq: " ", Either: " | ", Both: " & "}[type(term)]
-                return operator.join(map(self._terminal, term.parts))
-        raise TypeError(term)
+        return self._keyed(edge.key, self._value(edge.value))
 
 
-def _alternatives(term: Term) -> list[Term]:
+class _InJson(Lowering):
+    def __init__(self, graph: Graph, whitespace: Whitespace) -> None:
+        super().__init__(graph, Sheet(), "COMMA", "OBJECT_CLOSE")
+        self._whitespace = whitespace
+
+    def grammar(self, tail: str) -> str:
+        sheet = self._sheet
+        comma, colon = (text.decode() for text in separators(self._whitespace))
+        gap = rf"[ \t\n\r]{{0,{MAX_GAP}}}" if self._whitespace == "flexible" else ""
+        sheet.define("start", [f"{self._value(0)} {sheet.terminal(word(tail)) if tail else ''}"])
+        sheet.define("COMMA", [f"/{gap}{comma}{gap}/"])
+        sheet.define("COLON", [f"/{gap}{colon}{gap}/"])
+        for name, opener, closer in (("OBJECT", "{", "}"), ("ARRAY", "[", "]")):
+            sheet.define(f"{name}_OPEN", [rf"/\{opener}{gap}/"])
+            sheet.define(f"{name}_CLOSE", [rf"/{gap}\{closer}/"])
+            sheet.define(f"{name}_EMPTY", [rf"/\{opener}{gap}\{closer}/"])
+        self.define_rules()
+        return sheet.text
+
+    def _value(self, index: int) -> str:
+        scalars, containers = self._graph.nodes[index]
+        if containers or isinstance(scalars, Either):
+            return self._rule("v", index)
+        return self._sheet.terminal(scalars)
+
+    def _node(self, index: int) -> list[str]:
+        scalars, containers = self._graph.nodes[index]
+        options = [self._sheet.terminal(part) for part in alternatives(scalars)]
+        for start in containers:
+            name = "OBJECT" if self._graph.states[start].is_object else "ARRAY"
+            can_end, can_go_on = self._outlook(start)
+            if can_end:
+                options.append(f"{name}_EMPTY")
+            if can_go_on and self._graph.states[start].bits:
+                options.append(f"OBJECT_OPEN {self._rule('u', start)}")
+            elif can_go_on:
+                options.append(f"{name}_OPEN {self._rule('m', start)} {name}_CLOSE")
+        return options
+
+    def _keyed(self, key: Term | None, value: str) -> str:
+        return f"{self._sheet.terminal(key)} COLON {value}" if key else value
+
+
+def alternatives(term: Term) -> list[Term]:
     """A string stays a lexeme of its own: llguidance's fast path for plain text needs that."""
     parts = term.parts if isinstance(term, Either) else [term]
     return [part for part in parts if part is not NOTHING]
@@ -217,7 +259,7 @@ def _has_all(state: State, bits: int) -> str:
     return conditions[0] if conditions else "true"
 
 
-def _widened(term: Term) -> Term:
+def widened(term: Term) -> Term:
     """Without the parts that only a guard can enforce. They are always intersected with others."""
     if term.lowerable:
         return term
@@ -225,7 +267,7 @@ def _widened(term: Term) -> Term:
         case Both():
             return both(*(part for part in term.parts if part.lowerable))
         case Either():
-            return either(*map(_widened, term.parts))
+            return either(*map(widened, term.parts))
     raise TypeError(term)
 
 

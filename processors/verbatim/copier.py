@@ -64,6 +64,16 @@ class Copier:
             if not all(self._may_start(opened, content) for opened, content in strings):
                 bitmask.forbid(mask, [token])
 
+    def may_go_on(self, copy: Copy) -> bool:
+        return bool(copy.words) or self._is_piece(copy)
+
+    def may_close(self, copy: Copy) -> bool:
+        return b'"' in copy.words or self._is_piece(copy)
+
+    def _is_piece(self, copy: Copy) -> bool:
+        first, last, length = copy.matches
+        return bool((self._rooms_of(copy)[first:last] >= length).any())
+
     def _allowed(self, position: Position, copy: Copy) -> Mask:
         allowed = self._continuations(copy, may_close=not position.in_escape).copy()
         if position.frame.histories and not position.frame.is_object:
@@ -120,10 +130,8 @@ class Copier:
         if (start, content) not in self._first_verdicts:
             end = closing_quote(content)
             copy = self._extended(start, content[:end])
-            first, last, length = copy.matches
-            is_piece = bool((self._rooms_of(copy)[first:last] >= length).any())
-            is_word = bool(copy.words) if end is None else b'"' in copy.words
-            self._first_verdicts[start, content] = is_piece or is_word
+            may = self.may_go_on if end is None else self.may_close
+            self._first_verdicts[start, content] = may(copy)
         return self._first_verdicts[start, content]
 
     def _start(self, opened: Position) -> Copy | None:

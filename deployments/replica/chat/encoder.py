@@ -22,7 +22,7 @@ from deployments.replica.chat.messages import (
 from deployments.replica.chat.renderer import REFUSALS, Renderer
 from deployments.replica.chat.seams import Seams
 from deployments.replica.chat.turns import arranged
-from deployments.replica.families import family_of
+from deployments.replica.recognition import family_of
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from deployments.protocol.content import MessageContent, joined, parts_of
-from deployments.replica.families import Family
+from deployments.replica.family import Family
 from processors.schema.source import is_deeper_than
 
 MAX_ARGUMENTS_DEPTH = 100  # templates recurse

@@ -15,7 +15,7 @@ from deployments.replica.chat.messages import (
     with_calls_as_text,
     with_own_ids,
 )
-from deployments.replica.families import Family
+from deployments.replica.family import Family
 
 FILLER = "..."  # in a turn that a renderer insists on. Some refuse an empty one
 

@@ -18,8 +18,9 @@ from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, T
 from deployments.replica import scripts
 from deployments.replica.families import FAMILIES
 from deployments.replica.sequence import ReplyPlan, Sequence
-from processors import Constraint, Vocabulary
+from processors import Vocabulary
 from processors.notation.calls import written_as
+from processors.notation.matcher import constraint_for
 from processors.reply.matcher import smallest_budget
 from processors.reply.steps import Odds, Step
 from processors.tokens import bitmask
@@ -28,6 +29,17 @@ from tests.driving import INTEGER, STRING, record
 
 THINK = Markers(start="<think>", end="</think>")
 TOOLS = {"stock": record(part=STRING), "add": record(a=INTEGER, b=INTEGER)}
+MARKERS = """
+    <|python_tag|> [TOOL_CALLS] [ARGS] [CALL_ID] [THINK] [/THINK]
+    <arg_key> </arg_key> <arg_value> </arg_value>
+    <|start|> <|channel|> <|constrain|> <|message|> <|end|> <|call|>
+    <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜>
+    <｜tool▁call▁end｜> <｜tool▁sep｜>
+    ｜DSML｜ <|tool_call> <tool_call|> <|"|> <|channel> <channel|>
+    <|tool_calls_section_begin|> <|tool_calls_section_end|> <|tool_call_begin|> <|tool_call_end|>
+    <|tool_call_argument_begin|> <|open|> <|close|> <|sep|> <|tool_call_start|>
+    <minimax:tool_call> </minimax:tool_call> ]<]minimax[>[ <mm:think> </mm:think>
+"""
 
 
 @cache
@@ -35,7 +47,7 @@ def marked_tokenizer():
     """With the families' markers as tokens of their own, as real models have them."""
     tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
     tokenizer.add_tokens(["<tool_call>", "</tool_call>", "<think>", "</think>"])
-    tokenizer.add_tokens(["<|python_tag|>", "[TOOL_CALLS]"], special_tokens=True)
+    tokenizer.add_tokens(MARKERS.split(), special_tokens=True)
     return tokenizer
 
 
@@ -57,6 +69,7 @@ def plan_for(
     confidence=False,
     texts=None,
     whitespace="spaced",
+    offered=TOOLS,
     **sampling,
 ):
     """`schema` may be a `Format` too. With `texts`, its `x-verbatim` strings are pieces of them."""
@@ -65,8 +78,8 @@ def plan_for(
         format = schema if isinstance(schema, Format) else Format("schema", json.dumps(schema), "")
         specs["document"] = GrammarSpec(format, whitespace, False)
     if tools in ("auto", "required"):
-        offered = tuple(Tool(name, json.dumps(each), "", True) for name, each in TOOLS.items())
-        specs["calls"] = GrammarSpec(offered, whitespace, False, parallel)
+        callable = tuple(Tool(name, json.dumps(each), "", True) for name, each in offered.items())
+        specs["calls"] = GrammarSpec(callable, whitespace, False, parallel)
     constraints = {key: _constraint(spec, syntax.form, vocabulary) for key, spec in specs.items()}
     if texts:
         constraints = {key: c.copying(bind(c.grammar, texts)) for key, c in constraints.items()}
@@ -76,7 +89,9 @@ def plan_for(
     )
     if thinking != "off":
         shortest = partial(smallest_budget, constraints=constraints, vocabulary=vocabulary)
-        script = scripts.with_thinking(script, THINK, thinking, budget, asked, shortest)
+        script = scripts.with_thinking(
+            script, syntax.thinking or THINK, thinking, budget, asked, shortest
+        )
     script = scripts.scored(script, "logprobs" in sampling, confidence or bool(texts))
     options = {"closes": close, "nulls": bool(texts), "rates": confidence}
     return ReplyPlan(script, constraints, vocabulary, Sampling(**sampling), budget, **options)
@@ -85,7 +100,7 @@ def plan_for(
 @cache
 def _constraint(spec, form, vocabulary):
     grammar = pickle.loads(compile_spec("", spec).grammar)
-    return Constraint(written_as(grammar, form) if grammar.most_calls else grammar, vocabulary)
+    return constraint_for(written_as(grammar, form) if grammar.most_calls else grammar, vocabulary)
 
 
 def run(plan, model, on_step=lambda sequence, choice: None):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from deployments.protocol.requests import Chat
+from deployments.replica.families import FAMILIES
 from deployments.replica.scripts import thinking_state
 from tests.deployments.replica.scripted import THINK, calls_of, marked_vocabulary, play
 from tests.driving import INTEGER, STRING, record
@@ -25,7 +26,10 @@ def words(request, vocabulary):
     ],
 )
 def test_the_rendered_prompt_says_whether_the_model_is_thinking(ending, variables, state):
-    assert thinking_state(THINK, ending, Chat([], template_arguments=variables)) == state
+    assert (
+        thinking_state(FAMILIES["hermes"], THINK, ending, Chat([], template_arguments=variables))
+        == state
+    )
 
 
 @pytest.mark.parametrize(("state", "opening"), [("open", []), ("optional", ["<think>"])])

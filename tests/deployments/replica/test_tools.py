@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deployments.config import ModelSettings
 from deployments.protocol.events import Transcript
 from deployments.replica.calls import CallSplitter
 from deployments.replica.chat.messages import results_as_text, with_calls_as_text
-from deployments.replica.families import FAMILIES, family_of
+from deployments.replica.families import FAMILIES
 from tests.deployments.replica.scripted import calls_of, marked_tokenizer, marked_vocabulary, play
 from tests.driving import STRING, record
 
@@ -112,24 +111,6 @@ def test_calls_are_split_alike_however_the_text_arrives(arguments, size):
         for event in splitter.feed(text[start : start + size]):
             transcript.add(event)
     assert calls_of(transcript.choices[0]) == [("f", each) for each in arguments]
-
-
-@pytest.mark.parametrize(
-    ("template", "family"),
-    [
-        ("{% if tools %}<tool_call>{% endif %}", "hermes"),
-        ("{% if tools %}<tool_call><function=f>{% endif %}", "generic"),
-        ('<|start_header_id|>{% if tools %}"parameters"{% endif %}', "llama3"),
-        ("{% if tools %}[TOOL_CALLS]{% endif %}", "mistral"),
-        ("{{ messages }}", "generic"),
-    ],
-)
-def test_the_family_follows_the_template_unless_configured(template, family):
-    assert family_of(ModelSettings(model="m"), template, None) == FAMILIES[family]
-    assert (
-        family_of(ModelSettings(model="m", tool_syntax="mistral"), template, None).opener
-        == "[TOOL_CALLS]"
-    )
 
 
 @pytest.mark.parametrize("family", WRITTEN)

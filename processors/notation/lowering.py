@@ -1,0 +1,162 @@
+"""Lowers the graph of a reply's calls to a Lark grammar of one notation."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from processors.notation.content import content_of, ended_by, in_apostrophes, kinds_of
+from processors.notation.lexicon import Echo, Lexicon, Part, Wildcard
+from processors.notation.styles import Notation, Quote, Style, Wrap
+from processors.regex.patterns import exactly
+from processors.regex.terms import (
+    EMPTY,
+    NOTHING,
+    Term,
+    Words,
+    both,
+    other_than,
+    repeat,
+    seq,
+    word,
+    words,
+)
+from processors.schema.graph import Graph
+from processors.schema.lark import Lowering, Sheet, alternatives
+
+_EMPTY = '""'
+
+
+def lower(graph: Graph, notation: Notation, lexicon: Lexicon) -> str:
+    """`graph` is an array of `{"name": ..., "arguments": {...}}`."""
+    sheet = Sheet()
+    nested = _InStyle(graph, sheet, lexicon, notation.nested, "n")
+    top = _InStyle(graph, sheet, lexicon, notation.arguments, "a", nested)
+    calls = graph.states[graph.nodes[0].containers[0]]
+    options = []
+    for named in graph.states[graph.nodes[calls.edges[0].value].containers[0]].edges:
+        name = content_of(graph.nodes[named.value].scalars)
+        (arguments,) = graph.states[named.next].edges
+        heads = " | ".join(top.phrase(wrap.before, name, wrap.after) for wrap in notation.names)
+        starts = graph.nodes[arguments.value].containers
+        bodies = " | ".join(body for start in starts for body in top.container(start))
+        options.append(f"({heads}) ({bodies}) {top.phrase(notation.call_end)}")
+    sheet.define("call", options)
+    more = f"({top.phrase(notation.between or '')} call)*" if calls.high > 1 else ""
+    opening, closing = map(top.phrase, notation.calls)
+    sheet.define("start", [f"{opening} call {more} {closing}"])
+    top.define_rules()
+    nested.define_rules()
+    return sheet.text
+
+
+def key_character(style: Style, quote: Quote, lexicon: Lexicon) -> Term:
+    """An unlisted key without quotes ends at the first character of what follows it."""
+    first = lexicon.parts(quote.after)[0]
+    allowed = exactly(style.key_character)
+    return both(allowed, other_than(word(first[0]))) if isinstance(first, str) else allowed
+
+
+class _InStyle(Lowering):
+    """The containers of one style. Those among their values are `inner`'s."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        sheet: Sheet,
+        lexicon: Lexicon,
+        style: Style,
+        prefix: str,
+        inner: "_InStyle | None" = None,
+    ) -> None:
+        self._sheet, self._lexicon, self._style, self._inner = sheet, lexicon, style, inner or self
+        super().__init__(
+            graph, sheet, self.phrase(style.comma), self.phrase(style.braces.after), prefix
+        )
+
+    def phrase(self, *pieces: str | Term) -> str:
+        """Markers and terms in a row. All between two control tokens is one lexeme."""
+        parts: list[Part | Term] = []
+        for piece in pieces:
+            parts += self._lexicon.parts(piece) if isinstance(piece, str) else [piece]
+        symbols = []
+        for is_control, run in groupby(parts, lambda part: isinstance(part, int)):
+            if is_control:
+                symbols += [f"<[{token}]>" for token in run]
+            elif (term := seq(*map(self._term, run))).nullable:
+                symbols.append(self._sheet.terminal(both(term, other_than(EMPTY))) + "?")
+            else:
+                symbols.append(self._sheet.terminal(term))
+        return " ".join(symbols) or _EMPTY
+
+    def container(self, start: int) -> Iterator[str]:
+        state = self._graph.states[start]
+        opening, closing = self._style.braces if state.is_object else self._style.brackets
+        can_end, can_go_on = self._outlook(start)
+        if can_end:
+            yield self.phrase(opening, closing)
+        if can_go_on and state.bits:
+            yield f"{self.phrase(opening)} {self._rule('u', start)}"
+        elif can_go_on:
+            yield f"{self.phrase(opening)} {self._rule('m', start)} {self.phrase(closing)}"
+
+    def _value(self, index: int) -> str:
+        return self._rule("v", index)
+
+    def _node(self, index: int) -> list[str]:
+        style, (scalars, containers) = self._style, self._graph.nodes[index]
+        strings, numbers = kinds_of(scalars)
+        options = [self._string(quote, each) for each in strings for quote in style.strings]
+        options += [self._wrapped(style.around.number, each) for each in alternatives(numbers)]
+        for spelling, meaning in style.literals:
+            if scalars.matches(meaning):
+                wrap = style.around.null if meaning == "null" else style.around.boolean
+                options.append(self._wrapped(wrap, word(spelling)))
+        for start in containers:
+            wrap = (
+                style.around.object if self._graph.states[start].is_object else style.around.array
+            )
+            before, after = map(self.phrase, wrap)
+            options += [f"{before} {body} {after}" for body in self._inner.container(start)]
+        return options
+
+    def _keyed(self, key: Term | None, value: str) -> str:
+        style = self._style
+        if key is None:
+            return f"{self.phrase(style.item.before)} {value} {self.phrase(style.item.after)}"
+        keys = " | ".join(
+            self._key(quote, each) for quote in style.keys for each in alternatives(key)
+        )
+        return f"({keys}) {value} {self.phrase(style.member_end)}"
+
+    def _key(self, quote: Quote, key: Term) -> str:
+        if quote.escapes != "none":
+            return self._string(quote, key)
+        content = content_of(key)
+        if not isinstance(content, Words):
+            content = both(content, repeat(key_character(self._style, quote, self._lexicon)))
+        return self.phrase(quote.before, content, quote.after)
+
+    def _string(self, quote: Quote, strings: Term) -> str:
+        if quote.escapes == "json":
+            return self.phrase(quote.before, strings, quote.after)
+        content = content_of(strings)
+        if quote.escapes == "python":
+            return self.phrase(quote.before, in_apostrophes(content, quote.ended_by), quote.after)
+        after = self._lexicon.parts(quote.after)
+        if any(isinstance(part, int) for part in after):  # no content holds a control token
+            return self.phrase(quote.before, content, quote.after)
+        return self.phrase(quote.before, ended_by(content, quote.after))
+
+    def _wrapped(self, wrap: Wrap, term: Term) -> str:
+        return self.phrase(wrap.before, term, wrap.after)
+
+    def _term(self, part: Part | Term) -> Term:
+        match part:
+            case str():
+                return word(part)
+            case Wildcard():
+                return repeat(words(part.characters), part.least, part.most)
+            case Echo():  # the sieve holds it to the key
+                return exactly(r"[^>]*")
+            case Term():
+                return part
+        return NOTHING
