@@ -81,7 +81,7 @@ def calls_grammar(
     builder.finish()
     graph, _ = without_unfillable(prune(builder.nodes, builder.states))
     grammar = _lowered(graph, builder.verbatim, whitespace, tuple(left))
-    return replace(grammar, most_calls=inf if is_parallel else 1)
+    return replace(grammar, most_calls=inf if is_parallel else 1, key_order=key_order)
 
 
 def regex_grammar(pattern: str) -> Grammar:

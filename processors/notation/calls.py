@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import NamedTuple
 
 from processors.notation import writer
@@ -34,7 +35,9 @@ class NotatedGrammar(Grammar):
 
 def written_as(calls: Grammar, form: JsonCalls | Notation) -> Grammar:
     if isinstance(form, Notation):
-        graph = _listed(calls.graph, 1 if form.between is None else calls.most_calls)
+        is_sorted = form.sorts_keys and calls.key_order == "auto"
+        graph = _in_any_order(calls.graph) if is_sorted else calls.graph
+        graph = _listed(graph, 1 if form.between is None else calls.most_calls)
         listed = replace(calls, graph=graph, lark=None)
         return NotatedGrammar(**vars(listed), notation=form)
     graph = _with_key(calls.graph, form.arguments_key)
@@ -61,6 +64,22 @@ def _with_key(graph: Graph, key: str) -> Graph:
         (edge,) = states[name.next].edges
         renamed = edge._replace(key=word(quote(key)), name=quote(key).encode())
         states[name.next] = states[name.next]._replace(edges=(renamed,))
+    return prune(graph.nodes, states)
+
+
+def _in_any_order(graph: Graph) -> Graph:
+    """In every object of the arguments."""
+    states = list(graph.states)
+    for start in {start for node in graph.nodes[1:] for start in node.containers}:
+        required, last = [], graph.states[start]
+        while len(last.edges) == 1 and last.edges[0].name and not last.bits and last.skip is None:
+            required.append(last.edges[0]._replace(next=AGAIN, bit=1 << len(required)))
+            last = graph.states[last.edges[0].next]
+        if last.bits:
+            states[start] = last._replace(ordered=0)
+        elif len(required) > 1 and last.final and (last.low, last.high) == (0, inf):
+            bits = (1 << len(required)) - 1
+            states[start] = last._replace(edges=(*required, *last.edges), bits=bits, required=bits)
     return prune(graph.nodes, states)
 
 

@@ -80,6 +80,7 @@ class Notation(NamedTuple):
     call_end: str = ""
     between: str | None = None  # two calls. None if a reply has only one
     calls: Wrap = Wrap()
+    sorts_keys: bool = False  # its template does, so the model never sees the schema's order
 
 
 def tagged(key: Wrap, value: Wrap, end: str = "", literals: Literals = JSON_LITERALS) -> Style:

@@ -6,7 +6,7 @@ from functools import cached_property
 from processors.regex import search
 from processors.regex.terms import NOTHING, Term
 from processors.schema.graph import AGAIN, Graph
-from processors.schema.layout import Whitespace
+from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.verbatim import VerbatimNode
 
 
@@ -21,6 +21,7 @@ class Grammar:
     verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by node
     fillers: dict[int, Term] = field(default_factory=dict)  # what an ending may write in those
     most_calls: float = 0  # that a reply may make, if the document is a call
+    key_order: KeyOrder = "auto"  # likewise
 
     @cached_property
     def needs_guards(self) -> bool:

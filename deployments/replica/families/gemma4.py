@@ -23,6 +23,7 @@ FAMILY = Family(
         nested=_STYLE,
         call_end="<tool_call|>",
         between="<|tool_call>",
+        sorts_keys=True,
     ),
     thinking=Markers(start="<|channel>thought\n", end="<channel|>", gap=""),
 )

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import pytest
@@ -8,7 +9,7 @@ from deployments.protocol.events import Transcript
 from deployments.replica.calls import CallSplitter
 from deployments.replica.chat.messages import results_as_text, with_calls_as_text
 from deployments.replica.families import FAMILIES
-from tests.deployments.replica.scripted import calls_of, marked_tokenizer, marked_vocabulary, play
+from tests.deployments.replica.scripted import calls_of, marked_vocabulary, play
 from tests.driving import STRING, record
 
 STOCK, ADD = (
@@ -27,7 +28,7 @@ WRITTEN = {
 
 @pytest.mark.parametrize("mode", ["auto", "required"])
 @pytest.mark.parametrize("family", WRITTEN)
-def test_each_family_reads_calls_as_vllms_parser_does(family, mode):
+def test_each_family_reads_calls_as_vllms_parser_does(family, mode, tokenizer):
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
     from vllm.tool_parsers import ToolParserManager
 
@@ -40,9 +41,9 @@ def test_each_family_reads_calls_as_vllms_parser_does(family, mode):
     request = ChatCompletionRequest(
         messages=[], tools=[{"type": "function", "function": {"name": name}} for name, _ in BOTH]
     )
-    parsed = ToolParserManager.get_tool_parser(parser)(marked_tokenizer()).extract_tool_calls(
-        raw, request
-    )
+    tokenizer = copy.deepcopy(tokenizer)  # with `[ARGS]`, vLLM would expect Mistral's later syntax
+    tokenizer.add_tokens([FAMILIES[family].opener, "</tool_call>"], special_tokens=True)
+    parsed = ToolParserManager.get_tool_parser(parser)(tokenizer).extract_tool_calls(raw, request)
     assert [
         (call.function.name, json.loads(call.function.arguments)) for call in parsed.tool_calls
     ] == expected

@@ -130,6 +130,17 @@ def test_a_key_cannot_come_twice(family):
     )
 
 
+@pytest.mark.parametrize("key_order", ["auto", "schema"])
+@pytest.mark.parametrize("optional", [{}, {"c": INTEGER}])
+def test_a_model_whose_template_sorts_keys_may_sort_them(key_order, optional):
+    schema = record(b=record(z=INTEGER, y=INTEGER), a=INTEGER)
+    schema["properties"] |= optional
+    calls = calls_grammar([Source(json.dumps(schema), "f")], "spaced", False, key_order)
+    constraint = constraint_for(written_as(calls, NOTATIONS["gemma4"]), marked_vocabulary())
+    assert passes(constraint, {"a": 1, "b": {"y": 2, "z": 3}}) == (key_order == "auto")
+    assert passes(constraint, {"b": {"z": 3, "y": 2}, "a": 1}) and not passes(constraint, {"a": 1})
+
+
 def test_a_closing_tag_repeats_its_key():
     constraint = constraint_of("minimax_m3", json.dumps(record(cat=INTEGER)), marked_vocabulary())
     text = in_notation(NOTATIONS["minimax_m3"], [("f", '{"cat": 1}')])
