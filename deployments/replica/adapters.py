@@ -1,10 +1,18 @@
 """The LoRA adapters that a model's engine serves beside its own weights."""
 
+from vllm.config import VllmConfig
 from vllm.lora.request import LoRARequest
+from vllm.platforms import current_platform
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
+
+
+def keep_the_last_slot_empty(config: VllmConfig, settings: ModelSettings) -> None:
+    """vLLM's CPU kernels give the base's rows the slot -1, and so add whichever adapter is last."""
+    if settings.adapters and current_platform.is_cpu():
+        config.lora_config.max_loras = config.lora_config.max_cpu_loras = len(settings.adapters) + 1
 
 
 class Adapters:

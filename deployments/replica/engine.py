@@ -19,7 +19,7 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
-from deployments.replica.adapters import Adapters
+from deployments.replica.adapters import Adapters, keep_the_last_slot_empty
 from processors.batch.grammars import LoadState
 from processors.vllm import setup
 from processors.vllm.loading import vocabulary_of
@@ -53,6 +53,7 @@ class Engine:
         arguments = AsyncEngineArgs(**settings.engine_arguments)
         self.config = config = arguments.create_engine_config()
         check_reservation(settings, config)
+        keep_the_last_slot_empty(config, settings)
         setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
         self.llm = AsyncLLM.from_vllm_config(
             config,
