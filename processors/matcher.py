@@ -102,6 +102,11 @@ class Constraint:
 
     # Between the model's text and JSON. They differ only in `processors.notation`.
 
+    def place_after(self, before: Place, text: bytes) -> Place | None:
+        """None if `text` breaks a rule that the walker knows."""
+        position = self.walker.walk(before.position, text)
+        return position and Place(position, before.size + len(text))
+
     def places_in(self, before: Place, token: int) -> Iterator[tuple[int, Place]]:
         """Where the document could be broken off, each with the token's bytes before it."""
         for size, position in places_in(

@@ -71,7 +71,8 @@ def _in_any_order(graph: Graph) -> Graph:
     """In every object of the arguments."""
     states = list(graph.states)
     for start in {start for node in graph.nodes[1:] for start in node.containers}:
-        required, last = [], graph.states[start]
+        required: list[Edge] = []
+        last = graph.states[start]
         while len(last.edges) == 1 and last.edges[0].name and not last.bits and last.skip is None:
             required.append(last.edges[0]._replace(next=AGAIN, bit=1 << len(required)))
             last = graph.states[last.edges[0].next]

@@ -57,6 +57,10 @@ class NotatedConstraint(Constraint):
         assert budget is None, "a reply's calls are closed by `processors.reply.closing`"
         return NotatedMatcher(self)
 
+    def place_after(self, before: Place, text: bytes) -> Place | None:
+        readings = self.transcriber.read(before.readings, text)
+        return _place(readings) if readings else None
+
     def places_in(self, before: Place, token: int) -> Iterator[tuple[int, Place]]:
         transcriber, text = self.transcriber, token_bytes(self.vocabulary, token)
         readings: Readings = before.readings

@@ -72,11 +72,15 @@ def _is_overruled(copy: _Copy, end: int | None) -> bool:
 def _opened(constraint: Constraint, place: Place, token: bytes, index: int) -> _Copy | None:
     """The string that the token opens, if it must be a piece or null. Null may repeat an item."""
     lead, quote, content = token.rpartition(b'"')
-    before = constraint.walker.walk(place.position, lead) if quote else None
-    if before is None or before.in_string or before.frame.histories:
+    before = constraint.place_after(place, lead) if quote else None
+    if before is None or before.position.in_string or before.position.frame.histories:
         return None
-    after, verbatim = constraint.walker.walk(before, quote), constraint.grammar.verbatim
-    nodes = [verbatim.get(slot.node) for slot in before.frame.slots]
-    if after and after.mode is IN_STRING and all(n and n.others.matches("null") for n in nodes):
-        return _Copy(index, lead, place.size + len(lead), content)
+    after, verbatim = constraint.place_after(before, quote), constraint.grammar.verbatim
+    if not after or after.position.mode is not IN_STRING or after.size != before.size + 1:
+        return None  # in a notation, the quote may be content
+    nodes = [verbatim.get(slot.node) for slot in before.position.frame.slots]
+    if all(n and n.others.matches("null") for n in nodes) and constraint.place_after(
+        before, b"null"
+    ):
+        return _Copy(index, lead, before.size, content)
     return None

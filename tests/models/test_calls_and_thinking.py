@@ -1,0 +1,106 @@
+"""Real weights: calls on granite-4.0-350m, and thinking followed by JSON on SmolLM3-3B."""
+
+import json
+from contextlib import contextmanager
+
+import openai
+import pytest
+
+from benchmarks import servers
+from tests.driving import INTEGER, STRING, record
+from tests.live.asking import shaped, user
+
+WEATHER = record(city=STRING, days=INTEGER)
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": about, "parameters": schema}}
+    for name, about, schema in [
+        ("get_forecast", "The weather forecast for a city.", WEATHER),
+        ("track_parcel", "Where a parcel is.", record(tracking_number=STRING)),
+    ]
+]
+
+
+@contextmanager
+def serving(model, engine, **named):
+    """The model under each of these names, with that name's settings."""
+    models = [servers.cpu_model(name, engine, model=model, **more) for name, more in named.items()]
+    config = servers.cpu_config({"models": models}, servers.free_port())
+    with servers.serve_run(config, {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}) as server:
+        yield openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+
+
+def calls_in(message):
+    return [(c.function.name, json.loads(c.function.arguments)) for c in message.tool_calls or ()]
+
+
+class TestGranite:
+    """`tags` is made to write a notation that it was not trained on, and still means the same."""
+
+    @pytest.fixture(scope="class")
+    def sdk(self):
+        names = {"granite": {}, "tags": {"tool_syntax": "qwen3_coder"}}
+        with serving("ibm-granite/granite-4.0-350m", servers.CPU_ENGINE, **names) as sdk:
+            yield sdk
+
+    @staticmethod
+    def ask(sdk, messages, model="granite", **fields):
+        fields |= {"tools": TOOLS, "temperature": 0, "max_tokens": 120}
+        return sdk.chat.completions.create(model=model, messages=messages, **fields)
+
+    @pytest.mark.parametrize("model", ["granite", "tags"])
+    @pytest.mark.parametrize("tool_choice", ["auto", "required"])
+    def test_it_calls_the_right_tool_with_the_right_values(self, sdk, model, tool_choice):
+        reply = self.ask(sdk, user("Track parcel 00417."), model, tool_choice=tool_choice)
+        assert calls_in(reply.choices[0].message) == [
+            ("track_parcel", {"tracking_number": "00417"})
+        ]
+
+    def test_it_makes_parallel_calls(self, sdk):
+        reply = self.ask(sdk, user("Get the 3 day forecast for Oslo, and for Lima."))
+        expected = [("get_forecast", {"city": city, "days": 3}) for city in ("Oslo", "Lima")]
+        assert calls_in(reply.choices[0].message) == expected
+
+    def test_it_answers_from_a_result(self, sdk):
+        messages = user("Where is parcel 00417?")
+        message = self.ask(sdk, messages).choices[0].message
+        result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "In Bergen."}
+        answer = self.ask(sdk, [*messages, message, result]).choices[0].message
+        assert "Bergen" in answer.content and not answer.tool_calls
+
+    def test_a_named_call_in_tags_streams_as_json(self, sdk):
+        named = {"type": "function", "function": {"name": "get_forecast"}}
+        messages = user("What is the forecast for Oslo, for 3 days?")
+        chunks = self.ask(sdk, messages, "tags", tool_choice=named, stream=True)
+        deltas = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+        arguments = "".join(delta.function.arguments or "" for delta in deltas)
+        assert json.loads(arguments) == {"city": "Oslo", "days": 3}
+
+
+class TestSmolLM3:
+    @pytest.fixture(scope="class")
+    def sdk(self):
+        engine = servers.CPU_ENGINE | {"dtype": "bfloat16", "max_model_len": 1024}
+        with serving("HuggingFaceTB/SmolLM3-3B", engine, smol={}) as sdk:
+            yield sdk
+
+    @staticmethod
+    def ask(sdk, **extra_body):
+        return sdk.chat.completions.create(
+            model="smol",
+            messages=user("Ann has 17 apples and buys 25. How many has she now?"),
+            temperature=0,
+            max_tokens=120,
+            extra_body=extra_body,
+            **shaped(record(apples=INTEGER)),
+        )
+
+    def test_thinking_is_cut_at_its_budget_and_json_follows(self, sdk):
+        reply = self.ask(sdk, thinking_token_budget=40)
+        message = reply.choices[0].message
+        assert json.loads(message.content) == {"apples": 42} and "17" in message.reasoning
+        assert 40 <= reply.usage.completion_tokens_details.reasoning_tokens <= 42
+
+    def test_thinking_can_be_turned_off(self, sdk):
+        message = self.ask(sdk, chat_template_kwargs={"enable_thinking": False}).choices[0].message
+        assert json.loads(message.content) == {"apples": 42}
+        assert not getattr(message, "reasoning", None)
