@@ -39,8 +39,8 @@ SIZES: dict[str, tuple[int, Callable[[int], Fields]]] = {
 
 
 def admit(data: bytes) -> None:
-    request, sent_as = body.parse(data, ChatRequest)
-    task = request.task(sent_as)
+    parsed = body.parse(data, ChatRequest)
+    task = parsed.request.task(parsed.sent_as)
     if subject := task.format or task.tools:
         compile_spec("", GrammarSpec(subject, "spaced", False))
 

@@ -6,8 +6,9 @@ from typing import Any
 from ray import serve
 
 from deployments import placement
-from deployments.config import ModelSettings, Settings
+from deployments.config import IngressSettings, ModelSettings, Settings
 from deployments.ingress.deployment import Ingress
+from deployments.ingress.store import ResponseStore
 from deployments.protocol.autoscaling import by_sequences
 from deployments.replica.deployment import Replica
 
@@ -30,7 +31,21 @@ def build(args: Settings) -> serve.Application:
         max_surge_percent=ingress.max_surge_percent,
         **placement.of_ingress(ingress),
     )
-    return deployment.bind(args, replicas)
+    store = _store(ingress) if ingress.stored_responses.enabled else None
+    return deployment.bind(args, replicas, store)
+
+
+def _store(ingress: IngressSettings) -> serve.Application:
+    """One replica, so that all ingress replicas see the same. It is placed as they are."""
+    deployment = serve.deployment(
+        ResponseStore,
+        name="response-store",
+        num_replicas=1,
+        max_ongoing_requests=INGRESS_REQUESTS,
+        logging_config={"enable_access_log": False},
+        **placement.of_ingress(ingress.model_copy(update={"num_cpus": 0})),
+    )
+    return deployment.bind(ingress.stored_responses)
 
 
 def deployment_name(model: ModelSettings, settings: Settings) -> str:

@@ -30,8 +30,8 @@ def _type(schema: Schema) -> str:
     if "$ref" in schema:
         name = schema["$ref"].rpartition("/")[2]
         return f"[{name}](#{name.lower()})"
-    if "anyOf" in schema:
-        return " or ".join(_type(each) for each in schema["anyOf"] if each.get("type") != "null")
+    if branches := schema.get("anyOf") or schema.get("oneOf"):
+        return " or ".join(_type(each) for each in branches if each.get("type") != "null")
     if "enum" in schema or "const" in schema:
         return ", ".join(f"`{value}`" for value in schema.get("enum", [schema.get("const")]))
     kind = f"array of {_type(schema['items'])}" if "items" in schema else schema.get("type", "any")

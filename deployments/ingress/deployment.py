@@ -1,5 +1,7 @@
 """The Serve deployment that takes HTTP."""
 
+from functools import partial
+
 from fastapi import FastAPI
 from ray import serve
 from ray.serve.context import _get_global_client
@@ -9,16 +11,29 @@ from deployments.config import Settings
 from deployments.ingress.api.routes import create_app
 from deployments.ingress.keys import load_keys
 from deployments.ingress.service import Service
+from deployments.ingress.store import ask_store
 
 
 @serve.ingress()
 class Ingress:
-    async def __init__(self, settings: Settings, handles: dict[str, DeploymentHandle]) -> None:  # type: ignore[misc]
+    async def __init__(  # type: ignore[misc]
+        self,
+        settings: Settings,
+        handles: dict[str, DeploymentHandle],
+        store: DeploymentHandle | None,
+    ) -> None:
         # Serve has no public way to ask where its proxies listen.
         keys = load_keys(settings, _get_global_client().http_config.host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
         self._service = Service(settings, handles)
-        self._app = create_app(self._service, keys, max_body_bytes, settings.ingress.playground)
+        self._app = create_app(
+            self._service,
+            keys,
+            max_body_bytes,
+            playground=settings.ingress.playground,
+            ignores_unknown=settings.ingress.unknown_fields == "ignore",
+            ask_store=partial(ask_store, store) if store else None,
+        )
 
     async def __del__(self) -> None:
         await self._service.close()

@@ -17,6 +17,8 @@ Code = Literal[
     "json_validate_failed",
     "invalid_api_key",
     "model_not_found",
+    "previous_response_not_found",
+    "not_found",
     "unknown_url",
     "method_not_allowed",
     "request_too_large",
@@ -30,6 +32,7 @@ Code = Literal[
 STATUSES: dict[Code, int] = {  # all others are 400
     "invalid_api_key": 401,
     "model_not_found": 404,
+    "not_found": 404,
     "unknown_url": 404,
     "method_not_allowed": 405,
     "request_too_large": 413,

@@ -1,9 +1,18 @@
 """The base of all request models, and the ways a field is declared."""
 
+import json
 from functools import cache
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from deployments.protocol.errors import Code
@@ -17,25 +26,41 @@ def refuse(code: Code, rule: str, *path: str | int) -> NoReturn:
     raise PydanticCustomError("refused", "{rule}", {"code": code, "path": path, "rule": rule})
 
 
-def only(*harmless: Any, why: str) -> AfterValidator:
-    """For a feature that we lack: the values that ask nothing of it pass."""
+def require(data: dict[str, Any], name: str) -> None:
+    """From `check_shape`, for a field that only some values of another one need."""
+    if name not in data:
+        refuse("missing_required_parameter", "this field is required", name)
+
+
+def refused(why: str, but: Any = None) -> Any:
+    """A field for a feature that we lack. `but` is a value that asks nothing of it."""
 
     def check(value: Any) -> Any:
-        return value if value in harmless else refuse("unsupported_parameter", why)
+        return value if value == but else refuse("unsupported_parameter", why)
 
-    return AfterValidator(check)
-
-
-def unsupported(why: str) -> Any:
-    return Field(None, description=f"Refused with `unsupported_parameter`: {why}.")
+    unless = "" if but is None else f", unless `{json.dumps(but)}`"
+    field: Any = Field(None, description=f"Refused{unless}: {why}.")
+    field.metadata.append(AfterValidator(check))
+    return field
 
 
 def inert() -> Any:
     return Field(None, description="Accepted. It cannot change the output here.")
 
 
+class Unknown(NamedTuple):
+    """The keys of one object that its model does not know."""
+
+    keys: list[str]
+    may_be_ignored: bool
+
+
 class Fields(BaseModel):
     """Strict types, no unknown fields, and `null` means absent."""
+
+    # Given a dict as its context, validation lets unknown fields pass, and notes them there by the
+    # `id` of their object. `ignores_unknown` says that they may pass whatever the config.
+    ignores_unknown: ClassVar[bool] = False
 
     model_config = ConfigDict(
         strict=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -59,14 +84,17 @@ class Fields(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _present(cls, data: Any) -> Any:
+    def _present(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
         present = {key: value for key, value in data.items() if value is not None}
         cls.check_shape(present)
         if cls.model_config["extra"] == "forbid" and not cls._known().issuperset(present):
-            unknown = next(key for key in present if key not in cls._known())
-            refuse("unknown_parameter", "there is no such field", unknown)
+            unknown = [key for key in present if key not in cls._known()]
+            if info.context is None:
+                refuse("unknown_parameter", "there is no such field", unknown[0])
+            info.context[id(data)] = Unknown(unknown, cls.ignores_unknown)
+            return {key: value for key, value in present.items() if key in cls._known()}
         return present
 
     @classmethod

@@ -1,21 +1,53 @@
 """From the bytes of a request to a validated model, or an error that names the field."""
 
+import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import quote
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
+from starlette.requests import Request
 
 from deployments.protocol.errors import ApiError, Code, field_error
-from deployments.protocol.fields import Fields
+from deployments.protocol.fields import Fields, Unknown
 from processors.errors import shorten, show
 from processors.schema.source import is_deeper_than
 
 MAX_BODY_DEPTH = 200  # room for the deepest schema, inside a tool
+LARGE_BODY = 64 << 10  # bytes; one that is larger is worked on in a thread
+MAX_NAMED = 64  # unknown fields, in one error or header
+IGNORED_HEADER = "x-ignored-fields"
+MAX_HEADER = 2000  # characters; proxies refuse a reply whose headers pass 4 KiB
 
 F = TypeVar("F", bound=Fields)
+T = TypeVar("T")
 Path = Sequence[str | int]
+
+
+class Parsed(NamedTuple, Generic[F]):
+    request: F
+    sent_as: dict[str, str]  # the name that each field with aliases was sent by
+    ignored: list[str]  # the paths of unknown fields
+    size: int
+
+
+class Reader(NamedTuple):
+    """The operator's rules for bodies."""
+
+    max_bytes: int
+    ignores_unknown: bool = False
+
+    async def read(self, request: Request, model: type[F]) -> Parsed[F]:
+        body = await read(request.stream(), self.max_bytes)
+        return await in_proportion(len(body), lambda: parse(body, model, self.ignores_unknown))
+
+
+async def in_proportion(size: int, work: Callable[[], T]) -> T:
+    """Does work that grows with a body's size, without holding up other requests."""
+    return await asyncio.to_thread(work) if size > LARGE_BODY else work()
 
 
 async def read(chunks: AsyncIterator[bytes], limit: int) -> bytearray:
@@ -27,20 +59,27 @@ async def read(chunks: AsyncIterator[bytes], limit: int) -> bytearray:
     return body
 
 
-def parse(body: bytes | bytearray, model: type[F]) -> tuple[F, dict[str, str]]:
-    """Also returns the name that each field with aliases was sent by."""
+def parse(body: bytes | bytearray, model: type[F], ignores_unknown: bool = False) -> Parsed[F]:
     data = _decode(body)
     sent_as: dict[str, str] = {}
     for field, names in model.spellings().items():
         sent = [name for name in names if data.get(name) is not None] if len(names) > 1 else []
         while len(sent) > 1:  # an alias that loses must still be valid
-            _validate({k: v for k, v in data.items() if k not in sent[:-1]}, model)
+            _validate({k: v for k, v in data.items() if k not in sent[:-1]}, model, ignores_unknown)
             del data[sent.pop()]
         if sent:
             sent_as[field] = sent[0]
-    request = _validate(data, model)
+    request, ignored = _validate(data, model, ignores_unknown)
     _check_text(data, ())
-    return request, sent_as
+    return Parsed(request, sent_as, ignored, len(body))
+
+
+def ignored_header(paths: Sequence[str]) -> dict[str, str]:
+    """A field's name is the client's text, so it is percent-encoded."""
+    listed = ", ".join(quote(path, safe="[]") for path in paths[:MAX_NAMED])
+    if len(listed) > MAX_HEADER or len(paths) > MAX_NAMED:
+        listed = listed[:MAX_HEADER].rpartition(", ")[0] + ", ..."
+    return {IGNORED_HEADER: listed} if paths else {}
 
 
 def _decode(body: bytes | bytearray) -> dict[str, Any]:
@@ -80,38 +119,76 @@ def _is_json(value: Any) -> bool:
     return True
 
 
-def _validate(data: dict[str, Any], model: type[F]) -> F:
+def _validate(data: dict[str, Any], model: type[F], ignores_unknown: bool) -> tuple[F, list[str]]:
+    unknown: dict[int, Unknown] = {}
     try:
-        return model.model_validate(data)
+        request = model.model_validate(data, context=unknown)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
+    else:
+        errors = []
+    # Unknown fields come first, for a misspelt field is also a missing one.
+    strict = {key: each for key, each in unknown.items() if not each.may_be_ignored}
+    if strict and not ignores_unknown:
+        raise _unknown_error(_unknown_paths(data, strict))
+    if errors:
+        raise _first_error(errors, data)
+    return request, _unknown_paths(data, unknown) if unknown else []
+
+
+def _unknown_paths(data: Any, unknown: dict[int, Unknown]) -> list[str]:
+    """One more than can be named, if there are so many."""
+
+    def walk(value: Any, path: Path) -> Iterator[str]:
+        if id(value) in unknown:
+            yield from (_name((*path, key)) for key in unknown[id(value)].keys)
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(member, dict | list):
+                yield from walk(member, (*path, step))
+
+    return list(islice(walk(data, ()), MAX_NAMED + 1))
+
+
+def _unknown_error(paths: list[str]) -> ApiError:
+    names = ", ".join(f"'{path}'" for path in paths[:MAX_NAMED])
+    more = " and more" if len(paths) > MAX_NAMED else ""
+    rule = "there are no such fields" if paths[1:] else "there is no such field"
+    return ApiError("unknown_parameter", f"{names}{more}: {rule}.", paths[0])
+
+
+def _first_error(errors: list[ErrorDetails], data: dict[str, Any]) -> ApiError:
     # A union reports once for each of its branches. The one that got furthest knows the cause.
     located = [
         (_path(error, data), error) for error in errors if error["loc"][:1] == errors[0]["loc"][:1]
     ]
     path, error = max(located, key=lambda pair: (len(pair[0]), _code(pair[1]) != "invalid_type"))
     code, rule = _code(error), error["msg"]
-    if error["type"] == "missing":
+    if error["type"] in ("missing", "union_tag_not_found"):
         rule = "this field is required"
+    elif error["type"] == "union_tag_invalid":
+        kinds, given = error["ctx"]["expected_tags"], error["input"]["type"]
+        rule = f"the supported types are {kinds}; got {show(given)}"
     elif error["type"] != "refused":
         rules = [_rule(other) for where, other in located if where == path and _code(other) == code]
         rule = f"{', or '.join(dict.fromkeys(rules))}; got {show(error['input'])}"
-    raise field_error(code, _name(path), rule)
+    return field_error(code, _name(path), rule)
 
 
 def _code(error: ErrorDetails) -> Code:
     match error["type"]:
         case "refused":
             return error["ctx"]["code"]
-        case "missing":
+        case "missing" | "union_tag_not_found":
             return "missing_required_parameter"
+        case "union_tag_invalid":
+            return "unsupported_parameter"
         case "literal_error" if not isinstance(error["input"], str):
             return "invalid_type"
     return "invalid_type" if error["type"].endswith("_type") else "invalid_value"
 
 
 def _rule(error: ErrorDetails) -> str:
-    if error["type"] in ("model_type", "dict_type"):
+    if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return "should be an object"
     if error["type"] == "string_unicode":
         return "a lone surrogate is not text"
@@ -123,6 +200,8 @@ def _path(error: ErrorDetails, data: Any) -> Path:
     steps, beyond = error["loc"], error.get("ctx", {}).get("path", ())
     if error["type"] == "missing":
         steps, beyond = steps[:-1], steps[-1:]
+    if error["type"].startswith("union_tag_"):
+        beyond = ("type",)
     path = []
     for step in steps:
         is_index = isinstance(data, list) and isinstance(step, int)

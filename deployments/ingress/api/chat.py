@@ -1,42 +1,30 @@
 """The request of `POST /v1/chat/completions`."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from deployments.ingress.api.chat_tools import ChatTool, ChatToolChoice, PastCall, tool_choice
 from deployments.ingress.api.content import Content, message
 from deployments.ingress.api.conversation import (
     MAX_MESSAGES,
-    MAX_TOOLS,
+    NO_SERVICES,
+    VERBOSITY,
     ConversationFields,
     Effort,
-    Function,
-    FunctionOnly,
-    ToolMode,
-    past_call,
+    Verbosity,
 )
 from deployments.ingress.api.sampling import CompletionFields, TopLogprobs
+from deployments.ingress.api.tools import MAX_TOOLS, Offer, ToolMode
+from deployments.ingress.api.vllm_fields import OPERATORS_OWN
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, History, Items, inert, only, refuse, unsupported
+from deployments.protocol.fields import History, Items, inert, refuse, refused
 from deployments.protocol.requests import Task
 
 _TEXT_ONLY = "only text is generated"
 _USE_TOOLS = "use 'tools' and 'tool_choice'"
-_NO_SERVICES = "there are no hosted services"
-
-
-class PastFunction(History):
-    name: str
-    """The tool that was called."""
-    arguments: str
-    """JSON, as a string."""
-
-
-class PastCall(History):
-    id: str
-    """What a `tool` message answers."""
-    function: PastFunction
-    """The call."""
 
 
 class Message(History):
@@ -65,33 +53,16 @@ class Message(History):
         if role == "tool" and "tool_call_id" not in data:
             refuse("missing_required_parameter", "a tool message needs it", "tool_call_id")
 
-    def plain(self) -> dict[str, Any]:
-        calls = [
-            past_call(c.id, c.function.name, c.function.arguments) for c in self.tool_calls or ()
-        ]
+    def plain(self, path: str) -> dict[str, Any]:
         return message(
             self.role,
             self.content,
+            f"{path}.content",
             name=self.name,
             reasoning=self.reasoning,
-            tool_calls=calls,
+            tool_calls=[call.plain() for call in self.tool_calls or ()],
             tool_call_id=self.tool_call_id,
         )
-
-
-class ChatTool(FunctionOnly):
-    function: Function
-    """What the model may call."""
-
-
-class FunctionName(Fields):
-    name: str
-    """One of the tools."""
-
-
-class NamedTool(FunctionOnly):
-    function: FunctionName
-    """The reply is exactly one call to it."""
 
 
 class ChatRequest(CompletionFields, ConversationFields):
@@ -99,37 +70,52 @@ class ChatRequest(CompletionFields, ConversationFields):
     """The conversation so far."""
     tools: Annotated[Items[ChatTool], Field(max_length=MAX_TOOLS)] | None = None
     """A call always names one of these, with arguments that its schema accepts."""
-    tool_choice: ToolMode | NamedTool | None = None
-    """`auto` if there are tools."""
+    tool_choice: ToolMode | ChatToolChoice = "auto"
+    """Which tools may be called, and whether one must be."""
     reasoning_effort: Effort | None = None
     """Turns thinking on or off, and sets its budget. No effect on a model that cannot think."""
     logprobs: bool = False
     """Report the content's log probabilities, taken before masks."""
     top_logprobs: TopLogprobs | None = None
     """Alternatives for each token. Needs `logprobs`."""
+    include_reasoning: bool = True
+    """Whether thinking is sent back. It counts in `usage` either way."""
+    add_generation_prompt: bool = True
+    """Whether the template opens the assistant's turn."""
+    continue_final_message: bool = False
+    """The reply goes on from the last message, which is left open."""
+    documents: Items[dict[str, str]] | None = None
+    """Passed to the chat template."""
     prediction: dict[str, Any] | None = inert()
-    verbosity: Annotated[str | None, only("medium", why="ask in the prompt")] = Field(
-        None, description="Only `medium`."
-    )
-    modalities: Annotated[Any, only(["text"], why=_TEXT_ONLY)] = Field(
-        None, description='Only `["text"]`.'
-    )
-    audio: Annotated[Any, only(why=_TEXT_ONLY)] = unsupported(_TEXT_ONLY)
-    functions: Annotated[Any, only(why=_USE_TOOLS)] = unsupported(_USE_TOOLS)
-    function_call: Annotated[Any, only(why=_USE_TOOLS)] = unsupported(_USE_TOOLS)
-    web_search_options: Annotated[Any, only(why=_NO_SERVICES)] = unsupported(_NO_SERVICES)
-    moderation: Annotated[Any, only(why=_NO_SERVICES)] = unsupported(_NO_SERVICES)
+    verbosity: Verbosity | None = Field(None, description=VERBOSITY)
+    modalities: Any = refused(_TEXT_ONLY, but=["text"])
+    audio: Any = refused(_TEXT_ONLY)
+    functions: Any = refused(_USE_TOOLS)
+    function_call: Any = refused(_USE_TOOLS)
+    web_search_options: Any = refused(NO_SERVICES)
+    moderation: Any = refused(NO_SERVICES)
+    chat_template: Any = refused(OPERATORS_OWN)
+    return_prompt_text: Any = refused("use 'return_token_ids' and /detokenize", but=False)
+
+    @cached_property
+    def offers(self) -> list[Offer]:
+        return [tool.offer(f"tools[{index}]") for index, tool in enumerate(self.tools or ())]
 
     def task(self, sent_as: dict[str, str]) -> Task:
         if self.top_logprobs and not self.logprobs:
             raise field_error("invalid_value", "top_logprobs", "it needs 'logprobs' to be true")
-        choice = self.tool_choice
         chat, tools = self._conversation(
-            [each.plain() for each in self.messages],
-            {f"tools[{i}].function": tool.function for i, tool in enumerate(self.tools or ())},
-            None if isinstance(choice, NamedTool) else choice,
-            choice.function.name if isinstance(choice, NamedTool) else None,
+            [each.plain(f"messages[{index}]") for index, each in enumerate(self.messages)],
+            self.offers,
+            tool_choice(self.tool_choice),
             self.reasoning_effort,
+        )
+        documents = {"documents": self.documents} if self.documents else {}
+        chat = replace(
+            chat,
+            template_arguments=documents | chat.template_arguments,
+            add_generation_prompt=self.add_generation_prompt,
+            continue_final_message=self.continue_final_message,
         )
         logprobs = (self.top_logprobs or 0) if self.logprobs else None
         return self._task(self._generation(chat, logprobs, sent_as), self.format(), tools)

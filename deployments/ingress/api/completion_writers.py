@@ -1,21 +1,34 @@
 """The replies of `/v1/chat/completions` and `/v1/completions`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from deployments.ingress.api import shapes
+from deployments.ingress.api.chat import ChatRequest
 from deployments.ingress.api.sampling import CompletionFields
-from deployments.ingress.api.writing import Writer, frame, token_logprob, token_text, usage
+from deployments.ingress.api.tools import Offer, arguments_reader
+from deployments.ingress.api.writing import (
+    Writer,
+    frame,
+    token_id_text,
+    token_logprob,
+    token_text,
+    usage,
+)
 from deployments.protocol.events import (
     Arguments,
+    Call,
     CallStart,
     Choice,
     Delta,
     Logprob,
     Reasoning,
     Text,
+    TokenIds,
     Transcript,
 )
+
+Said = Text | Reasoning | CallStart | Arguments
 
 
 class _CompletionWriter(Writer):
@@ -24,15 +37,27 @@ class _CompletionWriter(Writer):
 
     def __init__(self, request: CompletionFields, transcript: Transcript) -> None:
         super().__init__(transcript)
-        self._model = request.model
+        self._request = request
         self._streams_usage = bool(request.stream_options and request.stream_options.include_usage)
+        self._spell = token_id_text if request.return_tokens_as_token_ids else token_text
+        if request.request_id:
+            self.id = self.prefix + request.request_id
 
     def whole(self) -> shapes.Completion:
-        choices = [self._finished(self._whole_choice(c), c) for c in self.transcript.choices]
+        choices = []
+        for choice in self.transcript.choices:
+            choices.append(self._finished(self._whole_choice(choice), choice))
+            if self._request.return_token_ids:
+                choices[-1]["token_ids"] = choice.token_ids
         return {**self._envelope(self.whole_kind, choices), "usage": usage(self.transcript)}
 
     def frames(self, delta: Delta) -> Iterator[str]:
-        yield self._chunk(self._delta_choice(delta))
+        if not isinstance(delta, TokenIds):
+            yield self._chunk(self._delta_choice(delta))
+        elif self._request.return_token_ids:
+            yield self._chunk(
+                {**self._delta_choice(Text(delta.choice, "")), "token_ids": delta.ids}
+            )
 
     def closing(self) -> Iterator[str]:
         for choice in self.transcript.choices:
@@ -46,7 +71,7 @@ class _CompletionWriter(Writer):
     def _whole_choice(self, choice: Choice) -> shapes.CompletionChoice:
         raise NotImplementedError
 
-    def _delta_choice(self, delta: Delta) -> shapes.CompletionChoice:
+    def _delta_choice(self, delta: Said) -> shapes.CompletionChoice:
         raise NotImplementedError
 
     def _envelope(self, kind: str, choices: list[shapes.CompletionChoice]) -> shapes.Completion:
@@ -54,12 +79,18 @@ class _CompletionWriter(Writer):
             "id": self.id,
             "object": kind,
             "created": self.created,
-            "model": self._model,
+            "model": self._request.model,
             "choices": choices,
         }
 
-    def _chunk(self, choice: shapes.CompletionChoice) -> str:
-        return frame(self._envelope(self.chunk_kind, [choice]))
+    def _chunk(self, choice: shapes.CompletionChoice, **more: list[int]) -> str:
+        chunk = self._envelope(self.chunk_kind, [choice])
+        if self._request.streams_running_usage:
+            chunk["usage"] = usage(self.transcript)
+        return frame({**chunk, **more})
+
+    def _prompt_ids(self, choice: int) -> list[int]:
+        return self.transcript.started.prompt_token_ids[choice // self._request.n]
 
     def _finished(
         self, written: shapes.CompletionChoice, choice: Choice
@@ -67,6 +98,8 @@ class _CompletionWriter(Writer):
         written["finish_reason"] = (
             "length" if choice.was_cut else "tool_calls" if choice.calls else "stop"
         )
+        if choice.finish.stop is not None:
+            written["stop_reason"] = choice.finish.stop
         if choice.checked_after is not None:
             written["json_report"] = self.report(choice)
         return written
@@ -78,20 +111,49 @@ def _blank(
     return {"index": index, "logprobs": logprobs, "finish_reason": None}
 
 
-def _chat_logprobs(entries: Sequence[Logprob]) -> shapes.ChatLogprobs | None:
-    return {"content": list(map(token_logprob, entries)), "refusal": None} if entries else None
+class _CallWriter:
+    """One call of a chat reply: its start, then the pieces of its arguments."""
+
+    def __init__(self, call_id: str, offer: Offer | None, name: str) -> None:
+        self._id, self._name = call_id, name
+        self._is_custom = bool(offer and offer.kind == "custom")
+        self._read = arguments_reader(offer)
+
+    def start(self, arguments: str = "") -> shapes.ToolCall:
+        text = self._read(arguments)
+        if self._is_custom:
+            return {"id": self._id, "type": "custom", "custom": {"name": self._name, "input": text}}
+        function: shapes.CalledFunction = {"name": self._name, "arguments": text}
+        return {"id": self._id, "type": "function", "function": function}
+
+    def more(self, arguments: str) -> shapes.ToolCall:
+        text = self._read(arguments)
+        return {"custom": {"input": text}} if self._is_custom else {"function": {"arguments": text}}
 
 
 class ChatWriter(_CompletionWriter):
     prefix, whole_kind, chunk_kind = "chatcmpl-", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, request: CompletionFields, transcript: Transcript) -> None:
+    def __init__(self, request: ChatRequest, transcript: Transcript) -> None:
         super().__init__(request, transcript)
-        self._calls: Counter[int] = Counter()
+        self._shows_reasoning = request.include_reasoning
+        self._offers = {offer.name: offer for offer in request.offers}
+        self._calls: defaultdict[int, list[_CallWriter]] = defaultdict(list)  # by choice
+
+    def whole(self) -> shapes.Completion:
+        completion = super().whole()
+        if self._request.return_token_ids:
+            completion["prompt_token_ids"] = self._prompt_ids(0)
+        return completion
 
     def opening(self) -> Iterator[str]:
+        ids = {"prompt_token_ids": self._prompt_ids(0)} if self._request.return_token_ids else {}
         for index in range(len(self.transcript.choices)):
-            yield self._chunk({**_blank(index), "delta": {"role": "assistant"}})
+            yield self._chunk({**_blank(index), "delta": {"role": "assistant"}}, **ids)
+
+    def frames(self, delta: Delta) -> Iterator[str]:
+        if self._shows_reasoning or not isinstance(delta, Reasoning):
+            yield from super().frames(delta)
 
     def _whole_choice(self, choice: Choice) -> shapes.CompletionChoice:
         content = (choice.text or None) if choice.calls else choice.text
@@ -100,45 +162,36 @@ class ChatWriter(_CompletionWriter):
             "content": content,
             "refusal": None,
         }
-        if choice.reasoning:
+        if choice.reasoning and self._shows_reasoning:
             message["reasoning"] = message["reasoning_content"] = choice.reasoning
         if choice.calls:
-            message["tool_calls"] = [
-                {
-                    "id": c.id,
-                    "type": "function",
-                    "function": {"name": c.name, "arguments": c.arguments},
-                }
-                for c in choice.calls
-            ]
-        return {**_blank(choice.finish.choice, _chat_logprobs(choice.logprobs)), "message": message}
+            message["tool_calls"] = [self._call(c).start(c.arguments) for c in choice.calls]
+        return {**_blank(choice.finish.choice, self._logprobs(choice.logprobs)), "message": message}
 
-    def _delta_choice(self, delta: Delta) -> shapes.CompletionChoice:
-        written = _blank(delta.choice)
-        call: shapes.ToolCall
+    def _delta_choice(self, delta: Said) -> shapes.CompletionChoice:
+        written, calls = _blank(delta.choice), self._calls[delta.choice]
         match delta:
             case Text():
                 written["delta"] = {"content": delta.text} if delta.text else {}
-                written["logprobs"] = _chat_logprobs(delta.logprobs)
+                written["logprobs"] = self._logprobs(delta.logprobs)
                 if delta.is_forced:
                     written["forced"] = True
-                return written
             case Reasoning():
-                return {
-                    **written,
-                    "delta": {"reasoning": delta.text, "reasoning_content": delta.text},
-                }
+                written["delta"] = {"reasoning": delta.text, "reasoning_content": delta.text}
             case CallStart():
-                self._calls[delta.choice] += 1
-                call = {
-                    "id": delta.id,
-                    "type": "function",
-                    "function": {"name": delta.name, "arguments": ""},
-                }
+                calls.append(self._call(delta))
+                written["delta"] = {"tool_calls": [{**calls[-1].start(), "index": len(calls) - 1}]}
             case Arguments():
-                call = {"function": {"arguments": delta.text}}
-        call["index"] = self._calls[delta.choice] - 1
-        return {**written, "delta": {"tool_calls": [call]}}
+                more = calls[-1].more(delta.text)
+                written["delta"] = {"tool_calls": [{**more, "index": len(calls) - 1}]}
+        return written
+
+    def _call(self, call: Call | CallStart) -> _CallWriter:
+        return _CallWriter(call.id, self._offers.get(call.name), call.name)
+
+    def _logprobs(self, entries: Sequence[Logprob]) -> shapes.ChatLogprobs | None:
+        content = [token_logprob(entry, self._spell) for entry in entries]
+        return {"content": content, "refusal": None} if content else None
 
 
 class TextWriter(_CompletionWriter):
@@ -147,13 +200,18 @@ class TextWriter(_CompletionWriter):
     def __init__(self, request: CompletionFields, transcript: Transcript) -> None:
         super().__init__(request, transcript)
         self._offsets: Counter[int] = Counter()
+        self._begun: set[int] = set()
 
     def _whole_choice(self, choice: Choice) -> shapes.CompletionChoice:
         return self._delta_choice(Text(choice.finish.choice, choice.text, tuple(choice.logprobs)))
 
-    def _delta_choice(self, delta: Delta) -> shapes.CompletionChoice:
+    def _delta_choice(self, delta: Said) -> shapes.CompletionChoice:
         assert isinstance(delta, Text)  # a raw prompt has neither tools nor thinking
-        return {**_blank(delta.choice, self._logprobs(delta)), "text": delta.text}
+        written = _blank(delta.choice, self._logprobs(delta))
+        if self._request.return_token_ids and delta.choice not in self._begun:
+            self._begun.add(delta.choice)
+            written["prompt_token_ids"] = self._prompt_ids(delta.choice)
+        return {**written, "text": delta.text}
 
     def _logprobs(self, delta: Text) -> shapes.TextLogprobs | None:
         if not delta.logprobs:
@@ -163,10 +221,10 @@ class TextWriter(_CompletionWriter):
             offsets.append(self._offsets[delta.choice])
             self._offsets[delta.choice] += sum(byte & 0xC0 != 0x80 for byte in entry.token)
         return {
-            "tokens": list(map(token_text, delta.logprobs)),
+            "tokens": list(map(self._spell, delta.logprobs)),
             "token_logprobs": [entry.logprob for entry in delta.logprobs],
             "top_logprobs": [
-                {token_text(t): t.logprob for t in (*e.top, e)} for e in delta.logprobs
+                {self._spell(t): t.logprob for t in (*e.top, e)} for e in delta.logprobs
             ],
             "text_offset": offsets,
         }

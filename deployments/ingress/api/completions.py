@@ -2,16 +2,14 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator
+from pydantic import PlainValidator
 
-from deployments.ingress.api.sampling import MAX_CHOICES, CompletionFields
-from deployments.protocol.fields import only, refuse, unsupported
+from deployments.ingress.api.sampling import MAX_CHOICES, CompletionFields, TopLogprobs
+from deployments.protocol.fields import refuse, refused
 from deployments.protocol.requests import Task
 from processors.errors import show
 
 DEFAULT_BUDGET = 16  # OpenAI's, and too small for a document
-
-_NO_INSERTION = "text is only continued"
 
 
 def _prompts(prompt: Any) -> list[str | list[int]]:
@@ -46,13 +44,11 @@ _Sent = str | list[str] | list[int] | list[list[int]]
 class CompletionRequest(CompletionFields):
     prompt: Annotated[list[str | list[int]], PlainValidator(_prompts, json_schema_input_type=_Sent)]
     """One prompt or several, as text or token ids. No chat template is applied."""
-    logprobs: Annotated[int, Field(ge=0, le=5)] | None = None
+    logprobs: TopLogprobs | None = None
     """Report log probabilities, taken before masks, with so many alternatives."""
-    echo: Annotated[bool | None, only(False, why="the prompt is not sent back")] = Field(
-        None, description="Only `false`."
-    )
-    best_of: Annotated[int | None, only(1, why="use 'n'")] = Field(None, description="Only 1.")
-    suffix: Annotated[Any, only("", why=_NO_INSERTION)] = unsupported(_NO_INSERTION)
+    suffix: Any = refused("text is only continued", but="")
+    prompt_embeds: Any = refused("a prompt is text or token ids")
+    thinking_token_budget: Any = refused("a raw prompt is not read for thinking", but=-1)
 
     def task(self, sent_as: dict[str, str]) -> Task:
         format = self.format()

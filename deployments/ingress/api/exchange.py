@@ -1,6 +1,5 @@
 """One generation request, from its body to the last byte of its reply."""
 
-import asyncio
 import logging
 import traceback
 from collections.abc import AsyncGenerator, Collection, Iterable
@@ -8,26 +7,27 @@ from contextlib import aclosing
 from itertools import chain
 from typing import Protocol
 
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from deployments.ingress.api import body
 from deployments.ingress.api.access import error_response
+from deployments.ingress.api.body import Reader, ignored_header, in_proportion
 from deployments.ingress.api.dialects import Dialect
+from deployments.ingress.api.memory import Memory
 from deployments.ingress.api.writing import Writer
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Delta, Tokenized, Transcript
+from deployments.protocol.events import Delta, ModelCard, Tokenized, Transcript
 from deployments.protocol.requests import Compiled, Format, Task
 from processors.errors import show
 
 logger = logging.getLogger("ray.serve")  # whose lines carry the request's id
 
-LARGE_BODY = 64 << 10  # bytes; one that is larger is parsed on a thread
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
 
 
 class Backend(Protocol):
@@ -38,6 +38,10 @@ class Backend(Protocol):
         """Fills the transcript. It ends without an ApiError only if all passed the final check."""
 
     async def tokenize(self, task: Task, with_names: bool = False) -> Tokenized: ...
+
+    async def detokenize(self, model: str, ids: list[int]) -> str: ...
+
+    async def card(self, model: str) -> ModelCard: ...
 
     async def check_format(self, model: str, format: Format) -> Compiled: ...
 
@@ -52,12 +56,21 @@ def check_model(name: str, backend: Backend) -> None:
         raise ApiError("model_not_found", message, "model")
 
 
+def chosen_model(name: str, backend: Backend) -> str:
+    """A request that names no model gets the config's first."""
+    if not name:
+        return next(iter(backend.models))
+    check_model(name, backend)
+    return name
+
+
 class Exchange:
     """When a client disconnects, Serve cancels `respond`, and that cancels the generation."""
 
-    def __init__(self, dialect: Dialect, backend: Backend, max_body_bytes: int) -> None:
-        self._dialect, self._backend, self._max_body_bytes = dialect, backend, max_body_bytes
+    def __init__(self, dialect: Dialect, backend: Backend, reader: Reader, memory: Memory) -> None:
+        self._dialect, self._backend, self._reader, self._memory = dialect, backend, reader, memory
         self._model = ""
+        self._headers: dict[str, str] = {}
         self._streaming: Writer | None = None  # set once the headers have gone
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,22 +91,24 @@ class Exchange:
             self._backend.count(self._dialect.path, self._model, outcome)
 
     async def _generate(self, scope: Scope, receive: Receive, send: Send) -> None:
-        data = await body.read(Request(scope, receive).stream(), self._max_body_bytes)
-        is_large = len(data) > LARGE_BODY
-        task, writer = await asyncio.to_thread(self._parse, data) if is_large else self._parse(data)
-        check_model(task.model, self._backend)
-        self._model = task.model
+        task, writer = await self._read(Request(scope, receive))
         async with aclosing(self._backend.run(task, writer.transcript)) as batches:
             async for deltas in batches:
                 await self._stream(send, writer, chain.from_iterable(map(writer.frames, deltas)))
+        await writer.conclude(self._memory)
         if task.generation.stream:
             await self._stream(send, writer, writer.closing(), more=False)
         else:
-            await writer.response()(scope, receive, send)
+            response = writer.response()
+            response.headers.update(self._headers)
+            await response(scope, receive, send)
 
-    def _parse(self, data: bytearray) -> tuple[Task, Writer]:
-        request, sent_as = body.parse(data, self._dialect.request)
-        task = request.task(sent_as)
+    async def _read(self, http: Request) -> tuple[Task, Writer]:
+        request, sent_as, ignored, size = await self._reader.read(http, self._dialect.request)
+        self._model = request.model = chosen_model(request.model, self._backend)
+        self._headers = ignored_header(ignored + request.unused())
+        size += await request.recall(self._memory)
+        task = await in_proportion(size, lambda: request.task(sent_as))
         return task, self._dialect.writer(request, Transcript(task.generation.choices))
 
     async def _stream(
@@ -102,9 +117,8 @@ class Exchange:
         """The headers wait for the first token, so that all before it gets a real status."""
         if not self._streaming:
             self._streaming = writer
-            await send(
-                {"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)}
-            )
+            headers = Headers(_STREAM_HEADERS | self._headers).raw
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
             frames = chain(writer.opening(), frames)
         await _send(send, frames, more)
 

@@ -1,19 +1,19 @@
 """The fields that constrain the reply's text, in OpenAI's, vLLM's and llama.cpp's spellings."""
 
 import json
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, Items, inert, only, refuse, unsupported
+from deployments.protocol.fields import Fields, Items, inert, refuse, refused
 from deployments.protocol.requests import Format
 from processors.schema.source import serialise
 
 Schema = dict[str, Any] | bool
 Choices = Annotated[Items[str], Field(min_length=1)]
-NO_GRAMMARS = "only JSON, regexes and choices can be enforced"
-_NoGrammar = Annotated[Any, only(why=NO_GRAMMARS)]
+_USE_WHITESPACE = "use 'json_options.whitespace'"
 
 
 class NamedSchema(Fields):
@@ -58,8 +58,31 @@ class StructuredOutputs(Fields):
     """An ECMA-262 regex that the whole reply must match."""
     choice: Choices | None = None
     """The reply is one of these."""
-    grammar: _NoGrammar = unsupported(NO_GRAMMARS)
-    structural_tag: _NoGrammar = unsupported(NO_GRAMMARS)
+    grammar: str | None = None
+    """A [grammar](grammars.md) in Lark or GBNF."""
+    disable_any_whitespace: bool = False
+    """Sets `json_options.whitespace` to `spaced`."""
+    disable_additional_properties: bool = False
+    """Turns `json_options.extra_keys` off."""
+    whitespace_pattern: Any = refused(_USE_WHITESPACE)
+    structural_tag: Any = refused("use 'tools', which are held to the model's own tags")
+
+    def formats(self) -> list[Format]:
+        given = _given(
+            (schema_format, self.json_, "structured_outputs.json"),
+            (_regex_format, self.regex, "structured_outputs.regex"),
+            (_choice_format, self.choice, "structured_outputs.choice"),
+            (_grammar_format, self.grammar, "structured_outputs.grammar"),
+        )
+        if self.json_object:
+            given.append(Format("object", "", "structured_outputs.json_object"))
+        return given
+
+    def options(self) -> dict[str, Any]:
+        """Its two switches, as `json_options`."""
+        whitespace = {"whitespace": "spaced"} if self.disable_any_whitespace else {}
+        extra_keys = {"extra_keys": False} if self.disable_additional_properties else {}
+        return {**whitespace, **extra_keys}
 
 
 class FormatFields(Fields):
@@ -75,34 +98,43 @@ class FormatFields(Fields):
     """The older name of `structured_outputs.regex`."""
     guided_choice: Choices | None = None
     """The older name of `structured_outputs.choice`."""
-    guided_grammar: _NoGrammar = unsupported(NO_GRAMMARS)
-    grammar: _NoGrammar = unsupported(NO_GRAMMARS)
+    guided_grammar: str | None = None
+    """The older name of `structured_outputs.grammar`."""
+    guided_decoding_backend: str | None = inert()
+    guided_whitespace_pattern: Any = refused(_USE_WHITESPACE)
+    grammar: str | None = None
+    """llama.cpp's way to give a [grammar](grammars.md), in GBNF. An empty one is none."""
 
     def format(self) -> Format | None:
-        given, vllm = self.response_format, self.structured_outputs or StructuredOutputs()
-        formats = []
+        given, formats = self.response_format, []
         if given and given.json_schema:
             formats.append(given.json_schema.format("response_format.json_schema"))
         if given and given.type == "json_object":
             formats.append(Format("object", "", "response_format"))
-        if vllm.json_object:
-            formats.append(Format("object", "", "structured_outputs.json_object"))
-        others = [
-            (schema_format, vllm.json_, "structured_outputs.json"),
+        if self.structured_outputs:
+            formats += self.structured_outputs.formats()
+        formats += _given(
             (schema_format, self.json_schema, "json_schema"),
             (schema_format, self.guided_json, "guided_json"),
-            (_regex_format, vllm.regex, "structured_outputs.regex"),
             (_regex_format, self.guided_regex, "guided_regex"),
-            (_choice_format, vllm.choice, "structured_outputs.choice"),
             (_choice_format, self.guided_choice, "guided_choice"),
-        ]
-        formats += [make(value, param) for make, value, param in others if value is not None]
-        for other in formats[1:]:
-            if (other.kind, other.text) != (formats[0].kind, formats[0].text):
-                raise field_error(
-                    "invalid_value", other.param, f"it conflicts with '{formats[0].param}'"
-                )
-        return formats[0] if formats else None
+            (_grammar_format, self.guided_grammar, "guided_grammar"),
+            (_gbnf_format, self.grammar or None, "grammar"),
+        )
+        return only_format(formats)
+
+
+def only_format(formats: list[Format]) -> Format | None:
+    """A constraint may be given twice, but two that differ cannot both hold."""
+    for other in formats[1:]:
+        if (other.kind, other.text) != (formats[0].kind, formats[0].text):
+            rule = f"it conflicts with '{formats[0].param}'"
+            raise field_error("invalid_value", other.param, rule)
+    return formats[0] if formats else None
+
+
+def _given(*fields: tuple[Callable[[Any, str], Format], Any, str]) -> list[Format]:
+    return [make(value, param) for make, value, param in fields if value is not None]
 
 
 def schema_format(schema: Any, param: str) -> Format:
@@ -111,6 +143,14 @@ def schema_format(schema: Any, param: str) -> Format:
 
 def _regex_format(regex: Any, param: str) -> Format:
     return Format("regex", regex, param)
+
+
+def _grammar_format(grammar: Any, param: str) -> Format:
+    return Format("grammar", grammar, param)
+
+
+def _gbnf_format(grammar: Any, param: str) -> Format:
+    return Format("gbnf", grammar, param)
 
 
 def _choice_format(choices: Any, param: str) -> Format:

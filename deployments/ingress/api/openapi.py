@@ -11,12 +11,13 @@ from deployments.ingress.api.access import OPEN_PATHS
 from deployments.ingress.api.anthropic.request import CountTokensRequest
 from deployments.ingress.api.anthropic.shapes import MessagesErrorReply, TokenCount
 from deployments.ingress.api.dialects import DIALECTS, Dialect
+from deployments.ingress.api.tokenizing import DetokenizeRequest, TokenizeRequest
 from deployments.protocol.fields import Fields
 
 _ERRORS = {
     400: "A bad body, field or schema, or a document that failed the final check",
     401: "A missing or wrong API key",
-    404: "No such model",
+    404: "No such model, response or item",
     413: "The body is too large",
     429: "The queue is full. See `Retry-After`",
     503: "No replica is available, or one was lost. See `Retry-After`",
@@ -25,11 +26,32 @@ _ERRORS = {
 _READS = {
     "/v1/models": ("List the models", shapes.ModelList, [401]),
     "/v1/models/{id}": ("Describe a model", shapes.Model, [401, 404]),
+    "/v1/responses/{id}": ("Get a stored response", shapes.Response, [400, 401, 404, 503]),
     "/health": ("Whether the ingress is alive", shapes.Health, []),
     "/health/ready": (
         "Whether every model that should have a replica has one",
         shapes.Health,
         [503],
+    ),
+}
+_QUESTIONS = {  # routes that take a body and generate nothing
+    "/tokenize": (
+        "Turn a prompt into token ids",
+        TokenizeRequest,
+        shapes.Tokens,
+        shapes.ErrorReply,
+    ),
+    "/detokenize": (
+        "Turn token ids into text",
+        DetokenizeRequest,
+        shapes.Detokenized,
+        shapes.ErrorReply,
+    ),
+    "/v1/messages/count_tokens": (
+        "Count the tokens of a message's prompt",
+        CountTokensRequest,
+        TokenCount,
+        MessagesErrorReply,
     ),
 }
 
@@ -76,10 +98,9 @@ def _post(dialect: Dialect) -> dict[str, Any]:
     return _operation(dialect.summary, content, list(_ERRORS), dialect.error) | body
 
 
-def _count_tokens() -> dict[str, Any]:
-    summary = "Count the tokens of a message's prompt"
-    body = {"requestBody": {"required": True, "content": _json(CountTokensRequest)}}
-    return _operation(summary, _json(TokenCount), list(_ERRORS), MessagesErrorReply) | body
+def _question(summary: str, request: type, reply: type, error: type) -> dict[str, Any]:
+    body = {"requestBody": {"required": True, "content": _json(request)}}
+    return _operation(summary, _json(reply), list(_ERRORS), error) | body
 
 
 def _models(model: type[Fields] = Fields) -> list[type[Fields]]:
@@ -92,7 +113,9 @@ def components() -> dict[str, Any]:
     roots |= {
         shape for dialect in DIALECTS for shape in (dialect.request, dialect.reply, dialect.event)
     }
-    roots |= {CountTokensRequest, TokenCount, MessagesErrorReply}
+    roots |= {shape for _, *used in _QUESTIONS.values() for shape in used} | {
+        shapes.DeletedResponse
+    }
     _, schemas = TypeAdapter.json_schemas(
         [(root, "validation", TypeAdapter(root)) for root in roots],
         ref_template="#/components/schemas/{model}",
@@ -109,12 +132,17 @@ def components() -> dict[str, Any]:
 @cache
 def document() -> dict[str, Any]:
     paths = {dialect.path: {"post": _post(dialect)} for dialect in DIALECTS}
-    paths["/v1/messages/count_tokens"] = {"post": _count_tokens()}
+    paths |= {path: {"post": _question(*question)} for path, question in _QUESTIONS.items()}
     for path, (summary, shape, errors) in _READS.items():
         security: dict[str, Any] = {"security": []} if path in OPEN_PATHS else {}
         paths[path] = {"get": _operation(summary, _json(shape), errors) | security}
     name = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
-    paths["/v1/models/{id}"]["get"]["parameters"] = [name]
+    stored = paths["/v1/responses/{id}"]
+    stored["delete"] = _operation(
+        "Delete a stored response", _json(shapes.DeletedResponse), [401, 404, 503]
+    )
+    for operation in (paths["/v1/models/{id}"]["get"], *stored.values()):
+        operation["parameters"] = [name]
     return {
         "openapi": "3.1.0",
         "info": {"title": "strictserve", "version": version("strictserve")},

@@ -1,14 +1,23 @@
 """The replies of `/v1/responses`."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from functools import cached_property
 from itertools import count
 from typing import Any
 
+from pydantic import BaseModel
+
 from deployments.ingress.api import shapes
-from deployments.ingress.api.responses import NamedFunction, ResponsesRequest
+from deployments.ingress.api.memory import Memory
+from deployments.ingress.api.responses import ResponsesRequest
+from deployments.ingress.api.tools import arguments_reader
 from deployments.ingress.api.writing import Writer, frame, new_id, token_logprob
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Delta, Reasoning, Text, Transcript
+from deployments.protocol.stored import Record, StoredItem
 
 _Event = tuple[str, dict[str, Any]]
 
@@ -20,21 +29,24 @@ class ResponseWriter(Writer):
 
     def __init__(self, request: ResponsesRequest, transcript: Transcript) -> None:
         super().__init__(transcript)
+        self.id = request.request_id or self.id
         self._request = request
+        self._offers = {offer.full_name: offer for offer in request.offers}
         self._items: list[shapes.OutputItem] = []
+        self._read_arguments: Callable[[str], str] = str  # of the latest call
+        self._last_events: list[_Event] = []
         self._sequence = count()
 
-    def whole(self) -> shapes.Response:
-        choice = self.transcript.choices[0]
-        deltas: list[Delta] = [Reasoning(0, choice.reasoning)] if choice.reasoning else []
-        if choice.text:
-            deltas.append(Text(0, choice.text, tuple(choice.logprobs)))
-        for call in choice.calls:
-            deltas += [CallStart(0, call.id, call.name), Arguments(0, call.arguments)]
-        for delta in deltas:
-            list(self._add(delta))
-        list(self._finish())
-        return self._final()
+    async def conclude(self, memory: Memory) -> None:
+        """It is stored before its end is sent, for the client may refer to it at once."""
+        if not self._request.stream:
+            for delta in self._all_deltas():
+                list(self._add(delta))
+        self._last_events = list(self._finish())
+        if self._request.store:
+            output = (StoredItem(_encoded(item), item["id"]) for item in self._items)
+            items = (*self._request.items_to_store(), *output)
+            self._request.store = await memory.save(Record(self.id, _encoded(self.whole()), items))
 
     def opening(self) -> Iterator[str]:
         for kind in ("created", "in_progress"):
@@ -44,14 +56,30 @@ class ResponseWriter(Writer):
         return (self._frame(f"response.{kind}", members) for kind, members in self._add(delta))
 
     def closing(self) -> Iterator[str]:
-        yield from (self._frame(f"response.{kind}", members) for kind, members in self._finish())
-        response = self._final()
+        yield from (self._frame(f"response.{kind}", members) for kind, members in self._last_events)
+        response = self.whole()
         yield self._frame(f"response.{response['status']}", {"response": response})
 
     def failure(self, error: ApiError) -> str:
-        """The spec's error event is flat, but the SDK only raises on an `error` member."""
+        """OpenAI's SDK raises on an `error` member, and the Codex CLI reads `response.failed`."""
         flat = {"code": error.code, "message": error.message, "param": error.param}
-        return self._frame("error", flat | error.body())
+        failed: shapes.Response = {
+            **self._response(),
+            "status": "failed",
+            "store": False,
+            "error": {"code": "server_error", "message": error.message},  # ours are not in its enum
+        }
+        first = self._frame("error", flat | error.body())
+        return first + self._frame("response.failed", {"response": failed})
+
+    def _all_deltas(self) -> Iterator[Delta]:
+        choice = self.transcript.choices[0]
+        if choice.reasoning:
+            yield Reasoning(0, choice.reasoning)
+        if choice.text:
+            yield Text(0, choice.text, tuple(choice.logprobs))
+        for call in choice.calls:
+            yield from (CallStart(0, call.id, call.name), Arguments(0, call.arguments))
 
     def _frame(self, kind: str, members: dict[str, Any]) -> str:
         return f"event: {kind}\n" + frame(
@@ -59,14 +87,41 @@ class ResponseWriter(Writer):
         )
 
     def _add(self, delta: Delta) -> Iterator[_Event]:
-        if isinstance(delta, CallStart):
-            call: shapes.OutputItem = {"call_id": delta.id, "name": delta.name, "arguments": ""}
-            yield from self._open({"type": "function_call", "id": new_id("fc_"), **call})
-        elif isinstance(delta, Arguments):
-            self._items[-1]["arguments"] += delta.text
-            yield "function_call_arguments.delta", self._place(-1) | {"delta": delta.text}
+        match delta:
+            case CallStart():
+                yield from self._open(self._call(delta))
+            case Arguments():
+                yield from self._add_arguments(self._read_arguments(delta.text))
+            case Text():
+                yield from self._add_text(delta)
+            case Reasoning() if self._request.include_reasoning:
+                yield from self._add_text(delta)
+
+    def _call(self, start: CallStart) -> shapes.OutputItem:
+        offer = self._offers.get(start.name)
+        self._read_arguments = arguments_reader(offer)
+        item: shapes.OutputItem
+        match offer and offer.kind:
+            case "custom":
+                item = {"type": "custom_tool_call", "id": new_id("ctc_"), "input": ""}
+            case "tool_search":
+                item = {"type": "tool_search_call", "id": new_id("tsc_"), "arguments": ""}
+                return {**item, "call_id": start.id, "execution": "client"}
+            case _:
+                item = {"type": "function_call", "id": new_id("fc_"), "arguments": ""}
+        if offer and offer.namespace:
+            item["namespace"] = offer.namespace
+        return {**item, "call_id": start.id, "name": offer.name if offer else start.name}
+
+    def _add_arguments(self, text: str) -> Iterator[_Event]:
+        item, members = self._items[-1], self._place(-1) | {"delta": text}
+        if item["type"] == "custom_tool_call":
+            item["input"] += text
+            yield "custom_tool_call_input.delta", members
         else:
-            yield from self._add_text(delta)
+            item["arguments"] += text
+            if item["type"] == "function_call":
+                yield "function_call_arguments.delta", members
 
     def _add_text(self, delta: Text | Reasoning) -> Iterator[_Event]:
         current = self._items[-1]["type"] if self._items else None
@@ -95,10 +150,13 @@ class ResponseWriter(Writer):
         if part:
             item["content"] = []
         self._items.append(item)
-        yield "output_item.added", {"output_index": len(self._items) - 1, "item": item}
+        yield "output_item.added", {"output_index": len(self._items) - 1, "item": deepcopy(item)}
         if part:
             item["content"].append(part)
-            yield "content_part.added", self._place(-1) | {"content_index": 0, "part": part}
+            yield (
+                "content_part.added",
+                self._place(-1) | {"content_index": 0, "part": deepcopy(part)},
+            )
 
     def _finish(self) -> Iterator[_Event]:
         """Clients act on a finished item, so none but thinking is closed before the final check."""
@@ -117,6 +175,11 @@ class ResponseWriter(Writer):
                 "function_call_arguments.done",
                 place | {"name": item["name"], "arguments": item["arguments"]},
             )
+        elif item["type"] == "custom_tool_call":
+            yield "custom_tool_call_input.done", place | {"input": item["input"]}
+        elif item["type"] == "tool_search_call":
+            with suppress(ValueError):  # `on_length: partial` may have cut them
+                item["arguments"] = json.loads(item["arguments"])
         else:
             part, place = item["content"][0], place | {"content_index": 0}
             logprobs = {"logprobs": part["logprobs"]} if "logprobs" in part else {}
@@ -129,7 +192,7 @@ class ResponseWriter(Writer):
 
     def _response(self) -> shapes.Response:
         request, choice = self._request, self._request.tool_choice
-        text = request.text.model_dump(by_alias=True, exclude_unset=True) if request.text else {}
+        text = _as_sent(request.text) if request.text else {}
         return {
             "id": self.id,
             "object": "response",
@@ -138,23 +201,30 @@ class ResponseWriter(Writer):
             "status": "in_progress",
             "error": None,
             "incomplete_details": None,
-            "output": self._items,
+            "output": [],
             "instructions": request.instructions,
+            "previous_response_id": request.previous_response_id,
+            "store": request.store,
             "max_output_tokens": request.max_output_tokens,
             "metadata": request.metadata or {},
             "parallel_tool_calls": request.parallel_tool_calls,
             "temperature": request.temperature,
             "top_p": request.top_p,
             "text": {"format": {"type": "text"}} | text,
-            "tool_choice": choice.model_dump()
-            if isinstance(choice, NamedFunction)
-            else choice or "auto",
-            "tools": [tool.model_dump() for tool in request.tools or ()],
+            "tool_choice": choice if isinstance(choice, str) else _as_sent(choice),
+            "tools": self._tools,
         }
 
-    def _final(self) -> shapes.Response:
+    @cached_property
+    def _tools(self) -> list[dict[str, Any]]:
+        """OpenAI's description of a function requires two of its fields, even as null."""
+        required = {"function": {"parameters": None, "strict": None}}
+        return [required.get(tool.type, {}) | _as_sent(tool) for tool in self._request.tools or ()]
+
+    def whole(self) -> shapes.Response:
         response, transcript = self._response(), self.transcript
         choice, prompt = transcript.choices[0], transcript.started.prompt_tokens
+        response["output"] = self._items
         response["status"] = "incomplete" if choice.was_cut else "completed"
         response["incomplete_details"] = {"reason": "max_output_tokens"} if choice.was_cut else None
         response["usage"] = {
@@ -170,3 +240,11 @@ class ResponseWriter(Writer):
         if choice.checked_after is not None:
             response["json_report"] = self.report(choice)
         return response
+
+
+def _as_sent(fields: BaseModel) -> dict[str, Any]:
+    return fields.model_dump(by_alias=True, exclude_unset=True)
+
+
+def _encoded(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()

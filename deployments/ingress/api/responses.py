@@ -1,69 +1,40 @@
 """The request of `POST /v1/responses`."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from deployments.ingress.api.content import Content, message
+from deployments.ingress.api.content import message
 from deployments.ingress.api.conversation import (
     MAX_MESSAGES,
-    MAX_TOOLS,
+    NO_SERVICES,
+    VERBOSITY,
     ConversationFields,
     Effort,
-    Function,
-    FunctionOnly,
-    ToolMode,
-    past_call,
+    Verbosity,
 )
-from deployments.ingress.api.formats import NamedSchema, Schema
-from deployments.ingress.api.sampling import Budget, TopLogprobs
+from deployments.ingress.api.formats import NamedSchema, Schema, only_format
+from deployments.ingress.api.memory import Memory
+from deployments.ingress.api.response_items import Item, chat_messages
+from deployments.ingress.api.response_tools import (
+    ResponseToolChoice,
+    ResponseTools,
+    WebSearch,
+    is_clients_search,
+    offers_of,
+    tool_choice,
+)
+from deployments.ingress.api.sampling import Budget, OpenAIFields, TopLogprobs
+from deployments.ingress.api.tools import Offer, ToolMode
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, History, Items, only, refuse, unsupported
+from deployments.protocol.fields import Fields, Items, inert, refuse, refused
 from deployments.protocol.requests import Format, Generation, Task
-from processors.errors import show
+from deployments.protocol.stored import Recalled, StoredItem
 
-_STATELESS = "nothing is stored, so send the whole conversation in 'input'"
-_NO_SERVICES = "there are no hosted services"
-_Stored = Annotated[Any, only(why=_STATELESS)]
+_USE_PREVIOUS = "use 'previous_response_id'"
 _LOGPROBS = "message.output_text.logprobs"
-_NEEDED = {
-    "message": ("role", "content"),
-    "function_call": ("call_id", "name", "arguments"),
-    "function_call_output": ("call_id", "output"),
-    "reasoning": (),
-}
-
-
-class Item(History):
-    """Fields that are not listed here are ignored, so output items can be appended as they are."""
-
-    type: str = "message"
-    """`message`, `function_call`, `function_call_output` or `reasoning`, which is skipped."""
-    role: Literal["system", "developer", "user", "assistant"] = "user"
-    """Required in a message."""
-    content: Content | None = None
-    """Required in a message."""
-    call_id: str = ""
-    """Required in a call and in its output."""
-    name: str = ""
-    """Required in a call."""
-    arguments: str = ""
-    """Required in a call."""
-    output: Content | None = None
-    """Required in a call's output."""
-
-    @classmethod
-    def check_shape(cls, data: dict[str, Any]) -> None:
-        kind = data.get("type", "message")
-        if not isinstance(kind, str):
-            return
-        if kind not in _NEEDED:
-            refuse("unsupported_parameter", f"items of type {show(kind)} are not supported", "type")
-        for name in _NEEDED[kind]:
-            if name not in data:
-                refuse("missing_required_parameter", f"a {kind} item needs it", name)
-        if kind == "reasoning":
-            data.pop("content", None)
 
 
 class TextFormat(NamedSchema):
@@ -83,39 +54,35 @@ class TextFormat(NamedSchema):
 class TextOptions(Fields):
     format: TextFormat | None = None
     """What the reply's text must be."""
-    verbosity: Annotated[str | None, only("medium", why="ask in the prompt")] = Field(
-        None, description="Only `medium`."
-    )
+    verbosity: Verbosity | None = Field(None, description=VERBOSITY)
 
 
 class ReasoningOptions(Fields):
     effort: Effort | None = None
     """Turns thinking on or off, and sets its budget. No effect on a model that cannot think."""
     summary: str | None = Field(None, description="Accepted. Thinking is returned whole.")
+    generate_summary: str | None = inert()
+    context: str | None = Field(None, description="Accepted. The chat template decides.")
+    mode: Any = refused("a model has one way to think", but="standard")
 
 
-class FunctionTool(Function, FunctionOnly):
-    pass
-
-
-class NamedFunction(FunctionOnly):
-    name: str
-    """The reply is exactly one call to this tool."""
-
-
-class ResponsesRequest(ConversationFields):
-    input: str | Annotated[Items[Item], Field(min_length=1, max_length=MAX_MESSAGES)]
+class ResponsesRequest(OpenAIFields, ConversationFields):
+    input: str | Annotated[Items[Item], Field(max_length=MAX_MESSAGES)]
     """A user's message, or the conversation so far."""
     instructions: str | None = None
-    """A system message, put first."""
+    """A system message, put first. The next response does not inherit it."""
+    previous_response_id: str | None = None
+    """A stored response, whose input and output come before `input`."""
+    store: bool = True
+    """Whether the response is [kept](api.md#stored-responses) for later requests."""
     max_output_tokens: Budget | None = None
     """By default the rest of the context, under the model's cap."""
     text: TextOptions | None = None
     """Holds `format`."""
-    tools: Annotated[Items[FunctionTool], Field(max_length=MAX_TOOLS)] | None = None
+    tools: ResponseTools | None = None
     """A call always names one of these, with arguments that its schema accepts."""
-    tool_choice: ToolMode | NamedFunction | None = None
-    """`auto` if there are tools."""
+    tool_choice: ToolMode | ResponseToolChoice = "auto"
+    """Which tools may be called, and whether one must be."""
     reasoning: ReasoningOptions | None = None
     """Holds `effort`."""
     include: Items[str] | None = None
@@ -123,58 +90,116 @@ class ResponsesRequest(ConversationFields):
     top_logprobs: TopLogprobs | None = None
     """Alternatives for each token."""
     max_tool_calls: int | None = Field(None, description="Accepted. It limits hosted tools only.")
-    truncation: Annotated[str | None, only("disabled", why="input is never cut")] = Field(
-        None, description="Only `disabled`."
-    )
-    background: Annotated[bool | None, only(False, why=_STATELESS)] = Field(
-        None, description="Only `false`."
-    )
-    previous_response_id: _Stored = unsupported(_STATELESS)
-    conversation: _Stored = unsupported(_STATELESS)
-    prompt: _Stored = unsupported(_STATELESS)
-    context_management: _Stored = unsupported(_STATELESS)
-    moderation: Annotated[Any, only(why=_NO_SERVICES)] = unsupported(_NO_SERVICES)
+    include_reasoning: bool = True
+    """Whether thinking is sent back. It counts in `usage` either way."""
+    truncation: Literal["auto", "disabled"] = "disabled"
+    """`auto` drops tokens from the start of a prompt that does not fit, as vLLM does."""
+    client_metadata: dict[str, Any] | None = inert()
+    background: Any = refused("a response is made while its request waits", but=False)
+    conversation: Any = refused(_USE_PREVIOUS)
+    previous_input_messages: Any = refused(_USE_PREVIOUS)
+    enable_response_messages: Any = refused("only items are returned", but=False)
+    prompt: Any = refused("no prompt templates are stored")
+    context_management: Any = refused("a conversation is never compacted", but=[])
+    moderation: Any = refused(NO_SERVICES)
+
+    _recalled: Recalled = Recalled()
+
+    async def recall(self, memory: Memory) -> int:
+        self.store = self.store and memory.is_on
+        ids = [item.id for item in self._sent if item.type == "item_reference"]
+        if not (ids or self.previous_response_id):
+            return 0
+        self._recalled = earlier, referenced = await memory.recall(self.previous_response_id, ids)
+        return sum(len(item.json) for item in earlier + referenced)
 
     def task(self, sent_as: dict[str, str]) -> Task:
-        choice = self.tool_choice
+        if self.unused() and not self.offers:
+            raise field_error("unsupported_parameter", f"{self.unused()[0]}.type", NO_SERVICES)
         chat, tools = self._conversation(
             self._messages(),
-            {f"tools[{index}]": tool for index, tool in enumerate(self.tools or ())},
-            None if isinstance(choice, NamedFunction) else choice,
-            choice.name if isinstance(choice, NamedFunction) else None,
+            self.offers,
+            tool_choice(self.tool_choice, self.offers),
             self.reasoning.effort if self.reasoning else None,
         )
         wants_logprobs = self.top_logprobs or _LOGPROBS in (self.include or ())
-        sampling = self._sampling(logprobs=(self.top_logprobs or 0) if wants_logprobs else None)
         generation = Generation(
-            chat, sampling, 1, self.max_output_tokens, self.stream, "input", "max_output_tokens"
+            chat,
+            self._sampling(logprobs=(self.top_logprobs or 0) if wants_logprobs else None),
+            1,
+            self.max_output_tokens,
+            self.stream,
+            prompt_param="input",
+            budget_param="max_output_tokens",
+            truncate_prompt_tokens=-1 if self.truncation == "auto" else None,
+            priority=self.priority,
+            cache_salt=self.cache_salt,
         )
         return self._task(generation, self._format(), tools)
 
+    def unused(self) -> list[str]:
+        tools = enumerate(self.tools or ())
+        return [f"tools[{index}]" for index, tool in tools if isinstance(tool, WebSearch)]
+
+    def items_to_store(self) -> Iterator[StoredItem]:
+        """The conversation before the reply, with no reference left in it."""
+        yield from self._recalled.earlier
+        referenced = iter(self._recalled.referenced)
+        for item in self._sent:
+            if item.type == "item_reference":
+                yield next(referenced)
+            else:
+                yield StoredItem(item.model_dump_json(exclude_unset=True).encode())
+
+    @cached_property
+    def offers(self) -> list[Offer]:
+        """The request's tools, then those that items add under new names."""
+        tools = self.tools or []
+        offers = list(offers_of(tools, "tools", may_defer=any(map(is_clients_search, tools))))
+        names = {offer.full_name for offer in offers}
+        for path, item in self._items:
+            for offer in offers_of(item.tools or (), f"{path}.tools"):
+                if offer.full_name not in names:
+                    names.add(offer.full_name)
+                    offers.append(offer)
+        return offers
+
+    @cached_property
+    def _sent(self) -> list[Item]:
+        if isinstance(self.input, str):
+            return [Item(role="user", content=self.input)]
+        return self.input
+
+    @cached_property
+    def _items(self) -> list[tuple[str, Item]]:
+        """The whole conversation, with the path by which an error would name each item."""
+        earlier, referenced = (
+            (Item.model_validate_json(item.json) for item in stored) for stored in self._recalled
+        )
+        items = [("previous_response_id", item) for item in earlier]
+        for index, item in enumerate(self._sent):
+            items.append(
+                (f"input[{index}]", next(referenced) if item.type == "item_reference" else item)
+            )
+        return items
+
     def _format(self) -> Format | None:
         given = self.text.format if self.text else None
-        if given is None or given.type == "text":
-            return None
-        return (
-            Format("object", "", "text.format")
-            if given.type == "json_object"
-            else given.format("text.format")
-        )
+        formats = []
+        if given and given.type == "json_object":
+            formats.append(Format("object", "", "text.format"))
+        if given and given.type == "json_schema":
+            formats.append(given.format("text.format"))
+        if self.structured_outputs:
+            formats += self.structured_outputs.formats()
+        return only_format(formats)
 
     def _messages(self) -> list[dict[str, Any]]:
+        if len(self._items) > MAX_MESSAGES:
+            rule = f"a conversation may have {MAX_MESSAGES} items; this has {len(self._items)}"
+            raise field_error("invalid_value", "previous_response_id", rule)
         messages = [message("system", self.instructions)] if self.instructions else []
-        if isinstance(self.input, str):
-            return [*messages, message("user", self.input)]
-        for item in self.input:
-            if item.type == "message":
-                messages.append(message(item.role, item.content))
-            elif item.type == "function_call_output":
-                messages.append(message("tool", item.output, tool_call_id=item.call_id))
-            elif item.type == "function_call":
-                if not messages or messages[-1]["role"] != "assistant":
-                    messages.append(message("assistant", ""))
-                call = past_call(item.call_id, item.name, item.arguments)
-                messages[-1].setdefault("tool_calls", []).append(call)
+        messages += chat_messages(self._items)
         if not messages:
             raise field_error("invalid_value", "input", "it holds no message")
         return messages

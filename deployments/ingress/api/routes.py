@@ -1,60 +1,95 @@
 """The HTTP application."""
 
+import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from deployments.ingress.api import shapes
 from deployments.ingress.api.access import OPEN_PATHS, RequireKey, error_response
 from deployments.ingress.api.anthropic.counting import add_counting
+from deployments.ingress.api.body import Reader
 from deployments.ingress.api.dialects import DIALECTS, Dialect
 from deployments.ingress.api.exchange import Backend, Exchange, check_model
+from deployments.ingress.api.memory import AskStore, Memory
 from deployments.ingress.api.openapi import document
+from deployments.ingress.api.tokenizing import add_tokenizing
 from deployments.ingress.playground.routes import KEYLESS_PATHS, add_playground
-from deployments.protocol.errors import ApiError
+from deployments.protocol.errors import ApiError, field_error
 from processors.errors import show
 
 
 class _Endpoint:
     """Plain ASGI: these are the hot routes, and they parse their own bodies."""
 
-    def __init__(self, dialect: Dialect, backend: Backend, max_body_bytes: int) -> None:
-        self._arguments = dialect, backend, max_body_bytes
+    def __init__(
+        self, dialect: Dialect, backend: Backend, reader: Reader, memory: Callable[[Scope], Memory]
+    ) -> None:
+        self._dialect, self._backend, self._reader, self._memory = dialect, backend, reader, memory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await Exchange(*self._arguments).respond(scope, receive, send)
+        exchange = Exchange(self._dialect, self._backend, self._reader, self._memory(scope))
+        await exchange.respond(scope, receive, send)
 
 
 def create_app(
-    backend: Backend, keys: Collection[str], max_body_bytes: int, playground: bool = False
+    backend: Backend,
+    keys: Collection[str],
+    max_body_bytes: int,
+    playground: bool = False,
+    ignores_unknown: bool = False,
+    ask_store: AskStore | None = None,
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created = int(time.time())
+    reader = Reader(max_body_bytes, ignores_unknown)
+    memory = partial(Memory, ask_store, max_body_bytes)
     for dialect in DIALECTS:
-        app.router.routes.append(
-            Route(dialect.path, _Endpoint(dialect, backend, max_body_bytes), methods=["POST"])
-        )
-    add_counting(app, backend, max_body_bytes)
+        endpoint = _Endpoint(dialect, backend, reader, memory)
+        app.router.routes.append(Route(dialect.path, endpoint, methods=["POST"]))
+    add_tokenizing(app, backend, reader)
+    add_counting(app, backend, reader)
     if playground:
-        add_playground(app, backend, max_body_bytes)
+        add_playground(app, backend, reader)
     if keys:
         open_paths = OPEN_PATHS + KEYLESS_PATHS if playground else OPEN_PATHS
         app.add_middleware(RequireKey, keys=keys, open_paths=open_paths)
 
+    @app.get("/v1/responses/{response_id}")
+    async def stored_response(response_id: str, request: Request) -> Response:
+        if request.query_params.get("stream") == "true":
+            raise field_error("unsupported_parameter", "stream", "events are not stored")
+        body = await memory(request.scope).body(response_id)
+        return Response(body, media_type="application/json")
+
+    @app.delete("/v1/responses/{response_id}")
+    async def delete_response(response_id: str, request: Request) -> shapes.DeletedResponse:
+        await memory(request.scope).delete(response_id)
+        return {"id": response_id, "object": "response", "deleted": True}
+
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> shapes.Model:
         check_model(name, backend)
-        return {"id": name, "object": "model", "created": created, "owned_by": "strictserve"}
+        card = await backend.card(name)
+        return {
+            "id": name,
+            "object": "model",
+            "created": created,
+            "owned_by": "strictserve",
+            "parent": card.base,
+            "max_model_len": card.max_model_len,
+        }
 
     @app.get("/v1/models")
     async def models() -> shapes.ModelList:
-        return {"object": "list", "data": [await model(name) for name in backend.models]}
+        return {"object": "list", "data": await asyncio.gather(*map(model, backend.models))}
 
     @app.get("/health")
     async def live() -> shapes.Health:

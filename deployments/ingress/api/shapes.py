@@ -49,6 +49,7 @@ class Error(TypedDict):
     type: Literal["invalid_request_error", "invalid_prompt", "rate_limit_error", "server_error"]
     param: str | None
     code: Code
+    pointer: NotRequired[str]
     reason: NotRequired[Reason]
     failed_generation: NotRequired[str]
     usage: NotRequired[Usage]
@@ -82,11 +83,17 @@ class CalledFunction(TypedDict):
     arguments: str
 
 
+class CalledCustom(TypedDict):
+    name: NotRequired[str]
+    input: str
+
+
 class ToolCall(TypedDict):
     index: NotRequired[int]
     id: NotRequired[str]
-    type: NotRequired[Literal["function"]]
-    function: CalledFunction
+    type: NotRequired[Literal["function", "custom"]]
+    function: NotRequired[CalledFunction]
+    custom: NotRequired[CalledCustom]
 
 
 class AssistantMessage(TypedDict, total=False):
@@ -107,7 +114,10 @@ class CompletionChoice(TypedDict):
     text: NotRequired[str]
     logprobs: ChatLogprobs | TextLogprobs | None
     finish_reason: FinishReason | None
-    forced: NotRequired[bool]
+    stop_reason: NotRequired[str | int]
+    forced: NotRequired[Literal[True]]
+    token_ids: NotRequired[list[int]]
+    prompt_token_ids: NotRequired[list[int]]
     json_report: NotRequired[JsonReport]
 
 
@@ -118,6 +128,7 @@ class Completion(TypedDict):
     model: str
     choices: list[CompletionChoice]
     usage: NotRequired[Usage | None]
+    prompt_token_ids: NotRequired[list[int]]
 
 
 class OutputText(TypedDict):
@@ -128,7 +139,7 @@ class OutputText(TypedDict):
 
 
 class OutputItem(TypedDict, total=False):
-    type: Literal["message", "reasoning", "function_call"]
+    type: Literal["message", "reasoning", "function_call", "custom_tool_call", "tool_search_call"]
     id: str
     status: Literal["in_progress", "completed", "incomplete"]
     role: Literal["assistant"]
@@ -136,7 +147,10 @@ class OutputItem(TypedDict, total=False):
     summary: list[Any]
     call_id: str
     name: str
-    arguments: str
+    namespace: str
+    arguments: Any  # JSON in a string; an object in a finished `tool_search_call`
+    input: str
+    execution: Literal["client"]
 
 
 class ResponseUsage(TypedDict):
@@ -152,11 +166,13 @@ class Response(TypedDict):
     object: Literal["response"]
     created_at: int
     model: str
-    status: Literal["in_progress", "completed", "incomplete"]
-    error: None
+    status: Literal["in_progress", "completed", "incomplete", "failed"]
+    error: dict[str, str] | None
     incomplete_details: dict[str, str] | None
     output: list[OutputItem]
     instructions: str | None
+    previous_response_id: str | None
+    store: bool
     max_output_tokens: int | None
     metadata: dict[str, str]
     parallel_tool_calls: bool
@@ -176,11 +192,30 @@ class ResponseEvent(TypedDict):
     sequence_number: int
 
 
+class DeletedResponse(TypedDict):
+    id: str
+    object: Literal["response"]
+    deleted: Literal[True]
+
+
+class Tokens(TypedDict):
+    count: int
+    max_model_len: int
+    tokens: list[int]
+    token_strs: list[str] | None
+
+
+class Detokenized(TypedDict):
+    prompt: str
+
+
 class Model(TypedDict):
     id: str
     object: Literal["model"]
     created: int
     owned_by: str
+    parent: str | None
+    max_model_len: int | None
 
 
 class ModelList(TypedDict):

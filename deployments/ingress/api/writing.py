@@ -3,12 +3,13 @@
 import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
 from deployments.ingress.api import shapes
+from deployments.ingress.api.memory import Memory
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Transcript
 
@@ -21,6 +22,9 @@ class Writer:
     def __init__(self, transcript: Transcript) -> None:
         self.transcript = transcript
         self.id, self.created = new_id(self.prefix), int(time.time())
+
+    async def conclude(self, memory: Memory) -> None:
+        """Called after the final check, and before `response` or `closing`."""
 
     def whole(self) -> Mapping[str, Any]:
         raise NotImplementedError
@@ -75,7 +79,9 @@ def frame(data: Mapping[str, Any]) -> str:
 
 
 def usage(transcript: Transcript) -> shapes.Usage:
-    prompt, completion = transcript.started.prompt_tokens, transcript.total("tokens")
+    """Before a choice ends, only its token ids say how long it is, if they were asked for."""
+    prompt = transcript.started.prompt_tokens
+    completion = sum(each.finish.tokens or len(each.token_ids) for each in transcript.choices)
     return {
         "prompt_tokens": prompt,
         "completion_tokens": completion,
@@ -89,8 +95,14 @@ def token_text(entry: Logprob) -> str:
     return entry.token.decode(errors="backslashreplace")
 
 
-def token_logprob(entry: Logprob) -> shapes.TokenLogprob:
+def token_id_text(entry: Logprob) -> str:
+    return f"token_id:{entry.id}"
+
+
+def token_logprob(
+    entry: Logprob, spell: Callable[[Logprob], str] = token_text
+) -> shapes.TokenLogprob:
     def alone(each: Logprob) -> shapes.TokenLogprob:
-        return {"token": token_text(each), "logprob": each.logprob, "bytes": list(each.token)}
+        return {"token": spell(each), "logprob": each.logprob, "bytes": list(each.token)}
 
     return {**alone(entry), "top_logprobs": list(map(alone, entry.top))}

@@ -1,6 +1,5 @@
 """The page, its files, and the route that it asks whether a schema is accepted."""
 
-import asyncio
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from fastapi import FastAPI, Request
 from pydantic import Field
 from starlette.responses import RedirectResponse, Response
 
-from deployments.ingress.api import body
+from deployments.ingress.api.body import Reader
 from deployments.ingress.api.exchange import Backend, check_model
 from deployments.ingress.api.formats import Schema, schema_format
 from deployments.protocol.fields import Fields
@@ -45,7 +44,7 @@ class SchemaCheck(Fields):
     schema_: Schema = Field(alias="schema")
 
 
-def add_playground(app: FastAPI, backend: Backend, max_body_bytes: int) -> None:
+def add_playground(app: FastAPI, backend: Backend, reader: Reader) -> None:
     for path, file in _PAGES.items():
         app.add_route(path, partial(_file, file.read_bytes(), _MEDIA_TYPES[file.suffix]))
     for path, target in _REDIRECTS.items():
@@ -53,8 +52,7 @@ def add_playground(app: FastAPI, backend: Backend, max_body_bytes: int) -> None:
 
     @app.post("/playground/check")
     async def check(request: Request) -> dict[str, Any]:
-        data = await body.read(request.stream(), max_body_bytes)
-        asked, _ = await asyncio.to_thread(body.parse, data, SchemaCheck)
+        asked = (await reader.read(request, SchemaCheck)).request
         check_model(asked.model, backend)
         compiled = await backend.check_format(asked.model, schema_format(asked.schema_, "schema"))
         return {"checked_after": compiled.checked_after}

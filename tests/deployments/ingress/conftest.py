@@ -3,9 +3,11 @@
 import pytest
 from starlette.testclient import TestClient
 
+from deployments.config import StoredResponses
 from deployments.ingress.api.routes import create_app
+from deployments.ingress.store import ResponseStore
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Delta, Finish, Started, Text
+from deployments.protocol.events import Delta, Finish, ModelCard, Started, Text
 
 
 class Replay:
@@ -25,6 +27,9 @@ class Replay:
             if task.generation.stream and isinstance(event, Delta):
                 yield [event]
 
+    async def card(self, model):
+        return ModelCard(None, 4096)
+
     def count(self, route, model, outcome):
         self.outcomes.append(outcome)
 
@@ -38,5 +43,11 @@ def backend():
 
 
 @pytest.fixture
-def http(backend):
-    return TestClient(create_app(backend, [], 1 << 20))
+def ask_store():
+    store = ResponseStore(StoredResponses())
+    return lambda method, *arguments: getattr(store, method)(*arguments)
+
+
+@pytest.fixture
+def http(backend, ask_store):
+    return TestClient(create_app(backend, [], 1 << 20, ask_store=ask_store))

@@ -67,7 +67,12 @@ def test_a_failure_has_its_status_before_the_first_token_and_is_an_event_after(
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
     backend.events = [CallStart(0, "c", "f"), Arguments(0, "{}"), lost]
     reply = http.post(f"/v1/{path}", json=body | {"model": "m", "stream": True})
-    assert json.loads(reply.text.split("data: ")[-1])["error"]["code"] == "replica_lost"
+    events = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: ")]
+    if path == "responses":
+        last = events.pop()
+        assert (last["type"], last["response"]["status"]) == ("response.failed", "failed")
+        assert (last["response"]["error"]["message"], last["response"]["output"]) == ("Lost.", [])
+    assert events[-1]["error"]["code"] == "replica_lost"
     assert (
         ".done" not in reply.text
         and "[DONE]" not in reply.text

@@ -41,7 +41,7 @@ REFUSALS = [
     ),
     (
         CHAT,
-        {"messages": [USER | {"content": [{"type": "image_url"}]}]},
+        {"messages": [USER | {"content": [{"type": "input_audio"}]}]},
         "unsupported_parameter",
         "messages[0].content[0].type",
     ),
@@ -51,7 +51,7 @@ REFUSALS = [
         "missing_required_parameter",
         "messages[0].tool_call_id",
     ),
-    (CHAT, {"model": None}, "missing_required_parameter", "model"),
+    (CHAT, {"model": 1}, "invalid_type", "model"),
     (CHAT, {"max_tokens": True}, "invalid_type", "max_tokens"),
     (CHAT, {"max_tokens": 1.5}, "invalid_type", "max_tokens"),
     (CHAT, {"n_predict": 0}, "invalid_value", "n_predict"),
@@ -68,8 +68,8 @@ REFUSALS = [
     (CHAT, {"logit_bias": {"7": 101}}, "invalid_value", "logit_bias.7"),
     (CHAT, {"top_logprobs": 2}, "invalid_value", "top_logprobs"),
     (CHAT, {"stream_options": {}}, "invalid_value", "stream_options"),
-    (CHAT, {"chat_template": "{{ 1 }}"}, "unknown_parameter", "chat_template"),
-    (CHAT, {"vllm_xargs": {"strictserve": 1}}, "unknown_parameter", "vllm_xargs"),
+    (CHAT, {"chat_template": "{{ 1 }}"}, "unsupported_parameter", "chat_template"),
+    (CHAT, {"vllm_xargs": {"strictserve": 1}}, "unsupported_parameter", "vllm_xargs"),
     (
         CHAT,
         {"chat_template_kwargs": {"x": [float("inf")]}},
@@ -96,15 +96,20 @@ REFUSALS = [
     ),
     (
         CHAT,
-        {"structured_outputs": {"grammar": "root ::= x"}},
+        {"structured_outputs": {"structural_tag": "{}"}},
         "unsupported_parameter",
-        "structured_outputs.grammar",
+        "structured_outputs.structural_tag",
     ),
-    (CHAT, {"grammar": "root ::= x"}, "unsupported_parameter", "grammar"),
+    (CHAT, OBJECT | {"grammar": "root ::= x"}, "invalid_value", "grammar"),
+    (CHAT, OBJECT | {"allowed_token_ids": [1]}, "invalid_value", "allowed_token_ids"),
+    (CHAT, {"truncate_prompt_tokens": 0}, "invalid_value", "truncate_prompt_tokens"),
+    (CHAT, {"tools": [tool("a" * 257)]}, "invalid_value", "tools[0].function.name"),
+    (CHAT, {"tools": [tool("a\n")]}, "invalid_value", "tools[0].function.name"),
+    (CHAT, {"tools": [{"type": "custom"}]}, "missing_required_parameter", "tools[0].custom"),
     (CHAT, {"tools": [tool('a" | b')]}, "invalid_value", "tools[0].function.name"),
     (CHAT, {"tools": [tool(), tool()]}, "invalid_value", "tools[1].function.name"),
     (CHAT, {"tools": [tool(f"t{i}") for i in range(513)]}, "invalid_value", "tools"),
-    (CHAT, {"tools": [{"type": "custom"}]}, "unsupported_parameter", "tools[0].type"),
+    (CHAT, {"tools": [{"type": "mcp"}]}, "unsupported_parameter", "tools[0].type"),
     (CHAT, {"tool_choice": "required"}, "invalid_value", "tool_choice"),
     (CHAT, {"tool_choice": "any"}, "invalid_value", "tool_choice"),
     (CHAT, {"tools": [tool()], "tool_choice": tool("g")}, "invalid_value", "tool_choice"),
@@ -116,7 +121,8 @@ REFUSALS = [
         for bad in (-1, 1.0, "a", None, True, [1])
     ),
     (TEXT, {"prompt": [[1], [2, 2.5]]}, "invalid_token_id", "prompt[1][1]"),
-    (TEXT, {"echo": True}, "unsupported_parameter", "echo"),
+    (TEXT, {"echo": True, "logprobs": 0}, "unsupported_parameter", "echo"),
+    (TEXT, OBJECT | {"echo": True}, "invalid_value", "echo"),
     (
         TEXT,
         {"json_options": {"schema_in_prompt": True}},
@@ -126,11 +132,18 @@ REFUSALS = [
     (
         RESPONSES,
         {"previous_response_id": "resp_1"},
-        "unsupported_parameter",
+        "previous_response_not_found",
         "previous_response_id",
     ),
     (RESPONSES, {"conversation": "c"}, "unsupported_parameter", "conversation"),
-    (RESPONSES, {"input": [{"type": "item_reference"}]}, "unsupported_parameter", "input[0].type"),
+    (RESPONSES, {"input": [{"type": "item_reference"}]}, "missing_required_parameter", "input[0].id"),
+    (RESPONSES, {"input": [{"type": "mcp_call"}]}, "unsupported_parameter", "input[0].type"),
+    (RESPONSES, {"input": []}, "invalid_value", "input"),
+    (RESPONSES, {"tools": [{"type": "mcp"}]}, "unsupported_parameter", "tools[0].type"),
+    (RESPONSES, {"tools": [{"name": "f"}]}, "missing_required_parameter", "tools[0].type"),
+    (RESPONSES, {"tools": [{"type": "custom"}]}, "missing_required_parameter", "tools[0].name"),
+    (RESPONSES, {"tools": [5]}, "invalid_type", "tools[0]"),
+    (RESPONSES, {"tools": [tool()]}, "unknown_parameter", "tools[0].function"),
     (RESPONSES, {"input": [{"type": "reasoning"}]}, "invalid_value", "input"),
     (RESPONSES, {"tools": [{"type": "web_search"}]}, "unsupported_parameter", "tools[0].type"),
     (
@@ -152,7 +165,8 @@ def test_a_refusal_names_its_field(http, backend, path, fields, code, param):
     assert error["type"] == (
         "invalid_prompt" if code == "invalid_token_id" else "invalid_request_error"
     )
-    assert param in error["message"] and len(error["message"]) < 400
+    assert param in error["message"] or code == "previous_response_not_found"
+    assert len(error["message"]) < 400
     assert not backend.tasks
 
 

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from deployments.ingress.api.anthropic.signatures import thinking_in
 from deployments.ingress.api.anthropic.tools import MessagesTool
-from deployments.ingress.api.conversation import past_call
+from deployments.ingress.api.tools import past_call
 from deployments.protocol.content import Image
 from deployments.protocol.fields import History, Items, refuse
 from processors.errors import show

@@ -1,24 +1,18 @@
 """`POST /v1/messages/count_tokens`."""
 
-import asyncio
+from fastapi import FastAPI, Request, Response
 
-from fastapi import FastAPI, Request
-
-from deployments.ingress.api import body
 from deployments.ingress.api.anthropic.request import CountTokensRequest
 from deployments.ingress.api.anthropic.shapes import TokenCount
-from deployments.ingress.api.exchange import Backend, check_model
-from deployments.protocol.requests import Task
+from deployments.ingress.api.body import Reader, ignored_header, in_proportion
+from deployments.ingress.api.exchange import Backend, chosen_model
 
 
-def add_counting(app: FastAPI, backend: Backend, max_body_bytes: int) -> None:
+def add_counting(app: FastAPI, backend: Backend, reader: Reader) -> None:
     @app.post("/v1/messages/count_tokens")
-    async def count_tokens(request: Request) -> TokenCount:
-        task = await asyncio.to_thread(_task, await body.read(request.stream(), max_body_bytes))
-        check_model(task.model, backend)
+    async def count_tokens(http: Request, reply: Response) -> TokenCount:
+        request, sent_as, ignored, size = await reader.read(http, CountTokensRequest)
+        request.model = chosen_model(request.model, backend)
+        task = await in_proportion(size, lambda: request.task(sent_as))
+        reply.headers.update(ignored_header(ignored))
         return {"input_tokens": len((await backend.tokenize(task)).ids)}
-
-
-def _task(data: bytearray) -> Task:
-    request, sent_as = body.parse(data, CountTokensRequest)
-    return request.task(sent_as)

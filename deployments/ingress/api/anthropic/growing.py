@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pydantic import ConfigDict
-
 from deployments.protocol.fields import Fields, refuse
 
 _NAMES_OF_A_SCHEMA = frozenset(["schema", "json_schema", "input_schema"])
@@ -12,7 +10,7 @@ _NAMES_OF_A_SCHEMA = frozenset(["schema", "json_schema", "input_schema"])
 class Growing(Fields):
     """Ignores an unknown field, unless it holds a schema: its sender would trust the reply."""
 
-    model_config = ConfigDict(extra="ignore")
+    ignores_unknown = True
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:

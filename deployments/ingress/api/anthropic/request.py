@@ -17,18 +17,17 @@ from deployments.ingress.api.anthropic.turns import (
 from deployments.ingress.api.content import message
 from deployments.ingress.api.conversation import (
     MAX_MESSAGES,
-    MAX_TOOLS,
+    NO_SERVICES,
     ConversationFields,
     Effort,
-    ToolMode,
 )
 from deployments.ingress.api.formats import FormatFields, Schema, schema_format
 from deployments.ingress.api.sampling import Budget, Count, Stop
+from deployments.ingress.api.tools import MAX_TOOLS, ToolChoice, ToolMode
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Items, inert, only, refuse, unsupported
+from deployments.protocol.fields import Items, inert, refuse, refused
 from deployments.protocol.requests import Chat, Format, Generation, Task, Tool
 
-_NO_SERVICES = "there are no hosted services"
 _SEND_ALL = "send the whole conversation each time"
 _MODES: dict[str, ToolMode] = {"auto": "auto", "any": "required", "none": "none"}
 # Claude Code opens its system prompt with a block that varies, and would defeat the prefix cache.
@@ -84,10 +83,10 @@ class CountTokensRequest(ConversationFields, Growing):
     context_management: dict[str, Any] | None = Field(
         None, description="Accepted. No edit is applied: the model sees the whole conversation."
     )
-    mcp_servers: Annotated[Any, only([], why=_NO_SERVICES)] = unsupported(_NO_SERVICES)
-    container: Annotated[Any, only(why=_NO_SERVICES)] = unsupported(_NO_SERVICES)
-    compaction: Annotated[Any, only(why=_SEND_ALL)] = unsupported(_SEND_ALL)
-    thread: Annotated[Any, only(why=_SEND_ALL)] = unsupported(_SEND_ALL)
+    mcp_servers: Any = refused(NO_SERVICES, but=[])
+    container: Any = refused(NO_SERVICES)
+    compaction: Any = refused(_SEND_ALL)
+    thread: Any = refused(_SEND_ALL)
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
@@ -123,9 +122,10 @@ class CountTokensRequest(ConversationFields, Growing):
         offered = offered_tools(self.tools or [], blocks, choice.name)
         chat, tools = self._conversation(
             self._system_messages() + messages,
-            {param: tool.function() for param, tool in offered.items()},
-            _MODES.get(choice.type),
-            choice.name,
+            [tool.offer(param) for param, tool in offered.items()],
+            ToolChoice(_MODES[choice.type])
+            if choice.name is None
+            else ToolChoice.named(choice.name),
             "none" if self.thinking.type == "disabled" else self.output_config.effort,
         )
         chat = replace(
@@ -135,8 +135,7 @@ class CountTokensRequest(ConversationFields, Growing):
         )
         if chat.continue_final_message:
             self._check_prefill(chat)
-        renamed = zip(tools, (f"{param}.input_schema" for param in offered), strict=True)
-        return chat, tuple(tool._replace(param=param) for tool, param in renamed)
+        return chat, tools
 
     def _system_messages(self) -> list[dict[str, Any]]:
         texts = [self.system] if isinstance(self.system, str) else [b.text for b in self.system]

@@ -1,12 +1,12 @@
 """Tools and `tool_choice`, as the Messages API declares them."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from deployments.ingress.api.anthropic.growing import Growing
-from deployments.ingress.api.conversation import Function
+from deployments.ingress.api.tools import Offer, ToolName
 from deployments.protocol.fields import Items, inert, refuse
 from processors.errors import show
 
@@ -14,7 +14,7 @@ from processors.errors import show
 class MessagesTool(Growing):
     type: Literal["custom"] = "custom"
     """Anthropic's own tools, such as `web_search` and `bash`, are refused."""
-    name: Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$")]
+    name: ToolName
     """Unique among the tools."""
     description: str = ""
     """Shown to the model."""
@@ -35,12 +35,11 @@ class MessagesTool(Growing):
             refuse("unsupported_parameter", rule, "type")
         super().check_shape(data)
 
-    def function(self) -> Function:
+    def offer(self, path: str) -> Offer:
         examples = (json.dumps(each, ensure_ascii=False) for each in self.input_examples or ())
         lines = [self.description, *(f"Example input: {each}" for each in examples)]
-        return Function.model_construct(
-            name=self.name, description="\n".join(lines), parameters=self.input_schema
-        )
+        description = "\n".join(lines)
+        return Offer(self.name, description, self.input_schema, path, f"{path}.input_schema")
 
 
 class MessagesToolChoice(Growing):

@@ -1,0 +1,69 @@
+"""vLLM's `POST /tokenize` and `POST /detokenize`."""
+
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Request
+from pydantic import Field
+from starlette.responses import JSONResponse
+
+from deployments.ingress.api import shapes
+from deployments.ingress.api.body import Reader, ignored_header, in_proportion
+from deployments.ingress.api.chat import ChatRequest, Message
+from deployments.ingress.api.conversation import MAX_MESSAGES
+from deployments.ingress.api.exchange import Backend, chosen_model
+from deployments.ingress.api.sampling import Count
+from deployments.protocol.fields import Fields, Items, refuse, require
+from deployments.protocol.requests import Task
+
+
+class TokenizeRequest(ChatRequest):
+    """A whole chat request, whose tools and schema count too, or a raw `prompt`."""
+
+    messages: Annotated[Items[Message], Field(max_length=MAX_MESSAGES)] = Field([])
+    """The conversation so far."""
+    prompt: str | None = None
+    """Text, in place of `messages`."""
+    return_token_strs: bool = False
+    """Add the tokenizer's name for each token."""
+
+    @classmethod
+    def check_shape(cls, data: dict[str, Any]) -> None:
+        if not data.get("messages"):
+            require(data, "prompt")
+        elif "prompt" in data:
+            refuse("invalid_value", "send it or 'messages', and not both", "prompt")
+
+    def task(self, sent_as: dict[str, str]) -> Task:
+        if self.prompt is None:
+            return super().task(sent_as)
+        return self._task(self._generation([self.prompt], None, sent_as), None, ())
+
+
+class DetokenizeRequest(Fields):
+    model: str = ""
+    """A name from `/v1/models`. By default the first."""
+    tokens: Items[Count]
+    """Token ids."""
+
+
+def add_tokenizing(app: FastAPI, backend: Backend, reader: Reader) -> None:
+    @app.post("/tokenize")
+    async def tokenize(http: Request) -> JSONResponse:
+        request, sent_as, ignored, size = await reader.read(http, TokenizeRequest)
+        request.model = chosen_model(request.model, backend)
+        task = await in_proportion(size, lambda: request.task(sent_as))
+        prompt = await backend.tokenize(task, request.return_token_strs)
+        reply: shapes.Tokens = {
+            "count": len(prompt.ids),
+            "max_model_len": prompt.max_model_len,
+            "tokens": prompt.ids,
+            "token_strs": prompt.names,
+        }
+        return JSONResponse(reply, headers=ignored_header(ignored))
+
+    @app.post("/detokenize")
+    async def detokenize(http: Request) -> JSONResponse:
+        request, _, ignored, _ = await reader.read(http, DetokenizeRequest)
+        text = await backend.detokenize(chosen_model(request.model, backend), request.tokens)
+        reply: shapes.Detokenized = {"prompt": text}
+        return JSONResponse(reply, headers=ignored_header(ignored))

@@ -1,0 +1,37 @@
+"""The fields of vLLM's server that ask nothing of us, or that we refuse unless at its default."""
+
+from typing import Any
+
+from deployments.protocol.fields import Fields, inert, refused
+
+OPERATORS_OWN = "only the operator sets it, in the model's config"
+_NO_BEAMS = "there is no beam search"
+_NO_SCORING = "only sampled tokens and their likeliest rivals have log probabilities"
+_NO_TRANSFERS = "caches are not passed between servers"
+
+
+class VllmFields(Fields):
+    session_id: str | None = inert()
+    mm_payload: str | None = inert()
+    return_mm_kwargs: bool | None = inert()
+    watermarking: Any = refused("output is not watermarked", but=False)
+    kv_transfer_params: Any = refused(_NO_TRANSFERS, but={})
+    ec_transfer_params: Any = refused(_NO_TRANSFERS, but={})
+    vllm_xargs: Any = refused("no plug-in reads it", but={})
+    media_io_kwargs: Any = refused(OPERATORS_OWN, but={})
+    mm_processor_kwargs: Any = refused(OPERATORS_OWN, but={})
+
+
+class VllmCompletionFields(VllmFields):
+    """Those that only its two completion routes have."""
+
+    spaces_between_special_tokens: bool | None = inert()
+    stream_interval: int | None = inert()
+    return_token_offsets: bool | None = inert()
+    use_beam_search: Any = refused(_NO_BEAMS, but=False)
+    length_penalty: Any = refused(_NO_BEAMS, but=1)
+    best_of: Any = refused("use 'n'", but=1)
+    prompt_logprobs: Any = refused(_NO_SCORING)
+    logprob_token_ids: Any = refused(_NO_SCORING, but=[])
+    routed_experts_prompt_start: Any = refused("routed experts are not reported", but=0)
+    repetition_detection: Any = refused("ending a reply early could break its document")

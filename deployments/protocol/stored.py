@@ -1,0 +1,34 @@
+"""What crosses between an ingress replica and the store of responses, which opens none of it."""
+
+from typing import Literal, NamedTuple
+
+from deployments.protocol.errors import ApiError
+from processors.errors import show
+
+_WHY = (
+    "It may have expired, been deleted or been made with another API key. Nothing is kept under "
+    "'store: false', or across a restart."
+)
+
+
+class StoredItem(NamedTuple):
+    json: bytes
+    id: str = ""  # only an item of our own output has one
+
+
+class Record(NamedTuple):
+    id: str
+    body: bytes  # the response, as JSON
+    items: tuple[StoredItem, ...]  # the conversation, up to and with its output
+
+
+class Recalled(NamedTuple):
+    earlier: tuple[StoredItem, ...] = ()  # the previous response's conversation
+    referenced: tuple[StoredItem, ...] = ()  # in the order asked for
+
+
+def gone(what: Literal["response", "previous response", "item"], wanted: str) -> ApiError:
+    message = f"{what.capitalize()} with id {show(wanted)} not found. {_WHY}"
+    if what == "previous response":
+        return ApiError("previous_response_not_found", message, "previous_response_id")
+    return ApiError("not_found", message, "input" if what == "item" else None)
