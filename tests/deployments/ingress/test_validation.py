@@ -136,7 +136,12 @@ REFUSALS = [
         "previous_response_id",
     ),
     (RESPONSES, {"conversation": "c"}, "unsupported_parameter", "conversation"),
-    (RESPONSES, {"input": [{"type": "item_reference"}]}, "missing_required_parameter", "input[0].id"),
+    (
+        RESPONSES,
+        {"input": [{"type": "item_reference"}]},
+        "missing_required_parameter",
+        "input[0].id",
+    ),
     (RESPONSES, {"input": [{"type": "mcp_call"}]}, "unsupported_parameter", "input[0].type"),
     (RESPONSES, {"input": []}, "invalid_value", "input"),
     (RESPONSES, {"tools": [{"type": "mcp"}]}, "unsupported_parameter", "tools[0].type"),
