@@ -79,6 +79,12 @@ class Fields(BaseModel):
 
     @classmethod
     @cache
+    def aliased(cls) -> dict[str, list[str]]:
+        """The fields that have several names."""
+        return {field: names for field, names in cls.spellings().items() if len(names) > 1}
+
+    @classmethod
+    @cache
     def _known(cls) -> frozenset[str]:
         return frozenset(name for names in cls.spellings().values() for name in names)
 

@@ -62,8 +62,8 @@ async def read(chunks: AsyncIterator[bytes], limit: int) -> bytearray:
 def parse(body: bytes | bytearray, model: type[F], ignores_unknown: bool = False) -> Parsed[F]:
     data = _decode(body)
     sent_as: dict[str, str] = {}
-    for field, names in model.spellings().items():
-        sent = [name for name in names if data.get(name) is not None] if len(names) > 1 else []
+    for field, names in model.aliased().items():
+        sent = [name for name in names if data.get(name) is not None]
         while len(sent) > 1:  # an alias that loses must still be valid
             _validate({k: v for k, v in data.items() if k not in sent[:-1]}, model, ignores_unknown)
             del data[sent.pop()]

@@ -122,8 +122,8 @@ def components() -> dict[str, Any]:
     )
     for model in _models():
         properties = schemas["$defs"].get(model.__name__, {}).get("properties", {})
-        for first, *others in model.spellings().values():
-            if others and first in properties:
+        for first, *others in model.aliased().values():
+            if first in properties:
                 properties[first]["x-aliases"] = [first, *others]
                 properties.update(dict.fromkeys(others, properties[first]))
     return schemas["$defs"]
