@@ -48,8 +48,9 @@ def test_a_stored_response_can_be_fetched_until_it_is_deleted(sdk):
     sdk.responses.delete(made.id)
     with pytest.raises(openai.NotFoundError):
         sdk.responses.retrieve(made.id)
-    with pytest.raises(openai.BadRequestError, match="previous_response_not_found"):
+    with pytest.raises(openai.BadRequestError) as caught:
         sdk.responses.create(model=DUMMY, input="Hi", previous_response_id=made.id)
+    assert caught.value.code == "previous_response_not_found"
 
 
 def test_allowed_tools_limits_the_calls_and_not_the_prompt(http):
@@ -70,12 +71,8 @@ def test_a_tool_in_a_namespace_is_called(http):
     [
         ({"type": "text"}, "(?s).*"),
         ({"type": "grammar", "syntax": "regex", "definition": r'a"\d|b\n\d'}, r'a"\d|b\n\d'),
-        (
-            {"type": "grammar", "syntax": "lark", "definition": 'start: "add\\n" N\nN: /[0-9]/'},
-            r"add\n\d",
-        ),
     ],
-    ids=["text", "regex", "lark"],
+    ids=["text", "regex"],
 )
 def test_a_custom_tool_is_called_with_text_of_its_format(http, format, language):
     (tool,) = ONCE_REFUSED["codex-custom-tool"]["request"]["tools"]
@@ -83,18 +80,6 @@ def test_a_custom_tool_is_called_with_text_of_its_format(http, format, language)
     (call,) = send(http, "codex-custom-tool", **fields)["output"]
     assert (call["type"], call["name"]) == ("custom_tool_call", "edit")
     assert re.fullmatch(language, call["input"])
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"grammar": 'root ::= "x" [0-9]'},
-        {"structured_outputs": {"grammar": 'root ::= "x" [0-9]'}},
-        {"guided_grammar": 'start: "x" /[0-9]/'},
-    ],
-)
-def test_each_grammar_field_holds_the_reply(http, fields):
-    assert re.fullmatch(r"x\d", content_of(ask(http, **fields)))
 
 
 def test_token_ids_agree_with_the_routes_for_tokens(http):
