@@ -43,7 +43,7 @@ def _type(schema: Schema) -> str:
     return f"{kind} ({', '.join(limits).replace(', to', ' to')})" if limits else kind
 
 
-def _rank(key: str, field: Schema, schema: Schema) -> tuple[bool, ...]:
+def _rank(schema: Schema, key: str, field: Schema) -> tuple[bool, ...]:
     """Required fields come first, and those that do nothing last."""
     meaning = field.get("description", "")
     is_optional = key not in schema.get("required", ())
@@ -55,7 +55,7 @@ def _table(name: str, schema: Schema) -> Iterator[str]:
     if "description" in schema:
         yield from (schema["description"], "")
     yield from ("| name | type | default | meaning |", "|---|---|---|---|")
-    for key, field in sorted(schema["properties"].items(), key=lambda row: _rank(*row, schema)):
+    for key, field in sorted(schema["properties"].items(), key=lambda row: _rank(schema, *row)):
         names = field.get("x-aliases", [key])
         if key == names[0]:
             given = field.get("default")
