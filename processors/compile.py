@@ -1,6 +1,6 @@
-"""The pipeline's front: a grammar from a schema, a set of tools, a regex or a list of choices."""
+"""The pipeline's front: a grammar from a schema, a set of tools, a regex, choices or rules."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from math import inf
@@ -10,10 +10,12 @@ from processors.document.endings import EndingSearch
 from processors.document.fillable import without_unfillable
 from processors.document.walker import Walker
 from processors.errors import SchemaError
+from processors.grammars import lowering
+from processors.grammars.rules import Rules
 from processors.regex import search
 from processors.regex.patterns import containing
-from processors.regex.syntax import UnsupportedPatternError
-from processors.regex.terms import NOTHING, Term, word, words
+from processors.regex.syntax import TEXT, UnsupportedPatternError
+from processors.regex.terms import NOTHING, Term, Words, word, words
 from processors.schema import lark
 from processors.schema.algebra import Algebra, sealed
 from processors.schema.build import Builder
@@ -26,6 +28,8 @@ from processors.schema.source import Schema, Source
 from processors.schema.strings import quote
 from processors.schema.verbatim import VerbatimNode
 from processors.syntax import parser
+
+INPUT = "input"  # the one argument of a tool that takes text
 
 AddRoot = Callable[[Builder, Algebra], int]
 
@@ -59,8 +63,12 @@ def calls_grammar(
     extra_keys: bool,
     key_order: KeyOrder = "auto",
     is_parallel: bool = False,
+    inputs: Mapping[str, Rules] = {},
 ) -> Grammar:
-    """`{"name": ..., "arguments": {...}}`. `processors.notation` turns it into a model's own."""
+    """`{"name": ..., "arguments": {...}}`. `processors.notation` turns it into a model's own.
+
+    A tool that is among the `inputs` takes one string, which those rules describe.
+    """
 
     def member(key: str, value: int, following: int) -> Edge:
         return Edge(word(quote(key)), value, following, quote(key).encode())
@@ -72,7 +80,12 @@ def calls_grammar(
     left: list[str] = []
     for tool in tools:
         algebra = _satisfied(tool, extra_keys, key_order, _add_object).algebra
-        arguments = member("arguments", _add_object(builder, algebra), end)
+        if rules := inputs.get(tool.tool or ""):
+            text = member(INPUT, builder.add_node(lowering.string_of(rules)), end)
+            value = builder.add_node(NOTHING, (builder.add_state(State(True, (text,))),))
+        else:
+            value = _add_object(builder, algebra)
+        arguments = member("arguments", value, end)
         name = builder.add_node(word(quote(tool.tool)))
         names.append(member("name", name, builder.add_state(State(True, (arguments,)))))
         left += [f"{tool.tool}#{pointer}" for pointer in algebra.left]
@@ -81,7 +94,12 @@ def calls_grammar(
     builder.finish()
     graph, _ = without_unfillable(prune(builder.nodes, builder.states))
     grammar = _lowered(graph, builder.verbatim, whitespace, tuple(left))
-    return replace(grammar, most_calls=inf if is_parallel else 1, key_order=key_order)
+    return replace(
+        grammar,
+        most_calls=inf if is_parallel else 1,
+        key_order=key_order,
+        is_closable=not any(tool.tool in inputs for tool in tools),
+    )
 
 
 def regex_grammar(pattern: str) -> Grammar:
@@ -96,6 +114,12 @@ def regex_grammar(pattern: str) -> Grammar:
 
 def choice_grammar(choices: list[str]) -> Grammar:
     return _text_grammar(words(choices), ())
+
+
+def rules_grammar(rules: Rules) -> Grammar:
+    """Plain text that llguidance alone follows. A list of words still gets its usual tokens."""
+    graph = prune([Node(rules.start if isinstance(rules.start, Words) else TEXT, ())], [])
+    return Grammar(graph, lowering.lower(rules), "compact", is_json=False, is_closable=False)
 
 
 def _text_grammar(term: Term, checked_after: tuple[str, ...]) -> Grammar:

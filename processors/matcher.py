@@ -61,7 +61,9 @@ class Constraint:
         grammar, vocabulary = self.grammar, self.vocabulary
         if grammar.lark is None:
             return partial(ObjectSyntax, vocabulary.table(JsonTables, grammar.whitespace))
-        return partial(GrammarSyntax, parser.Loaded(grammar.lark, vocabulary.native))
+        return partial(
+            GrammarSyntax, parser.Loaded(grammar.lark, vocabulary.native, grammar.has_own_rules)
+        )
 
     @property
     def checked_after(self) -> tuple[str, ...]:

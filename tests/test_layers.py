@@ -14,7 +14,16 @@ LAYERS = [
     *(
         f"processors.{name}"
         for name in (
-            *("errors", "checkpoint", "tokens", "regex", "schema", "syntax", "document"),
+            *(
+                "errors",
+                "checkpoint",
+                "tokens",
+                "regex",
+                "schema",
+                "syntax",
+                "grammars",
+                "document",
+            ),
             *(
                 "verbatim",
                 "closing",

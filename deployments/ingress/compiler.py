@@ -80,10 +80,11 @@ class Compiler:
 
 def refusal(error: SchemaError, subject: Format | tuple[Tool, ...]) -> ApiError:
     if isinstance(subject, Format):
-        param = subject.param
+        param, is_schema = subject.param, subject.kind == "schema"
     else:
-        param = next((tool.param for tool in subject if tool.name == error.tool), "tools")
-    if isinstance(subject, Format) and subject.kind != "schema":
+        tool = next((tool for tool in subject if tool.name == error.tool), None)
+        param, is_schema = (tool.param, tool.grammar is None) if tool else ("tools", True)
+    if not is_schema:
         return ApiError(error.code, f"'{param}': {error.detail}.", param)
     pointer = shorten(error.pointer, MAX_POINTER)
     return ApiError(error.code, f"'{param}' {error}.", param, {"pointer": pointer})

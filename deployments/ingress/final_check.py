@@ -5,7 +5,7 @@ from deployments.ingress.sandbox.jobs import Checked, check_all
 from deployments.ingress.sandbox.pool import LimitError, Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Transcript
-from deployments.protocol.requests import Chat, Format, OnLength, Task
+from deployments.protocol.requests import Chat, Format, OnLength, Task, Tool
 from processors.errors import DocumentError, show
 from processors.schema.verbatim import VERBATIM
 
@@ -20,8 +20,10 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
             budget = task.generation.budget_param
             detail = (
                 f"the budget of {transcript.started.budget} tokens ended before the document did. "
-                f"Raise '{budget}', or set 'json_options.on_length' to 'close'"
+                f"Raise '{budget}'"
             )
+            if not _has_own_grammar(task):
+                detail += ", or set 'json_options.on_length' to 'close'"
             text = choice.calls[-1].arguments if choice.calls else choice.text
             raise _failure(DocumentError("truncated", detail), text, budget, transcript)
     if not documents:
@@ -35,6 +37,13 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
         raise _failure(failed[1], text, format.param, transcript)
 
 
+def _has_own_grammar(task: Task) -> bool:
+    """Then a reply cannot be closed."""
+    if task.format and task.format.kind in ("grammar", "gbnf"):
+        return True
+    return any(tool.is_callable and tool.grammar is not None for tool in task.tools)
+
+
 def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[Checked]:
     generation, chat = task.generation, task.generation.prompts
 
@@ -42,6 +51,10 @@ def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[Check
         prompt = choice.finish.choice // generation.n
         own_texts = generation.own_texts(prompt) if VERBATIM in format.text else None
         return Checked(format, text, needs_object, own_texts)
+
+    def checked_call(tool: Tool, arguments: str) -> Checked:
+        document = checked(Format("schema", tool.parameters, tool.param), arguments, True)
+        return document._replace(input_grammar=tool.grammar)
 
     if not choice.calls:
         if isinstance(chat, Chat) and chat.tool_choice == "required":
@@ -55,14 +68,7 @@ def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[Check
         if call.name not in tools:
             error = DocumentError("schema_mismatch", f"the output calls {show(call.name)}")
             raise _failure(error, call.arguments, "tools", transcript)
-    return [
-        checked(
-            Format("schema", tools[call.name].parameters, tools[call.name].param),
-            call.arguments,
-            True,
-        )
-        for call in choice.calls
-    ]
+    return [checked_call(tools[call.name], call.arguments) for call in choice.calls]
 
 
 def _failure(error: DocumentError, text: str, param: str, transcript: Transcript) -> ApiError:

@@ -61,10 +61,9 @@ class Sequence:
         self.forced_tokens = 0
         self.finish = Finish(choice, "truncated", 0)  # until it has concluded
         self._plan, self._reviser = plan, None
-        if plan.closes or plan.nulls:
-            self._reviser = Reviser(
-                plan.matcher, plan.vocabulary, plan.budget, plan.closes, plan.nulls
-            )
+        closes = plan.closes and all(each.grammar.is_closable for each in plan.constraints.values())
+        if closes or plan.nulls:
+            self._reviser = Reviser(plan.matcher, plan.vocabulary, plan.budget, closes, plan.nulls)
         self._add_forced()
 
     @property

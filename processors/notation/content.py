@@ -122,7 +122,7 @@ def ended_by(content: Term, end: str) -> Term:
 def in_apostrophes(content: Term, followers: str) -> Term:
     """Python's strings. A free one may hold what Python reads in spite of its rules."""
     if content is not TEXT:
-        return seq(word("'"), _escaped(content), word("'"))
+        return seq(word("'"), python_escaped(content), word("'"))
     if not followers:
         return exactly(rf"'(?:[^'\\]|{_PYTHON_ESCAPE})*'")
     after_apostrophe = chars(invert((ord(c), ord(c) + 1) for c in followers + "'\\"))
@@ -132,7 +132,7 @@ def in_apostrophes(content: Term, followers: str) -> Term:
 
 
 @per_term
-def _escaped(term: Term) -> Term:
+def python_escaped(term: Term) -> Term:
     match term:
         case Words():
             return words(text.translate(str.maketrans(_IN_PYTHON)) for text in term.texts)
@@ -141,15 +141,15 @@ def _escaped(term: Term) -> Term:
             escapes = words(escape for char, escape in _IN_PYTHON.items() if term.matches(char))
             return either(chars(invert([*invert(term.ranges), *special])), escapes)
         case Seq():
-            return seq(*map(_escaped, term.parts))
+            return seq(*map(python_escaped, term.parts))
         case Either():
-            return either(*map(_escaped, term.parts))
+            return either(*map(python_escaped, term.parts))
         case Both():
-            return both(*map(_escaped, term.parts))
+            return both(*map(python_escaped, term.parts))
         case Repeat():
-            return repeat(_escaped(term.inner), term.low, term.high)
+            return repeat(python_escaped(term.inner), term.low, term.high)
         case Not() if term is ANYTHING:
-            return _escaped(TEXT)
+            return python_escaped(TEXT)
         case Not():
-            return both(_escaped(TEXT), other_than(_escaped(term.inner)))
+            return both(python_escaped(TEXT), other_than(python_escaped(term.inner)))
     raise TypeError(term)

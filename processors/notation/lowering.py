@@ -1,9 +1,15 @@
 """Lowers the graph of a reply's calls to a Lark grammar of one notation."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, takewhile
 
-from processors.notation.content import content_of, ended_by, in_apostrophes, kinds_of
+from processors.notation.content import (
+    content_of,
+    ended_by,
+    in_apostrophes,
+    kinds_of,
+    python_escaped,
+)
 from processors.notation.lexicon import Echo, Lexicon, Part, Wildcard
 from processors.notation.styles import Notation, Quote, Style, Wrap
 from processors.regex.patterns import exactly
@@ -20,9 +26,15 @@ from processors.regex.terms import (
     words,
 )
 from processors.schema.graph import Graph
-from processors.schema.lark import Lowering, Sheet, alternatives
+from processors.schema.lark import Embedded, Lowering, Sheet, alternatives
+from processors.schema.strings import escaped
 
 _EMPTY = '""'
+_QUOTINGS: dict[str, tuple[str, Callable[[Term], Term]]] = {
+    "none": ("", lambda term: term),
+    "json": ('"', escaped),
+    "python": ("'", python_escaped),
+}
 
 
 def lower(graph: Graph, notation: Notation, lexicon: Lexicon) -> str:
@@ -77,6 +89,9 @@ class _InStyle(Lowering):
         parts: list[Part | Term] = []
         for piece in pieces:
             parts += self._lexicon.parts(piece) if isinstance(piece, str) else [piece]
+        return self._symbols(parts)
+
+    def _symbols(self, parts: Iterable[Part | Term]) -> str:
         symbols = []
         for is_control, run in groupby(parts, lambda part: isinstance(part, int)):
             if is_control:
@@ -136,6 +151,8 @@ class _InStyle(Lowering):
         return self.phrase(quote.before, content, quote.after)
 
     def _string(self, quote: Quote, strings: Term) -> str:
+        if isinstance(strings, Embedded):
+            return self._embedded(quote, strings)
         if quote.escapes == "json":
             return self.phrase(quote.before, strings, quote.after)
         content = content_of(strings)
@@ -145,6 +162,14 @@ class _InStyle(Lowering):
         if any(isinstance(part, int) for part in after):  # no content holds a control token
             return self.phrase(quote.before, content, quote.after)
         return self.phrase(quote.before, ended_by(content, quote.after))
+
+    def _embedded(self, quote: Quote, strings: Embedded) -> str:
+        """The text that follows it goes with its rules, so that none of their lexemes takes it."""
+        mark, spell = _QUOTINGS[quote.escapes]
+        after = self._lexicon.parts(mark + quote.after)
+        text = list(takewhile(lambda part: not isinstance(part, int), after))
+        symbol = strings.write(self._sheet, word(mark), spell, seq(*map(self._term, text)))
+        return f"{self.phrase(quote.before)} {symbol} {self._symbols(after[len(text) :])}"
 
     def _wrapped(self, wrap: Wrap, term: Term) -> str:
         return self.phrase(wrap.before, term, wrap.after)

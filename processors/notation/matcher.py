@@ -39,7 +39,9 @@ class NotatedConstraint(Constraint):
         lexicon = self.vocabulary.table(lexicon_of, grammar.whitespace)
         self._rules = rules_of(grammar.notation, lexicon)
         lark = lowering.lower(grammar.graph, grammar.notation, lexicon)
-        return partial(GrammarSyntax, parser.Loaded(lark, self.vocabulary.native))
+        return partial(
+            GrammarSyntax, parser.Loaded(lark, self.vocabulary.native, grammar.has_own_rules)
+        )
 
     @cached_property
     def transcriber(self) -> Transcriber:

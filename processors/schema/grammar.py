@@ -6,6 +6,7 @@ from functools import cached_property
 from processors.regex import search
 from processors.regex.terms import NOTHING, Term
 from processors.schema.graph import AGAIN, Graph
+from processors.schema.lark import Embedded
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.verbatim import VerbatimNode
 
@@ -16,12 +17,19 @@ class Grammar:
     lark: str | None  # None: any object, masked by our own state machine
     whitespace: Whitespace
     tail: bytes = b""
-    is_json: bool = True  # false for a regex or a choice, whose text is node 0's scalars
+    is_json: bool = True  # false for plain text, which is among node 0's scalars
     checked_after: tuple[str, ...] = ()
     verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by node
     fillers: dict[int, Term] = field(default_factory=dict)  # what an ending may write in those
     most_calls: float = 0  # that a reply may make, if the document is a call
     key_order: KeyOrder = "auto"  # likewise
+    is_closable: bool = True  # false if a client's own grammar describes any of its text
+
+    @property
+    def has_own_rules(self) -> bool:
+        """Whether llguidance parses any of its text by a client's own grammar."""
+        is_embedded = (isinstance(node.scalars, Embedded) for node in self.graph.nodes)
+        return not self.is_closable and (not self.is_json or any(is_embedded))
 
     @cached_property
     def needs_guards(self) -> bool:

@@ -5,6 +5,7 @@ A client's text only ever appears as escaped code points inside a regex, so it c
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from math import inf
 
 from processors.regex.terms import (
@@ -26,6 +27,7 @@ from processors.regex.terms import (
 )
 from processors.schema.graph import AGAIN, Edge, Graph, Node, State
 from processors.schema.layout import MAX_GAP, Whitespace, separators
+from processors.schema.strings import escaped
 
 
 def lower(graph: Graph, whitespace: Whitespace, tail: str = "") -> str:
@@ -75,6 +77,14 @@ class Sheet:
                 operator = {Seq: " ", Either: " | ", Both: " & "}[type(term)]
                 return operator.join(map(self.terminal, term.parts))
         raise TypeError(term)
+
+
+class Embedded(Seq, ABC):
+    """The strings that a client's own grammar accepts. To all but a lowering it is any string."""
+
+    @abstractmethod
+    def write(self, sheet: Sheet, before: Term, spell: Callable[[Term], Term], after: Term) -> str:
+        """The symbol for such a string, between these quotes or tags. `spell` escapes its text."""
 
 
 class Lowering(ABC):
@@ -210,12 +220,14 @@ class _InJson(Lowering):
 
     def _value(self, index: int) -> str:
         scalars, containers = self._graph.nodes[index]
-        if containers or isinstance(scalars, Either):
+        if containers or isinstance(scalars, Either | Embedded):
             return self._rule("v", index)
         return self._sheet.terminal(scalars)
 
     def _node(self, index: int) -> list[str]:
         scalars, containers = self._graph.nodes[index]
+        if isinstance(scalars, Embedded):
+            return [scalars.write(self._sheet, word('"'), escaped, word('"'))]
         options = [self._sheet.terminal(part) for part in alternatives(scalars)]
         for start in containers:
             name = "OBJECT" if self._graph.states[start].is_object else "ARRAY"

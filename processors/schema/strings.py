@@ -59,7 +59,7 @@ def spelled(content: Term) -> Term:
     """
     if isinstance(content, Words):
         return words(map(quote, content.texts))
-    return seq(_QUOTE, _spell(content), _QUOTE)
+    return seq(_QUOTE, escaped(content), _QUOTE)
 
 
 def outside(term: Term) -> Term:
@@ -99,7 +99,8 @@ def meeting(first: Term, second: Term) -> Term:
 
 
 @per_term
-def _spell(term: Term) -> Term:
+def escaped(term: Term) -> Term:
+    """Like `spelled`, without the quotes."""
     match term:
         case Words():
             return words(quote(text)[1:-1] for text in term.texts)
@@ -112,21 +113,23 @@ def _spell(term: Term) -> Term:
             ]
             return either(chars(invert([*invert(term.ranges), *_ESCAPED])), words(escapes))
         case Seq():
-            return seq(*map(_spell, term.parts))
+            return seq(*map(escaped, term.parts))
         case Either():
-            return either(*map(_spell, term.parts))
+            return either(*map(escaped, term.parts))
         case Both():
-            parts = [_spell(part) for part in term.parts]
-            opened = [open_ended(part, (_spell(TEXT),)) for part in parts]
-            return both(*parts) if opened == parts else both(_spell(TEXT), *opened)
+            parts = [escaped(part) for part in term.parts]
+            opened = [open_ended(part, (escaped(TEXT),)) for part in parts]
+            return both(*parts) if opened == parts else both(escaped(TEXT), *opened)
         case Repeat():
-            return repeat(_spell(term.inner), term.low, term.high)
+            return repeat(escaped(term.inner), term.low, term.high)
         case Not():
-            return both(_spell(TEXT), other_than(open_ended(_spell(term.inner), (_spell(TEXT),))))
+            return both(
+                escaped(TEXT), other_than(open_ended(escaped(term.inner), (escaped(TEXT),)))
+            )
     raise TypeError(term)
 
 
-_ANY_ENDING = (_spell(TEXT), _QUOTE)
+_ANY_ENDING = (escaped(TEXT), _QUOTE)
 
 
 def every_spelling(texts: Iterable[str]) -> Term:

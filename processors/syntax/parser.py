@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
@@ -11,23 +12,27 @@ from processors.errors import SchemaError, shorten
 
 T = TypeVar("T")
 
-LIMITS = LLParserLimits(
+_limits = partial(
+    LLParserLimits,
     max_items_in_row=50_000,
     initial_lexer_fuel=20_000_000,
     step_lexer_fuel=40_000_000,
-    step_max_items=1_000_000,
     max_grammar_size=2_000_000,
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
+LIMITS = _limits(step_max_items=1_000_000)
+# A client's own rules can be so ambiguous that a mask of a million items takes seconds.
+FOR_OWN_RULES = _limits(step_max_items=100_000)
 STACK_FOR_A_RULE = 8 << 10  # bytes: about twice what llguidance 1.7 takes
 USUAL_STACK = 2 << 20  # the least that a thread gets
 
 _stack_setting = threading.Lock()  # it is one for the whole process
 
 
-def load(lark: str, tokenizer: LLTokenizer) -> LLMatcher:
-    matcher = _with_stack_for(lark, lambda: LLMatcher(tokenizer, lark, log_level=0, limits=LIMITS))
+def load(lark: str, tokenizer: LLTokenizer, has_own_rules: bool = False) -> LLMatcher:
+    limits = FOR_OWN_RULES if has_own_rules else LIMITS
+    matcher = _with_stack_for(lark, lambda: LLMatcher(tokenizer, lark, log_level=0, limits=limits))
     if matcher.is_error():
         raise _refusal(matcher.get_error())
     return matcher
@@ -36,16 +41,16 @@ def load(lark: str, tokenizer: LLTokenizer) -> LLMatcher:
 class Loaded:
     """A grammar's matchers. They share one lexer, which keeps each state that any mask tries."""
 
-    def __init__(self, lark: str, tokenizer: LLTokenizer) -> None:
-        self._lark, self._tokenizer = lark, tokenizer
-        self._first = load(lark, tokenizer)  # never advanced
+    def __init__(self, lark: str, tokenizer: LLTokenizer, has_own_rules: bool = False) -> None:
+        self._load = partial(load, lark, tokenizer, has_own_rules)
+        self._first = self._load()  # never advanced
 
     def start(self) -> LLMatcher:
         return self._first.deep_copy()  # which, for all its name, shares the lexer
 
     def start_afresh(self) -> LLMatcher:
         """With an empty lexer, for this matcher and all later ones."""
-        self._first = load(self._lark, self._tokenizer)
+        self._first = self._load()
         return self.start()
 
 

@@ -1,4 +1,4 @@
-"""What runs in the sandbox: compiling a schema, and the final check."""
+"""What runs in the sandbox: compiling a schema or a grammar, and the final check."""
 
 import json
 import pickle
@@ -7,13 +7,18 @@ from typing import NamedTuple
 from deployments.cache import SizedCache
 from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
 from processors import compile as grammars
-from processors.errors import DocumentError
+from processors.errors import DocumentError, SchemaError
+from processors.grammars.check import check_text
+from processors.grammars.front import Notation, notation_of, rules_of
+from processors.grammars.lowering import lower
+from processors.grammars.rules import Rules
 from processors.schema import verify
 from processors.schema.grammar import Grammar
 from processors.schema.source import Source
 from processors.schema.wrappers import refuse_wrapper
 
 _sources: SizedCache[str, Source] = SizedCache(8 << 20)  # by the size of their text
+_lowered: SizedCache[tuple[str, Notation], str] = SizedCache(8 << 20)
 
 
 def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
@@ -43,7 +48,12 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
             return grammars.regex_grammar(format.text)
         case "choice":
             return grammars.choice_grammar(json.loads(format.text))
-    raise NotImplementedError
+        case "grammar" | "gbnf":
+            return grammars.rules_grammar(rules_of(format.text, _notation(format)))
+
+
+def _notation(format: Format) -> Notation:
+    return "gbnf" if format.kind == "gbnf" else notation_of(format.text)
 
 
 def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
@@ -51,12 +61,24 @@ def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
     for tool in tools:
         refuse_wrapper(tool.parameters, tool.name)
     sources = [Source(tool.parameters, tool.name) for tool in tools]
+    inputs = {
+        tool.name: _input_rules(tool.name, tool.grammar)
+        for tool in tools
+        if tool.grammar is not None
+    }
     offered = [source for source, tool in zip(sources, tools, strict=True) if tool.is_callable]
     if not offered:
         return grammars.object_grammar(spec.whitespace)
     return grammars.calls_grammar(
-        offered, spec.whitespace, spec.extra_keys, spec.key_order, spec.parallel_calls
+        offered, spec.whitespace, spec.extra_keys, spec.key_order, spec.parallel_calls, inputs
     )
+
+
+def _input_rules(tool: str, grammar: str) -> Rules:
+    try:
+        return rules_of(grammar, "lark")
+    except SchemaError as error:
+        raise SchemaError(error.code, error.detail, tool=tool) from None
 
 
 class Checked(NamedTuple):
@@ -64,21 +86,38 @@ class Checked(NamedTuple):
     text: str
     needs_object: bool
     own_texts: list[str] | None = None  # the request's, if the schema may say `x-verbatim`
+    input_grammar: str | None = None  # of a custom tool
 
 
 def check_all(documents: list[Checked]) -> tuple[int, DocumentError] | None:
     """The first text that breaks its format, and how."""
-    for index, (format, text, needs_object, own_texts) in enumerate(documents):
+    for index, document in enumerate(documents):
         try:
-            if format.kind in ("regex", "choice"):
-                verify.check_value(text, _source(_as_schema(format)))
-                continue
-            value = verify.check_object(text) if needs_object else verify.parse(text)
-            if format.kind == "schema":
-                verify.check_value(value, _source(format.text), own_texts)
+            _check(document)
         except DocumentError as error:
             return index, error
     return None
+
+
+def _check(document: Checked) -> None:
+    format, text = document.format, document.text
+    if format.kind in ("regex", "choice"):
+        verify.check_value(text, _source(_as_schema(format)))
+    elif format.kind in ("grammar", "gbnf"):
+        check_text(text, _lowered_grammar(format.text, _notation(format)))
+    else:
+        value = verify.check_object(text) if document.needs_object else verify.parse(text)
+        if format.kind == "schema":
+            verify.check_value(value, _source(format.text), document.own_texts)
+        if document.input_grammar is not None:
+            check_text(value[grammars.INPUT], _lowered_grammar(document.input_grammar, "lark"))
+
+
+def _lowered_grammar(text: str, notation: Notation) -> str:
+    if lowered := _lowered.get((text, notation)):
+        return lowered
+    lowered = lower(rules_of(text, notation))
+    return _lowered.put((text, notation), lowered, len(text) + len(lowered))
 
 
 def _as_schema(format: Format) -> str:

@@ -1,0 +1,62 @@
+"""Reads GBNF, as llama.cpp and XGrammar write it."""
+
+import re
+
+from processors.grammars.reading import Reader
+from processors.grammars.rules import Expression, Name, Rules
+from processors.regex.charsets import EVERYTHING, spans
+from processors.regex.terms import Term, chars, invert, word
+
+_NAME = r"[A-Za-z0-9_-]+"
+_PUNCTUATION = r"[ -/:-@\[-`{-~]"
+
+
+def is_gbnf(text: str) -> bool:
+    """As against Lark, whose definitions have a plain colon."""
+    return bool(re.search(r"""^[^#/"'\n]*::=""", text, re.MULTILINE))
+
+
+def read(text: str) -> Rules:
+    """Raises SchemaError."""
+    return _GbnfReader(text).rules()
+
+
+class _GbnfReader(Reader):
+    COMMENT = "#"
+    HEAD = rf"({_NAME})[ \t]*::="
+
+    def rules(self) -> Rules:
+        bodies: dict[str, Expression] = {}
+        while self._has_another_definition():
+            if not (head := self._take(self.HEAD)):
+                raise self._unexpected("a rule, as in `name ::= ...`")
+            bodies[head[1]] = self._body()  # as in llama.cpp, a name's last definition holds
+        self._check_names("root", bodies)
+        return Rules(Name("root"), bodies)
+
+    def _atom(self) -> Expression:
+        if self._take('"'):
+            return word(self._string('"'))
+        if self._take(r"\["):
+            return self._class()
+        if self._take(r"\("):
+            return self._group(")")
+        if self._take(r"\."):
+            return chars(EVERYTHING)
+        if name := self._take(_NAME):
+            return self._use(name)
+        self._refuse_token()
+        raise self._unexpected("a string, a class, a name or a group")
+
+    def _class(self) -> Term:
+        """From just after its opening bracket."""
+        opened, is_negated = self._position - 1, self._take(r"\^")
+        members = []
+        while not self._take(r"\]"):
+            first = last = self._character(opened, _PUNCTUATION)
+            if self._take(r"-(?!\])"):
+                last = self._character(opened, _PUNCTUATION)
+            if last < first:
+                raise self._error("this class has a range that runs backwards", opened)
+            members.append(first + last)
+        return chars(invert(spans(*members)) if is_negated else spans(*members))

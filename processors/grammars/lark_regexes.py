@@ -1,0 +1,71 @@
+"""The regexes of a Lark grammar, and the terminals that it can import."""
+
+from processors.regex import charsets
+from processors.regex.pieces import Anchor, Capture, CharSet, Choice, Loop, Piece
+from processors.regex.syntax import UnsupportedPatternError, parse
+from processors.regex.terms import Term, chars, either, repeat, seq
+
+_INT = "[0-9]+"
+_DECIMAL = rf"(?:{_INT}\.[0-9]*|\.{_INT})"
+_EXPONENT = f"[eE][+-]?{_INT}"
+_FLOAT = f"(?:{_INT}{_EXPONENT}|{_DECIMAL}(?:{_EXPONENT})?)"
+COMMON = {
+    "DIGIT": "[0-9]",
+    "HEXDIGIT": "[0-9a-fA-F]",
+    "INT": _INT,
+    "SIGNED_INT": f"[+-]?{_INT}",
+    "DECIMAL": _DECIMAL,
+    "_EXP": _EXPONENT,
+    "FLOAT": _FLOAT,
+    "SIGNED_FLOAT": f"[+-]?{_FLOAT}",
+    "NUMBER": f"{_FLOAT}|{_INT}",
+    "SIGNED_NUMBER": f"[+-]?(?:{_FLOAT}|{_INT})",
+    "ESCAPED_STRING": r'"(?:[^"\\\n]|\\.)*"',
+    "LCASE_LETTER": "[a-z]",
+    "UCASE_LETTER": "[A-Z]",
+    "LETTER": "[a-zA-Z]",
+    "WORD": "[a-zA-Z]+",
+    "CNAME": "[a-zA-Z_][a-zA-Z0-9_]*",
+    "WS_INLINE": r"[ \t]+",
+    "WS": r"[ \t\f\r\n]+",
+    "CR": r"\r",
+    "LF": r"\n",
+    "NEWLINE": r"(?:\r?\n)+",
+    "SH_COMMENT": "#.*",
+    "CPP_COMMENT": "//.*",
+    "C_COMMENT": r"/\*(?:[^*]|\*+[^*/])*\*+/",
+    "SQL_COMMENT": "--.*",
+}
+
+
+def regex_term(pattern: str, flags: str = "") -> Term:
+    r"""As in Python and Rust, `\w` and `\d` are Unicode's, and `.` is all but a line feed.
+
+    Raises UnsupportedPatternError.
+    """
+    try:
+        options = parse(f"(?u{flags}){pattern}").tree.options
+    except UnsupportedPatternError as error:  # whose place would count our flags
+        raise UnsupportedPatternError(str(error).partition(" at character")[0]) from None
+    return _term(Choice(tuple(map(_unanchored, options))))
+
+
+def _unanchored(pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
+    """A terminal is matched whole in any case."""
+    pieces = pieces[1:] if pieces[:1] == (Anchor(at_start=True),) else pieces
+    return pieces[:-1] if pieces[-1:] == (Anchor(at_start=False),) else pieces
+
+
+def _term(piece: Piece) -> Term:
+    match piece:
+        case CharSet(ranges):
+            return chars(charsets.NOT_NEWLINE if ranges == charsets.DOT else ranges)
+        case Choice(options):
+            return either(*(seq(*map(_term, option)) for option in options))
+        case Capture(body=body):
+            return _term(body)
+        case Loop(is_lazy=True):
+            raise UnsupportedPatternError("a lazy repeat")
+        case Loop(body, low, high):
+            return repeat(_term(body), low, high)
+    raise UnsupportedPatternError("a lookaround, a boundary, a backreference or an atomic group")

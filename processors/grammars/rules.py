@@ -1,0 +1,152 @@
+"""A context-free grammar whose leaves are regular languages. It belongs to no notation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import inf
+
+from processors.regex.terms import EMPTY, NOTHING, Either, Repeat, Term, either, repeat, seq
+
+
+@dataclass(frozen=True)
+class Name:
+    rule: str
+
+
+@dataclass(frozen=True)
+class Sequence:
+    parts: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    parts: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    body: "Expression"
+    low: int
+    high: float
+
+
+@dataclass(frozen=True)
+class Greedy:
+    """A terminal that takes the longest match: `ab` is one name, and never two."""
+
+    body: "Expression"
+
+
+Expression = Term | Name | Sequence | Choice | Loop | Greedy
+Replace = Callable[[Term | Name], Expression]
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    start: Expression
+    bodies: dict[str, Expression]
+
+    def replaced(self, replace: Replace) -> "Rules":
+        """Leaves are visited from left to right, and those of `start` last."""
+        bodies = {name: replaced(body, replace) for name, body in self.bodies.items()}
+        return Rules(replaced(self.start, replace), bodies)
+
+    def reachable(self) -> "Rules":
+        """Each rule comes after those that it names, but where they lead back to it."""
+        bodies: dict[str, Expression] = {}
+        seen: set[str] = set()
+        stack = [("", names_in(self.start))]
+        while stack:
+            name, named = stack[-1]
+            if following := next((each for each in named if each not in seen), None):
+                seen.add(following)
+                stack.append((following, names_in(self.bodies[following])))
+                continue
+            stack.pop()
+            if stack:
+                bodies[name] = self.bodies[name]
+        return Rules(self.start, bodies)
+
+
+def parts_of(expression: Expression) -> Iterator[Expression]:
+    """Itself, and all within it."""
+    yield expression
+    match expression:
+        case Sequence(parts) | Choice(parts):
+            for part in parts:
+                yield from parts_of(part)
+        case Loop(body) | Greedy(body):
+            yield from parts_of(body)
+
+
+def names_in(expression: Expression) -> Iterator[str]:
+    return (part.rule for part in parts_of(expression) if isinstance(part, Name))
+
+
+def replaced(expression: Expression, replace: Replace) -> Expression:
+    """With other leaves in the same structure."""
+    match expression:
+        case Sequence(parts) | Choice(parts):
+            return type(expression)(tuple(replaced(part, replace) for part in parts))
+        case Loop(body, low, high):
+            return Loop(replaced(body, replace), low, high)
+        case Greedy(body):
+            return Greedy(replaced(body, replace))
+    return replace(expression)
+
+
+def joined(expression: Expression) -> Expression:
+    """With one term for each stretch that names no rule."""
+    match expression:
+        case Sequence(parts):
+            return sequence(*map(joined, parts))
+        case Choice(parts):
+            return choice(*map(joined, parts))
+        case Loop(body, low, high):
+            return loop(joined(body), low, high)
+        case Greedy(body) if body is NOTHING or body is EMPTY:
+            return body
+    return expression
+
+
+def sequence(*expressions: Expression) -> Expression:
+    parts: list[Expression] = []
+    run: list[Term] = []
+    for expression in expressions:
+        for part in expression.parts if isinstance(expression, Sequence) else (expression,):
+            if isinstance(part, Term):
+                run.append(part)
+            else:
+                parts += [seq(*run), part]
+                run = []
+    parts = [part for part in (*parts, seq(*run)) if part is not EMPTY]
+    if NOTHING in parts:
+        return NOTHING
+    return Sequence(tuple(parts)) if len(parts) > 1 else parts[0] if parts else EMPTY
+
+
+def choice(*expressions: Expression) -> Expression:
+    """Its one term, if it has any, comes first."""
+    flat = [p for each in expressions for p in (each.parts if isinstance(each, Choice) else [each])]
+    term = either(*(part for part in flat if isinstance(part, Term)))
+    others = dict.fromkeys(part for part in flat if not isinstance(part, Term))
+    parts = [part for part in (term, *others) if part is not NOTHING]
+    return Choice(tuple(parts)) if len(parts) > 1 else parts[0] if parts else NOTHING
+
+
+def loop(body: Expression, low: int, high: float) -> Expression:
+    if isinstance(body, Term):
+        return repeat(one_round(body) if high == inf else body, low, high)
+    return EMPTY if high == 0 else body if low == high == 1 else Loop(body, low, high)
+
+
+def one_round(term: Term) -> Term:
+    """`(a+ | b)*` is `(a | b)*`."""
+    if isinstance(term, Either):
+        return either(*map(one_round, term.parts))
+    return term.inner if isinstance(term, Repeat) and term.low == 1 else term
+
+
+def regular_options(expression: Expression) -> tuple[Term, Expression]:
+    """A joined expression as a choice between a term and the rest."""
+    first, *others = expression.parts if isinstance(expression, Choice) else (expression,)
+    return (first, choice(*others)) if isinstance(first, Term) else (NOTHING, expression)
