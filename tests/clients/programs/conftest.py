@@ -36,7 +36,8 @@ def node_project(install, tmp_path_factory):
 def base_url():
     model = servers.cpu_model("local", servers.CPU_ENGINE | {"max_model_len": 8192}, model=MODEL)
     model["engine"]["override_generation_config"] = {"temperature": 0}
-    config = servers.cpu_config({"models": [model]}, servers.free_port())
+    two = {"num_cpus": 0, "autoscaling": {"min_replicas": 2, "max_replicas": 2}}
+    config = servers.cpu_config({"models": [model], "ingress": two}, servers.free_port())
     with servers.serve_run(config, {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}) as server:
         yield f"{server.url}/v1"
 

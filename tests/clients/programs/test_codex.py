@@ -60,7 +60,8 @@ class Dictated:
             if isinstance(event, ApiError):
                 raise event
             transcript.add(event)
-            yield [event]
+            if task.generation.stream:
+                yield [event]
         transcript.add(Finish(0, "stop", 1))
 
     def count(self, route, model, outcome):
