@@ -74,13 +74,13 @@ def habits_of(renderer: Renderer) -> Habits:
         and (not calls or writes("user assistant call result")),
         assistant_first=writes("assistant user")
         and writes("system")
-        and (not calls or writes("call result user")),
+        and (not calls or writes("call result assistant user")),
         assistant_last=writes("user assistant", opens=True),
         lists_tools=_NAME in probe.text("user", _TOOLS),
         calls=calls,
         results=calls or writes("user assistant result"),
         parallel_calls=writes("user call+call result result"),
-        content_with_calls=writes("user assistant+call result assistant user"),
+        content_with_calls=writes("user assistant+call result assistant+call result assistant user"),
         content_or_reasoning=writes("user reasoning+call result")
         and not probe.text("user reasoning+assistant+call result", _TOOLS),
         user_after_results=writes("user call result user"),

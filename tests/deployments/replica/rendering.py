@@ -44,6 +44,7 @@ def _tokenizer_for(source):
     return tokenizer
 
 
+@cache
 def mistral_tokenizer(kind):
     packaged, name = MISTRAL_FILES[kind]
     with tempfile.TemporaryDirectory() as folder:
@@ -59,8 +60,8 @@ class Writer:
         self.prompter = Prompter(renderer, self.vocabulary, ModelSettings(model="m", **settings))
 
     @classmethod
-    def of_template(cls, template):
-        return cls("hf", _tokenizer_for(template), chat_template=template)
+    def of_template(cls, template, **settings):
+        return cls("hf", _tokenizer_for(template), chat_template=template, **settings)
 
     @classmethod
     def of_encoder(cls, name):

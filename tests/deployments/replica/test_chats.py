@@ -45,7 +45,9 @@ def writer_of(public_data):
     def build(name):
         if name in ENCODERS:
             return Writer.of_encoder(name)
-        return Writer.of_template(STRICT if name == "strict" else templates()[name])
+        if name == "strict":
+            return Writer.of_template(STRICT, tool_syntax="hermes")
+        return Writer.of_template(templates()[name])
 
     return build
 
@@ -104,8 +106,7 @@ def test_a_second_turn_has_the_tools_and_the_earlier_calls_results_and_reasoning
     assert "Finds a city" in text and re.search(
         r"word1w.*find.*Oslo.*word2w.*word3w", text, re.DOTALL
     )
-    if name in SHOW_REASONING.split() and writer.prompter.family.has_template:
-        assert "thought Oslo" in text
+    assert ("thought Oslo" in text) == (name in SHOW_REASONING.split())
 
 
 def test_a_clients_text_is_never_a_control_token(writer):
