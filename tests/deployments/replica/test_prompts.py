@@ -1,5 +1,7 @@
 """Prompts against the context: truncation, budgets, and what a client may set."""
 
+from copy import deepcopy
+
 import pytest
 
 from deployments.protocol.content import Image
@@ -76,3 +78,11 @@ def test_a_client_sets_no_variable_that_would_replace_ours(writer, variable):
 def test_an_image_sent_to_a_text_model_is_named(writer):
     messages = [say("user", ["Look", Image(b"", "messages[0].content[1]")])]
     assert refusal(writer.text, messages) == ("unsupported_parameter", "messages[0].content[1]")
+
+
+def test_a_model_with_no_template_takes_raw_prompts_and_refuses_chats(tokenizer):
+    bare = deepcopy(tokenizer)
+    bare.chat_template = None
+    writer = Writer("hf", bare)
+    assert writer.prompt("Hi").tokens == tokenizer.encode("Hi")
+    assert refusal(writer.text, [say("user", "Hi")]) == ("invalid_value", "messages")
