@@ -40,9 +40,9 @@ class Item(History):
     role: Literal["system", "developer", "user", "assistant"] = "user"
     """Required in a message."""
     content: Content | None = None
-    """Required in a message."""
+    """Required in a message. In `reasoning`, it is passed to the chat template."""
     summary: Items[Thought] | None = None
-    """In `reasoning` that has no `content`, this is passed to the chat template."""
+    """It stands in for the `content` of `reasoning` that has none."""
     call_id: str = ""
     """Required in a call and in its output."""
     name: str = ""
@@ -68,8 +68,8 @@ class Item(History):
         for name in _NEEDED[kind]:
             if name not in data:
                 refuse("missing_required_parameter", f"a {kind} item needs it", name)
-        if kind == "reasoning":  # its two lists of texts are read alike, and the whole one wins
-            data["summary"] = data.pop("content", None) or data.get("summary")
+        if kind == "reasoning" and isinstance(parts := data.get("content"), list):
+            data["content"] = [p | {"type": "text"} if isinstance(p, dict) else p for p in parts]
         if kind == "tool_search_call" and not isinstance(data["arguments"], str):
             data["arguments"] = json.dumps(data["arguments"], ensure_ascii=False)
 
@@ -85,7 +85,8 @@ def chat_messages(items: Iterable[tuple[str, Item]]) -> list[dict[str, Any]]:
                 said = message("assistant", item.content, f"{path}.content")
                 _turn(messages, lacking="content").update(said)
             case "reasoning":
-                if text := "\n\n".join(thought.text for thought in item.summary or ()):
+                summary = "\n\n".join(thought.text for thought in item.summary or ())
+                if text := message("assistant", item.content)["content"] or summary:
                     _turn(messages, lacking="reasoning")["reasoning"] = text
             case "function_call" | "custom_tool_call" | "tool_search_call":
                 _turn(messages).setdefault("tool_calls", []).append(_call(item))
