@@ -153,6 +153,36 @@ def test_the_sdk_parses_structured_output(sdk, backend):
     assert json.loads(backend.tasks[0].format.text)["required"] == ["ok"]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_tool_runner_loops_though_no_thread_is_kept(sdk, backend, stream):
+    @anthropic.beta_tool
+    def count() -> str:
+        """Counts the turns."""
+        turn = len(backend.tasks)
+        backend.events = (
+            calling(f"c{turn}") if turn < 3 else [Text(0, "Done"), Finish(0, "stop", 1)]
+        )
+        return str(turn)
+
+    def calling(call_id):
+        return [CallStart(0, call_id, "count"), Arguments(0, "{}"), Finish(0, "stop", 3)]
+
+    backend.events = calling("c0")
+    runner = sdk.beta.messages.tool_runner(**ASK, system="Count.", tools=[count], stream=stream)
+    assert runner.until_done().content[0].text == "Done"
+    last = backend.tasks[-1]
+    said = [each["content"] for each in last.generation.prompts.messages]
+    assert (said, len(last.tools)) == (["Count.", "Hi", "", "1", "", "2", "", "3"], 1)
+
+
+def test_the_sdks_thread_sends_the_whole_conversation_when_it_is_told_to(sdk, backend):
+    thread = sdk.beta.messages.thread(model="m", max_tokens=10)
+    for words in "abc":
+        thread.send({"role": "user", "content": words})
+    said = [each["content"] for each in backend.tasks[-1].generation.prompts.messages]
+    assert said == ["a", "hello", "b", "hello", "c"]
+
+
 def test_arguments_go_out_as_the_text_that_was_checked(http, backend):
     arguments = '{"n": 0.1000000000000000000001, "big": 1e999}'
     backend.events = [CallStart(0, "c", "f"), Arguments(0, arguments), Finish(0, "stop", 4)]
@@ -259,7 +289,7 @@ def test_the_assistants_last_message_is_continued(chat_of, prefill, is_continued
 
 def test_betas_and_added_fields_change_nothing(sdk, backend):
     sdk.messages.create(**ASK, tools=[TOOL])
-    sdk.beta.messages.create(
+    reply = sdk.beta.messages.with_raw_response.create(
         **ASK,
         tools=[TOOL | {"cache_control": {"type": "ephemeral"}, "allowed_callers": ["direct"]}],
         betas=["context-management-2025-06-27", "not-invented-yet"],
@@ -273,6 +303,7 @@ def test_betas_and_added_fields_change_nothing(sdk, backend):
     )
     plain, grown = backend.tasks
     assert grown == plain
+    assert "next_years_field" in reply.headers["x-ignored-fields"]
 
 
 @pytest.mark.parametrize(

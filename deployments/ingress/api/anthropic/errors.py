@@ -30,4 +30,7 @@ def error_body(error: ApiError) -> dict[str, Any]:
     if error.code == "context_length_exceeded":
         # On these words, clients shorten their history and try again.
         members["message"] = f"prompt is too long: {error.message}"
+    if (error.code, error.param) == ("unsupported_parameter", "thread"):
+        # On this code, Anthropic's SDK sends the request again with the whole conversation.
+        members["details"] = {"error_code": "thread_not_found"}
     return {"type": "error", "error": members}

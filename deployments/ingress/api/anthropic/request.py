@@ -86,10 +86,13 @@ class CountTokensRequest(ConversationFields, Growing):
     mcp_servers: Any = refused(NO_SERVICES, but=[])
     container: Any = refused(NO_SERVICES)
     compaction: Any = refused(_SEND_ALL)
-    thread: Any = refused(_SEND_ALL)
+    thread: dict[str, Any] | None = None
+    """No thread is kept. `create` is accepted, and `continue` is refused as `thread_not_found`."""
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
+        if isinstance(thread := data.get("thread"), dict) and thread.get("type") != "create":
+            refuse("unsupported_parameter", f"no thread is kept: {_SEND_ALL}", "thread")
         for name in FormatFields.model_fields:
             if name in data:
                 refuse("unsupported_parameter", "this route takes 'output_config.format'", name)

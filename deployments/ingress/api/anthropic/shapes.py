@@ -85,6 +85,8 @@ class MessagesError(TypedDict):
     code: Code
     reason: NotRequired[Reason]
     failed_generation: NotRequired[str]
+    pointer: NotRequired[str]
+    details: NotRequired[dict[str, str]]
 
 
 class MessagesErrorReply(TypedDict):
