@@ -71,6 +71,7 @@ bench-answers: $(READY)
 
 bench-masks: $(READY)
 	$(BIN)/python -m benchmarks.masks
+	$(BIN)/python -m benchmarks.notations
 
 bench-coverage: $(READY)
 	$(BIN)/python -m benchmarks.coverage

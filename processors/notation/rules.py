@@ -16,7 +16,6 @@ from processors.regex.terms import Term
 from processors.schema.layout import separators
 
 _CONTROL_CHARACTERS = bytes(range(0x20))
-_NAME_CHARACTER = exactly(r"[\w.:/-]")
 _PYTHON_ESCAPES = b"\\\"'bfnrtux"
 
 
@@ -26,6 +25,7 @@ class Pair:
 
     native: bytes
     json: bytes = b""
+    is_echo: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,12 @@ class Content:
     def overlaps(self) -> frozenset[bytes]:
         return frozenset(stop[:size] for stop in self.stops for size in range(1, len(stop)))
 
+
+def _stops(character: Term) -> tuple[bytes, ...]:
+    return tuple(bytes([code]) for code in range(0x80) if not character.matches(chr(code)))
+
+
+NAME = Content(_stops(exactly(r"[\w.:/-]")))  # of a tool
 
 Step = Pair | Copy | Skip | Content | Echo | str  # a text is the name of a rule
 Steps = tuple[Step, ...]
@@ -113,7 +119,7 @@ class _Rulebook:
 
     def _name(self, wrap: Wrap) -> Steps:
         opening = self._marker(wrap.before, b'{"name"' + self._colon + b'"')
-        return (*opening, Content(_stops(_NAME_CHARACTER)), *self._marker(wrap.after, b'"'))
+        return (*opening, NAME, *self._marker(wrap.after, b'"'))
 
     def _wrapped(self, wrap: Wrap, *steps: Step) -> Steps:
         return (*self._marker(wrap.before), *steps, *self._marker(wrap.after))
@@ -176,10 +182,6 @@ class _Rulebook:
         self.rules[rule] = [(content, f"after {rule}")]
         self.rules[f"after {rule}"] = [ending, *((*escape, rule) for escape in escapes)]
         return (*marker(quote.before + mark, b'"'), rule, *marker(quote.after, colon))
-
-
-def _stops(character: Term) -> tuple[bytes, ...]:
-    return tuple(bytes([code]) for code in range(0x80) if not character.matches(chr(code)))
 
 
 def _python_escapes() -> list[Steps]:

@@ -16,15 +16,14 @@ from processors.document.position import Position
 from processors.document.safety import is_safe
 from processors.document.suspects import Suspects, earlier_strings
 from processors.matcher import Constraint
-from processors.notation.lexicon import CONTROL, Echo, token_bytes
-from processors.notation.rules import Content, Copy, Pair, Skip, Step
+from processors.notation import token_sets
+from processors.notation.lexicon import Echo, first_tokens, token_bytes
+from processors.notation.rules import NAME, Content, Copy, Pair, Skip, Step
 from processors.notation.transcriber import Reading, Readings, Transcriber
 from processors.schema.layout import MAX_DEPTH
 from processors.tokens import bitmask
-from processors.tokens.bitmask import Mask, SparseMask
-from processors.tokens.vocabulary import Vocabulary
-
-_ALL_BYTES = bytes(range(256))
+from processors.tokens.bitmask import Mask
+from processors.verbatim.copier import MAX_TOKEN_BYTES
 
 
 class Sieve:
@@ -35,37 +34,70 @@ class Sieve:
         self._transcriber, self._has_echoes = transcriber, Echo() in steps
         self._suspects = Suspects(self._walker, self._vocabulary)
         self._is_safe = partial(is_safe, self._walker)
-        self._intricate = self._vocabulary.table(_intricate)
+        self._intricate = self._vocabulary.table(token_sets.intricate)
         self._verdicts: dict[object, Mask] = {}
-        for step in steps:
-            if isinstance(step, Content):
-                for held in (b"", *step.overlaps):
-                    self._vocabulary.table(_staying, step.stops, step.barred, held)
+        contents = [step for step in steps if isinstance(step, Content) and step != NAME]
+        self._closers = np.zeros(self._vocabulary.words, np.uint32)  # they may end a string
+        for content in contents:
+            firsts = content.barred + b"".join(stop[:1] for stop in content.stops)
+            self._closers |= ~self._vocabulary.table(token_sets.without, firsts)
+            for held in (b"", *content.overlaps):
+                self._vocabulary.table(token_sets.staying, content.stops, content.barred, held)
 
     def apply(self, readings: Readings, mask: Mask) -> None:
-        if all(map(self._is_far_from_a_repeat, readings)):
-            if suspects := self._intricate.within(mask):
-                bitmask.forbid(mask, set(suspects) - set(self._living(readings, suspects)))
-            return
         places = tuple((each.stack, each.held, each.position, each.copy) for each in readings)
         question = places, hash(mask.tobytes())
         if (kept := self._verdicts.get(question)) is None:
             if len(self._verdicts) >= MAX_REMEMBERED:
                 self._verdicts.clear()
-            kept = self._verdicts[question] = self._kept(readings, mask)
+            is_simple = all(map(self._risks_only_a_repeat, readings))
+            judge = self._without_repeats if is_simple else self._kept
+            kept = self._verdicts[question] = judge(readings, mask)
         mask &= kept
 
-    def _is_far_from_a_repeat(self, reading: Reading) -> bool:
-        """Whether only a repeated string could go wrong, and the next token cannot finish one."""
+    def _risks_only_a_repeat(self, reading: Reading) -> bool:
         position, frame = reading.position, reading.position.frame
-        if self._copier or self._has_echoes or not self._suspects.are_only_repeats:
+        if self._copier or not self._suspects.are_only_repeats:
             return False
-        if frame.diverged or frame.depth >= MAX_DEPTH or position.is_respelled or position.pending:
+        if self._has_echoes and _is_at_an_echo(reading):
             return False
-        if position.in_string:
-            # A string that has no text is a free value. Its verdict is remembered.
-            return bool(position.text) and not position.earlier().count(position.text)
-        return earlier_strings(frame) is None
+        is_odd = position.is_respelled or position.in_escape  # it may yet spell a listed key
+        return not (is_odd or frame.diverged or frame.depth >= MAX_DEPTH)
+
+    def _without_repeats(self, readings: Readings, mask: Mask) -> Mask:
+        repeats = [token for each in readings for token in self._repeats(each.position, mask)]
+        doubtful = mask & self._intricate
+        bitmask.allow(doubtful, repeats)
+        for reading in readings:
+            for option in reading.options:
+                if isinstance(content := option.stack.step, Content):
+                    here = self._transcriber.at_option(reading, option)
+                    if here and any(map(is_free, here.position.rests)):
+                        doubtful &= ~self._staying(here, content)
+        kept = mask & ~doubtful
+        bitmask.allow(kept, self._living(readings, bitmask.tokens_in(doubtful)))
+        return kept
+
+    def _repeats(self, position: Position, mask: Mask) -> list[int]:
+        """A token can finish an earlier string only if it has the bytes that this one lacks."""
+        holders = self._vocabulary.table(token_sets.holders)
+
+        def finishing(rest: bytes) -> list[int] | None:
+            if len(rest) > MAX_TOKEN_BYTES:
+                return None
+            if not rest.endswith(b'"'):
+                return []
+            needed = b"" if b"\\" in rest else rest.strip(b'"')
+            tokens = reduce(
+                np.bitwise_and, (holders[byte] for byte in needed), mask & self._closers
+            )
+            return bitmask.tokens_in(tokens)
+
+        if not position.in_string:
+            start, earlier = b"", earlier_strings(position.frame)
+        else:
+            start, earlier = position.text + position.pending, position.earlier()
+        return earlier.tokens_completing(start, finishing) if earlier else []
 
     def _kept(self, readings: Readings, mask: Mask) -> Mask:
         table = self._vocabulary.table
@@ -75,20 +107,29 @@ class Sieve:
             for option in reading.options:
                 if (here := self._transcriber.at_option(reading, option)) is None:
                     continue
-                stack, firsts = option.stack, option.stack.first_bytes
+                stack = option.stack
                 match step := stack.step:
                     case Content():
-                        plain = table(_without, stack.special_bytes)
+                        plain = table(token_sets.without, stack.special_bytes)
                         kept |= self._kept_in_content(here, step, mask, plain)
                         suspects |= ~plain
                         continue
                     case Pair(native):
-                        firsts = native[len(here.held) :][:1]
+                        suspects |= self._along(native[len(here.held) :])
+                        continue
                     case Skip(allowed) | Copy(allowed) if self._is_unguarded(here.position):
-                        kept |= table(_made_of, allowed)
-                suspects |= table(_starting_with, firsts)
+                        kept |= table(token_sets.made_of, allowed)
+                suspects |= table(token_sets.starting_with, stack.first_bytes)
         bitmask.allow(kept, self._living(readings, bitmask.tokens_in(mask & suspects & ~kept)))
         return kept
+
+    def _along(self, text: bytes) -> Mask:
+        """The tokens that `text` starts with, and those that start with it."""
+        vocabulary = self._vocabulary
+        if len(text) == 1:
+            return vocabulary.table(token_sets.starting_with, text)
+        tokens = [*first_tokens(vocabulary, text), *vocabulary.extensions(text)]
+        return bitmask.of_array(np.array(tokens), vocabulary.words)
 
     def _kept_in_content(self, reading: Reading, content: Content, mask: Mask, plain: Mask) -> Mask:
         position = reading.position
@@ -97,14 +138,17 @@ class Sieve:
             # Bare text that the grammar allows may be another value, which a guard watches.
             has_rivals = any(node.containers or not node.scalars.lowerable for node in nodes)
             if not has_rivals or any(map(is_free, position.rests)):
-                held = b"" if content.is_echoed else reading.held
-                return self._vocabulary.table(_staying, content.stops, content.barred, held)
+                return self._staying(reading, content)
         own = mask & plain
         if self._guards and own.any():
             self._guards.apply(position, own)
         if self._copier:
             self._copier.apply(position, reading.copy, own)
         return own & plain
+
+    def _staying(self, reading: Reading, content: Content) -> Mask:
+        held = b"" if content.is_echoed else reading.held
+        return self._vocabulary.table(token_sets.staying, content.stops, content.barred, held)
 
     def _is_unguarded(self, position: Position) -> bool:
         """Whether the grammar alone can judge a number or a wildcard here."""
@@ -142,44 +186,7 @@ class Sieve:
         return not self._guards or search.way_to(position, self._is_safe) is not None
 
 
-def _intricate(vocabulary: Vocabulary) -> SparseMask:
-    """The tokens that can end one string and hold another."""
-    return SparseMask(vocabulary.where(lambda text: text.count(b'"') + text.count(b"'") > 2))
-
-
-def _holders(vocabulary: Vocabulary) -> list[Mask]:
-    """For each byte, the tokens that hold it."""
-    texts = vocabulary.tokens
-    holds = np.zeros((256, vocabulary.size), np.bool_)
-    owners = np.repeat(np.arange(vocabulary.size), list(map(len, texts)))
-    holds[np.frombuffer(b"".join(texts), np.uint8), owners] = True
-    return [bitmask.pack(row) for row in holds]
-
-
-def _holding(vocabulary: Vocabulary, any_of: bytes) -> Mask:
-    holders = vocabulary.table(_holders)
-    return reduce(np.bitwise_or, (holders[b] for b in any_of), np.zeros_like(holders[0]))
-
-
-def _without(vocabulary: Vocabulary, special: bytes) -> Mask:
-    """Control tokens are left out too."""
-    return vocabulary.table(_holding, _ALL_BYTES) & ~_holding(vocabulary, special)
-
-
-def _made_of(vocabulary: Vocabulary, allowed: bytes) -> Mask:
-    return _without(vocabulary, _ALL_BYTES.translate(None, allowed))
-
-
-def _starting_with(vocabulary: Vocabulary, firsts: bytes) -> Mask:
-    tokens = [token for first in firsts for token in vocabulary.extensions(bytes([first]))]
-    controls = vocabulary.controls if CONTROL in firsts else {}
-    return bitmask.of_tokens([*tokens, *controls], vocabulary.size)
-
-
-def _staying(vocabulary: Vocabulary, stops: tuple[bytes, ...], barred: bytes, held: bytes) -> Mask:
-    """The tokens that do not end this content."""
-    staying = _without(vocabulary, barred + b"".join(stop for stop in stops if len(stop) == 1))
-    for stop in (stop for stop in stops if len(stop) > 1):
-        candidates = bitmask.tokens_in(_holding(vocabulary, stop[-1:]))
-        bitmask.forbid(staying, (t for t in candidates if stop in held + vocabulary.tokens[t]))
-    return staying
+def _is_at_an_echo(reading: Reading) -> bool:
+    """Whether the next token may write a part of one."""
+    options = reading.options + (reading.stack.below.options if reading.rest_of_pair else [])
+    return any(isinstance(step := each.stack.step, Pair) and step.is_echo for each in options)

@@ -34,7 +34,9 @@ class Stack:
     def echoing(self, key: bytes) -> "Stack":
         """With `key` in the place of the nearest echo."""
         if isinstance(self.step, Echo):
-            return self.below.plus((Pair(key),))
+            after = self.below.step
+            assert isinstance(after, Pair), "an echo is followed by fixed text"
+            return self.below.below.plus((Pair(key + after.native, after.json, is_echo=True),))
         assert self.step is not None
         return self.below.echoing(key).plus((self.step,))
 
@@ -51,8 +53,6 @@ class Stack:
                 return [option for branch in self.branches for option in branch.options]
             case Pair(b"", meaning):
                 return [Option(meaning + json, stack) for json, stack in self.below.options]
-            case Echo():  # of an empty key
-                return self.below.options
             case Content() | Skip() | Copy(repeats=True):
                 return [Option(b"", self), *self.below.options]
         return [Option(b"", self)]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from processors.notation.lexicon import Echo
 from processors.notation.rules import Content, Copy, Pair, Skip
 from processors.notation.stacks import Stack
 from processors.tokens.quotes import CONTENT, StringTracker
@@ -55,8 +54,6 @@ def _onward(progress: _Progress, source: bytes, held: bytes) -> Iterator[_Progre
             yield _Progress(below, end, text + content)
         case Skip(usual=usual):
             yield _Progress(stack.below, offset, text + usual)
-        case Echo():
-            yield progress._replace(stack=stack.below)
 
 
 def _content(step: Content, source: bytes, offset: int) -> tuple[int, bytes]:

@@ -51,7 +51,7 @@ def rig(request, tokenizer, tmp_path_factory):
     texts = [json.dumps(schema) for schema in SCHEMAS] + [tiny.__doc__]
     reference = tiny.save_model(folder, variant.architecture, tokenizer, texts)
     with asyncio.Runner() as runner, tiny.environment_of(variant):
-        settings = tiny.settings_of(folder, variant, grammar_cache_mb=0.1)
+        settings = tiny.settings_of(folder, variant, grammar_cache_mb=0.1, tool_syntax="lfm2")
         model = runner.run(start_checked(settings))
         yield Rig(variant, model, reference, runner.run)
         model.engine.shutdown()
