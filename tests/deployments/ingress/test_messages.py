@@ -158,10 +158,8 @@ def test_the_tool_runner_loops_though_no_thread_is_kept(sdk, backend, stream):
     @anthropic.beta_tool
     def count() -> str:
         """Counts the turns."""
-        turn = len(backend.tasks)
-        backend.events = (
-            calling(f"c{turn}") if turn < 3 else [Text(0, "Done"), Finish(0, "stop", 1)]
-        )
+        turn, done = len(backend.tasks), [Text(0, "Done"), Finish(0, "stop", 1)]
+        backend.events = calling(f"c{turn}") if turn < 3 else done
         return str(turn)
 
     def calling(call_id):
