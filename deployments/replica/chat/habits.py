@@ -80,7 +80,9 @@ def habits_of(renderer: Renderer) -> Habits:
         calls=calls,
         results=calls or writes("user assistant result"),
         parallel_calls=writes("user call+call result result"),
-        content_with_calls=writes("user assistant+call result assistant+call result assistant user"),
+        content_with_calls=writes(
+            "user assistant+call result assistant+call result assistant user"
+        ),
         content_or_reasoning=writes("user reasoning+call result")
         and not probe.text("user reasoning+assistant+call result", _TOOLS),
         user_after_results=writes("user call result user"),
