@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import aclosing
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -107,6 +108,34 @@ def test_each_request_copies_from_its_own_text_with_one_grammar(rig):
     choices = together(rig, *(request_for(schema, text, 24, temperature=0) for text in texts))
     for text, choice in zip(texts, choices, strict=True):
         assert is_valid(schema, choice.text) and json.loads(choice.text)["a"] in text
+
+
+def test_bad_words_and_allowed_tokens_narrow_the_masks_and_never_empty_them(rig):
+    vocabulary = rig.model.engine.vocabulary
+    schema = record(word=WORD, fixed={"const": "one"})
+    (usual,) = together(rig, request_for(schema, [7], 40, "error", temperature=0))
+    word = json.loads(usual.text)["word"]
+    letters = tuple(vocabulary.encode(letter)[0] for letter in "xyz")
+    banned, narrowed, prose = together(
+        rig,
+        request_for(schema, [7], 40, "error", temperature=0, bad_words=(*word, "one", '"')),
+        request_for(schema, [7], 40, "error", seed=1, allowed_token_ids=letters),
+        request_for(None, [7], 8, seed=1, allowed_token_ids=letters[:2], bad_words=("xx", "yy")),
+    )
+    assert is_valid(schema, banned.text) and banned.text != usual.text
+    assert is_valid(schema, narrowed.text) and set(json.loads(narrowed.text)["word"]) <= set("xyz")
+    assert prose.text in ("xyxyxyxy", "yxyxyxyx")
+
+
+def test_a_salt_keeps_prefixes_apart(rig):
+    def cached_with(salt):
+        request = request_for(None, list(range(200, 240)), 1, temperature=0)
+        salted = request._replace(generation=replace(request.generation, cache_salt=salt))
+        return together(rig, salted)[0].finish.cached_tokens
+
+    if not rig.model.engine.config.cache_config.enable_prefix_caching or speculates(rig):
+        pytest.skip("this engine reuses no block of so short a prompt")
+    assert [bool(cached_with(salt)) for salt in ("a", "b", "b")] == [False, False, True]
 
 
 def test_drafts_are_accepted_and_rejected_and_change_no_token(rig):
