@@ -63,6 +63,7 @@ def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing(server):
     eventually(lambda: "curl " in server.log.read_text())
     output = server.log.read_text()
     assert f"{server.url}/playground" in output
+    assert "Warning: The way in which" in output  # SmolLM2 has no syntax for calls
     lines = output[: output.index("\nReady at")].splitlines()
     ours = ("Starting ", "The logs ", "Loading ", "Still loading", "Warning: ")
     assert [line for line in lines if not line.startswith(ours)] == []
