@@ -111,14 +111,6 @@ def _with_one_class(term: Term) -> Term:
     return chars([*spans, *((code, code + 1) for code in codes)]) if spans else term
 
 
-def ended_by(content: Term, end: str) -> Term:
-    """The content, and then the first `end`. A listed text may hold one."""
-    whole = seq(content, word(end))
-    if isinstance(content, Words):
-        return whole
-    return both(whole, other_than(seq(TEXT, word(end), exactly(r"[\s\S]+"))))
-
-
 def in_apostrophes(content: Term, followers: str) -> Term:
     """Python's strings. A free one may hold what Python reads in spite of its rules."""
     if content is not TEXT:

@@ -5,7 +5,6 @@ from itertools import groupby, takewhile
 
 from processors.notation.content import (
     content_of,
-    ended_by,
     in_apostrophes,
     kinds_of,
     python_escaped,
@@ -29,6 +28,10 @@ from processors.schema.graph import Graph
 from processors.schema.lark import Embedded, Lowering, Sheet, alternatives
 from processors.schema.strings import escaped
 
+# llguidance 1.7 fails an assertion if a control token is forced while it cannot tell that the
+# lexeme before it is over, as after the `4` of a month. There the grammar offers this byte too,
+# and the matcher masks it.
+DECOY = b"\x00"
 _EMPTY = '""'
 _QUOTINGS: dict[str, tuple[str, Callable[[Term], Term]]] = {
     "none": ("", lambda term: term),
@@ -91,12 +94,18 @@ class _InStyle(Lowering):
             parts += self._lexicon.parts(piece) if isinstance(piece, str) else [piece]
         return self._symbols(parts)
 
-    def _symbols(self, parts: Iterable[Part | Term]) -> str:
+    def _symbols(self, parts: Iterable[Part | Term], is_plain: bool = True) -> str:
+        """`is_plain` says whether the lexeme before them is a classic regex."""
         symbols = []
         for is_control, run in groupby(parts, lambda part: isinstance(part, int)):
             if is_control:
-                symbols += [f"<[{token}]>" for token in run]
-            elif (term := seq(*map(self._term, run))).nullable:
+                first, *others = (f"<[{token}]>" for token in run)
+                decoy = self._sheet.terminal(word(DECOY.decode()))
+                symbols += [first if is_plain else f"({first} | {decoy})", *others]
+                continue
+            term = seq(*map(self._term, run))
+            is_plain = term.plain
+            if term.nullable:
                 symbols.append(self._sheet.terminal(both(term, other_than(EMPTY))) + "?")
             else:
                 symbols.append(self._sheet.terminal(term))
@@ -158,10 +167,7 @@ class _InStyle(Lowering):
         content = content_of(strings)
         if quote.escapes == "python":
             return self.phrase(quote.before, in_apostrophes(content, quote.ended_by), quote.after)
-        after = self._lexicon.parts(quote.after)
-        if any(isinstance(part, int) for part in after):  # no content holds a control token
-            return self.phrase(quote.before, content, quote.after)
-        return self.phrase(quote.before, ended_by(content, quote.after))
+        return self._wrapped(Wrap(quote.before, quote.after), content)
 
     def _embedded(self, quote: Quote, strings: Embedded) -> str:
         """The text that follows it goes with its rules, so that none of their lexemes takes it."""
@@ -169,10 +175,15 @@ class _InStyle(Lowering):
         after = self._lexicon.parts(mark + quote.after)
         text = list(takewhile(lambda part: not isinstance(part, int), after))
         symbol = strings.write(self._sheet, word(mark), spell, seq(*map(self._term, text)))
-        return f"{self.phrase(quote.before)} {symbol} {self._symbols(after[len(text) :])}"
+        rest = self._symbols(after[len(text) :], is_plain=False)
+        return f"{self.phrase(quote.before)} {symbol} {rest}"
 
     def _wrapped(self, wrap: Wrap, term: Term) -> str:
-        return self.phrase(wrap.before, term, wrap.after)
+        """Bare text. If only text follows it, the lexeme ends as soon as it can."""
+        after = self._lexicon.parts(wrap.after)
+        if not after or not all(isinstance(part, str) for part in after):
+            return self.phrase(wrap.before, term, wrap.after)
+        return f"{self.phrase(wrap.before)} {self._sheet.lazy(seq(term, word(wrap.after)))}"
 
     def _term(self, part: Part | Term) -> Term:
         match part:

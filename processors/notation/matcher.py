@@ -9,7 +9,7 @@ from processors.document.languages import IN_FREE_STRING
 from processors.document.position import AFTER_VALUE, IN_ATOM, OPENED
 from processors.errors import MatchError
 from processors.matcher import Constraint, Matcher, Syntax
-from processors.notation import lowering, writer
+from processors.notation import lowering, token_sets, writer
 from processors.notation.calls import NotatedGrammar
 from processors.notation.lexicon import Echo, first_tokens, lexicon_of, token_bytes, tokens_of
 from processors.notation.rules import Content, rules_of
@@ -18,7 +18,7 @@ from processors.notation.transcriber import Reading, Readings, Transcriber, sett
 from processors.schema.grammar import Grammar
 from processors.syntax import parser
 from processors.syntax.grammar_syntax import GrammarSyntax
-from processors.tokens.bitmask import Mask, allow
+from processors.tokens.bitmask import Mask, allow, forbid, has
 from processors.tokens.vocabulary import Vocabulary
 
 MAX_FREE_MASKS = 16
@@ -108,6 +108,7 @@ class NotatedMatcher(Matcher):
         self._transcriber = constraint.transcriber
         self._readings = self._transcriber.start()
         self._sieve = constraint.sieve
+        self._without_decoys = ~self._vocabulary.table(token_sets.holding, lowering.DECOY)
         self._free_masks: dict[object, Mask] = {}  # of the string in progress
 
     @property
@@ -123,6 +124,8 @@ class NotatedMatcher(Matcher):
             super().fill(mask)
             return
         self._fill_syntax(mask)
+        mask &= self._without_decoys
+        self._forbid_early_stops(mask)
         if self._sieve:
             self._sieve.apply(self._readings, mask)
             if not mask.any():  # too deep, or the effort ran out before any token was cleared
@@ -164,6 +167,21 @@ class NotatedMatcher(Matcher):
         self._syntax.fill(mask)
         if len(self._free_masks) < MAX_FREE_MASKS:
             self._free_masks[place] = mask.copy()
+
+    def _forbid_early_stops(self, mask: Mask) -> None:
+        """The grammar would take a closing tag for content, if the string may not end yet."""
+        vocabulary = self._vocabulary
+        for reading in self._readings:
+            step = reading.stack.step
+            if isinstance(step, Content) and step.overlaps and not step.barred:
+                for token in vocabulary.table(token_sets.finishing, step.stops, reading.held):
+                    if has(mask, token) and not self._may_stop_with(token, step):
+                        forbid(mask, [token])
+
+    def _may_stop_with(self, token: int, content: Content) -> bool:
+        """It is not enough that the token could begin the stop anew."""
+        after = self._transcriber.read(self._readings, self._vocabulary.tokens[token])
+        return any(each.held + each.rest_of_pair not in content.stops for each in after)
 
     def _keep_to_usual_tokens(self, reading: Reading, mask: Mask) -> None:
         for option in reading.options:

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from processors.notation.lexicon import CONTROL
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
@@ -47,7 +48,16 @@ def starting_with(vocabulary: Vocabulary, firsts: bytes) -> Mask:
 def staying(vocabulary: Vocabulary, stops: tuple[bytes, ...], barred: bytes, held: bytes) -> Mask:
     """The tokens that do not end this content."""
     staying = without(vocabulary, barred + b"".join(stop for stop in stops if len(stop) == 1))
-    for stop in (stop for stop in stops if len(stop) > 1):
-        candidates = bitmask.tokens_in(holding(vocabulary, stop[-1:]))
-        bitmask.forbid(staying, (t for t in candidates if stop in held + vocabulary.tokens[t]))
+    bitmask.forbid(staying, finishing(vocabulary, stops, held))
     return staying
+
+
+def finishing(vocabulary: Vocabulary, stops: tuple[bytes, ...], held: bytes) -> list[int]:
+    """The tokens of text that complete a stop of several bytes."""
+    return [
+        token
+        for stop in stops
+        if len(stop) > 1 and CONTROL not in stop
+        for token in bitmask.tokens_in(holding(vocabulary, stop[-1:]))
+        if stop in held + vocabulary.tokens[token]
+    ]

@@ -50,6 +50,7 @@ class Sheet:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._terminals: dict[Term, str] = {}
+        self._lazy: set[str] = set()
 
     @property
     def text(self) -> str:
@@ -64,6 +65,14 @@ class Sheet:
             self._terminals[term] = name = f"T{len(self._terminals)}"
             self._lines.append(f"{name}: {definition}")
         return self._terminals[term]
+
+    def lazy(self, term: Term) -> str:
+        """A symbol for the shortest match, where a terminal takes the longest."""
+        terminal = self.terminal(term)
+        if (name := f"lazy_{terminal.lower()}") not in self._lazy:
+            self._lazy.add(name)
+            self.define(f"{name}[lazy]", [terminal])
+        return name
 
     def _expression(self, term: Term) -> str:
         if term.plain:

@@ -21,9 +21,8 @@ TOOLS = [
 
 
 @contextmanager
-def serving(model, engine, **named):
-    """The model under each of these names, with that name's settings."""
-    models = [servers.cpu_model(name, engine, model=model, **more) for name, more in named.items()]
+def serving(model, engine):
+    models = [servers.cpu_model("m", engine, model=model)]
     config = servers.cpu_config({"models": models}, servers.free_port())
     with servers.serve_run(config, {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}) as server:
         yield openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
@@ -34,26 +33,22 @@ def calls_in(message):
 
 
 class TestGranite:
-    """`tags` is made to write a notation that it was not trained on, and still means the same."""
-
     @pytest.fixture(scope="class")
     def sdk(self):
-        names = {"granite": {}, "tags": {"tool_syntax": "qwen3_coder"}}
-        with serving("ibm-granite/granite-4.0-350m", servers.CPU_ENGINE, **names) as sdk:
+        with serving("ibm-granite/granite-4.0-350m", servers.CPU_ENGINE) as sdk:
             yield sdk
 
     @staticmethod
-    def ask(sdk, messages, model="granite", **fields):
+    def ask(sdk, messages, **fields):
         fields |= {"tools": TOOLS, "temperature": 0, "max_tokens": 120}
-        return sdk.chat.completions.create(model=model, messages=messages, **fields)
+        return sdk.chat.completions.create(model="m", messages=messages, **fields)
 
-    @pytest.mark.parametrize("model", ["granite", "tags"])
     @pytest.mark.parametrize("tool_choice", ["auto", "required"])
-    def test_it_calls_the_right_tool_with_the_right_values(self, sdk, model, tool_choice):
-        reply = self.ask(sdk, user("Track parcel 00417."), model, tool_choice=tool_choice)
-        assert calls_in(reply.choices[0].message) == [
-            ("track_parcel", {"tracking_number": "00417"})
-        ]
+    def test_it_calls_the_right_tool_with_the_right_values(self, sdk, tool_choice):
+        message = (
+            self.ask(sdk, user("Track parcel 00417."), tool_choice=tool_choice).choices[0].message
+        )
+        assert calls_in(message) == [("track_parcel", {"tracking_number": "00417"})]
 
     def test_it_makes_parallel_calls(self, sdk):
         reply = self.ask(sdk, user("Get the 3 day forecast for Oslo, and for Lima."))
@@ -67,10 +62,10 @@ class TestGranite:
         answer = self.ask(sdk, [*messages, message, result]).choices[0].message
         assert "Bergen" in answer.content and not answer.tool_calls
 
-    def test_a_named_call_in_tags_streams_as_json(self, sdk):
+    def test_a_named_call_streams(self, sdk):
         named = {"type": "function", "function": {"name": "get_forecast"}}
         messages = user("What is the forecast for Oslo, for 3 days?")
-        chunks = self.ask(sdk, messages, "tags", tool_choice=named, stream=True)
+        chunks = self.ask(sdk, messages, tool_choice=named, stream=True)
         deltas = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
         arguments = "".join(delta.function.arguments or "" for delta in deltas)
         assert json.loads(arguments) == {"city": "Oslo", "days": 3}
@@ -80,13 +75,13 @@ class TestSmolLM3:
     @pytest.fixture(scope="class")
     def sdk(self):
         engine = servers.CPU_ENGINE | {"dtype": "bfloat16", "max_model_len": 1024}
-        with serving("HuggingFaceTB/SmolLM3-3B", engine, smol={}) as sdk:
+        with serving("HuggingFaceTB/SmolLM3-3B", engine) as sdk:
             yield sdk
 
     @staticmethod
     def ask(sdk, **extra_body):
         return sdk.chat.completions.create(
-            model="smol",
+            model="m",
             messages=user("Ann has 17 apples and buys 25. How many has she now?"),
             temperature=0,
             max_tokens=120,

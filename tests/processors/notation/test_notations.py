@@ -108,8 +108,11 @@ def test_any_arguments_pass_and_read_back(family, arguments):
     ("schema", "good", "bad"),
     [
         (INTEGER, 12, 1.5),
+        ({"type": "integer", "minimum": 1, "maximum": 12}, 4, 13),
+        ({"type": "string", "pattern": "^a+b?$", "maxLength": 2}, "ab", "aab"),
         ({"type": "integer", "multipleOf": 7919}, 15838, 15839),
         ({"type": "string", "maxLength": 3}, 'a"\n', "abcd"),
+        ({"type": "string", "minLength": 1, "maxLength": 32767}, "a </b>\n", ""),
         ({"type": "string", "minLength": 2}, "\n\n", "a"),
         (array(STRING, uniqueItems=True), ["one", "one two"], ["one", "one"]),
         (array(record(a=INTEGER), uniqueItems=True), [{"a": 1}, {"a": 12}], [{"a": 1}, {"a": 1}]),
