@@ -74,7 +74,8 @@ class TestGranite:
 class TestSmolLM3:
     @pytest.fixture(scope="class")
     def sdk(self):
-        engine = servers.CPU_ENGINE | {"dtype": "bfloat16", "max_model_len": 1024}
+        """It takes 14 GB. In bfloat16 it would take half, but most CPUs are far slower at that."""
+        engine = servers.CPU_ENGINE | {"max_model_len": 1024}
         with serving("HuggingFaceTB/SmolLM3-3B", engine) as sdk:
             yield sdk
 

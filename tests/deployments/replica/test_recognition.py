@@ -26,9 +26,7 @@ PUBLIC = {
     "lfm2": "lfm2 lfm2_2_5",
     "generic": "cohere cohere2 gemma gemma3 idefics3 llama3 llava_next phi3 phi3_5 qwen2_5_vl",
 }
-ENCODERS = {name: name for name in ("deepseek_v32", "deepseek_v4", "deepseek_v41")} | {
-    "sentencepiece": "mistral"
-}
+ENCODERS = {name: name for name in ("deepseek_v32", "deepseek_v4", "deepseek_v41")}
 FAMILY_OF = {each: family for family, names in PUBLIC.items() for each in names.split()} | ENCODERS
 SCHEMA = record(
     zip=STRING,
