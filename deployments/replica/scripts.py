@@ -138,7 +138,8 @@ def with_thinking(
     )
     if state == "open":
         return draft.script(first)
-    declined = draft.fixed(markers.end, following)  # as a model says that it will not think
+    # A model may say with the end alone that it will not think, unless that ends its message.
+    declined = () if markers.gap.strip() else draft.fixed(markers.end, following)
     return draft.script((*first, *declined, *answer.first))
 
 

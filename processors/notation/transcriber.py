@@ -7,6 +7,7 @@ its own JSON through the schema, and is dropped when the schema or the notation 
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from processors.document.position import IN_ATOM, IN_KEY, IN_STRING, Position
@@ -181,8 +182,8 @@ class Transcriber:
 def settled(readings: Readings) -> tuple[bytes, Readings]:
     """The JSON that they all have, and the readings without it."""
     shared = readings[0].unsettled
-    for reading in readings[1:]:
-        while not reading.unsettled.startswith(shared):
-            shared = shared[: min(len(shared) - 1, len(reading.unsettled))]
+    for other in (reading.unsettled for reading in readings[1:]):
+        alike = takewhile(lambda pair: pair[0] == pair[1], zip(shared, other, strict=False))
+        shared = bytes(byte for byte, _ in alike)
     size = len(shared)
     return shared, tuple(each._replace(unsettled=each.unsettled[size:]) for each in readings)

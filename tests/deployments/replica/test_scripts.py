@@ -1,0 +1,29 @@
+"""Where the prompt ends decides how a family's reply may open."""
+
+import pytest
+
+from deployments.protocol.requests import Chat
+from deployments.replica.families import FAMILIES
+from deployments.replica.scripts import reply_script
+
+FINAL, ANALYSIS = "<|channel|>final<|message|>", "<|channel|>analysis<|message|>"
+RESPONSE = "<|open|>response<|sep|>"
+
+
+@pytest.mark.parametrize(
+    ("family", "ending", "chat", "openings"),
+    [
+        ("harmony", "<|end|><|start|>assistant", {}, {ANALYSIS, FINAL}),
+        ("harmony", f"{FINAL}So:", {"continue_final_message": True}, {"document"}),
+        ("kimi_k3", "<|open|>think<|sep|>", {}, {"reasoning"}),
+        ("kimi_k3", RESPONSE, {}, {"document"}),
+        ("glm45", "<|assistant|>", {}, {"\n<think>", "</think>", "document"}),
+        ("glm45", "<|assistant|>\n<think></think>", {}, {"\n"}),
+        ("glm47", "<|assistant|></think>", {}, {"document"}),
+        ("gemma4", "model\n<|channel>thought\n<channel|>", {}, {"document"}),
+    ],
+)
+def test_a_reply_opens_as_the_prompt_leaves_it(family, ending, chat, openings):
+    script = reply_script(Chat([], **chat), FAMILIES[family], ending, "key", None, 99, lambda _: 9)
+    first = [script.phases[index] for index in script.first]
+    assert {phase.text if phase.kind == "fixed" else phase.label for phase in first} == openings
