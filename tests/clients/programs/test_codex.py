@@ -28,7 +28,7 @@ PATCH = '*** Begin Patch\n*** Add File: new.txt\n+"quoted" é\n*** End Patch\n'
 @pytest.fixture
 def project(tmp_path):
     (tmp_path / "project").mkdir()
-    (tmp_path / "project/note.txt").write_text("The password is marmalade.\n")
+    (tmp_path / "project/note.txt").write_text("The jam of the day is marmalade.\n")
     return tmp_path / "project"
 
 
@@ -132,5 +132,6 @@ def test_a_loop_on_real_weights(codex, base_url, tmp_path):
     brief = f"model_instructions_file={tmp_path / 'brief.md'}"
     smaller = [brief, "features.multi_agent=false", "features.goals=false"]
     smaller += ["include_permissions_instructions=false"]
-    done = codex(base_url, "Run the command `cat note.txt` and tell me the password.", *smaller)
+    prompt = 'Call exec_command with cmd "cat note.txt", and repeat its output.'
+    done = codex(base_url, prompt, *smaller)
     assert "marmalade" in done.stdout, done.stderr
