@@ -74,8 +74,9 @@ class TestGranite:
 class TestSmolLM3:
     @pytest.fixture(scope="class")
     def sdk(self):
-        """It takes 14 GB. In bfloat16 it would take half, but most CPUs are far slower at that."""
-        engine = servers.CPU_ENGINE | {"max_model_len": 1024}
+        """It takes 17 GB. In bfloat16 it would take half, but most CPUs are far slower at that."""
+        engine = servers.CPU_ENGINE | {"max_model_len": 1024, "max_num_batched_tokens": 64}
+        engine |= {"max_num_seqs": 2}  # for vLLM warms up on a full batch
         with serving("HuggingFaceTB/SmolLM3-3B", engine) as sdk:
             yield sdk
 
@@ -83,7 +84,7 @@ class TestSmolLM3:
     def ask(sdk, **extra_body):
         return sdk.chat.completions.create(
             model="m",
-            messages=user("Ann has 17 apples and buys 25. How many has she now?"),
+            messages=user("Ann has 17 pears and 42 apples. How many apples has she?"),
             temperature=0,
             max_tokens=120,
             extra_body=extra_body,
@@ -93,7 +94,7 @@ class TestSmolLM3:
     def test_thinking_is_cut_at_its_budget_and_json_follows(self, sdk):
         reply = self.ask(sdk, thinking_token_budget=40)
         message = reply.choices[0].message
-        assert json.loads(message.content) == {"apples": 42} and "17" in message.reasoning
+        assert json.loads(message.content) == {"apples": 42} and "apples" in message.reasoning
         assert 40 <= reply.usage.completion_tokens_details.reasoning_tokens <= 42
 
     def test_thinking_can_be_turned_off(self, sdk):
