@@ -27,6 +27,7 @@ class Family(NamedTuple):
 
     thinking: Markers | None = None  # None: the usual markers, if the template has them
     may_open_thinking: bool = True  # or it thinks only if the prompt has opened that
+    writes_gap: bool = False  # after a prompt that turns thinking off, which ends before the gap
 
     # For a template that insists on ids of its own kind. It is given the client's id, the tool's
     # name, and the number of calls before this one in the conversation.

@@ -63,7 +63,7 @@ def reply_script(
         return answer
     if (state := thinking_state(family, markers, prompt_ending, chat)) != "off":
         return with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
-    if prompt_ending.endswith(markers.end):
+    if family.writes_gap and prompt_ending.endswith(markers.end):
         draft = _Draft(answer)
         return draft.script(_after_thinking(draft, answer, markers))
     return answer

@@ -22,4 +22,5 @@ FAMILY = Family(
         between="\n<tool_call>",
     ),
     thinking=Markers(start="\n<think>", end="</think>", gap="\n"),
+    writes_gap=True,
 )

@@ -4,6 +4,7 @@ import pytest
 
 from deployments.protocol.requests import Chat
 from deployments.replica.families import FAMILIES
+from deployments.replica.recognition import USUAL_THINKING
 from deployments.replica.scripts import reply_script
 
 FINAL, ANALYSIS = "<|channel|>final<|message|>", "<|channel|>analysis<|message|>"
@@ -19,11 +20,13 @@ RESPONSE = "<|open|>response<|sep|>"
         ("kimi_k3", RESPONSE, {}, {"document"}),
         ("glm45", "<|assistant|>", {}, {"\n<think>", "</think>", "document"}),
         ("glm45", "<|assistant|>\n<think></think>", {}, {"\n"}),
+        ("minimax_m2", "<think></think>", {}, {"document"}),
         ("glm47", "<|assistant|></think>", {}, {"document"}),
         ("gemma4", "model\n<|channel>thought\n<channel|>", {}, {"document"}),
     ],
 )
 def test_a_reply_opens_as_the_prompt_leaves_it(family, ending, chat, openings):
-    script = reply_script(Chat([], **chat), FAMILIES[family], ending, "key", None, 99, lambda _: 9)
+    family = FAMILIES[family]._replace(thinking=FAMILIES[family].thinking or USUAL_THINKING[0])
+    script = reply_script(Chat([], **chat), family, ending, "key", None, 99, lambda _: 9)
     first = [script.phases[index] for index in script.first]
     assert {phase.text if phase.kind == "fixed" else phase.label for phase in first} == openings
