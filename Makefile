@@ -9,17 +9,23 @@ RESOLVE := $(BIN)/uv pip compile pyproject.toml --quiet --extra dev --no-annotat
 	--python-version 3.11 --python-platform x86_64-manylinux_2_36 --custom-compile-command 'make pins'
 
 .PHONY: run lint docs pins
-.PHONY: test test-parts test-servers test-scaling test-models test-clients test-engines test-newest
+.PHONY: test test-parts test-servers test-ingress
+.PHONY: test-scaling test-models test-clients test-engines test-newest
 .PHONY: bench bench-answers bench-masks bench-coverage bench-serving soak install-test
 
 run: $(READY)
 	$(BIN)/strictserve $(ARGS)
 
+# The third job takes the core that is free first.
 test: $(READY)
-	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory test-parts test-servers
+	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory \
+		test-parts test-servers test-ingress
 
 test-parts: lint
-	$(BIN)/pytest $(addprefix --ignore=tests/,live cluster models clients)
+	$(BIN)/pytest $(addprefix --ignore=tests/,live cluster models clients deployments/ingress)
+
+test-ingress: $(READY)
+	$(BIN)/pytest tests/deployments/ingress
 
 test-servers: $(READY)
 	$(BIN)/pytest tests/live tests/cluster --durations=10

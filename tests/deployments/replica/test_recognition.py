@@ -24,7 +24,7 @@ PUBLIC = {
     "deepseek_v3": "deepseekv3",
     "gemma4": "diffusion_gemma",
     "lfm2": "lfm2 lfm2_2_5",
-    "generic": "cohere cohere2 gemma gemma3 idefics3 llama3 llava_next phi3 phi3_5 qwen2_5_vl",
+    "generic": "gemma3 llama3 qwen2_5_vl",
 }
 ENCODERS = {name: name for name in ("deepseek_v32", "deepseek_v4", "deepseek_v41")}
 FAMILY_OF = {each: family for family, names in PUBLIC.items() for each in names.split()} | ENCODERS
