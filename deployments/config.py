@@ -213,6 +213,16 @@ class ImageLimits(_Section):
     """The time to fetch them all."""
 
 
+class Traces(_Section):
+    """Where [OpenTelemetry traces](teams.md#traces) go."""
+
+    endpoint: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]
+    """A collector's OTLP address over HTTP, without `/v1/traces`, such as `http://collector:4318`.
+    Credentials go in `OTEL_EXPORTER_OTLP_HEADERS`."""
+    sample_ratio: Annotated[float, Field(ge=0, le=1)] = 1
+    """The share that is traced of requests with no `traceparent`. The others follow their flag."""
+
+
 class IngressSettings(_Scaled):
     num_cpus: NonNegativeFloat = 1
     """CPUs that one ingress replica reserves."""
@@ -236,6 +246,8 @@ class IngressSettings(_Scaled):
     """Where images may come from, and how large they may be."""
     playground: bool = True
     """Serve the page at `/playground`."""
+    traces: Traces | None = None
+    """Off by default."""
 
 
 class Settings(_Section):
@@ -244,7 +256,8 @@ class Settings(_Section):
     ingress: IngressSettings = IngressSettings()
     """The deployment that takes HTTP."""
     api_key_file: Path | None = None
-    """Keys, one a line, on every node. `STRICTSERVE_API_KEYS` adds keys, separated by commas."""
+    """Keys, one a line, on every node, with any [names and limits](teams.md).
+    `STRICTSERVE_API_KEYS` adds keys, separated by commas."""
     allow_anonymous: bool = False
     """Listen beyond loopback with no key."""
 

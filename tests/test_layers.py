@@ -41,7 +41,17 @@ LAYERS = [
     *(
         f"deployments.{name}"
         for name in (
-            *("__init__", "cache", "children", "local", "protocol", "config", "placement"),
+            *(
+                "__init__",
+                "cache",
+                "children",
+                "local",
+                "protocol",
+                "visit",
+                "usage",
+                "config",
+                "placement",
+            ),
             *("ingress", "replica", "app", "reference", "cli"),
         )
     ),

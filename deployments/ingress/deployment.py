@@ -10,6 +10,8 @@ from ray.serve.handle import DeploymentHandle
 from deployments.config import Settings
 from deployments.ingress.api.routes import create_app
 from deployments.ingress.keys import load_keys
+from deployments.ingress.limits.actor import LedgerActor
+from deployments.ingress.reception import Reception
 from deployments.ingress.service import Service
 from deployments.ingress.store import ask_store
 
@@ -26,6 +28,12 @@ class Ingress:
         keys = load_keys(settings, _get_global_client().http_config.host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
         self._service = Service(settings, handles)
+        ledger = LedgerActor()
+        self._reception = Reception(
+            keys, self._service.count, ledger.settle, ledger.name, settings.ingress.traces
+        )
+        if self._reception.has_limits:
+            await ledger.start()
         self._app = create_app(
             self._service,
             keys,
@@ -33,10 +41,12 @@ class Ingress:
             playground=settings.ingress.playground,
             ignores_unknown=settings.ingress.unknown_fields == "ignore",
             ask_store=partial(ask_store, store) if store else None,
+            attend=self._reception.attend,
         )
 
     async def __del__(self) -> None:
         await self._service.close()
+        await self._reception.close()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app

@@ -2,6 +2,8 @@
 
 from ray.serve.metrics import Counter, Histogram
 
+from deployments.usage import TokenCounters
+
 _SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
 
 
@@ -13,12 +15,13 @@ class Metrics:
         def seconds(name: str, description: str, *tags: str) -> Histogram:
             return Histogram(f"strictserve_{name}_seconds", description, _SECONDS, tags)
 
-        self.requests = counter("requests", "Generation requests.", "path", "model", "outcome")
+        self.requests = counter(
+            "requests", "Generation requests.", "path", "model", "outcome", "key"
+        )
         self.check_failures = counter("check_failures", "Failed final checks.", "model", "reason")
         self.early_closes = counter("early_closes", "Choices closed early.", "model")
-        self.tokens = counter("completion_tokens", "Tokens in replies.", "model")
-        self.forced_tokens = counter("forced_tokens", "Tokens that cost no pass.", "model")
+        self.tokens = TokenCounters()
         self.retries = counter("retries", "Requests retried after losing a replica.", "model")
         self.schema_lookups = counter("schema_lookups", "Uses of the schema cache.", "result")
         self.compile_time = seconds("compile", "Time to check and compile a schema.")
-        self.first_token_time = seconds("first_token", "Time to the first token.", "model")
+        self.first_token_time = seconds("first_token", "Time to the first token.", "model", "key")

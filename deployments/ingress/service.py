@@ -18,7 +18,7 @@ from deployments.ingress.layout import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.events import Delta, ModelCard, Resend, Tokenized, Transcript
+from deployments.protocol.events import Delta, Finish, ModelCard, Resend, Tokenized, Transcript
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import (
     Chat,
@@ -30,6 +30,8 @@ from deployments.protocol.requests import (
     Task,
     Tool,
 )
+from deployments.usage import Usage
+from deployments.visit import current_visit
 from processors.errors import SchemaError
 
 
@@ -54,7 +56,10 @@ class Service:
         return await self._bases[model].card(model)
 
     def count(self, route: str, model: str, outcome: str) -> None:
-        self._metrics.requests.inc(tags={"path": route, "model": model, "outcome": outcome})
+        visit = current_visit()
+        visit.model, visit.outcome = model, outcome
+        tags = {"path": route, "model": model, "outcome": outcome, "key": visit.caller.name}
+        self._metrics.requests.inc(tags=tags)
 
     async def close(self) -> None:
         await asyncio.gather(self._compiler.close(), self._checkers.close())
@@ -88,8 +93,11 @@ class Service:
     async def run(self, task: Task, transcript: Transcript) -> AsyncGenerator[list[Delta], None]:
         """Yields only for a stream. A lost replica is retried once, if nothing has been sent."""
         clock = asyncio.get_running_loop().time
-        arrived, tags = clock(), {"model": task.model}
+        arrived, visit = clock(), current_visit()
+        tags = {"model": task.model, "key": visit.caller.name}
         options = self._options(task)
+        if isinstance(task.generation.prompts, Chat) and task.generation.prompts.images:
+            visit.begin("fetch_images")
         task = task._replace(generation=await with_files(task.generation, self._limits.images))
         attempt = partial(
             self._attempt, task, options, transcript, arrived + self._limits.request_timeout_s
@@ -109,7 +117,7 @@ class Service:
                 has_sent = has_begun and task.generation.stream
                 if error.code != "replica_lost" or has_sent or not may_retry:
                     raise
-                self._metrics.retries.inc(tags=tags)
+                self._metrics.retries.inc(tags={"model": task.model})
         await self._check(task, options, transcript)
 
     def _options(self, task: Task) -> JsonOptions:
@@ -120,8 +128,12 @@ class Service:
     ) -> AsyncGenerator[list[Delta], None]:
         must_enclose, generate = False, self._bases[task.model].generate
         respacer = Respacer() if is_respaced(task, options) else None
+        visit = current_visit()
         while True:
+            if task.format or task.tools:
+                visit.begin("compile")
             request, document, calls = await self._replica_request(task, options, must_enclose)
+            visit.begin("queue")
             admit_by = asyncio.get_running_loop().time() + self._limits.queue_timeout_s
             async with aclosing(
                 dispatch(generate, request, admit_by=admit_by, deadline=deadline)
@@ -133,10 +145,13 @@ class Service:
                     if isinstance(events[0], Resend):
                         must_enclose = True
                         break
+                    visit.begin("generate")
                     if respacer:
                         events = respacer.respace(events)
                     for event in events:
                         transcript.add(event)
+                    if isinstance(events[-1], Finish):
+                        self._count_tokens(task, transcript)
                     if deltas := [event for event in events if isinstance(event, Delta)]:
                         yield deltas
                 else:
@@ -184,19 +199,24 @@ class Service:
             options.confidence,
             options.mark_forced,
             self._bases[task.model].adapter(task.model),
+            current_visit().caller,
         )
         return request, document, calls
 
+    def _count_tokens(self, task: Task, transcript: Transcript) -> None:
+        """The replica counts those of a generation that was broken off."""
+        visit = current_visit()
+        visit.prompt_tokens = transcript.started.prompt_tokens
+        visit.completion_tokens = transcript.total("tokens")
+        forced = sum(choice.finish.forced_tokens for choice in transcript.choices)
+        usage = Usage(visit.prompt_tokens, visit.completion_tokens, forced)
+        self._metrics.tokens.add(usage, task.model, visit.caller)
+
     async def _check(self, task: Task, options: JsonOptions, transcript: Transcript) -> None:
         metrics, tags = self._metrics, {"model": task.model}
-        finishes = [choice.finish for choice in transcript.choices]
-        for counter, amount in (
-            (metrics.tokens, transcript.total("tokens")),
-            (metrics.forced_tokens, sum(finish.forced_tokens for finish in finishes)),
-            (metrics.early_closes, sum(finish.closed_early for finish in finishes)),
-        ):
-            if amount:
-                counter.inc(amount, tags)
+        current_visit().begin("check")
+        if early_closes := sum(choice.finish.closed_early for choice in transcript.choices):
+            metrics.early_closes.inc(early_closes, tags)
         try:
             await final_check.check(task, transcript, options.on_length, self._checkers)
         except ApiError as error:

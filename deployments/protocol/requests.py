@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from deployments.protocol.callers import ANONYMOUS, Caller
 from deployments.protocol.content import Image, images_in, texts_in
 from processors.schema.layout import KeyOrder, Whitespace
 
@@ -145,6 +146,7 @@ class ReplicaRequest(NamedTuple):
     confidence: bool = False
     mark_forced: bool = False
     adapter: str | None = None
+    caller: Caller = ANONYMOUS
 
     @property
     def keys(self) -> list[str]:

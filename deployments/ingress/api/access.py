@@ -1,17 +1,20 @@
 """API keys, and refusing a request."""
 
 import hashlib
-import hmac
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractAsyncContextManager
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deployments.ingress.api.anthropic.errors import error_body, is_anthropics
+from deployments.ingress.keys import Key
 from deployments.protocol.errors import ApiError
 
 OPEN_PATHS = ("/health", "/health/ready")
+
+Attend = Callable[[Scope], AbstractAsyncContextManager[None]]
 
 
 def error_response(error: ApiError, scope: Scope) -> JSONResponse:
@@ -23,6 +26,11 @@ def error_response(error: ApiError, scope: Scope) -> JSONResponse:
 def route_path(scope: Scope) -> str:
     """The path without the application's `route_prefix`."""
     return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def key_of(scope: Scope) -> Key | None:
+    """None on a server with no keys."""
+    return scope.get("strictserve.key")
 
 
 def _digest(key: bytes) -> bytes:
@@ -39,16 +47,18 @@ class RequireKey:
     """Leaves a digest of the key in the scope's state as `caller`, to tell clients apart."""
 
     def __init__(
-        self, app: ASGIApp, keys: Iterable[str], open_paths: Collection[str] = OPEN_PATHS
+        self, app: ASGIApp, keys: Iterable[Key | str], open_paths: Collection[str] = OPEN_PATHS
     ) -> None:
         self._app, self._open_paths = app, open_paths
-        self._digests = [_digest(key.encode()) for key in keys]
+        whole = (Key(key) if isinstance(key, str) else key for key in keys)
+        self._keys = {_digest(key.secret.encode()): key for key in whole}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or route_path(scope) in self._open_paths:
             await self._app(scope, receive, send)
-        elif caller := self._caller(Headers(scope=scope)):
-            scope["state"] = {**scope.get("state", {}), "caller": caller}
+        elif digest := self._known_digest(Headers(scope=scope)):
+            scope["state"] = {**scope.get("state", {}), "caller": digest.hex()}
+            scope["strictserve.key"] = self._keys[digest]
             await self._app(scope, receive, send)
         else:
             message = (
@@ -57,11 +67,27 @@ class RequireKey:
             )
             await error_response(ApiError("invalid_api_key", message), scope)(scope, receive, send)
 
-    def _caller(self, headers: Headers) -> str | None:
-        """Compares digests, all of them, so timing shows neither a key's length nor its place."""
+    def _known_digest(self, headers: Headers) -> bytes | None:
+        """Looks up digests, so timing tells nothing of a key."""
         for key in _offered_keys(headers):
             digest = _digest(key.strip().encode("latin-1"))
-            matches = [hmac.compare_digest(digest, known) for known in self._digests]
-            if any(matches):
-                return digest.hex()
+            if digest in self._keys:
+                return digest
         return None
+
+
+class Attended:
+    """Runs each POST inside `attend`, which may refuse it before its body is read."""
+
+    def __init__(self, app: ASGIApp, attend: Attend) -> None:
+        self._app, self._attend = app, attend
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST":
+            await self._app(scope, receive, send)
+            return
+        try:
+            async with self._attend(scope):
+                await self._app(scope, receive, send)
+        except ApiError as error:
+            await error_response(error, scope)(scope, receive, send)

@@ -13,7 +13,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from deployments.ingress.api import shapes
-from deployments.ingress.api.access import OPEN_PATHS, RequireKey, error_response
+from deployments.ingress.api.access import OPEN_PATHS, Attend, Attended, RequireKey, error_response
 from deployments.ingress.api.anthropic.counting import add_counting
 from deployments.ingress.api.body import Reader
 from deployments.ingress.api.dialects import DIALECTS, Dialect
@@ -21,6 +21,7 @@ from deployments.ingress.api.exchange import Backend, Exchange, check_model
 from deployments.ingress.api.memory import AskStore, Memory
 from deployments.ingress.api.openapi import document
 from deployments.ingress.api.tokenizing import add_tokenizing
+from deployments.ingress.keys import Key
 from deployments.ingress.playground.routes import KEYLESS_PATHS, add_playground
 from deployments.protocol.errors import ApiError, field_error
 from processors.errors import show
@@ -41,11 +42,12 @@ class _Endpoint:
 
 def create_app(
     backend: Backend,
-    keys: Collection[str],
+    keys: Collection[Key | str],
     max_body_bytes: int,
     playground: bool = False,
     ignores_unknown: bool = False,
     ask_store: AskStore | None = None,
+    attend: Attend | None = None,
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created = int(time.time())
@@ -58,6 +60,8 @@ def create_app(
     add_counting(app, backend, reader)
     if playground:
         add_playground(app, backend, reader)
+    if attend:
+        app.add_middleware(Attended, attend=attend)
     if keys:
         open_paths = OPEN_PATHS + KEYLESS_PATHS if playground else OPEN_PATHS
         app.add_middleware(RequireKey, keys=keys, open_paths=open_paths)

@@ -60,7 +60,8 @@ def test_keys_come_from_the_environment_and_from_a_file_as_saved(tmp_path, monke
     path = tmp_path / "keys"
     path.write_bytes(b"\xef\xbb\xbfthree\r\n\r\n# a comment\r\n four \r\n")
     monkeypatch.setenv(VARIABLE, "one, two")
-    assert load_keys(settings(api_key_file=path), "0.0.0.0") == ["one", "two", "three", "four"]
+    keys = load_keys(settings(api_key_file=path), "0.0.0.0")
+    assert [key.secret for key in keys] == ["one", "two", "three", "four"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Keys' limits, which hold for the service as a whole."""
