@@ -14,6 +14,7 @@ class Visit:
     """It has no place for a client's text, so none can reach a log or a trace from here."""
 
     caller: Caller = ANONYMOUS
+    own_ahead: int = 0  # its key's requests that were ongoing here when it came
     model: str = ""
     outcome: str = ""
     prompt_tokens: int = 0

@@ -48,6 +48,7 @@ LAYERS = [
                 "local",
                 "protocol",
                 "visit",
+                "turns",
                 "usage",
                 "config",
                 "placement",

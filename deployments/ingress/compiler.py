@@ -15,7 +15,7 @@ from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
 from processors.errors import SchemaError, shorten
 
 QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
-MAX_SLOW_WAITING = 8
+MAX_SLOW_WAITING = 7  # of one API key
 MAX_POINTER = 2000  # characters, in an error
 _ENTRY_BYTES = 1000
 
@@ -67,7 +67,7 @@ class Compiler:
             try:
                 result = await self._quick.run(compile_spec, key, spec)
             except LimitError:
-                if self._slow.pending >= MAX_SLOW_WAITING:
+                if self._slow.turns.own_waiting >= MAX_SLOW_WAITING:
                     return None
                 result = await self._slow.run(compile_spec, key, spec)
         except LimitError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
@@ -35,6 +36,7 @@ class Reception:
         """`count` takes a route, a model and an outcome. `ledger` names what `settle` calls."""
         self._callers = _callers(keys, ledger)
         self._count = count
+        self._ongoing: Counter[int] = Counter()  # by share
         self._limits = {key.name: key.limits for key in keys if key.limits != NO_LIMITS}
         self._limiter = Limiter(self._limits, settle)
         self._tracing = Tracing(traces) if traces else None
@@ -52,6 +54,8 @@ class Reception:
             visit: Visit = self._tracing.visit(caller, route, Headers(scope=scope))
         else:
             visit = Visit(caller)
+        visit.own_ahead = self._ongoing[caller.share]
+        self._ongoing[caller.share] += 1
         token, holds_slot = VISIT.set(visit), False
         try:
             if caller.name in self._limits:
@@ -60,6 +64,7 @@ class Reception:
             yield
         finally:
             VISIT.reset(token)
+            self._ongoing[caller.share] -= 1
             if holds_slot:
                 self._limiter.release(caller.name, visit.prompt_tokens + visit.completion_tokens)
             if route in _GENERATING:
@@ -85,9 +90,8 @@ def _callers(keys: Sequence[Key], ledger: str) -> dict[str, Caller]:
     shares: dict[str, int] = {}
     for number, key in enumerate(keys):
         share = number if key.name == UNNAMED else shares.setdefault(key.name, number)
-        callers[key.secret] = Caller(
-            key.name, share, ledger if key.limits.tokens_per_minute else None
-        )
+        counted_by = ledger if key.limits.tokens_per_minute else None
+        callers[key.secret] = Caller(key.name, share, counted_by)
     return callers
 
 

@@ -12,9 +12,10 @@ from typing import Any
 from deployments.config import ModelSettings
 from deployments.protocol.content import texts_in
 from deployments.protocol.errors import field_error
-from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
+from deployments.protocol.events import Event, Finish, Resend, Started, Text, Tokenized
 from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest
 from deployments.replica import scripts
+from deployments.replica.abandoned import Abandoned
 from deployments.replica.decoding import decode
 from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.grammars import Entry, GrammarCache
@@ -45,6 +46,7 @@ class Model:
             engine, settings.grammar_cache_mb * 2**20, self._prompter.family
         )
         self._sampling = SamplingTranslator(engine.config)
+        self._abandoned = Abandoned(settings.name)
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """Yields `Resend` alone, or `Started`, deltas and every choice's `Finish`."""
@@ -55,7 +57,7 @@ class Model:
         self._check(generation)
         tasks: list[asyncio.Task[None]] = []
         with ExitStack() as stack:
-            stack.enter_context(self.load.admit(generation.choices))
+            stack.enter_context(self.load.admit(generation.choices, request.caller.share))
             loading = stack.enter_context(self._grammars.lend(request))
             entries = {key: await entry for key, entry in loading.items()}
             schema = entries[request.document_key].schema if request.document_key else None
@@ -70,9 +72,15 @@ class Model:
             progress = asyncio.Event()
             stack.callback(lambda: [task.cancel() for task in tasks])
             sequences = self._launch(request, plans, prompts, progress, tasks)
-            yield [_started(generation, prompts, plans), *echoes, *_deltas(sequences)]
-            async for events in self._paced(sequences, tasks, progress, generation.stream):
+            started = _started(generation, prompts, plans)
+            events: list[Event] = [started, *echoes, *_deltas(sequences)]
+            try:
                 yield events
+                async for events in self._paced(sequences, tasks, progress, generation.stream):
+                    yield events
+            finally:
+                if not isinstance(events[-1], Finish):
+                    self._abandoned.count(request, started.prompt_tokens, sequences)
 
     async def tokenize(self, request: PromptRequest, with_names: bool) -> Tokenized:
         prompter = self._prompter
@@ -168,7 +176,7 @@ class Model:
         vetoes = vetoes_of(generation.sampling, self.engine.vocabulary)
         salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
-            name, plan = sequence_id(request_name, index), plans[which]
+            name, plan = sequence_id(request_name, index, request.caller.share), plans[which]
             params_after = partial(self._sampling.params, plan, vetoes, sample)
             sequences.append(sequence := Sequence(index, plan))
             prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)

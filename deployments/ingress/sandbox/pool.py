@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from deployments.ingress.sandbox import worker
+from deployments.turns import Turns
 from processors.errors import ConstraintError
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ class LimitError(Exception):
 class Pool:
     def __init__(self, size: int, seconds: float, memory_mb: int) -> None:
         self._seconds, self._memory_mb = seconds, memory_mb
-        self.pending = 0
+        self.turns = Turns(size)
         self._idle: asyncio.LifoQueue[asyncio.Task[Process]] = asyncio.LifoQueue()
         self._size = size
         for _ in range(size):
@@ -30,14 +31,11 @@ class Pool:
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Raises the job's own ConstraintError, or LimitError."""
-        self.pending += 1
-        try:
+        async with self.turns.take():
             starting = await self._idle.get()
             # Once it has a process a job is seen through, even if its caller leaves.
             job = pickle.dumps((function, arguments, self._seconds))
             result = await asyncio.shield(asyncio.create_task(self._ask(starting, job)))
-        finally:
-            self.pending -= 1
         if isinstance(result, ConstraintError | LimitError):
             raise result
         return result

@@ -18,6 +18,14 @@ def test_a_full_replica_refuses_many_choices_and_still_takes_one():
     assert refusal.value.status == 429 and (load.requests, load.sequences) == (0, 0)
 
 
+def test_a_replica_that_one_key_has_filled_takes_many_choices_of_another():
+    load = Load(100)
+    with load.admit(128, share=1), load.admit(8, share=2), load.admit(42, share=2):
+        for share in (1, 2):
+            with pytest.raises(ApiError), load.admit(2, share):
+                pass
+
+
 @pytest.mark.parametrize(("extra", "replicas"), [(None, 0.5), ({"a": 127, "b": 33}, 3)])
 def test_replicas_are_wanted_by_sequences(extra, replicas):
     context = SimpleNamespace(

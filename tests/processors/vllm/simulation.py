@@ -84,6 +84,7 @@ class Job:
     wish: list
     reply: ReplyParams | None = None
     max_tokens: int = 200
+    priority: int = 0
     output: list = field(default_factory=list)
     last: object = None  # the engine's last output for it
     steps: int = 0
@@ -267,10 +268,19 @@ class Engine:
     """Steps as vLLM's engine core does: when asynchronous, with two steps in flight."""
 
     def __init__(
-        self, is_async, kinds=("full",), blocks=1000, slots=8, chunk=256, is_cached=True, drafts=0
+        self,
+        is_async,
+        kinds=("full",),
+        blocks=1000,
+        slots=8,
+        chunk=256,
+        is_cached=True,
+        drafts=0,
+        policy="fcfs",
     ):
         config = deepcopy(base_config())
         limits, memory = config.scheduler_config, config.cache_config
+        limits.policy = policy
         limits.async_scheduling, limits.max_num_seqs = is_async, slots
         limits.max_num_batched_tokens = limits.max_num_scheduled_tokens = chunk
         memory.block_size, memory.num_gpu_blocks = BLOCK, blocks
@@ -302,7 +312,14 @@ class Engine:
         params.update_from_generation_config({}, store().vocabulary.end_tokens[0])
         self.jobs[job.name] = job
         self.scheduler.add_request(
-            Request(job.name, list(job.prompt), params, None, block_hasher=self._hasher)
+            Request(
+                job.name,
+                list(job.prompt),
+                params,
+                None,
+                priority=job.priority,
+                block_hasher=self._hasher,
+            )
         )
         return job
 

@@ -60,3 +60,54 @@ def test_ordinary_requests_preempt_none_of_their_kind(is_async):
     engine.run()
     assert engine.runner.preemptions == 0
     assert sorted(jobs, key=lambda job: job.finished_at) == jobs
+
+
+def add_for_key(engine, share, requests, choices=1, tokens=60, priority=0):
+    wish = list(range(100, 100 + tokens))
+    names = (
+        sequence_id(f"k{share}p{abs(priority)}r{request}", index, share)
+        for request in range(requests)
+        for index in range(choices)
+    )
+    return [
+        engine.add(Job(name, [5] * 6, wish, max_tokens=tokens, priority=priority)) for name in names
+    ]
+
+
+def step(engine, times):
+    for _ in range(times):
+        engine.step()
+
+
+@pytest.mark.parametrize("shortage", SHORTAGES)
+@pytest.mark.parametrize(("policy", "priority"), [("fcfs", 0), ("priority", -(2**63))])
+def test_a_flood_of_one_key_does_not_hold_up_another(shortage, policy, priority, is_async):
+    engine = Engine(is_async, slots=SLOTS, policy=policy, **SHORTAGES[shortage])
+    flood = add_for_key(engine, 1, 2 * SLOTS, priority=priority)
+    step(engine, 30)
+    arrived, (quiet,) = engine.clock, add_for_key(engine, 2, 1, tokens=8)
+    engine.run()
+    assert quiet.finished_at - arrived <= 8 + 4
+    assert all(job.output == job.wish for job in flood) and engine.held_blocks == 0
+
+
+def test_two_keys_get_half_each_however_they_split_their_work(is_async):
+    engine = Engine(is_async, slots=SLOTS)
+    add_for_key(engine, 1, requests=2 * SLOTS)
+    step(engine, 5)
+    add_for_key(engine, 2, requests=1, choices=2 * SLOTS)
+    step(engine, 10)
+    keys = sorted(each.request_id[:2] for each in engine.scheduler.running)
+    assert keys == ["k1"] * (SLOTS // 2) + ["k2"] * (SLOTS // 2)
+    engine.run()
+    assert engine.runner.preemptions == SLOTS // 2
+
+
+def test_a_priority_still_orders_its_own_key_and_gives_way_to_others(is_async):
+    engine = Engine(is_async, slots=2, policy="priority")
+    patient = add_for_key(engine, 1, 3, tokens=5, priority=7)
+    usual = add_for_key(engine, 2, 3, tokens=5)
+    urgent = add_for_key(engine, 2, 2, tokens=5, priority=-1)
+    engine.run()
+    assert max(job.finished_at for job in urgent) < min(job.finished_at for job in usual)
+    assert max(job.finished_at for job in usual) <= min(job.finished_at for job in patient)

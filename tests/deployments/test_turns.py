@@ -1,0 +1,39 @@
+import asyncio
+
+from deployments.protocol.callers import Caller
+from deployments.turns import Turns
+from deployments.visit import VISIT, Visit
+
+
+def line_up(turns, served, names):
+    async def take(name):
+        VISIT.set(Visit(Caller(name, ord(name))))
+        async with turns.take():
+            await asyncio.sleep(0)
+            served.append(name)
+
+    return [asyncio.create_task(take(name)) for name in names]
+
+
+def test_keys_alternate_however_long_their_lines():
+    async def scenario():
+        served = []
+        await asyncio.gather(*line_up(Turns(1), served, "aaaaaabbc"))
+        return "".join(served)
+
+    assert asyncio.run(scenario()) == "aabcabaaa"
+
+
+def test_no_turn_is_lost_with_one_who_leaves_before_it_or_as_it_comes():
+    async def scenario():
+        turns, served = Turns(1), []
+        async with turns.take():
+            early, just_then, last = line_up(turns, served, "abc")
+            await asyncio.sleep(0)
+            early.cancel()
+        just_then.cancel()
+        await asyncio.wait_for(last, 5)
+        await asyncio.wait_for(*line_up(turns, served, "d"), 5)
+        return served
+
+    assert asyncio.run(scenario()) == ["c", "d"]
