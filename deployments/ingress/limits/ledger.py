@@ -46,6 +46,7 @@ class Report(NamedTuple):
     ongoing: int
     waiting: int  # for a larger grant
     debts: Debts  # as last heard, from which a new ledger goes on
+    is_last: bool  # the key is idle there, and its grant is free
 
 
 class Grant(NamedTuple):
@@ -78,6 +79,8 @@ class _Account:
     def grant(self, now: float, replica: str, report: Report) -> Grant:
         """What the replica needs, and an even part of what none needs, if no other holds it."""
         self.holders.pop(replica, None)
+        if report.is_last:
+            return Grant(debts=self.debts)
         self.holders = {name: h for name, h in self.holders.items() if now - h.heard_at < SILENCE}
         others = self.holders.values()
         holders = len(others) + 1

@@ -34,6 +34,9 @@ class _Allowance:
     def has_room(self) -> bool:
         return self.requests < self.grant.requests and self.ongoing < self.grant.slots
 
+    def is_idle(self, now: float) -> bool:
+        return not self.ongoing and now - self.used_at > IDLE
+
     def debts(self, now: float, requests: int = 0, tokens: int = 0) -> Debts:
         return self.grant.debts.after(now - self.granted_at, self.limits, requests, tokens)
 
@@ -61,9 +64,8 @@ class _Allowance:
         return error
 
     def report(self, now: float) -> Report:
-        return Report(
-            self.limits, self.requests, self.tokens, self.ongoing, self.waiting, self.debts(now)
-        )
+        counts = self.requests, self.tokens, self.ongoing, self.waiting
+        return Report(self.limits, *counts, self.debts(now), self.is_idle(now))
 
     def accept(self, grant: Grant, report: Report, now: float) -> None:
         self.grant, self.granted_at = grant, now
@@ -125,8 +127,7 @@ class Limiter:
             for name, grant in grants.items():
                 allowance = self._in_use[name]
                 allowance.accept(grant, reports[name], now)
-                if not allowance.ongoing and now - allowance.used_at > IDLE:
-                    allowance.grant = grant._replace(requests=0, slots=0)
+                if reports[name].is_last and allowance.is_idle(now):
                     del self._in_use[name]
             if not self._in_use:
                 self._has_work.clear()

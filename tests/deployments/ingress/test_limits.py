@@ -1,0 +1,153 @@
+"""Ingress replicas' limiters around one ledger, on a clock that the test moves."""
+
+import asyncio
+from collections import Counter
+from functools import wraps
+
+import pytest
+
+from deployments.ingress.keys import Limits
+from deployments.ingress.limits import limiter
+from deployments.ingress.limits.ledger import SILENCE, Ledger
+from deployments.protocol.errors import ApiError
+
+
+@pytest.fixture(autouse=True)
+def quick_rounds(monkeypatch):
+    monkeypatch.setattr(limiter, "PERIOD", 0)
+
+
+def in_a_loop(test):
+    return wraps(test)(lambda **arguments: asyncio.run(test(**arguments)))
+
+
+class Cluster:
+    def __init__(self, size, **limits):
+        self.now, self.calls = 1000.0, 0
+        self.ledger = Ledger(self.clock)
+        self.replicas = [
+            limiter.Limiter({"a": Limits(**limits)}, self.settle, self.clock) for _ in range(size)
+        ]
+
+    def clock(self):
+        return self.now
+
+    async def settle(self, replica, reports):
+        self.calls += 1
+        if not self.ledger:
+            raise ConnectionError
+        return self.ledger.settle(replica, reports)
+
+    async def rest(self, seconds=0):
+        for _ in range(10):
+            await asyncio.sleep(0)
+        self.now += seconds
+
+    async def ask(self, place=0, tokens=None):
+        """With `tokens`, the request also ends. Gives "ok", or the limit and its Retry-After."""
+        replica = self.replicas[place % len(self.replicas)]
+        try:
+            await replica.admit("a")
+        except ApiError as error:
+            return error.facts["limit"], int(error.headers["Retry-After"])
+        if tokens is not None:
+            replica.release("a", tokens)
+        return "ok"
+
+    async def burst(self, places, tokens=None):
+        return Counter(await asyncio.gather(*(self.ask(place, tokens) for place in places)))
+
+    async def warm(self):
+        """Every replica then holds a grant that it does not use."""
+        for place in range(len(self.replicas)):
+            assert await self.ask(place, tokens=0) == "ok"
+        await self.rest(2)
+
+
+SIZES = pytest.mark.parametrize("size", [1, 2, 5])
+SPREADS = pytest.mark.parametrize("places", [range(100), [0] * 100], ids=["spread", "at one"])
+
+
+@SIZES
+@SPREADS
+@in_a_loop
+async def test_a_burst_gets_the_concurrency_of_the_whole_service(size, places):
+    cluster = Cluster(size, concurrent_requests=7)
+    await cluster.warm()
+    assert await cluster.burst(places) == {"ok": 7, ("concurrent_requests", 1): 93}
+
+
+@SIZES
+@SPREADS
+@in_a_loop
+async def test_a_burst_gets_one_minutes_requests_of_the_whole_service(size, places):
+    cluster = Cluster(size, requests_per_minute=12)
+    await cluster.warm()
+    await cluster.rest(60)
+    assert (await cluster.burst(places, tokens=0))["ok"] == 12
+    await cluster.rest()
+    assert await cluster.ask(1) == ("requests_per_minute", 5)
+    await cluster.rest(4)
+    assert await cluster.ask(1) == ("requests_per_minute", 1)
+    await cluster.rest(1)
+    assert await cluster.ask(1) == "ok"
+
+
+@SIZES
+@in_a_loop
+async def test_a_client_at_its_concurrency_may_move_among_replicas(size):
+    cluster = Cluster(size, concurrent_requests=1)
+    assert [await cluster.ask(place, tokens=0) for place in range(12)] == ["ok"] * 12
+
+
+@SIZES
+@in_a_loop
+async def test_tokens_beyond_the_limit_are_paid_back_wherever_they_were_used(size):
+    cluster = Cluster(size, tokens_per_minute=600)
+    assert await cluster.ask(0, tokens=700) == "ok"
+    assert await cluster.ask(0) == ("tokens_per_minute", 10)
+    await cluster.rest()
+    cluster.ledger.charge("a", 200)
+    await cluster.rest()
+    assert await cluster.ask(1) == ("tokens_per_minute", 30)
+    await cluster.rest(30.1)
+    assert await cluster.ask(1) == "ok"
+
+
+@in_a_loop
+async def test_requests_within_a_grant_make_no_call_and_neither_does_an_idle_key():
+    cluster = Cluster(2, requests_per_minute=6000, concurrent_requests=10)
+    await cluster.warm()
+    calls = cluster.calls
+    assert {await cluster.ask(place, tokens=1) for place in range(1000)} == {"ok"}
+    assert cluster.calls == calls
+    await cluster.rest(limiter.IDLE + 1)
+    await cluster.rest()
+    calls = cluster.calls
+    await cluster.rest()
+    assert cluster.calls == calls and await cluster.ask() == "ok"
+
+
+@in_a_loop
+async def test_the_slots_of_a_dead_replica_come_back():
+    cluster = Cluster(2, concurrent_requests=2)
+    assert await cluster.burst([0, 0]) == {"ok": 2}
+    cluster.replicas[0].close()
+    assert await cluster.ask(1) == ("concurrent_requests", 1)
+    await cluster.rest(SILENCE)
+    assert await cluster.burst([1, 1]) == {"ok": 2}
+
+
+@in_a_loop
+async def test_limits_hold_while_the_ledger_is_lost_and_the_next_knows_the_debts():
+    cluster = Cluster(2, concurrent_requests=6, tokens_per_minute=600)
+    await cluster.warm()
+    cluster.ledger = None
+    await cluster.rest()
+    assert (await cluster.burst(range(20)))["ok"] == 6
+    for replica in cluster.replicas:
+        replica.release("a", 400)
+    await cluster.rest()
+    cluster.ledger = Ledger(cluster.clock)
+    await cluster.rest()
+    assert await cluster.ask(1) == ("tokens_per_minute", 20)
