@@ -82,6 +82,7 @@ def serve_parser() -> argparse.ArgumentParser:
     add("--no-stored-responses", action="store_true", help="keep nothing for /v1/responses")
     add("--api-key-file", type=Path, help="one key a line; STRICTSERVE_API_KEYS also holds keys")
     add("--allow-anonymous", action="store_true", help="listen beyond loopback with no key")
+    add("--otlp-endpoint", metavar="URL", help="send traces to this OpenTelemetry collector")
     add("--verbose", action="store_true", help="show Ray's and vLLM's logs")
     return parser
 

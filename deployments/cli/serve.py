@@ -89,6 +89,7 @@ def settings_for(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) 
         "playground": not arguments.no_playground,
         "stored_responses": {"enabled": not arguments.no_stored_responses},
         "images": {"hosts": arguments.image_host},
+        "traces": {"endpoint": arguments.otlp_endpoint} if arguments.otlp_endpoint else None,
     }
     access = {"api_key_file": arguments.api_key_file, "allow_anonymous": arguments.allow_anonymous}
     try:
