@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack, contextmanager
-from unittest.mock import Mock, patch
+from unittest.mock import patch
 
 import pytest
 from anyio.from_thread import start_blocking_portal
