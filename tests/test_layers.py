@@ -53,7 +53,7 @@ LAYERS = [
                 "config",
                 "placement",
             ),
-            *("ingress", "replica", "app", "reference", "cli"),
+            *("ingress", "replica", "app", "reference", "batch", "cli"),
         )
     ),
 ]
@@ -114,6 +114,7 @@ def test_in_processors_only_one_folder_imports_vllm():
     [
         ("processors.batch.rows, processors.batch.masking", {"ray", "fastapi", "vllm"}),
         ("deployments.ingress.api.routes", {"ray", "vllm"}),
+        ("deployments.cli.batch", {"ray", "vllm", "torch", "fastapi"}),
         ("deployments.app", {"vllm", "torch"}),
         ("benchmarks.masks", {"ray", "vllm", "numba", "xgrammar"}),
     ],

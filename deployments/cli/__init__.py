@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -33,7 +34,8 @@ def serve_parser() -> argparse.ArgumentParser:
         "strictserve",
         description="Serve one model on this machine, on a GPU if there is one.",
         epilog="`strictserve check SCHEMA.json` tests a schema with no server, "
-        "and `strictserve verify` tests a running server.",
+        "`strictserve verify` tests a running server, "
+        "and `strictserve batch IN.jsonl OUT.jsonl` answers a file of requests.",
     )
     add = parser.add_argument
     add(
@@ -41,8 +43,13 @@ def serve_parser() -> argparse.ArgumentParser:
         nargs="?",
         help=f"a Hugging Face name or a path (default: {GPU_MODEL}, or {CPU_MODEL} on a CPU)",
     )
-    add("--host", default="127.0.0.1", help="beyond loopback, a key or --allow-anonymous is needed")
     add("--port", type=int, default=8000, help="(default: %(default)s)")
+    _add_service_flags(add)
+    return parser
+
+
+def _add_service_flags(add: Callable[..., object]) -> None:
+    add("--host", default="127.0.0.1", help="beyond loopback, a key or --allow-anonymous is needed")
     add(
         "--engine",
         type=_engine_argument,
@@ -84,7 +91,6 @@ def serve_parser() -> argparse.ArgumentParser:
     add("--allow-anonymous", action="store_true", help="listen beyond loopback with no key")
     add("--otlp-endpoint", metavar="URL", help="send traces to this OpenTelemetry collector")
     add("--verbose", action="store_true", help="show Ray's and vLLM's logs")
-    return parser
 
 
 def _check_parser() -> argparse.ArgumentParser:
@@ -128,7 +134,58 @@ def _verify_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def batch_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "strictserve batch",
+        description="Answer a file of requests in OpenAI's batch format. Run again, it does only "
+        "the rows that OUT lacks. It sends the first key in STRICTSERVE_API_KEYS or "
+        "--api-key-file.",
+        epilog="It exits with 0 if every row succeeded, with 1 if every row has its line and some "
+        "are errors, and with 2 if it could not go on.",
+    )
+    add = parser.add_argument
+    add("source", metavar="IN", help="one request a line; - is standard input")
+    add("target", metavar="OUT", type=Path, help="one reply a line, added to what is there")
+    add("--url", help="of a running server; it ends in /v1 (default: start the service)")
+    add("--retry-failed", action="store_true", help="drop OUT's errors, and do those rows again")
+    add(
+        "--max-concurrency",
+        type=_count,
+        default=20_000,
+        metavar="N",
+        help="requests in flight, if the server takes so many (default: %(default)s)",
+    )
+    add(
+        "--patience",
+        type=_count,
+        default=900,
+        metavar="SECONDS",
+        help="how long to wait for a server that has stopped working (default: %(default)s)",
+    )
+    add = parser.add_argument_group("the service, without --url").add_argument
+    add("model", nargs="?", help="a Hugging Face name or a path (default: the one the rows name)")
+    add("--replicas", type=_count, metavar="N", help="(default: as many as the free GPUs hold)")
+    add("--port", type=int, help="(default: any free one)")
+    _add_service_flags(add)
+    return parser
+
+
+def _batch_arguments(words: list[str]) -> argparse.Namespace:
+    parser = batch_parser()
+    arguments = parser.parse_intermixed_args(words)
+    if arguments.url is not None:
+        for name in ("model", "replicas", "port", "engine", "adapter", "image_host"):
+            if getattr(arguments, name):
+                flag = "a model" if name == "model" else "--" + name.replace("_", "-")
+                parser.error(f"{flag} is for a service that the job starts, so not for --url")
+    return arguments
+
+
 def main() -> None:
+    if sys.argv[1:2] == ["batch"]:
+        from deployments.cli.batch import batch
+
+        sys.exit(batch(_batch_arguments(sys.argv[2:])))
     if sys.argv[1:2] == ["check"]:
         parser = _check_parser()
         if not sys.argv[2:] and sys.stdin.isatty():

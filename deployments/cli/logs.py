@@ -21,13 +21,13 @@ _VLLM_FATAL = re.compile(r"(EngineCore|WorkerProc) (failed|encountered a fatal|h
 
 
 class Logs:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, application: str = "") -> None:
+        self.folder, self._application = folder, application
         self._read_to: dict[Path, int] = defaultdict(int)
 
     def new_warnings(self) -> Iterator[str]:
         """Those that our code has logged in a replica since the last call, and its errors."""
-        for path in sorted(self.folder.glob("serve/replica_*.log")):
+        for path in sorted(self.folder.glob(f"serve/replica_{self._application}*.log")):
             for line in self._new_lines(path):
                 with suppress(ValueError):  # a line that a crash cut short
                     record = json.loads(line)

@@ -4,21 +4,12 @@ import argparse
 import json
 import os
 import shlex
-import signal
-import socket
-import tempfile
-import time
-import traceback
-from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from deployments.children import kill_children
 from deployments.cli.console import Console
-from deployments.cli.logs import REPLICA_LOGGING, Logs
-from deployments.local import local_environment
+from deployments.cli.service import Service, check_model, check_port, supervise, url_of
 
 if TYPE_CHECKING:
     from deployments.config import Settings
@@ -27,44 +18,22 @@ _ON_CPU = {"dtype": "float32", "enforce_eager": True}
 
 
 def launch(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) -> int:
-    console, failure = Console(), None
-    if not arguments.verbose:
-        console.mute_others()
-    with tempfile.TemporaryDirectory(prefix="strictserve-") as home:
-        os.environ.update(local_environment(Path(home)))
-        os.environ["RAY_SERVE_LOG_TO_STDERR"] = str(int(arguments.verbose))
-        os.environ["RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT"] = "1"  # it counts for the first start
-        try:
-            _interrupt_on_signals(signal.default_int_handler)
-            _check_machine(arguments.host, arguments.port, arguments.model)
-            console.say("Starting Ray and vLLM.")
-            _serve(settings_for(arguments, cpu_model, gpu_model), arguments, console)
-        except KeyboardInterrupt:
-            console.say("\nStopped.")
-        except (ValueError, RuntimeError, OSError) as error:
-            failure = str(error)
-        except Exception:
-            failure = traceback.format_exc().rstrip()
-        finally:
-            _interrupt_on_signals(signal.SIG_IGN)
-            console.mute_others()  # Ray would report each process that we end
-            kill_children()
-    if failure is None:
-        return 0
-    console.complain(f"strictserve: {failure}")
-    return 1
+    def work(console: Console) -> None:
+        from deployments.ingress.keys import load_keys
 
+        check_port(arguments.host, arguments.port)
+        check_model(arguments.model)
+        console.say("Starting Ray and vLLM.")
+        settings = settings_for(arguments, cpu_model, gpu_model)
+        has_keys = bool(load_keys(settings, arguments.host))
+        service = Service(console, arguments.verbose, address="local")
+        service.check_gpus(settings.models[0])
+        service.listen(arguments.host, arguments.port)
+        service.deploy(settings)
+        console.say(welcome(settings, arguments.host, arguments.port, has_keys))
+        service.watch()
 
-def _check_machine(host: str, port: int, model: str | None) -> None:
-    if model and model.startswith(("/", ".")) and not Path(model).exists():
-        raise RuntimeError(f"there is no model at {model}")
-    if not find_spec("vllm"):
-        raise RuntimeError("vLLM is missing. Install strictserve with its `cpu` or `gpu` extra.")
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
-    except (OSError, OverflowError) as error:
-        raise RuntimeError(f"cannot listen on {host}:{port}: {error}") from None
+    return supervise(work, arguments.verbose, is_local=True)
 
 
 def settings_for(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) -> "Settings":
@@ -101,52 +70,8 @@ def settings_for(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) 
         raise ValueError(f"{key.removeprefix('models.')}: {detail}".removeprefix(": ")) from None
 
 
-def _serve(settings: "Settings", arguments: argparse.Namespace, console: Console) -> None:
-    import ray
-    from ray import serve
-
-    from deployments.app import build
-    from deployments.ingress.keys import load_keys
-
-    model, has_keys = settings.models[0], bool(load_keys(settings, arguments.host))
-    cluster = ray.init(address="local", include_dashboard=False, log_to_driver=arguments.verbose)
-    _interrupt_on_signals(signal.default_int_handler)  # Ray has put in handlers of its own
-    if model.gpus > (gpus := ray.cluster_resources().get("GPU", 0)):
-        raise ValueError(f"the model needs {model.gpus:g} GPUs, and this machine has {gpus:g}")
-    logs = Logs(Path(cluster.address_info["session_dir"], "logs"))
-
-    def show_warnings() -> None:
-        for warning in () if arguments.verbose else logs.new_warnings():
-            console.complain(warning)
-
-    console.say(f"The logs are in {logs.folder}")
-    console.say(f"Loading {model.name}. A model that is not on this machine is downloaded first.")
-    serve.start(http_options={"host": arguments.host, "port": arguments.port})
-    try:
-        with console.reminding("Still loading"):
-            serve.run(build(settings), logging_config=REPLICA_LOGGING)
-    except RuntimeError as error:
-        raise RuntimeError(f"the start failed. {logs.cause_of(_failure() or str(error))}") from None
-    finally:
-        show_warnings()
-    console.say(welcome(settings, arguments.host, arguments.port, has_keys))
-    while True:
-        time.sleep(1)
-        show_warnings()
-
-
-def _failure() -> str | None:
-    """Serve's report on the deployment that could not start."""
-    from ray import serve
-
-    applications = serve.status().applications.values()
-    parts = (part for each in applications for part in each.deployments.values())
-    return next((part.message for part in parts if part.status == "DEPLOY_FAILED"), None)
-
-
 def welcome(settings: "Settings", host: str, port: int, has_keys: bool) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)  # browsers refuse the wildcards
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url = url_of(host, port)
     properties = {"city": {"type": "string"}, "country": {"type": "string"}}
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     body = {
@@ -162,8 +87,3 @@ def welcome(settings: "Settings", host: str, port: int, has_keys: bool) -> str:
     request = f"curl {endpoint}{key} -d {shlex.quote(json.dumps(body))}"
     playground = f"The playground is at {url}/playground\n" if settings.ingress.playground else ""
     return f"\nReady at {url}/v1\n{playground}Ctrl-C stops it. Try:\n\n{request}\n"
-
-
-def _interrupt_on_signals(handler: Any) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, handler)

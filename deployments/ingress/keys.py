@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from deployments.protocol.callers import ANONYMOUS, UNNAMED
@@ -40,8 +41,20 @@ class Key:
 
 def load_keys(settings: "Settings", host: str) -> list[Key]:
     """Raises ValueError rather than leave a server open by accident. No error quotes a key."""
+    keys = read_keys(settings.api_key_file)
+    if not (keys or settings.allow_anonymous or _is_loopback(host)):
+        raise ValueError(
+            f"listening on {host} needs an API key: set {VARIABLE} or api_key_file, "
+            "or opt out with allow_anonymous"
+        )
+    _check_agreement(keys)
+    return keys
+
+
+def read_keys(path: Path | None) -> list[Key]:
+    """Those in the variable, then those in the file. Raises ValueError."""
     keys = list(_in_variable(os.environ.get(VARIABLE, "")))
-    if path := settings.api_key_file:
+    if path:
         try:
             text = path.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
@@ -49,12 +62,6 @@ def load_keys(settings: "Settings", host: str) -> list[Key]:
         if not (listed := list(_in_file(text, f"api_key_file {path}"))):
             raise ValueError(f"api_key_file {path} holds no keys")
         keys += listed
-    if not (keys or settings.allow_anonymous or _is_loopback(host)):
-        raise ValueError(
-            f"listening on {host} needs an API key: set {VARIABLE} or api_key_file, "
-            "or opt out with allow_anonymous"
-        )
-    _check_agreement(keys)
     return keys
 
 

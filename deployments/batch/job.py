@@ -1,0 +1,124 @@
+"""One run: resume from the output, read what is missing, find the server, and send."""
+
+import asyncio
+import os
+import shutil
+import stat
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from deployments.batch.backlog import Backlog
+from deployments.batch.client import Client
+from deployments.batch.errors import JobError
+from deployments.batch.ledger import Ledger
+from deployments.batch.output import Output
+from deployments.batch.progress import Tally
+from deployments.batch.rows import Row
+from deployments.batch.sender import Sender
+from deployments.batch.throttle import Throttle
+from processors.errors import show
+
+TICK = 1  # seconds between syncs to the disk, and between lines of progress on a terminal
+TICKS_IN_A_LOG = 10
+MISDIRECTED_ROWS = 100  # so many rows for unknown models, and none for a known one, stop a job
+
+# Takes the model that the rows name, and gives a URL for as long as it is held.
+Server = Callable[[str], AbstractAsyncContextManager[str]]
+
+
+@dataclass
+class Job:
+    source: str  # a path, or - for standard input
+    target: Path
+    server: Server
+    key: str | None
+    max_concurrency: int
+    patience: float
+    retry_failed: bool
+    tally: Tally = field(default_factory=Tally)
+
+    async def run(self) -> None:
+        """Raises JobError or OSError, alone or in a group. Cancelling it loses no written line."""
+        with (
+            self._input() as descriptor,
+            closing(Output(self.target)) as output,
+            closing(Ledger()) as ledger,
+        ):
+            await output.resume(ledger, self.retry_failed)
+            windows = Backlog(descriptor, ledger, output, self.tally).windows()
+            if first := await anext(windows, None):  # or no server is needed
+                model = Counter(row.model for row in first).most_common(1)[0][0]
+                async with self.server(model) as url, aclosing(Client(url, self.key)) as client:
+                    _check_models(first, await client.models())
+                    await self._send(first, windows, client, output)
+
+    async def _send(
+        self, first: list[Row], others: AsyncIterator[list[Row]], client: Client, output: Output
+    ) -> None:
+        self.tally.started = time.monotonic()
+        throttle = Throttle(self.max_concurrency)
+        sender = Sender(client, throttle, output, self.tally, self.patience)
+        async with asyncio.TaskGroup() as tasks:
+
+            async def read_ahead() -> AsyncIterator[list[Row]]:
+                window: list[Row] | None = first
+                while window:
+                    following = tasks.create_task(next_window())
+                    yield window
+                    window = await following
+
+            async def next_window() -> list[Row] | None:
+                return await anext(others, None)
+
+            reporting = tasks.create_task(self._report(throttle, output))
+            await sender.send_all(read_ahead())
+            reporting.cancel()
+
+    async def _report(self, throttle: Throttle, output: Output) -> None:
+        is_terminal = sys.stderr.isatty()
+        try:
+            for tick in count(1):
+                await asyncio.sleep(TICK)
+                await asyncio.to_thread(output.sync)
+                text = self.tally.progress(throttle.in_flight)
+                if is_terminal:
+                    _overwrite(text[: shutil.get_terminal_size().columns - 1])
+                elif tick % TICKS_IN_A_LOG == 0:
+                    print(text, file=sys.stderr)
+        finally:
+            if is_terminal:
+                _overwrite("")
+
+    @contextmanager
+    def _input(self) -> Iterator[int]:
+        # Without the flag, opening a named pipe would wait for its writer, deaf to Ctrl-C.
+        descriptor = os.dup(0) if self.source == "-" else os.open(self.source, os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            if stat.S_ISDIR(status.st_mode):
+                raise JobError(f"{self.source} is a folder")
+            if self.target.exists() and os.path.samestat(status, self.target.stat()):
+                raise JobError(f"{self.target} is both the input and the output")
+            self.tally.input_bytes = status.st_size
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _check_models(rows: list[Row], served: list[str] | None) -> None:
+    """A file that was written for another server would become nothing but errors."""
+    if served and len(rows) >= MISDIRECTED_ROWS and not {"", *served} & {r.model for r in rows}:
+        raise JobError(
+            f"none of the next {len(rows):,} rows is for a model of this server. "
+            f"The first asks for {show(rows[0].model)}, and it has {show(served)}"
+        )
+
+
+def _overwrite(text: str) -> None:
+    print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,78 @@
+"""What a job has done so far, in numbers and in words."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from deployments.batch.errors import RowError
+from processors.errors import shorten
+
+CODES_SHOWN = 10
+
+
+@dataclass
+class Tally:
+    input_bytes: int = 0  # 0 for a pipe
+    bytes_skipped: int = 0
+    bytes_answered: int = 0
+    done_before: int = 0  # rows with a line from an earlier run
+    failed_before: int = 0  # those among them whose line is an error
+    succeeded: int = 0
+    failures: Counter[str] = field(default_factory=Counter)  # by code
+    examples: dict[str, str] = field(default_factory=dict)  # each code's first message
+    retries: int = 0
+    trouble: RowError | None = None  # why a row is waiting, if none has been answered since
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    started: float = field(default_factory=time.monotonic)
+
+    def fail(self, error: RowError) -> None:
+        self.failures[error.code] += 1
+        self.examples.setdefault(error.code, error.message)
+
+    @property
+    def failed(self) -> int:
+        return self.failures.total()
+
+    def progress(self, in_flight: int) -> str:
+        seconds, written = time.monotonic() - self.started, self.succeeded + self.failed
+        parts = [
+            f"{self.done_before + written:,} rows",
+            f"{self.failed_before + self.failed:,} failed",
+            f"{written / seconds:,.1f} a second",
+            f"{in_flight:,} in flight",
+        ]
+        if self.input_bytes and self.bytes_answered:
+            left = max(self.input_bytes - self.bytes_skipped - self.bytes_answered, 0)
+            parts[0] += f" ({1 - left / self.input_bytes:.0%})"
+            parts.append(f"{_clock(seconds * left / self.bytes_answered)} left")
+        if self.trouble:
+            parts.append(f"waiting: {_printable(self.trouble.code)}")
+        return ", ".join(parts)
+
+    def summary(self) -> str:
+        seconds = time.monotonic() - self.started
+        lines = [f"{self.succeeded:,} succeeded and {self.failed:,} failed in {_clock(seconds)}."]
+        for code, count in self.failures.most_common(CODES_SHOWN):
+            example = _printable(self.examples[code])
+            lines.append(f"  {count:,} {_printable(code)}, such as: {example}")
+        if self.done_before:
+            lines.append(
+                f"{self.done_before:,} were done before, {self.failed_before:,} with errors."
+            )
+        if self.succeeded:
+            lines.append(
+                f"{self.succeeded / seconds:,.1f} rows a second, {self.prompt_tokens:,} tokens in, "
+                f"{self.output_tokens:,} tokens out, {self.retries:,} retries."
+            )
+        return "\n".join(lines)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def _printable(text: str) -> str:
+    """An error may quote a row, which must not steer the terminal."""
+    return "".join(each if each.isprintable() else " " for each in shorten(text))

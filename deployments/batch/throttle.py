@@ -1,0 +1,74 @@
+"""Finds how many requests the server takes at once, as TCP finds a link's capacity.
+
+The limit doubles with each round of replies until the server pushes back. It then falls to a share
+of what the server is still working on, and rises slowly at first and faster with each calm round.
+A server refuses only when its queue is full, so the replicas stay full at that share.
+"""
+
+import asyncio
+from collections import deque
+
+FIRST_LIMIT = 64
+SHARE_AFTER_REFUSAL = 0.8
+GROWTH_AFTER_REFUSAL = 0.02  # in the first round
+
+
+class Throttle:
+    def __init__(self, most: int) -> None:
+        self.limit = float(min(FIRST_LIMIT, most))
+        self.in_flight = 0
+        self._most = most
+        self._growth = 1.0  # what one reply adds to the limit
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._pause: asyncio.TimerHandle | None = None
+
+    async def acquire(self) -> None:
+        """Waits for a place, in turn. One of the three methods below gives it back."""
+        if not self._waiting and self._has_room():
+            self.in_flight += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        await turn
+
+    def answered(self) -> None:
+        if self.in_flight >= self.limit / 2:  # a limit that is not used has proved nothing
+            self.limit = min(self.limit + self._growth, self._most)
+            self._growth = min(self._growth * 2 ** (1 / self.limit), 1)
+        self.in_flight -= 1
+        self._admit()
+
+    def refused(self, wait: float) -> None:
+        self._growth = GROWTH_AFTER_REFUSAL
+        self._lower(min(self.limit, SHARE_AFTER_REFUSAL * (self.in_flight - 1)), wait)
+
+    def failed(self, wait: float) -> None:
+        """A failure that may be the row's fault says little about the server."""
+        self._lower(self.limit - 1, wait)
+
+    def _lower(self, limit: float, wait: float) -> None:
+        """If not even one request gets through, all wait."""
+        self.in_flight -= 1
+        self.limit = max(limit, 1)
+        if limit < 1:
+            loop = asyncio.get_running_loop()
+            until = loop.time() + wait
+            if self._pause:
+                until = max(until, self._pause.when())
+                self._pause.cancel()
+            self._pause = loop.call_at(until, self._resume)
+        self._admit()
+
+    def _resume(self) -> None:
+        self._pause = None
+        self._admit()
+
+    def _has_room(self) -> bool:
+        return not self._pause and self.in_flight + 1 <= self.limit
+
+    def _admit(self) -> None:
+        while self._waiting and self._has_room():
+            turn = self._waiting.popleft()
+            if not turn.cancelled():
+                self.in_flight += 1
+                turn.set_result(None)

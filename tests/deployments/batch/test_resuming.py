@@ -1,0 +1,125 @@
+"""The output is stored data, and all that a job remembers."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from deployments.batch.ledger import Ledger
+from deployments.batch.output import Output
+from tests.deployments.batch.jobs import refusal, row, rows
+
+# Written by release 0.1.0, which was then killed. Never write these files again: add new ones.
+STORED = Path(__file__).with_name("stored")
+
+
+def test_the_first_releases_output_is_resumed(batch, server):
+    shutil.copy(STORED / "0.1.0-in.jsonl", batch.source)
+    shutil.copy(STORED / "0.1.0-out.jsonl", batch.target)
+    whole, _, _ = batch.target.read_bytes().rpartition(b"\n")
+    assert batch() == 1
+    assert sorted(server.prompts) == ["cut short", "never sent"]
+    assert batch.target.read_bytes().startswith(whole + b"\n")
+    assert len(batch.lines) == len(batch.source.read_bytes().splitlines())
+
+
+def test_an_output_of_openai_is_resumed(batch, server):
+    response = {"status_code": 200, "request_id": "req_1", "body": {}}
+    line = {"id": "batch_req_1", "custom_id": "r0", "response": response, "error": None, "new": 1}
+    batch.target.write_text("\ufeff" + json.dumps(line) + "\r\n\r\n")
+    assert batch(rows(2)) == 0 and server.prompts == ["r1"]
+
+
+def test_a_kill_at_any_byte_keeps_each_whole_line_and_nothing_else(batch, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    batch([row("é\u2028😀"), b"bad"])
+    data = batch.target.read_bytes()
+
+    async def resume_from_each_byte():
+        for size in range(len(data) + 1):
+            batch.target.write_bytes(data[:size])
+            with closing(Output(batch.target)) as output, closing(Ledger()) as ledger:
+                await output.resume(ledger, drops_failures=False)
+            assert batch.target.read_bytes() == data[: data.rfind(b"\n", 0, size + 1) + 1]
+
+    asyncio.run(resume_from_each_byte())
+
+
+@pytest.mark.parametrize(("cut", "tail", "again"), [(1, b"", 0), (9, b"", 1), (9, b"\0" * 99, 1)])
+def test_only_a_half_written_row_is_done_again(batch, server, cut, tail, again):
+    batch(rows(3))
+    batch.target.write_bytes(batch.target.read_bytes()[:-cut] + tail)
+    assert batch(rows(4)) == 0
+    assert batch.outcomes == [(f"r{number}", None) for number in range(4)]
+    assert len(server.prompts) == 4 + again
+
+
+@pytest.mark.parametrize(
+    "text", [b"notes", b"notes\n", row("a"), b'{"id": 1}', b'{"id":"batch_req_1","cus\n{']
+)
+@pytest.mark.parametrize("flags", [(), ("--retry-failed",)])
+def test_a_file_that_is_no_batch_output_is_left_as_it_is(batch, server, text, flags):
+    batch.target.write_bytes(text)
+    assert batch(rows(1), *flags) == 2 and "is not a batch output" in batch.said
+    assert batch.target.read_bytes() == text and server.prompts == []
+
+
+def test_files_that_cannot_be_used_are_named(batch):
+    assert batch() == 2 and str(batch.source) in batch.said and not batch.target.exists()
+    batch.target.symlink_to(batch.source)
+    assert batch(rows(1)) == 2 and "both the input and the output" in batch.said
+    batch.target = Path(os.devnull)
+    assert batch() == 2 and "not a regular file" in batch.said
+    batch.source = batch.source.parent
+    assert batch() == 2 and "is a folder" in batch.said
+
+
+def test_failed_rows_are_done_again_only_when_asked(batch, server):
+    async def answer(prompt):
+        return refusal(400, "invalid_value") if prompt == "r1" else None
+
+    server.answer = answer
+    assert batch([*rows(2), b"bad", b"worse"]) == 1 and "1 invalid_value, such as" in batch.said
+    del server.answer
+    assert batch() == 1 and len(server.prompts) == 2
+    batch.target.chmod(0o600)
+    assert batch([*rows(2), b"bad"], "--retry-failed") == 1
+    assert batch.outcomes == [(None, "invalid_json_line"), ("r0", None), ("r1", None)]
+    assert server.prompts[2:] == ["r1"] and batch.target.stat().st_mode & 0o777 == 0o600
+    assert set(batch.target.parent.iterdir()) == {batch.source, batch.target}
+
+
+def test_a_job_with_nothing_to_do_starts_no_service(batch):
+    batch(rows(2))
+    batch.url = None
+    assert batch(None, "/no/such/model") == 0 and "2 were done before" in batch.said
+
+
+def test_a_running_job_holds_its_output_and_ctrl_c_loses_no_line(batch, server):
+    async def answer(prompt):
+        await asyncio.sleep(600 if prompt == "r2" else 0)
+
+    server.answer = answer
+    batch.target.touch()
+    command = [sys.executable, "-m", "deployments.cli", "batch", "-", batch.target, "--url"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command, server.url], **pipes) as job:
+        job.stdin.write(b"\n".join(rows(3)))
+        job.stdin.close()
+        while batch.target.read_bytes().count(b"\n") < 2 and job.poll() is None:
+            time.sleep(0.02)
+        second = batch(rows(3))
+        job.send_signal(signal.SIGINT)
+        assert job.wait() == 130 and b"Traceback" not in job.stderr.read()
+    assert second == 2 and "another job is writing" in batch.said
+    del server.answer
+    assert batch() == 0 and batch.outcomes == [("r0", None), ("r1", None), ("r2", None)]
+    assert sorted(server.prompts) == ["r0", "r1", "r2", "r2"]
