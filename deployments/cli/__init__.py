@@ -7,10 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
+from deployments.cli.defaults import CPU_MODEL, GPU_MODEL
 from processors.schema.layout import KeyOrder, Whitespace
 
-CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 _AS_IN_A_REQUEST = "as in a request's json_options"
 
 

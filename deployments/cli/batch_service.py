@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deployments.batch.errors import JobError
-from deployments.cli import CPU_MODEL, GPU_MODEL
 from deployments.cli.console import Console
+from deployments.cli.defaults import CPU_MODEL, GPU_MODEL
 from deployments.cli.serve import settings_for
 from deployments.cli.service import Service, check_model, check_port, on_signals, supervise, url_of
 
