@@ -1,9 +1,12 @@
 """The application builder: `import_path: deployments.app:build`."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from ray import serve
+from ray.serve._private.constants import RAY_SERVE_ENABLE_HA_PROXY
+from ray.serve.config import RequestRouterConfig
 
 from deployments import placement
 from deployments.config import IngressSettings, ModelSettings, Settings
@@ -11,17 +14,25 @@ from deployments.ingress.deployment import Ingress
 from deployments.ingress.store import ResponseStore
 from deployments.protocol.autoscaling import by_sequences
 from deployments.replica.deployment import Replica
+from deployments.routing.ingress import IngressRouter
+from deployments.routing.router import ModelRouter
 
 INGRESS_REQUESTS = 100_000  # never the limit: past it, Serve would queue or answer in its own way
 INGRESS_TARGET = 256
+ROUTING_STATS_PERIOD = 1  # seconds
 
 
 def build(args: Settings) -> serve.Application:
-    ingress = args.ingress
     replicas = {
         model.name: serve.deployment(Replica, **replica_options(model, args)).bind(model)
         for model in args.models
     }
+    return ingress_before(replicas, args)
+
+
+def ingress_before(replicas: Mapping[str, Any], args: Settings) -> serve.Application:
+    """`replicas` has each model's deployment, bound or as a handle."""
+    ingress = args.ingress
     deployment = serve.deployment(
         Ingress,
         name="ingress",
@@ -29,10 +40,18 @@ def build(args: Settings) -> serve.Application:
         autoscaling_config={"target_ongoing_requests": INGRESS_TARGET} | ingress.autoscaling,
         graceful_shutdown_timeout_s=ingress.request_timeout_s,
         max_surge_percent=ingress.max_surge_percent,
+        request_router_config=_ingress_routing(),
         **placement.of_ingress(ingress),
     )
     store = _store(ingress) if ingress.stored_responses.enabled else None
     return deployment.bind(args, replicas, store)
+
+
+def _ingress_routing() -> RequestRouterConfig:
+    """HAProxy balances in its own way, and Serve refuses a router beside it."""
+    if RAY_SERVE_ENABLE_HA_PROXY:
+        return RequestRouterConfig()
+    return RequestRouterConfig(request_router_class=IngressRouter)
 
 
 def _store(ingress: IngressSettings) -> serve.Application:
@@ -63,6 +82,11 @@ def replica_options(model: ModelSettings, settings: Settings) -> dict[str, Any]:
         "max_ongoing_requests": model.max_ongoing_requests,
         "max_queued_requests": model.max_queued_requests,
         "autoscaling_config": scaling | model.autoscaling,
+        "request_router_config": {
+            "request_router_class": ModelRouter,
+            "request_router_kwargs": {"by_cache": model.route_by_cache},
+            "request_routing_stats_period_s": ROUTING_STATS_PERIOD,
+        },
         "max_surge_percent": model.max_surge_percent,
         "graceful_shutdown_timeout_s": settings.ingress.request_timeout_s,
         "health_check_period_s": min(10, model.stall_timeout_s / 2),

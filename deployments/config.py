@@ -102,6 +102,9 @@ class ModelSettings(_Scaled):
     max_queued_requests: PositiveInt = 256
     """Requests that wait for a replica, at each ingress replica. The next gets a 429. So does a
     request for several choices, at a replica with as many sequences as both limits together."""
+    route_by_cache: bool = True
+    """[Prefer a replica](routing.md) that holds a request's schema, prefix or adapter. Without
+    this, a request goes to the emptier of any two."""
     default_max_tokens: PositiveInt = 8192
     """The cap on the budget of a request that sets none."""
     jump_forward: bool = True

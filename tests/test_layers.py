@@ -52,6 +52,7 @@ LAYERS = [
                 "usage",
                 "config",
                 "placement",
+                "routing",
             ),
             *("ingress", "replica", "app", "reference", "batch", "cli"),
         )

@@ -82,6 +82,10 @@ class Replica:
         load = self._model.load
         return {EXTRA_SEQUENCES: load.sequences - load.requests}
 
+    async def record_routing_stats(self) -> dict[str, int]:
+        """Serve passes it on to the routers only when it changes."""
+        return await self.record_autoscaling_stats()
+
     async def check_health(self) -> None:
         self._jumps.set(int(self._model.jumps))  # Ray exports a gauge only while it is being set
         if problem := await self._model.engine.diagnose():

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from ray.serve import metrics
+
 from deployments.cache import SizedCache
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, ReplicaRequest
@@ -35,6 +37,7 @@ class GrammarCache:
 
     def __init__(self, engine: Engine, limit: float, family: Family) -> None:
         self._engine, self._family = engine, family
+        self._builds = metrics.Counter("strictserve_grammar_builds", "Grammars loaded.")
         self._pins: Counter[str] = Counter()
         self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
         self._unused: list[
@@ -53,6 +56,7 @@ class GrammarCache:
                 if compiled.key not in self._entries:
                     size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_BYTES
                     unload, self._unused = self._unused + self._entries.make_room(size), []
+                    self._builds.inc()
                     loading = self._load(compiled, unload)
                     self._entries.put(compiled.key, asyncio.create_task(loading), size)
             yield {

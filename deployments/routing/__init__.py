@@ -1,0 +1,1 @@
+"""Which replica gets a request. docs/routing.md has the scheme and its reasons."""

@@ -1,0 +1,64 @@
+"""A key's homes: the replicas that should hold it. Routers agree on them without talking."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+from deployments.routing.keys import Key
+from deployments.routing.loads import ReplicaLoad
+
+RECENT_PER_REPLICA = 32  # requests that a key's share of the traffic is measured over
+RECENT_PER_HOME = 16  # of them with one key. So its homes have twice the room that it needs
+
+
+class Ranking(NamedTuple):
+    replicas: list[ReplicaLoad]  # all, the best first
+    equals: int  # how many of the first are as good as each other
+    is_guess: bool  # nothing suggests that any replica holds the last key, or will need it again
+
+
+class Homes:
+    def __init__(self) -> None:
+        self._recent: deque[list[Key]] = deque()
+        self._counts: Counter[int] = Counter()
+
+    def note(self, keys: Iterable[Key], replicas: int) -> list[Key]:
+        """Counts a request. Returns its keys up to the first that has a single home."""
+        counted = []
+        for key in keys:
+            counted.append(key)
+            self._counts[key.hash] += 1
+            if self._homes(key) == 1:
+                break
+        self._recent.append(counted)
+        while len(self._recent) > RECENT_PER_REPLICA * max(replicas, 1):
+            for key in self._recent.popleft():
+                self._counts[key.hash] -= 1
+                if not self._counts[key.hash]:
+                    del self._counts[key.hash]
+        return counted
+
+    def rank(self, keys: list[Key], replicas: Iterable[ReplicaLoad]) -> Ranking:
+        """By rendezvous hashing. Each key picks its homes among those of the key before it."""
+        ranked = list(replicas)
+        homes = len(ranked)
+        if not keys:
+            return Ranking(ranked, homes, is_guess=True)
+        for key in keys:
+            ranked[:homes] = sorted(ranked[:homes], key=partial(_score, key.hash))
+            homes = min(homes, self._homes(key))
+        last = keys[-1]
+        return Ranking(
+            ranked,
+            equals=1 if last.kind == "conversation" else homes,  # its turns come one at a time
+            is_guess=last.kind == "opening" and self._counts[last.hash] <= 1,
+        )
+
+    def _homes(self, key: Key) -> int:
+        return max(1, ceil(self._counts[key.hash] / RECENT_PER_HOME))
+
+
+def _score(key: int, replica: ReplicaLoad) -> int:
+    return hash((key, replica.seed))  # of integers, so the same in every process

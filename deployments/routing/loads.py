@@ -1,0 +1,65 @@
+"""What one router knows of each replica's load, from messages that Serve sends in any case."""
+
+from collections.abc import Collection
+from zlib import crc32
+
+from ray.serve.request_router import RunningReplica
+
+from deployments.protocol.autoscaling import EXTRA_SEQUENCES
+
+FRESH_SECONDS = 2
+
+
+class ReplicaLoad:
+    """Its own requests a router counts. Of others' it hears whenever the replica takes one."""
+
+    def __init__(self, replica: RunningReplica) -> None:
+        self.replica = replica
+        self.seed = crc32(replica.replica_id.unique_id.encode())
+        self.own_requests = 0  # this router's
+        self.own_extra = 0  # their sequences, beyond one each
+        self.reported_extra = 0  # the same for all routers, as the replica last reported it
+        self.other_requests = 0
+        self.heard_at = 0.0
+
+    def update(self, replica: RunningReplica) -> None:
+        self.replica = replica
+        self.reported_extra = replica.routing_stats.get(EXTRA_SEQUENCES, 0)
+
+    def hear(self, requests: int, now: float) -> None:
+        self.other_requests, self.heard_at = max(0, requests - self.own_requests), now
+
+    def add(self, sequences: int) -> None:
+        self.own_requests += 1
+        self.own_extra += sequences - 1
+
+    def remove(self, sequences: int) -> None:
+        self.own_requests -= 1
+        self.own_extra -= sequences - 1
+
+
+class Loads:
+    """All replicas' loads at one moment."""
+
+    def __init__(self, replicas: Collection[ReplicaLoad], now: float) -> None:
+        self._now = now
+        self._usual_others = sum([each.other_requests for each in replicas]) / len(replicas)
+        known = sum([each.own_requests + _extra(each) for each in replicas])
+        self.mean = self._usual_others + known / len(replicas)
+
+    def sequences(self, replica: ReplicaLoad) -> float:
+        return self._requests(replica) + _extra(replica)
+
+    def has_room(self, replica: ReplicaLoad) -> bool:
+        return self._requests(replica) < replica.replica.max_ongoing_requests
+
+    def _requests(self, replica: ReplicaLoad) -> float:
+        """Old news of a high load is dropped, or no request would go there to bring newer."""
+        others: float = replica.other_requests
+        if self._now - replica.heard_at > FRESH_SECONDS:
+            others = min(others, self._usual_others)
+        return replica.own_requests + others
+
+
+def _extra(replica: ReplicaLoad) -> int:
+    return max(replica.own_extra, replica.reported_extra)
