@@ -1,4 +1,4 @@
-"""Drives the engine for one choice, and hands its tokens to the choice's reader."""
+"""Drives the engine for one choice, and hands its tokens to what follows them."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from vllm import SamplingParams
 
 from deployments.protocol.errors import ApiError
 from deployments.replica.engine import Engine, EnginePrompt
-from deployments.replica.sequence import Sequence
-from processors.reply.steps import Step
+from deployments.replica.relay import Follower
+from deployments.replica.sequence import Output
 from processors.vllm.odds import odds_of
 
 LONG_REPLY = 256  # tokens; a longer one is rated on a thread
@@ -21,7 +21,7 @@ async def decode(
     name: str,
     prompt: EnginePrompt,
     params_after: Callable[[str, list[int]], SamplingParams],
-    sequence: Sequence,
+    sequence: Follower,
     on_progress: Callable[[], None],
 ) -> None:
     """A revision ends one run of the engine. The next finds most of its tokens cached."""
@@ -41,7 +41,7 @@ async def _run(
     name: str,
     prompt: EnginePrompt,
     params: SamplingParams,
-    sequence: Sequence,
+    sequence: Follower,
     on_progress: Callable[[], None],
 ) -> None:
     given = known = len(sequence.tokens)  # which the engine's first output repeats
@@ -54,12 +54,12 @@ async def _run(
                 sequence.cached_tokens = output.num_cached_tokens or 0
             if isinstance(sample.stop_reason, str):  # see processors.vllm.jumps
                 sequence.forced_tokens += int(sample.stop_reason) - given
-            for index, token in enumerate(sample.token_ids[known:], known):
-                odds = None
-                if sample.logprobs:
-                    odds = odds_of(token, sample.logprobs[index], params.logprobs)
-                if sequence.add(Step(token, odds)) or sequence.is_finished:
-                    return
+            tokens, odds = sample.token_ids[known:], None
+            if sample.logprobs:
+                scored = zip(tokens, sample.logprobs[known:], strict=False)
+                odds = [odds_of(token, each, params.logprobs) for token, each in scored]
+            if sequence.receive(Output(tokens, odds, sample.finish_reason == "stop")):
+                return
             known = 0
             on_progress()
     raise ApiError("internal_error", "The engine ended the reply without a cause.")

@@ -48,9 +48,12 @@ class Replica:
         if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
         with _keeping_the_log():
+            from vllm.envs import enable_envs_cache
+
             from deployments.replica.self_check import start_checked
 
             self._model = await start_checked(settings)
+        enable_envs_cache()  # or vLLM reads the environment for every token
         self._jumps = Gauge("strictserve_jumps_enabled", "1 if a replica jumps.", ("model",))
         self._jumps.set_default_tags({"model": settings.name})
 

@@ -1,7 +1,6 @@
 """vLLM's engine, started with our processor and scheduler, and watched for progress."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from math import ceil
@@ -20,6 +19,7 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.replica.adapters import Adapters, keep_the_last_slot_empty
+from deployments.replica.pulse import Pulse
 from processors.batch.grammars import LoadState
 from processors.vllm import setup
 from processors.vllm.loading import vocabulary_of
@@ -55,23 +55,24 @@ class Engine:
         check_reservation(settings, config)
         keep_the_last_slot_empty(config, settings)
         setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
+        self._pulse = pulse = Pulse()
+        metrics = [RayPrometheusStatLogger] if ray.is_initialized() else []
         self.llm = AsyncLLM.from_vllm_config(
             config,
-            stat_loggers=[RayPrometheusStatLogger] if ray.is_initialized() else None,
+            stat_loggers=[lambda *_: pulse, *metrics],
             disable_log_stats=arguments.disable_log_stats,
         )
         self.vocabulary = vocabulary_of(config.model_config)
         self.adapters = Adapters(settings)
         self._stall_timeout = settings.stall_timeout_s
         self._active = 0
-        self._progress_at = time.monotonic()
 
     async def generate(
         self, prompt: EnginePrompt, params: SamplingParams, name: str
     ) -> AsyncGenerator[RequestOutput, None]:
         """Closing the generator aborts the request."""
         if not self._active:
-            self._progress_at = time.monotonic()
+            self._pulse.beat()
         self._active += 1
         outputs = self.llm.generate(
             prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
@@ -79,7 +80,6 @@ class Engine:
         try:
             async with aclosing(outputs):
                 async for output in outputs:
-                    self._progress_at = time.monotonic()
                     yield output
         except EngineDeadError:
             raise _lost() from None
@@ -107,7 +107,7 @@ class Engine:
         if self.llm.errored:
             return "its engine is dead"
         if self._active:
-            return stalled if time.monotonic() - self._progress_at > self._stall_timeout else None
+            return stalled if self._pulse.silence > self._stall_timeout else None
         try:
             await asyncio.wait_for(asyncio.shield(self.llm.is_paused()), self._stall_timeout)
         except (TimeoutError, EngineDeadError):

@@ -12,7 +12,7 @@ from typing import Any
 from deployments.config import ModelSettings
 from deployments.protocol.content import texts_in
 from deployments.protocol.errors import field_error
-from deployments.protocol.events import Event, Finish, Resend, Started, Text, Tokenized
+from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
 from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest
 from deployments.replica import scripts
 from deployments.replica.abandoned import Abandoned
@@ -21,8 +21,9 @@ from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.grammars import Entry, GrammarCache
 from deployments.replica.load import Load
 from deployments.replica.prompts import Prompt, Prompter
+from deployments.replica.relay import Follower, follower_for
 from deployments.replica.sampling import SamplingTranslator, vetoes_of
-from deployments.replica.sequence import ReplyPlan, Sequence
+from deployments.replica.sequence import ReplyPlan
 from processors.reply.matcher import smallest_budget
 from processors.vllm.fairness import sequence_id
 from processors.vllm.setup import obstacle_to_jumps
@@ -72,15 +73,18 @@ class Model:
             progress = asyncio.Event()
             stack.callback(lambda: [task.cancel() for task in tasks])
             sequences = self._launch(request, plans, prompts, progress, tasks)
-            started = _started(generation, prompts, plans)
-            events: list[Event] = [started, *echoes, *_deltas(sequences)]
+            started, opening = _started(generation, prompts, plans), _deltas(sequences)
             try:
-                yield events
-                async for events in self._paced(sequences, tasks, progress, generation.stream):
-                    yield events
-            finally:
-                if not isinstance(events[-1], Finish):
-                    self._abandoned.count(request, started.prompt_tokens, sequences)
+                yield [started, *echoes, *opening]
+                if generation.stream or not opening:
+                    async for events in self._paced(sequences, tasks, progress, generation.stream):
+                        yield events
+                else:
+                    await asyncio.gather(*tasks)
+            except BaseException:
+                self._abandoned.count(request, started.prompt_tokens, sequences)
+                raise
+            yield [*_deltas(sequences), *(each.finish for each in sequences)]
 
     async def tokenize(self, request: PromptRequest, with_names: bool) -> Tokenized:
         prompter = self._prompter
@@ -170,15 +174,15 @@ class Model:
         prompts: list[Prompt],
         progress: asyncio.Event,
         tasks: list[asyncio.Task[None]],
-    ) -> list[Sequence]:
+    ) -> list[Follower]:
         generation, request_name, sequences = request.generation, secrets.token_hex(8), []
         adapter = self.engine.adapters.named(request.adapter)
         vetoes = vetoes_of(generation.sampling, self.engine.vocabulary)
         salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
             name, plan = sequence_id(request_name, index, request.caller.share), plans[which]
-            params_after = partial(self._sampling.params, plan, vetoes, sample)
-            sequences.append(sequence := Sequence(index, plan))
+            params_after = partial(self._sampling.params, plan, generation.stream, vetoes, sample)
+            sequences.append(sequence := follower_for(index, plan))
             prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
             decoding = decode(self.engine, name, prompt, params_after, sequence, progress.set)
             tasks.append(asyncio.create_task(decoding))
@@ -186,12 +190,12 @@ class Model:
 
     async def _paced(
         self,
-        sequences: list[Sequence],
+        sequences: list[Follower],
         tasks: list[asyncio.Task[None]],
         progress: asyncio.Event,
         is_stream: bool,
     ) -> AsyncGenerator[list[Event], None]:
-        """The first text goes at once, and so does the last. A stream's other text is batched."""
+        """Until all have finished: the first text at once, and a stream's later text in batches."""
         everything = asyncio.gather(*tasks)
         everything.add_done_callback(partial(_wake, progress))
         while not everything.done():
@@ -202,7 +206,6 @@ class Model:
                 gap = min(GAP_PER_STREAM * self.load.requests, self.settings.stream_gap_ms / 1000)
                 await asyncio.wait([everything], timeout=gap if is_stream else None)
         everything.result()
-        yield [*_deltas(sequences), *(each.finish for each in sequences)]
 
 
 def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:
@@ -214,8 +217,8 @@ def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPla
     )
 
 
-def _deltas(sequences: list[Sequence]) -> list[Event]:
-    return [delta for each in sequences for delta in each.reader.take()]
+def _deltas(sequences: list[Follower]) -> list[Event]:
+    return [delta for each in sequences for delta in each.take()]
 
 
 def _wake(progress: asyncio.Event, everything: asyncio.Future[Any]) -> None:

@@ -1,11 +1,14 @@
 """From a request's messages or text to token ids that fit the context."""
 
 import asyncio
+import pickle
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from vllm.inputs import tokens_input
 
+from deployments.cache import SizedCache
 from deployments.config import ModelSettings
 from deployments.protocol.errors import Code, field_error
 from deployments.protocol.requests import Chat, Generation, PromptRequest
@@ -42,6 +45,7 @@ class Prompter:
         self._known_tokens = min(renderer.model_config.get_vocab_size(), len(self.tokenizer))
         longest_token = max(len(vocabulary.text(token)) for token in range(vocabulary.size))
         self._longest_text = self.context * longest_token
+        self._schema_tokens: SizedCache[str, int] = SizedCache(4 << 20)
 
     async def prompts(self, request: PromptRequest) -> list[Prompt]:
         """They may exceed the context. `budget` refuses those that do."""
@@ -95,10 +99,14 @@ class Prompter:
     async def _is_small(self, schema: str) -> bool:
         if len(schema) > self._longest_text * SCHEMA_SHARE:
             return False
-        return len(await self._encode(schema, False)) <= self.context * SCHEMA_SHARE
+        if (tokens := self._schema_tokens.get(schema)) is None:
+            tokens = len(await self._encode(schema, False))
+            self._schema_tokens.put(schema, tokens, len(schema) + 200)
+        return tokens <= self.context * SCHEMA_SHARE
 
     async def _render(self, chat: Chat, schema: str | None, generation: Generation) -> Prompt:
-        tokens, pixels = await asyncio.to_thread(self._write, chat, schema, generation)
+        write = partial(self._write, chat, schema, generation)
+        tokens, pixels = write() if _is_brief(chat, schema) else await asyncio.to_thread(write)
         if pixels:
             limit = self._limit(generation)
             kept = await self._images.expanded(tokens, pixels, chat.images, generation, limit)
@@ -146,6 +154,13 @@ class Prompter:
             raise field_error("invalid_value", generation.prompt_param, "it has no tokens")
         limit = self._limit(generation) or len(tokens)
         return tokens[-limit:] if generation.truncation_side == "left" else tokens[:limit]
+
+
+def _is_brief(chat: Chat, schema: str | None) -> bool:
+    """Then writing it costs less than the trip to a thread. A template may loop on a variable."""
+    if chat.images or any(type(each) is not bool for each in chat.template_arguments.values()):
+        return False
+    return len(pickle.dumps(chat)) + len(schema or "") <= LONG_TEXT
 
 
 def _least_budget(generation: Generation) -> int:

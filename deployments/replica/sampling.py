@@ -15,6 +15,7 @@ from processors.vllm import vetoes
 from processors.vllm.vetoes import VetoParams
 
 ODDS_TOKENS = 10  # that `confidence` looks at, at each step
+UNWATCHED_TOKENS = 32  # in one output of the engine, when nobody is waiting for each
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -53,7 +54,13 @@ class SamplingTranslator:
                 raise field_error("unsupported_parameter", name, rule)
 
     def params(
-        self, plan: ReplyPlan, vetoed: VetoParams | None, sample: int, name: str, tokens: list[int]
+        self,
+        plan: ReplyPlan,
+        is_stream: bool,
+        vetoed: VetoParams | None,
+        sample: int,
+        name: str,
+        tokens: list[int],
     ) -> SamplingParams:
         """`sample` numbers the choices of one prompt, so that each has a seed of its own."""
         sampling = plan.sampling
@@ -84,5 +91,6 @@ class SamplingTranslator:
             ignore_eos=sampling.ignore_eos,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
+            stream_interval=1 if is_stream or plan.may_interrupt else UNWATCHED_TOKENS,
             skip_clone=True,
         )

@@ -4,7 +4,7 @@ from copy import copy
 from typing import NamedTuple
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.events import Finish
+from deployments.protocol.events import Delta, Finish
 from deployments.protocol.requests import Sampling
 from deployments.replica.reader import Reader
 from deployments.replica.reports import field_reports
@@ -13,8 +13,16 @@ from processors.matcher import Constraint
 from processors.reply.matcher import ReplyMatcher, smallest_budget
 from processors.reply.reviser import Reviser
 from processors.reply.script import Script
-from processors.reply.steps import Step
+from processors.reply.steps import Odds, Step
 from processors.tokens.vocabulary import Vocabulary
+
+
+class Output(NamedTuple):
+    """What the engine has added to a choice."""
+
+    tokens: list[int]
+    odds: list[Odds | None] | None = None  # of each token, if they were asked for
+    is_complete: bool = False  # the engine has ended the reply, and not for its length
 
 
 class ReplyPlan(NamedTuple):
@@ -32,6 +40,11 @@ class ReplyPlan(NamedTuple):
     rates: bool = False
     marks_forced: bool = False
     returns_ids: bool = False
+
+    @property
+    def may_interrupt(self) -> bool:
+        """Whether the replica may end or revise a reply that the engine would go on with."""
+        return self.closes or self.nulls or bool(self.sampling.stop or self.sampling.stop_token_ids)
 
     def matcher(self) -> ReplyMatcher:
         return ReplyMatcher(self.script, self.constraints, self.vocabulary)
@@ -75,6 +88,17 @@ class Sequence:
         """What the engine is to go on from."""
         return self._reviser.tokens if self._reviser else [step.token for step in self.reader.steps]
 
+    def receive(self, output: Output) -> bool:
+        """Returns whether this run of the engine is over."""
+        for index, token in enumerate(output.tokens):
+            odds = output.odds[index] if output.odds else None
+            if self.add(Step(token, odds)) or self.is_finished:
+                return True
+        return False
+
+    def take(self) -> list[Delta]:
+        return self.reader.take()
+
     def add(self, step: Step) -> bool:
         """Returns whether tokens were taken back, so that the engine must start again."""
         if is_revised := self._pass_on(step):
@@ -97,7 +121,7 @@ class Sequence:
             min(forced, len(steps)),
             self.cached_tokens or 0,
             bool(reviser and reviser.has_closed),
-            field_reports(documents, steps, edits, self.rates),
+            field_reports(documents, steps, edits, self.rates) if reviser or self.rates else None,
             reader.stop,
         )
 

@@ -80,7 +80,9 @@ class Jumps(Scheduler):
         if reply is None:
             return sampled, stopped
         known = request.num_output_tokens - len(sampled)
-        stopped = stopped or self._follow(request, reply)
+        # The budget's last token may be the one that completes the reply.
+        if not stopped or request.status == RequestStatus.FINISHED_LENGTH_CAPPED:
+            stopped = self._follow(request, reply)
         if stopped:
             request.stop_reason = str(reply.skipped)
         fresh = request.output_token_ids[reply.reported :]

@@ -81,7 +81,7 @@ def test_confidence_is_the_unmasked_models_and_changes_no_token(rig):
     plain, rated = together(rig, request, request._replace(confidence=True))
     assert rated.text == plain.text and rated.finish.forced_tokens > rated.finish.tokens / 2
     assert set(rated.finish.fields.ratings) == {"/first", "/second"}
-    assert plain.finish.fields.ratings is None
+    assert plain.finish.fields is None
 
 
 def test_log_probabilities_keep_their_places_among_skipped_tokens(rig):

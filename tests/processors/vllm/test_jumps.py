@@ -79,6 +79,14 @@ def test_a_run_stops_at_the_budget(document, is_async):
 
 
 @both_schedulers
+@pytest.mark.parametrize("may_jump", [True, False])
+@pytest.mark.parametrize("document", DOCUMENTS)
+def test_a_document_that_just_fits_its_budget_is_complete(document, may_jump, is_async):
+    job = job_of(document, may_jump=may_jump)
+    alone(replace(job, max_tokens=len(job.wish)), is_async)
+
+
+@both_schedulers
 def test_a_cache_hit_may_reach_into_the_opening(is_async):
     engine, prompt = Engine(is_async), [5] * (3 * BLOCK - 1)
     for name in ("first", "second"):

@@ -1,0 +1,31 @@
+"""When the engine last made progress, whether or not a request was told of it."""
+
+import time
+from typing import Any
+
+from vllm.v1.metrics.loggers import StatLoggerBase
+from vllm.v1.metrics.stats import IterationStats
+
+
+class Pulse(StatLoggerBase):
+    """vLLM hands a stat logger every step, and `iteration_stats` only if the step had output."""
+
+    def __init__(self) -> None:
+        self.beat()
+
+    @property
+    def silence(self) -> float:
+        """In seconds."""
+        return time.monotonic() - self._latest
+
+    def beat(self) -> None:
+        self._latest = time.monotonic()
+
+    def record(
+        self, scheduler_stats: Any, iteration_stats: IterationStats | None, *_: Any, **__: Any
+    ) -> None:
+        if iteration_stats:
+            self.beat()
+
+    def log_engine_initialized(self) -> None:
+        pass
