@@ -1,5 +1,8 @@
 """The promise: no choice is reported as a success until the client's own schema accepts it."""
 
+from math import inf
+
+from deployments.ingress import light_check
 from deployments.ingress.api.writing import usage
 from deployments.ingress.sandbox.jobs import Checked, check_all
 from deployments.ingress.sandbox.pool import LimitError, Pool
@@ -26,7 +29,8 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
                 detail += ", or set 'json_options.on_length' to 'close'"
             text = choice.calls[-1].arguments if choice.calls else choice.text
             raise _failure(DocumentError("truncated", detail), text, budget, transcript)
-    if not documents:
+    weights = (each.check_weight for each in transcript.choices if each.checked_after is not None)
+    if not documents or light_check.passes(documents, max(weights, default=inf)):
         return
     try:
         failed = await pool.run(check_all, documents)

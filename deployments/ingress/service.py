@@ -160,6 +160,7 @@ class Service:
             is_call = choice.calls or (not document and choice.finish.reason == "truncated")
             if grammar := calls if is_call else document:
                 choice.checked_after = grammar.checked_after
+                choice.check_weight = grammar.check_weight
 
     async def _replica_request(
         self, task: Task, options: JsonOptions, must_enclose: bool

@@ -1,6 +1,7 @@
 """What a replica sends back, and the transcript that adds it up."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Literal, NamedTuple
 
 from deployments.protocol.errors import ApiError
@@ -121,6 +122,7 @@ class Choice:
     logprobs: list[Logprob] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
     checked_after: tuple[str, ...] | None = None  # None: nothing in it was constrained
+    check_weight: float = inf  # of the grammar that it was held to
 
     @property
     def text(self) -> str:

@@ -1,6 +1,7 @@
 """What every HTTP dialect turns into: one frozen request. `events` has what comes back."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Literal, NamedTuple
 
 from deployments.protocol.callers import ANONYMOUS, Caller
@@ -124,6 +125,7 @@ class Compiled(NamedTuple):
     schema: str | None  # to show in the prompt
     checked_after: tuple[str, ...]
     asks_verbatim: bool = False
+    check_weight: float = inf  # see `processors.schema.weight`
 
 
 class PromptRequest(NamedTuple):

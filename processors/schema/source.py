@@ -167,11 +167,11 @@ class Source:
             schema = pending.pop()
             if isinstance(schema, dict) and id(schema) not in found:
                 found[id(schema)] = schema
-                pending += self._targets(schema)
+                pending += self.targets(schema)
                 pending += reversed([slot.value for slot in slots(schema)])
         return list(found.values())
 
-    def _targets(self, schema: dict[str, Any]) -> list[Schema]:
+    def targets(self, schema: dict[str, Any]) -> list[Schema]:
         targets = []
         for keyword in REFERENCES:
             if isinstance(schema.get(keyword), str):
@@ -203,7 +203,7 @@ class Source:
             each = pending.pop()
             if isinstance(each, dict) and id(each) not in found:
                 found[id(each)] = each
-                pending += self._targets(each) if follow_references else []
+                pending += self.targets(each) if follow_references else []
                 if isinstance(each.get("allOf"), list) and not self._is_only_reference(each):
                     pending += each["allOf"]
         return [each for each in found.values() if not self._is_only_reference(each)]

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from math import inf
 from typing import NamedTuple
 
 from deployments.cache import SizedCache
@@ -15,6 +16,7 @@ from processors.grammars.rules import Rules
 from processors.schema import verify
 from processors.schema.grammar import Grammar
 from processors.schema.source import Source
+from processors.schema.weight import weight_of
 from processors.schema.wrappers import refuse_wrapper
 
 _sources: SizedCache[str, Source] = SizedCache(8 << 20)  # by the size of their text
@@ -25,38 +27,41 @@ def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
     """Raises SchemaError."""
     subject, shown = spec.subject, None
     if isinstance(subject, Format):
-        grammar = _format_grammar(subject, spec)
+        grammar, weight = _format_grammar(subject, spec)
         shown = subject.text if subject.kind == "schema" else None
     else:
-        grammar = _calls_grammar(subject, spec)
+        grammar, weight = _calls_grammar(subject, spec)
     grammars.vet(grammar)
     return Compiled(
-        key, pickle.dumps(grammar), shown, grammar.checked_after, bool(grammar.verbatim)
+        key, pickle.dumps(grammar), shown, grammar.checked_after, bool(grammar.verbatim), weight
     )
 
 
-def _format_grammar(format: Format, spec: GrammarSpec) -> Grammar:
+def _format_grammar(format: Format, spec: GrammarSpec) -> tuple[Grammar, float]:
+    """With the weight of its final check."""
     match format.kind:
         case "object":
-            return grammars.object_grammar(spec.whitespace)
+            return grammars.object_grammar(spec.whitespace), 1
         case "schema":
             refuse_wrapper(format.text)
             source = Source(format.text)
-            return grammars.schema_grammar(source, spec.whitespace, spec.extra_keys, spec.key_order)
+            options = spec.whitespace, spec.extra_keys, spec.key_order
+            return grammars.schema_grammar(source, *options), weight_of(source)
         case "regex":
-            _source(_as_schema(format))  # the final check must be able to read it too
-            return grammars.regex_grammar(format.text)
+            _source(schema_of(format))  # the final check must be able to read it too
+            return grammars.regex_grammar(format.text), inf
         case "choice":
-            return grammars.choice_grammar(json.loads(format.text))
+            choices = json.loads(format.text)
+            return grammars.choice_grammar(choices), len(choices)
         case "grammar" | "gbnf":
-            return grammars.rules_grammar(rules_of(format.text, _notation(format)))
+            return grammars.rules_grammar(rules_of(format.text, _notation(format))), inf
 
 
 def _notation(format: Format) -> Notation:
     return "gbnf" if format.kind == "gbnf" else notation_of(format.text)
 
 
-def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
+def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> tuple[Grammar, float]:
     """Every tool's schema is checked, even if this request cannot call it."""
     for tool in tools:
         refuse_wrapper(tool.parameters, tool.name)
@@ -68,10 +73,11 @@ def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> Grammar:
     }
     offered = [source for source, tool in zip(sources, tools, strict=True) if tool.is_callable]
     if not offered:
-        return grammars.object_grammar(spec.whitespace)
-    return grammars.calls_grammar(
+        return grammars.object_grammar(spec.whitespace), inf
+    grammar = grammars.calls_grammar(
         offered, spec.whitespace, spec.extra_keys, spec.key_order, spec.parallel_calls, inputs
     )
+    return grammar, inf if inputs else max(map(weight_of, offered))
 
 
 def _input_rules(tool: str, grammar: str) -> Rules:
@@ -102,7 +108,7 @@ def check_all(documents: list[Checked]) -> tuple[int, DocumentError] | None:
 def _check(document: Checked) -> None:
     format, text = document.format, document.text
     if format.kind in ("regex", "choice"):
-        verify.check_value(text, _source(_as_schema(format)))
+        verify.check_value(text, _source(schema_of(format)))
     elif format.kind in ("grammar", "gbnf"):
         check_text(text, _lowered_grammar(format.text, _notation(format)))
     else:
@@ -120,7 +126,8 @@ def _lowered_grammar(text: str, notation: Notation) -> str:
     return _lowered.put((text, notation), lowered, len(text) + len(lowered))
 
 
-def _as_schema(format: Format) -> str:
+def schema_of(format: Format) -> str:
+    """Of a regex or a choice, for the reply as a string."""
     if format.kind == "regex":
         return json.dumps({"pattern": f"^(?:{format.text})$"})
     return f'{{"enum": {format.text}}}'
