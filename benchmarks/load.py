@@ -51,7 +51,8 @@ async def _each(
 ) -> tuple[list[R], float]:
     """Each client sends its next request when its last is answered."""
     turns = asyncio.Semaphore(clients)
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE)) as session:
+    unlimited, patience = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(PATIENCE)
+    async with aiohttp.ClientSession(connector=unlimited, timeout=patience) as session:
 
         async def send(body: dict[str, Any]) -> R:
             async with turns, session.post(f"{target.url}/v1/chat/completions", json=body) as reply:

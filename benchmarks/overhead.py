@@ -1,52 +1,149 @@
-"""The CPU time that each process in front of the engine spends on a document and on a token."""
+"""The CPU time that the processes in front of the engine spend, beside an earlier commit's."""
 
-from collections.abc import Callable
+import argparse
+import runpy
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from random import Random
+from statistics import median
+from typing import NamedTuple
+
+import psutil
 
 from benchmarks import load, servers
 from benchmarks.common import print_table
+from benchmarks.serving import ratios, spread
 from benchmarks.workloads import WORKLOADS
+from deployments.local import SERVE_TUNING
 
-# By the start of their titles. The ingress's children are its sandbox.
-PROCESSES = {
-    "proxy": "ray::ProxyActor",
-    "ingress": "ray::ServeReplica:strictserve:ingress",
-    "replica": "ray::ServeReplica:strictserve:model",
+RELEASED = "07ac06c"
+# By the start of their titles. A tier's children count too, but for the replica's: the engine.
+TIERS = {
+    "proxy": ("ray::ProxyActor", "ray::HAProxyManager"),
+    "ingress": ("ray::ServeReplica:strictserve:ingress",),
+    "replica": ("ray::ServeReplica:strictserve:model",),
 }
 DOCUMENTS, CLIENTS, TOKENS = 400, 32, 256
+FULL_BATCH, REPLY_TOKENS = 128, 100
+CLASSIFICATION = next(each for each in WORKLOADS if each.name == "classification")
+
+
+class Work(NamedTuple):
+    name: str
+    run: Callable[[load.Target], int]  # returns how many of what it is named for
+
+
+def documents(target: load.Target, count: int = DOCUMENTS) -> int:
+    cases = [CLASSIFICATION.case(Random(seed)) for seed in range(count)]
+    if None in load.documents(target, CLASSIFICATION.schema, cases, CLIENTS).values:
+        raise RuntimeError(f"{target.name} gave no valid document")
+    return count
+
+
+def streamed_tokens(target: load.Target) -> int:
+    load.streamed_tokens(target, _stories(CLIENTS), TOKENS)
+    return CLIENTS * TOKENS
+
+
+def long_replies(target: load.Target, stream: bool) -> int:
+    prompts = _stories(FULL_BATCH)
+    if stream:
+        load.streamed_tokens(target, prompts, REPLY_TOKENS)
+    else:
+        bodies = [target.body(each, max_tokens=REPLY_TOKENS, ignore_eos=True) for each in prompts]
+        load.replies(target, bodies, FULL_BATCH)
+    return FULL_BATCH
+
+
+def _stories(count: int) -> list[str]:
+    return [f"Tell story number {number}." for number in range(count)]
+
+
+WORKS = [
+    Work("a document", documents),
+    Work("a streamed token", streamed_tokens),
+    Work("a reply of 100 tokens", partial(long_replies, stream=False)),
+    Work("the same, streamed", partial(long_replies, stream=True)),
+]
 
 
 def cpu_seconds(server: servers.Server) -> list[float]:
     processes, totals = server.processes(), []
-    for name, title in PROCESSES.items():
-        owner = next(each for each in processes if "".join(each.cmdline()).startswith(title))
-        group = [owner, *owner.children()] if name == "ingress" else [owner]
+    for tier, titles in TIERS.items():
+        group = [each for each in processes if "".join(each.cmdline()).startswith(titles)]
+        if tier != "replica":
+            group += [child for each in group for child in each.children()]
         totals.append(sum(sum(each.cpu_times()[:2]) for each in group))
     return totals
 
 
-def milliseconds_each(server: servers.Server, work: Callable[[], object], count: int) -> list[str]:
-    work()  # warms up
+def milliseconds_each(server: servers.Server, target: load.Target, work: Work) -> list[float]:
     before = cpu_seconds(server)
-    work()
+    count = work.run(target)
     spent = zip(before, cpu_seconds(server), strict=True)
-    return [f"{(end - start) * 1000 / count:.2f}" for start, end in spent]
+    return [(end - start) * 1000 / count for start, end in spent]
+
+
+def start(stack: ExitStack, root: Path, env: Mapping[str, str | None]) -> servers.Server:
+    """With that checkout's code and config."""
+    engine = servers.DUMMY_ENGINE | {"max_num_seqs": FULL_BATCH}
+    model = servers.cpu_model("m", engine, max_ongoing_requests=FULL_BATCH)
+    config = servers.cpu_config({"models": [model]}, servers.free_port(), root)
+    own = {**servers.QUICK_START, "PYTHONPATH": str(root), **env}
+    return stack.enter_context(servers.serve_run(config, own))
+
+
+def start_commit(stack: ExitStack, commit: str) -> servers.Server:
+    root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    archive = subprocess.check_output(["git", "archive", commit], cwd=servers.ROOT)
+    subprocess.run(["tar", "--extract"], input=archive, cwd=root, check=True)
+    tuning = runpy.run_path(str(root / "deployments/local.py"))["SERVE_TUNING"]
+    return start(stack, root, dict.fromkeys(SERVE_TUNING) | tuning)
+
+
+def compare(running: dict[str, servers.Server], rounds: int) -> None:
+    targets = {name: load.Target(name, each.url, "m", {}) for name, each in running.items()}
+    for target in targets.values():
+        documents(target, 2 * CLIENTS)  # warms up
+    for work in WORKS:
+        costs: dict[str, list[list[float]]] = {name: [] for name in running}
+        for _ in range(rounds):
+            for name, server in running.items():
+                costs[name].append(milliseconds_each(server, targets[name], work))
+        sums = {name: list(map(sum, each)) for name, each in costs.items()}
+        baseline = next(iter(sums.values()))
+        rows = [
+            [
+                name,
+                *(f"{median(tier):.3g}" for tier in zip(*costs[name], strict=True)),
+                f"{median(sums[name]):.3g}",
+                spread(ratios(sums[name], baseline)),
+            ]
+            for name in running
+        ]
+        print_table([f"ms of CPU time for {work.name}", *TIERS, "sum", "ratio"], rows)
 
 
 def main() -> None:
-    workload = next(each for each in WORKLOADS if each.name == "classification")
-    cases = [workload.case(Random(seed)) for seed in range(DOCUMENTS)]
-    prompts = [case.prompt for case in cases[:CLIENTS]]
-    with servers.one_model("m", servers.DUMMY_ENGINE, servers.QUICK_START) as server:
-        target = load.Target("strictserve", server.url, "m", {})
-        document = milliseconds_each(
-            server, lambda: load.documents(target, workload.schema, cases, CLIENTS), DOCUMENTS
-        )
-        token = milliseconds_each(
-            server, lambda: load.streamed_tokens(target, prompts, TOKENS), CLIENTS * TOKENS
-        )
-    rows = [["a document, not streamed", *document], ["a streamed token", *token]]
-    print_table(["ms of CPU time", *PROCESSES], rows)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", default=RELEASED, help="a commit")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--haproxy", action="store_true", help="also with Serve's HAProxy mode")
+    arguments = parser.parse_args()
+    if arguments.haproxy and set(psutil.net_if_addrs()) != {"lo"}:
+        parser.error("HAProxy listens on every interface: use a network namespace with only `lo`")
+    with ExitStack() as stack:
+        running = {
+            arguments.against: start_commit(stack, arguments.against),
+            "this checkout": start(stack, servers.ROOT, {}),
+        }
+        if arguments.haproxy:
+            running["with HAProxy"] = start(stack, servers.ROOT, {"RAY_SERVE_ENABLE_HA_PROXY": "1"})
+        compare(running, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -44,15 +44,19 @@ def free_port() -> int:
 
 
 class Server:
-    """Every process that it starts inherits a mark, by which even orphans are found."""
+    """Every process that it starts inherits a mark, by which even orphans are found.
+
+    In `env`, None unsets a variable.
+    """
 
     def __init__(
-        self, command: Sequence[str], port: int, home: Path, env: Mapping[str, str]
+        self, command: Sequence[str], port: int, home: Path, env: Mapping[str, str | None]
     ) -> None:
         self.url, self.home, self.log = f"http://127.0.0.1:{port}", home, home / "server.log"
         self._mark = secrets.token_hex(8)
         own = {_MARK: self._mark, "VLLM_CPU_KVCACHE_SPACE": "1", "RAY_TMPDIR": str(home)}
-        self.env = os.environ | local_environment(home) | own | dict(env)
+        variables = {**os.environ, **local_environment(home), **own, **env}
+        self.env = {name: value for name, value in variables.items() if value is not None}
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 command, cwd=home, env=self.env, stdout=log, stderr=log, start_new_session=True
@@ -83,7 +87,9 @@ class Server:
 
 
 @contextmanager
-def started(command: Sequence[str], port: int, env: Mapping[str, str] = {}) -> Iterator[Server]:
+def started(
+    command: Sequence[str], port: int, env: Mapping[str, str | None] = {}
+) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(
         prefix="ss", dir="/tmp", ignore_cleanup_errors=True
     ) as home:  # Ray's socket paths must be short
@@ -94,9 +100,9 @@ def started(command: Sequence[str], port: int, env: Mapping[str, str] = {}) -> I
             server.kill()
 
 
-def cpu_config(args: Mapping[str, Any], port: int) -> dict[str, Any]:
+def cpu_config(args: Mapping[str, Any], port: int, root: Path = ROOT) -> dict[str, Any]:
     """serve_config.cpu.yaml, on another port and with some of its arguments replaced."""
-    config: dict[str, Any] = yaml.safe_load((ROOT / "serve_config.cpu.yaml").read_text())
+    config: dict[str, Any] = yaml.safe_load((root / "serve_config.cpu.yaml").read_text())
     config["http_options"]["port"] = port
     config["applications"][0]["args"] |= args
     return config
@@ -113,7 +119,7 @@ def cpu_model(name: str, engine: Mapping[str, Any] = DUMMY_ENGINE, **more: Any) 
 
 @contextmanager
 def serve_run(
-    config: Mapping[str, Any], env: Mapping[str, str] = {}, *options: str
+    config: Mapping[str, Any], env: Mapping[str, str | None] = {}, *options: str
 ) -> Iterator[Server]:
     """Yields once the server is ready for requests."""
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
@@ -133,6 +139,6 @@ def serve_run(
 
 
 def one_model(
-    name: str, engine: Mapping[str, Any], env: Mapping[str, str]
+    name: str, engine: Mapping[str, Any], env: Mapping[str, str | None]
 ) -> AbstractContextManager[Server]:
     return serve_run(cpu_config({"models": [cpu_model(name, engine)]}, free_port()), env)
