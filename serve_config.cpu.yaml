@@ -6,6 +6,7 @@ applications:
   - name: strictserve
     import_path: deployments.app:build
     route_prefix: /
+    logging_config: {enable_access_log: false}  # the proxy logs each request already
     args:
       ingress:
         num_cpus: 0

@@ -16,6 +16,7 @@ spec:
       - name: strictserve
         import_path: deployments.app:build
         route_prefix: /
+        logging_config: {enable_access_log: false}  # the proxy logs each request already
         args:
           ingress:
             autoscaling: {min_replicas: 2, max_replicas: 16}

@@ -8,9 +8,11 @@ from pathlib import Path
 SERVE_TUNING = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
     "RAY_SERVE_PROXY_USE_GRPC": "1",
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.proxy.middlewares",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",  # it would move HTTP to other ports
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(256 << 20),
     "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",  # or a crash loses up to 1,000 log lines
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",  # or each process wakes ten times a second
     "RAY_worker_niceness": "0",  # an engine would inherit Ray's default of 15
 }
 

@@ -46,6 +46,7 @@ LAYERS = [
                 "cache",
                 "children",
                 "local",
+                "proxy",
                 "protocol",
                 "visit",
                 "turns",

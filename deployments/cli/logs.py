@@ -11,7 +11,11 @@ import deployments
 import processors
 
 # Serve's `logging_config` for the replicas' files. The path tells our records from Serve's own.
-REPLICA_LOGGING = {"encoding": "JSON", "additional_log_standard_attrs": ["pathname"]}
+REPLICA_LOGGING = {
+    "encoding": "JSON",
+    "additional_log_standard_attrs": ["pathname"],
+    "enable_access_log": False,
+}
 
 _OUR_FOLDERS = [Path(package.__file__ or "").parent for package in (deployments, processors)]
 _LABELS = {"WARNING": "Warning", "ERROR": "Error", "CRITICAL": "Error"}

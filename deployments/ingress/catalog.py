@@ -20,7 +20,12 @@ class Base:
         self.settings, self.handle = settings, handle
         self.may_sleep = settings.autoscaling.get("min_replicas") == 0
         self.generate, self.tokenize, self.detokenize, self._max_model_len = (
-            handle.options(method_name=name, stream=True)
+            handle.options(
+                method_name=name,
+                stream=True,
+                request_serialization="pickle",  # the default, cloudpickle, is slower
+                response_serialization="pickle",
+            )
             for name in ("generate", "tokenize", "detokenize", "max_model_len")
         )
         self._last_heard: int | None = None

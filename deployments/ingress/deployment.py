@@ -14,6 +14,7 @@ from deployments.ingress.limits.actor import LedgerActor
 from deployments.ingress.reception import Reception
 from deployments.ingress.service import Service
 from deployments.ingress.store import ask_store
+from deployments.proxy import read_enclosed_bodies
 
 
 @serve.ingress()
@@ -24,6 +25,7 @@ class Ingress:
         handles: dict[str, DeploymentHandle],
         store: DeploymentHandle | None,
     ) -> None:
+        read_enclosed_bodies()
         # Serve has no public way to ask where its proxies listen.
         keys = load_keys(settings, _get_global_client().http_config.host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)

@@ -11,7 +11,7 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 
 def test_it_tunes_serve_and_exposes_its_port():
-    assert SERVE_TUNING.items() <= dict(re.findall(r"(\w+)=(\w+)", DOCKERFILE)).items()
+    assert SERVE_TUNING.items() <= dict(re.findall(r"(\w+)=([\w.]+)", DOCKERFILE)).items()
     config = yaml.safe_load((ROOT / "serve_config.yaml").read_text())
     assert f"EXPOSE {config['http_options']['port']}" in DOCKERFILE
 
