@@ -24,13 +24,21 @@ def pytest_addoption(parser):
     parser.addoption("--corpus", type=Path, default=CORPUS, help="the folder of public test data")
     parser.addoption("--rebase", action="store_true", help="rewrite the corpus baselines")
     parser.addoption("--scaling", action="store_true", help="run the tests that add replicas")
-    parser.addoption("--soak", action="store_true", help="run the long forms of the cluster tests")
+    parser.addoption("--soak", action="store_true", help="run the soak test")
+    parser.addoption("--requests", type=int, default=20_000, help="how many the soak test sends")
     parser.addoption(
         "--other-engines", action="store_true", help="run tests/engine on the rarer engines"
     )
     parser.addoption(
         "--install", action="store_true", help="install the package elsewhere, and run it"
     )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """Or each full collection would go over all that torch, vLLM and earlier files have made."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

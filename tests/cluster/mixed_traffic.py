@@ -1,87 +1,73 @@
-"""Good requests, bad ones and disconnects, each judged as it ends."""
+"""Good requests, bad ones and disconnects in every dialect, each judged as it ends."""
 
-import json
+import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from random import Random
+from typing import NamedTuple
 
-from tests.cluster.watching import MODEL
-from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
-from tests.live.asking import events_of, shaped, tool, user
+import httpx
 
-FAULTS = [
-    {"top_k": 0.5},
-    {"max_tokens": 10**6},
-    {"model": "?"},
-    {"logit_bias": {"99999": 1}},
-    shaped({"enum": []}),
-]
-EXPECTED = {"json_validate_failed", "overloaded", "no_replica", "replica_lost"}
+from tests.cluster.traffic.client import Client, Refused
+
+HANG_S = 150
+FAULTS = ("an invalid 200", "a 500", "a hang", "another fault")
 
 
-def _schema(random):
-    """One in five is new, so that caches fill and evict."""
-    name = f"field_{random.randrange(10**9) if random.random() < 0.2 else random.randrange(8)}"
-    tags = array({"enum": ["red", "green", "blue"]}, uniqueItems=True)
-    return record(**{name: random.choice([STRING, INTEGER, tags]), "done": BOOLEAN})
+class User(NamedTuple):
+    headers: dict[str, str]
+    excused: frozenset[str] = frozenset()  # error codes that are no fault for this one
 
 
-def one_request(http, seed):
-    """Returns the outcome, and fails on an invalid 200 or an error that should not be."""
-    random = Random(seed)
-    schema, stream, kind = (
-        _schema(random),
-        random.random() < 0.5,
-        random.choice(["schema", "schema", "call", "object", "bad", "leave"]),
-    )
-    options = {"on_length": random.choice(["close", "close", "error"])}
-    body = {
-        "model": MODEL,
-        "messages": user("A confidential prompt"),
-        "max_tokens": 64,
-        "stream": stream,
-        "json_options": options,
-    }
-    if kind == "call":
-        body |= {
-            "tools": [tool("f", schema)],
-            "tool_choice": "required",
-            "parallel_tool_calls": False,
-        }
-    elif kind == "object":
-        body, schema = body | {"response_format": {"type": "json_object"}}, {"type": "object"}
+@dataclass
+class Tally:
+    outcomes: Counter = field(default_factory=Counter)
+    features: Counter = field(default_factory=Counter)  # of valid replies
+    faults: list[str] = field(default_factory=list)
+
+    def add(self, other):
+        self.outcomes += other.outcomes
+        self.features += other.features
+        self.faults += other.faults
+
+
+def one_visit(http, served, seed, excused):
+    """The seed decides all that is sent. `excused` has the error codes that are no fault."""
+    client = Client(http, served, Random(seed))
+    try:
+        return Tally(Counter([client.visit()]), client.features)
+    except Exception as fault:
+        if isinstance(fault, Refused) and fault.code in excused:
+            time.sleep(1)  # or a refused client would use up the seeds
+            return Tally(Counter([fault.code]))
+        return failure(fault, f"seed {seed}", client.question)
+
+
+def failure(fault, where, question):
+    if isinstance(fault, httpx.TimeoutException) or "deadline_exceeded" in str(fault):
+        kind = "a hang"
+    elif isinstance(fault, Refused) and fault.code == "internal_error":
+        kind = "a 500"
     else:
-        body |= shaped(schema) | (random.choice(FAULTS) if kind == "bad" else {})
-    if kind == "leave":
-        with http.stream("POST", "/v1/chat/completions", json=body | {"stream": True}):
-            return "left"
-    reply = http.post("/v1/chat/completions", json=body)
-    if kind == "bad":
-        assert reply.status_code in (400, 404, 429, 503), reply.text
-        return "refused"
-    events = (
-        events_of(reply)
-        if stream and reply.is_success
-        else [reply.json(), "[DONE]"][: 1 + reply.is_success]
-    )
-    if events[-1] != "[DONE]":
-        assert events[-1]["error"]["code"] in EXPECTED, json.dumps(events[-1])
-        return events[-1]["error"]["code"]
-    parts = [
-        choice.get("delta") or choice.get("message") or {}
-        for event in events[:-1]
-        for choice in event["choices"]
-    ]
-    texts = [
-        part["tool_calls"][0]["function"]["arguments"]
-        if "tool_calls" in part
-        else part.get("content", "")
-        for part in parts
-    ]
-    assert is_valid(schema, "".join(texts))
-    return "valid"
+        kind = next((each for each in FAULTS if str(fault).startswith(each)), FAULTS[-1])
+    return Tally(Counter([kind]), faults=[f"{where}: {fault!r}\n    {str(question)[:1500]}"])
 
 
-def mixed_traffic(http, seeds, clients):
-    with ThreadPoolExecutor(clients) as pool:
-        return Counter(pool.map(lambda seed: one_request(http, seed), seeds))
+def mixed_traffic(url, users, served, seeds, excused=frozenset(), on_progress=lambda done: None):
+    """Each user has one request out at a time. `on_progress` is told how many have ended."""
+    tally, lock, waiting = Tally(), threading.Lock(), iter(seeds)
+
+    def keep_asking(user):
+        # A client each: a shared pool would take more CPU time than the ingress. It needs no TLS.
+        with httpx.Client(base_url=url, headers=user.headers, timeout=HANG_S, verify=False) as http:
+            for seed in waiting:
+                result = one_visit(http, served, seed, excused | user.excused)
+                with lock:
+                    tally.add(result)
+                    on_progress(tally.outcomes.total())
+
+    with ThreadPoolExecutor(len(users)) as pool:
+        list(pool.map(keep_asking, users))
+    return tally

@@ -13,7 +13,8 @@ import httpx
 import pytest
 
 from benchmarks.servers import ROOT, cpu_model
-from tests.cluster.mixed_traffic import mixed_traffic
+from tests.cluster.mixed_traffic import User, mixed_traffic
+from tests.cluster.traffic.questions import Served
 from tests.cluster.watching import (
     KEY,
     MODEL,
@@ -96,8 +97,11 @@ def test_past_the_queue_is_a_429(cluster):
 
 
 def test_mixed_traffic_gets_no_invalid_200(cluster):
-    outcomes = mixed_traffic(cluster.http, range(120), 3)
-    assert outcomes["valid"] > 40 and outcomes["json_validate_failed"] and outcomes["left"]
+    users = [User({"x-api-key": KEY}, frozenset({"overloaded", "no_replica"}))] * 4
+    tally = mixed_traffic(cluster.server.url, users, Served((MODEL,)), range(100))
+    assert tally.faults == []
+    assert tally.outcomes["valid"] > 50
+    assert tally.outcomes["cut by its budget"] and tally.outcomes["the client left"]
 
 
 def test_one_request_with_many_choices_lets_others_by_and_adds_a_replica(scaling, cluster):

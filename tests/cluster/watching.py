@@ -45,6 +45,9 @@ class Cluster:
                 found.append(psutil.Process(replica["pid"]))
         return found
 
+    def proxies(self):
+        return [each for each in self.server.processes() if "ProxyActor" in each.name()]
+
     def starting(self, name=MODEL):
         return self._details(name, "STARTING")
 
@@ -136,12 +139,12 @@ def is_busy(engine):
 
 
 @contextmanager
-def running_cluster(ingress, *models):
+def running_cluster(ingress, *models, keys=KEY):
     config = servers.cpu_config(
         {"models": list(models), "ingress": {"num_cpus": 0} | ingress}, servers.free_port()
     )
     env = servers.QUICK_START | {
-        "STRICTSERVE_API_KEYS": KEY,
+        "STRICTSERVE_API_KEYS": keys,
         "RAY_metrics_report_interval_ms": "1000",
     }
     env |= {
