@@ -4,9 +4,13 @@ BIN := .venv/bin
 NEWEST := .venv-newest/bin
 READY := .venv/ready-$(EXTRA)
 PINS := constraints/$(EXTRA).txt
-INSTALL := $(BIN)/uv pip install --quiet --constraint $(PINS) --compile-bytecode
+BYTECODE := --compile-bytecode
+INSTALL = $(BIN)/uv pip install --quiet --constraint $(PINS) $(BYTECODE)
 RESOLVE := $(BIN)/uv pip compile pyproject.toml --quiet --extra dev --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_36 --custom-compile-command 'make pins'
+
+# The tests start a hundred processes. Each would otherwise compile what it imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run lint docs pins
 .PHONY: test test-parts test-servers test-ingress
@@ -16,7 +20,9 @@ RESOLVE := $(BIN)/uv pip compile pyproject.toml --quiet --extra dev --no-annotat
 run: $(READY)
 	$(BIN)/strictserve $(ARGS)
 
-# The third job takes the core that is free first.
+# The third job takes the core that is free first. The tests import a fifth of what is installed,
+# so that alone is compiled, as it is imported.
+test: BYTECODE :=
 test: $(READY)
 	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory \
 		test-parts test-servers test-ingress
@@ -31,7 +37,7 @@ test-servers: $(READY)
 	$(BIN)/pytest tests/live tests/cluster --durations=10
 
 test-scaling: $(READY)
-	$(BIN)/pytest tests/cluster/test_lifecycle.py --scaling
+	$(BIN)/pytest tests/cluster/test_lifecycle.py tests/cluster/test_scaling_down.py --scaling
 
 test-models: $(READY)
 	$(BIN)/pytest tests/models --timeout=1800
@@ -90,10 +96,10 @@ bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.scaling
 
 soak: $(READY)
-	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/pytest tests/cluster/test_soak.py --soak --capture=no --timeout=3000
+	$(BIN)/pytest tests/cluster/test_soak.py --soak --capture=no --tb=short --timeout=1500 $(ARGS)
 
 install-test: $(READY)
 	$(BIN)/pytest tests/test_install.py --install --timeout=1500

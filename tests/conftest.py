@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -60,6 +61,7 @@ def scaling(request):
 def soak(request):
     if not request.config.getoption("soak"):
         pytest.skip("`make soak` runs this")
+    return request.config.getoption("requests")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,7 @@
-"""Real engines: each runner and scheduler, judged by the same weights in transformers."""
+"""Real engines: each runner and scheduler, judged by the same weights in transformers.
+
+Every file that uses `rig` starts its three engines anew, so all such tests stand in this one.
+"""
 
 import asyncio
 import json
@@ -8,8 +11,17 @@ from unittest.mock import patch
 
 import pytest
 
+from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Resend
+from deployments.protocol.requests import (
+    Chat,
+    Generation,
+    GrammarSpec,
+    ReplicaRequest,
+    Sampling,
+    Tool,
+)
 from deployments.replica.sequence import Sequence
 from processors.vllm.setup import uses_v2_runner
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
@@ -125,6 +137,20 @@ def test_bad_words_and_allowed_tokens_narrow_the_masks_and_never_empty_them(rig)
     assert is_valid(schema, banned.text) and banned.text != usual.text
     assert is_valid(schema, narrowed.text) and set(json.loads(narrowed.text)["word"]) <= set("xyz")
     assert prose.text in ("xyxyxyxy", "yxyxyxyx")
+
+
+def test_calls_in_a_familys_notation_are_masked_guarded_jumped_and_closed(rig):
+    """The rig's model writes calls in Python."""
+    schema = record(u=array({"enum": ["a", "b"]}, uniqueItems=True, minItems=2), s=STRING)
+    tools = (Tool("f", json.dumps(schema), "", True),)
+    compiled = compile_spec("calls", GrammarSpec(tools, "spaced", False))
+    chat = Chat([{"role": "system", "content": ""}], tool_choice="required")
+    generation = Generation(chat, Sampling(seed=1), 2, 56, True, "messages", "max_tokens")
+    request = ReplicaRequest(generation, "close", False, None, "calls", (compiled,))
+    for choice in together(rig, request):
+        (call,) = choice.calls
+        assert choice.finish.reason == "stop" and is_valid(schema, call.arguments)
+        assert choice.finish.forced_tokens and choice.finish.tokens <= 56
 
 
 def test_a_salt_keeps_prefixes_apart(rig):

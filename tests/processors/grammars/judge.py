@@ -88,7 +88,7 @@ def all_texts(alphabet, longest):
     return ["".join(each) for size in range(longest + 1) for each in product(alphabet, repeat=size)]
 
 
-@lru_cache(1)
+@lru_cache(2)  # a test may compare two
 def bytewise(lowered) -> LLMatcher:
     return parser.load(lowered, BYTES)
 

@@ -1,5 +1,6 @@
 import json
 import re
+from random import Random
 
 import numpy as np
 import pytest
@@ -64,15 +65,15 @@ def test_agrees_with_json_loads_on_damaged_documents(value, data):
         assert re.search(rb"[\d.]{41}|[eE][+-]?\d{3}", text)
 
 
-@given(st.randoms(use_true_random=False), st.sampled_from(list(STYLES)))
+@given(st.integers().map(Random), st.sampled_from(list(STYLES)))
 def test_every_random_walk_that_ends_is_json(random, whitespace):
     machine, text = json_machine(whitespace), b""
     configuration = machine.start
     while configuration.state != machine.done:
-        options = [b for b in range(256) if machine.run(configuration, bytes([b]))]
         pool = b'"}]:,0' if len(text) > 60 else b'"{[\\u'
-        byte = bytes([random.choice([b for b in options if b in pool] * 40 + options)])
-        configuration, text = machine.run(configuration, byte), text + byte
+        byte = bytes([random.choice([*pool * 40, *range(256)])])
+        if following := machine.run(configuration, byte):
+            configuration, text = following, text + byte
     assert isinstance(json.loads(text.decode()), dict)
 
 
