@@ -8,7 +8,7 @@ from pathlib import Path
 SERVE_TUNING = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
     "RAY_SERVE_PROXY_USE_GRPC": "1",
-    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.proxy.middlewares",
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.ingress.proxy.middlewares",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",  # it would move HTTP to other ports
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(256 << 20),
     "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",  # or a crash loses up to 1,000 log lines

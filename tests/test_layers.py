@@ -46,7 +46,6 @@ LAYERS = [
                 "cache",
                 "children",
                 "local",
-                "proxy",
                 "protocol",
                 "visit",
                 "turns",

@@ -11,10 +11,10 @@ from deployments.config import Settings
 from deployments.ingress.api.routes import create_app
 from deployments.ingress.keys import load_keys
 from deployments.ingress.limits.actor import LedgerActor
+from deployments.ingress.proxy.bodies import read_enclosed_bodies
 from deployments.ingress.reception import Reception
 from deployments.ingress.service import Service
 from deployments.ingress.store import ask_store
-from deployments.proxy import read_enclosed_bodies
 
 
 @serve.ingress()

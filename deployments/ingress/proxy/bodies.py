@@ -14,7 +14,6 @@ from typing import Any
 
 from ray.serve._private.common import StreamingHTTPRequest
 from starlette.datastructures import Headers
-from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_ENCLOSED = 1 << 20  # bytes
@@ -23,11 +22,6 @@ _ENCLOSED = "strictserve.messages"  # in the ASGI scope
 Fetch = Callable[[Any], Awaitable[bytes]]  # Serve's way to a request's next messages, pickled
 _from_the_proxy: Callable[[StreamingHTTPRequest], Fetch]
 _from_the_proxy = vars(StreamingHTTPRequest)["receive_asgi_messages"].fget
-
-
-def middlewares() -> list[Middleware]:
-    """For `RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH`."""
-    return [Middleware(EncloseBody)]
 
 
 class EncloseBody:

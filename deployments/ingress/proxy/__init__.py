@@ -1,0 +1,14 @@
+"""What runs inside Serve's HTTP proxy, in front of the ingress."""
+
+from starlette.middleware import Middleware
+
+from deployments.ingress.proxy.bodies import EncloseBody
+from deployments.ingress.proxy.losses import ReportLostIngress
+
+
+def middlewares() -> list[Middleware]:
+    """For `RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH`. The first is innermost.
+
+    `ReportLostIngress` reads what Serve adds to the scope, and `EncloseBody` gives Serve a copy.
+    """
+    return [Middleware(ReportLostIngress), Middleware(EncloseBody)]
