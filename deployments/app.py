@@ -79,12 +79,15 @@ def replica_options(model: ModelSettings, settings: Settings) -> dict[str, Any]:
     }
     return {
         "name": deployment_name(model, settings),
-        "max_ongoing_requests": model.max_ongoing_requests,
-        "max_queued_requests": model.max_queued_requests,
+        "max_ongoing_requests": model.max_ongoing_requests + model.reserve,
         "autoscaling_config": scaling | model.autoscaling,
         "request_router_config": {
             "request_router_class": ModelRouter,
-            "request_router_kwargs": {"by_cache": model.route_by_cache},
+            "request_router_kwargs": {
+                "by_cache": model.route_by_cache,
+                "max_queued": model.max_queued_requests,
+                "reserve": model.reserve,
+            },
             "request_routing_stats_period_s": ROUTING_STATS_PERIOD,
         },
         "max_surge_percent": model.max_surge_percent,

@@ -98,10 +98,12 @@ class ModelSettings(_Scaled):
     json_options: JsonOptions = JsonOptions()
     """Defaults for the request field of this name."""
     max_ongoing_requests: PositiveInt = 128
-    """Requests that one replica works on at once."""
+    """Requests that one replica works on at once, and an eighth more from
+    [keys with few requests](teams.md#fair-shares)."""
     max_queued_requests: PositiveInt = 256
-    """Requests that wait for a replica, at each ingress replica. The next gets a 429. So does a
-    request for several choices, at a replica with as many sequences as both limits together."""
+    """Requests that wait for a replica, at each ingress replica. Beyond that, the newest of the
+    API key with most gets a 429. So does a request for several choices, at a replica with as many
+    sequences as both limits together."""
     route_by_cache: bool = True
     """[Prefer a replica](routing.md) that holds a request's schema, prefix or adapter. Without
     this, a request goes to the emptier of any two."""
@@ -179,6 +181,11 @@ class ModelSettings(_Scaled):
         if 0 < self.gpus < 1:
             ours["gpu_memory_utilization"] = MEMORY_SHARE * self.gpus
         return ours | self.engine
+
+    @property
+    def reserve(self) -> int:
+        """A replica's places beyond `max_ongoing_requests`, for API keys with few requests."""
+        return self.max_ongoing_requests // 8
 
     @property
     def ranks(self) -> int:

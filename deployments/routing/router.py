@@ -4,10 +4,11 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
-from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
+from ray.serve.request_router import PendingRequest, ReplicaID, RunningReplica
 
 from deployments.protocol.requests import ReplicaRequest
 from deployments.routing.choice import any_two, choose
+from deployments.routing.fair_queue import FairQueue
 from deployments.routing.homes import Homes
 from deployments.routing.keys import Key, keys_of
 from deployments.routing.loads import Loads, ReplicaLoad
@@ -35,10 +36,11 @@ class Call:
         self.booked = load
 
 
-class ModelRouter(RequestRouter):
+class ModelRouter(FairQueue):
     """Serve's own queue, probes, rejections and retries stay. This only says where to try first."""
 
-    def initialize_state(self, by_cache: bool = True, **_: Any) -> None:
+    def initialize_state(self, *, by_cache: bool = True, **queueing: Any) -> None:
+        super().initialize_state(**queueing)
         self._by_cache = by_cache
         self._homes = Homes()
         self._loads: dict[ReplicaID, ReplicaLoad] = {}

@@ -38,7 +38,8 @@ class Call:
         if replica.is_dead:
             self.finish(ActorDiedError())
             raise ActorDiedError()
-        accepted = not replica.is_leaving and len(replica.calls) < replica.max_ongoing_requests
+        room = replica.max_ongoing_requests + replica.reserve
+        accepted = not replica.is_leaving and len(replica.calls) < room
         if accepted:
             replica.calls.append(self)
         return SimpleNamespace(accepted=accepted, num_ongoing_requests=len(replica.calls))
@@ -61,6 +62,7 @@ class Replica:
     is_cross_language = is_dead = is_leaving = False
     actor_id = availability_zone = None
     multiplexed_model_ids = frozenset()
+    reserve = 0  # places that a router does not see
 
     def __init__(self, name, room, node="node"):
         self.replica_id, self.node_id = ReplicaID(name, DEPLOYMENT), node
