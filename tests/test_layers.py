@@ -115,7 +115,7 @@ def test_in_processors_only_one_folder_imports_vllm():
     [
         ("processors.batch.rows, processors.batch.masking", {"ray", "fastapi", "vllm"}),
         ("deployments.ingress.api.routes", {"ray", "vllm"}),
-        ("deployments.cli.batch", {"ray", "vllm", "torch", "fastapi"}),
+        ("deployments.cli.batch", {"ray", "fastapi", "processors"}),
         ("deployments.app", {"vllm", "torch"}),
         ("benchmarks.masks", {"ray", "vllm", "numba", "xgrammar"}),
     ],

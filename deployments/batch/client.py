@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import aiohttp
 import msgspec
 
-from deployments.batch.errors import JobError, RowError
+from deployments.batch.errors import JobError, RowError, excerpt
 from deployments.batch.output import Response
 from deployments.batch.rows import UNREADABLE, Row
-from processors.errors import shorten
 
 CONNECT_SECONDS = 60
 REPLY_SECONDS = 3600  # far beyond the server's own deadline, which is the one that should end a row
@@ -140,7 +139,7 @@ def _judge(url: str, reply: aiohttp.ClientResponse, data: bytes) -> Attempt:
         )
     said = body.error if body and isinstance(body.error, _Error) else _Error()
     code = said.code if isinstance(said.code, str) else f"http_{status}"
-    error = RowError(code, said.message or shorten(data.decode(errors="replace")))
+    error = RowError(code, said.message or excerpt(data.decode(errors="replace")))
     if status in (400, 413, 422) or code in ("model_not_found", "not_found"):
         verdict = Verdict.FINAL
     elif status == 429:

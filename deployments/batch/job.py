@@ -15,14 +15,13 @@ from pathlib import Path
 
 from deployments.batch.backlog import Backlog
 from deployments.batch.client import Client
-from deployments.batch.errors import JobError
+from deployments.batch.errors import JobError, excerpt
 from deployments.batch.ledger import Ledger
 from deployments.batch.output import Output
 from deployments.batch.progress import Tally
 from deployments.batch.rows import Row
 from deployments.batch.sender import Sender
 from deployments.batch.throttle import Throttle
-from processors.errors import show
 
 TICK = 1  # seconds between syncs to the disk, and between lines of progress on a terminal
 TICKS_IN_A_LOG = 10
@@ -77,8 +76,10 @@ class Job:
                 return await anext(others, None)
 
             reporting = tasks.create_task(self._report(throttle, output))
+            watching = tasks.create_task(throttle.watch_the_loop())
             await sender.send_all(read_ahead())
             reporting.cancel()
+            watching.cancel()
 
     async def _report(self, throttle: Throttle, output: Output) -> None:
         is_terminal = sys.stderr.isatty()
@@ -116,7 +117,7 @@ def _check_models(rows: list[Row], served: list[str] | None) -> None:
     if served and len(rows) >= MISDIRECTED_ROWS and not {"", *served} & {r.model for r in rows}:
         raise JobError(
             f"none of the next {len(rows):,} rows is for a model of this server. "
-            f"The first asks for {show(rows[0].model)}, and it has {show(served)}"
+            f"The first asks for '{excerpt(rows[0].model)}', and it has {excerpt(str(served))}"
         )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from deployments.batch.errors import JobError
 
 MAX_LINE = 64 << 20  # bytes
-CHUNK = 64 << 10
+CHUNK = 512 << 10
 PIPE_WAIT = 0.1  # seconds
 _NOT_TEXT = {b"\x1f\x8b\x08": "gzip", b"\xff\xfe{\x00": "UTF-16", b"\xfe\xff\x00{": "UTF-16"}
 

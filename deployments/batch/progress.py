@@ -5,8 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from deployments.batch.errors import RowError
-from processors.errors import shorten
+from deployments.batch.errors import RowError, excerpt
 
 CODES_SHOWN = 10
 
@@ -48,15 +47,15 @@ class Tally:
             parts[0] += f" ({1 - left / self.input_bytes:.0%})"
             parts.append(f"{_clock(seconds * left / self.bytes_answered)} left")
         if self.trouble:
-            parts.append(f"waiting: {_printable(self.trouble.code)}")
+            parts.append(f"waiting: {excerpt(self.trouble.code)}")
         return ", ".join(parts)
 
     def summary(self) -> str:
         seconds = time.monotonic() - self.started
         lines = [f"{self.succeeded:,} succeeded and {self.failed:,} failed in {_clock(seconds)}."]
         for code, count in self.failures.most_common(CODES_SHOWN):
-            example = _printable(self.examples[code])
-            lines.append(f"  {count:,} {_printable(code)}, such as: {example}")
+            example = excerpt(self.examples[code])
+            lines.append(f"  {count:,} {excerpt(code)}, such as: {example}")
         if self.done_before:
             lines.append(
                 f"{self.done_before:,} were done before, {self.failed_before:,} with errors."
@@ -71,8 +70,3 @@ class Tally:
 
 def _clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
-
-
-def _printable(text: str) -> str:
-    """An error may quote a row, which must not steer the terminal."""
-    return "".join(each if each.isprintable() else " " for each in shorten(text))

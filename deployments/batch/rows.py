@@ -5,9 +5,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from deployments.batch.errors import RowError
+from deployments.batch.errors import RowError, excerpt
 from deployments.batch.lines import MAX_LINE, Line
-from processors.errors import shorten, show
 
 ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 SCHEMA_FIELDS = (
@@ -52,7 +51,7 @@ def parse(line: Line) -> Row | BadRow:
     except UnicodeError as error:
         return bad("invalid_json_line", f"it is not UTF-8: {error}")
     except UNREADABLE as error:
-        return bad("invalid_json_line", f"it is not a JSON object: {shorten(str(error))}")
+        return bad("invalid_json_line", f"it is not a JSON object: {error}")
     if not (custom_id := _string(members, "custom_id")):
         return bad("invalid_custom_id", "'custom_id' must be a string, and not empty")
     if "method" in members and _string(members, "method") != "POST":
@@ -75,7 +74,7 @@ def parse(line: Line) -> Row | BadRow:
 
 def duplicate(line: Line, custom_id: str) -> BadRow:
     """Its line has no `custom_id`, which belongs to the first row's line."""
-    message = f"Line {line.number}: an earlier row has the custom_id {show(custom_id)}."
+    message = f"Line {line.number}: an earlier row has the custom_id '{excerpt(custom_id)}'."
     return BadRow(None, RowError("duplicate_custom_id", message))
 
 

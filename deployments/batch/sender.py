@@ -6,13 +6,12 @@ import time
 from collections.abc import AsyncIterator
 
 from deployments.batch.client import Attempt, Client, Verdict
-from deployments.batch.errors import JobError
+from deployments.batch.errors import JobError, excerpt
 from deployments.batch.ledger import id_of_custom_id
 from deployments.batch.output import Output
 from deployments.batch.progress import Tally
 from deployments.batch.rows import Row
 from deployments.batch.throttle import Throttle
-from processors.errors import show
 
 MAX_OPEN_BYTES = 256 << 20  # of rows that are in flight, or wait to be sent again
 STRIKES = 3  # failures of a row on a server that works, which make its error final
@@ -75,7 +74,7 @@ class Sender:
         elif now - self._failing_since >= self._patience:
             raise JobError(
                 f"{self._client.url} has answered no row for {now - self._failing_since:.0f} s. "
-                f"Its last error: {show(attempt.error.message)}"
+                f"Its last error: {excerpt(attempt.error.message)}"
             )
 
     def _record(self, row: Row, attempt: Attempt) -> None:

@@ -6,11 +6,14 @@ A server refuses only when its queue is full, so the replicas stay full at that 
 """
 
 import asyncio
+import time
 from collections import deque
 
 FIRST_LIMIT = 64
 SHARE_AFTER_REFUSAL = 0.8
 GROWTH_AFTER_REFUSAL = 0.02  # in the first round
+NAP, OVERSLEPT = 0.02, 0.005  # seconds
+LATE_NAPS = 5  # in a row, which show that the event loop is never idle
 
 
 class Throttle:
@@ -19,8 +22,16 @@ class Throttle:
         self.in_flight = 0
         self._most = most
         self._growth = 1.0  # what one reply adds to the limit
+        self._late_naps = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._pause: asyncio.TimerHandle | None = None
+
+    async def watch_the_loop(self) -> None:
+        """While this process cannot keep up with the replies, more requests would only queue."""
+        while True:
+            due = time.monotonic() + NAP
+            await asyncio.sleep(NAP)
+            self._late_naps = self._late_naps + 1 if time.monotonic() > due + OVERSLEPT else 0
 
     async def acquire(self) -> None:
         """Waits for a place, in turn. One of the three methods below gives it back."""
@@ -32,7 +43,8 @@ class Throttle:
         await turn
 
     def answered(self) -> None:
-        if self.in_flight >= self.limit / 2:  # a limit that is not used has proved nothing
+        is_used = self.in_flight >= self.limit / 2  # or the reply proves nothing about the limit
+        if is_used and self._late_naps < LATE_NAPS:
             self.limit = min(self.limit + self._growth, self._most)
             self._growth = min(self._growth * 2 ** (1 / self.limit), 1)
         self.in_flight -= 1

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from deployments.cli.defaults import CPU_MODEL, GPU_MODEL
-from processors.schema.layout import KeyOrder, Whitespace
 
 _AS_IN_A_REQUEST = "as in a request's json_options"
 
@@ -93,6 +92,8 @@ def _add_service_flags(add: Callable[..., object]) -> None:
 
 
 def _check_parser() -> argparse.ArgumentParser:
+    from processors.schema.layout import KeyOrder, Whitespace
+
     parser = argparse.ArgumentParser(
         "strictserve check",
         description="Say whether a schema is accepted, what is only checked afterwards, "

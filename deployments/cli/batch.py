@@ -2,16 +2,20 @@
 
 import argparse
 import asyncio
+import pickle
 import resource
 import signal
+import socket
 import sqlite3
 import sys
-from contextlib import nullcontext
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
+
+import uvloop
 
 from deployments.batch.errors import JobError
 from deployments.batch.job import Job
-from deployments.cli.batch_service import own_service
 from deployments.ingress.keys import read_keys
 
 ALL_SUCCEEDED, SOME_FAILED, STOPPED = 0, 1, 2
@@ -28,13 +32,13 @@ def batch(arguments: argparse.Namespace) -> int:
     job = Job(
         arguments.source,
         arguments.target,
-        server=partial(own_service, arguments) if url is None else lambda _: nullcontext(url),
+        server=partial(_own_service, arguments) if url is None else lambda _: nullcontext(url),
         key=keys[0].secret if keys else None,
         max_concurrency=_allow_connections(arguments.max_concurrency),
         patience=arguments.patience,
         retry_failed=arguments.retry_failed,
     )
-    status, tally = asyncio.run(_run(job)), job.tally
+    status, tally = uvloop.run(_run(job)), job.tally
     if not status or tally.succeeded or tally.failed:
         print(tally.summary(), file=sys.stderr)
         if status:
@@ -64,6 +68,31 @@ async def _run(job: Job) -> int:
             error = error.exceptions[0]
         print(f"strictserve: {error}", file=sys.stderr)
     return status
+
+
+@asynccontextmanager
+async def _own_service(arguments: argparse.Namespace, rows_model: str) -> AsyncIterator[str]:
+    """Gives the URL. batch_service.py is the other side."""
+    if not arguments.model and rows_model not in dict(arguments.adapter):
+        arguments.model = rows_model
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "deployments.cli.batch_service", str(theirs.fileno())),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=sys.stderr,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,  # Ctrl-C is for the job, which stops sending first
+        )
+    reader, writer = await asyncio.open_connection(sock=ours)
+    try:
+        writer.write(pickle.dumps(arguments))
+        if not (url := (await reader.readline()).decode().strip()):
+            raise JobError("the service did not start")
+        yield url
+    finally:
+        writer.close()
+        await process.wait()
 
 
 def _allow_connections(wanted: int) -> int:

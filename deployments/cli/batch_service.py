@@ -1,11 +1,11 @@
 """The service of a batch job that was given no URL.
 
-It runs in a process of its own, which holds one end of a socket. When the job's end closes, even
-by a kill, that process removes what it started, so no GPU stays reserved.
+It runs in a process of its own, which holds one end of a socket. The job sends its arguments, and
+gets a URL back. When the job's end closes, even by a kill, this process removes what it started,
+so no GPU stays reserved.
 """
 
 import argparse
-import asyncio
 import os
 import pickle
 import secrets
@@ -13,12 +13,11 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deployments.batch.errors import JobError
 from deployments.cli.console import Console
 from deployments.cli.defaults import CPU_MODEL, GPU_MODEL
 from deployments.cli.serve import settings_for
@@ -26,31 +25,6 @@ from deployments.cli.service import Service, check_model, check_port, on_signals
 
 if TYPE_CHECKING:
     from deployments.config import Settings
-
-
-@asynccontextmanager
-async def own_service(arguments: argparse.Namespace, rows_model: str) -> AsyncIterator[str]:
-    """The job's side. Gives the URL."""
-    if not arguments.model and rows_model not in dict(arguments.adapter):
-        arguments.model = rows_model
-    ours, theirs = socket.socketpair()
-    with theirs:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__, str(theirs.fileno())),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=sys.stderr,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,  # Ctrl-C is for the job, which stops sending first
-        )
-    reader, writer = await asyncio.open_connection(sock=ours)
-    try:
-        writer.write(pickle.dumps(arguments))
-        if not (url := (await reader.readline()).decode().strip()):
-            raise JobError("the service did not start")
-        yield url
-    finally:
-        writer.close()
-        await process.wait()
 
 
 def cluster_address() -> str | None:

@@ -6,8 +6,6 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
 from deployments.cli.console import Console
 from deployments.cli.service import Service, check_model, check_port, supervise, url_of
 
@@ -37,6 +35,7 @@ def launch(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) -> int
 
 
 def settings_for(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) -> "Settings":
+    from pydantic import ValidationError
     from vllm.platforms import current_platform
 
     from deployments.config import Settings

@@ -40,6 +40,28 @@ def test_the_throttle_finds_the_capacity_and_keeps_it_used(capacities):
     asyncio.run(simulate())
 
 
+def test_the_limit_does_not_grow_while_the_job_itself_is_behind():
+    async def limits():
+        throttle = Throttle(1000)
+        watching = asyncio.create_task(throttle.watch_the_loop())
+        for _ in range(FIRST_LIMIT):
+            await throttle.acquire()
+        await asyncio.sleep(0)
+        for _ in range(20):
+            time.sleep(0.03)
+            await asyncio.sleep(0)
+        throttle.answered()
+        behind = throttle.limit
+        while throttle.limit == behind:
+            await throttle.acquire()
+            await asyncio.sleep(0.02)
+            throttle.answered()
+        watching.cancel()
+        return behind, throttle.limit
+
+    assert asyncio.run(limits()) == (FIRST_LIMIT, FIRST_LIMIT + 1)
+
+
 def test_a_limit_that_is_not_used_does_not_grow():
     async def one_at_a_time():
         throttle = Throttle(1000)
@@ -134,7 +156,7 @@ def test_a_url_with_no_server_is_named_at_once(batch, url):
 
 def test_a_file_for_another_model_is_not_turned_into_errors(batch, server):
     assert batch(rows(100, model="gpt")) == 2 and batch.lines == server.prompts == []
-    assert '"gpt", and it has ["m"]' in batch.said
+    assert "'gpt', and it has ['m']" in batch.said
     assert batch([*rows(100, model="gpt"), row("ours")]) == 0
 
 
