@@ -97,6 +97,7 @@ bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.routing
 
 soak: $(READY)
 	$(BIN)/pytest tests/cluster/test_soak.py --soak --capture=no --tb=short --timeout=1500 $(ARGS)

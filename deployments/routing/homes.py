@@ -46,10 +46,12 @@ class Homes:
         homes = len(ranked)
         if not keys:
             return Ranking(ranked, homes, is_guess=True)
-        for key in keys:
-            ranked[:homes] = sorted(ranked[:homes], key=partial(_score, key.hash))
-            homes = min(homes, self._homes(key))
         last = keys[-1]
+        for key in keys:
+            fewer = min(homes, self._homes(key))
+            if fewer < homes or key is last:  # or else the next key would undo the order
+                ranked[:homes] = sorted(ranked[:homes], key=partial(_score, key.hash))
+            homes = fewer
         return Ranking(
             ranked,
             equals=1 if last.kind == "conversation" else homes,  # its turns come one at a time

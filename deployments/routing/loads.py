@@ -17,25 +17,24 @@ class ReplicaLoad:
         self.replica = replica
         self.seed = crc32(replica.replica_id.unique_id.encode())
         self.own_requests = 0  # this router's
-        self.own_extra = 0  # their sequences, beyond one each
-        self.reported_extra = 0  # the same for all routers, as the replica last reported it
         self.other_requests = 0
         self.heard_at = 0.0
+        self.extra = 0  # sequences beyond one a request
+        self._own_extra = self._reported_extra = 0  # the report is late, and covers our own too
 
     def update(self, replica: RunningReplica) -> None:
         self.replica = replica
-        self.reported_extra = replica.routing_stats.get(EXTRA_SEQUENCES, 0)
+        self._reported_extra = replica.routing_stats.get(EXTRA_SEQUENCES, 0)
+        self.extra = max(self._own_extra, self._reported_extra)
 
     def hear(self, requests: int, now: float) -> None:
         self.other_requests, self.heard_at = max(0, requests - self.own_requests), now
 
-    def add(self, sequences: int) -> None:
-        self.own_requests += 1
-        self.own_extra += sequences - 1
-
-    def remove(self, sequences: int) -> None:
-        self.own_requests -= 1
-        self.own_extra -= sequences - 1
+    def add(self, requests: int, sequences: int) -> None:
+        """This router's own. Negative when they end."""
+        self.own_requests += requests
+        self._own_extra += sequences - requests
+        self.extra = max(self._own_extra, self._reported_extra)
 
 
 class Loads:
@@ -44,11 +43,11 @@ class Loads:
     def __init__(self, replicas: Collection[ReplicaLoad], now: float) -> None:
         self._now = now
         self._usual_others = sum([each.other_requests for each in replicas]) / len(replicas)
-        known = sum([each.own_requests + _extra(each) for each in replicas])
+        known = sum([each.own_requests + each.extra for each in replicas])
         self.mean = self._usual_others + known / len(replicas)
 
     def sequences(self, replica: ReplicaLoad) -> float:
-        return self._requests(replica) + _extra(replica)
+        return self._requests(replica) + replica.extra
 
     def has_room(self, replica: ReplicaLoad) -> bool:
         return self._requests(replica) < replica.replica.max_ongoing_requests
@@ -59,7 +58,3 @@ class Loads:
         if self._now - replica.heard_at > FRESH_SECONDS:
             others = min(others, self._usual_others)
         return replica.own_requests + others
-
-
-def _extra(replica: ReplicaLoad) -> int:
-    return max(replica.own_extra, replica.reported_extra)

@@ -30,9 +30,9 @@ class Call:
     def book(self, load: ReplicaLoad | None) -> None:
         """Counts it as that replica's load, and no longer as another's."""
         if self.booked:
-            self.booked.remove(self.sequences)
+            self.booked.add(-1, -self.sequences)
         if load:
-            load.add(self.sequences)
+            load.add(1, self.sequences)
         self.booked = load
 
 

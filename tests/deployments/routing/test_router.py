@@ -48,7 +48,7 @@ async def traffic(fleet, requests, clients):
 def is_idle(router):
     accounts = (router._waiting, router._running)
     return not any(accounts) and not any(
-        load.own_requests or load.own_extra for load in router._loads.values()
+        load.own_requests or load.extra for load in router._loads.values()
     )
 
 
