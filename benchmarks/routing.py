@@ -130,7 +130,7 @@ class Cluster:
         self.urls = {DEFAULT: f"{server.url}/{DEFAULT}", OURS: server.url}
 
     def counters(self) -> Counter[tuple[str, str]]:
-        """By name and replica, once they have been exported. Calls are named by their route."""
+        """By name and replica, once they have been exported. Requests are named by their tier."""
         time.sleep(4)
         headers = {"Authorization": f"Bearer {self._token}"}
         text = httpx.get(self._metrics_url, headers=headers, timeout=60).text
@@ -152,9 +152,20 @@ class Cluster:
 
         return Run(replies, seconds, sum(of(BUILDS)), of("replica"), of("ingress"))
 
+    def wait_for_every_replica(self) -> None:
+        for _ in range(40):
+            if len(self.run(OURS, mix("warm", 0, 32)).by_replica) == REPLICAS:
+                return
+        raise RuntimeError("A replica got no traffic.")
+
     def kill_a_replica(self) -> None:
         processes = self._server.processes()
         next(each for each in processes if f":model0-{MODEL}" in "".join(each.cmdline())).kill()
+
+
+def together(runs: list[Run]) -> Run:
+    replies = [reply for run in runs for reply in run.replies]
+    return Run(replies, sum(run.seconds for run in runs), sum(run.builds for run in runs), [], [])
 
 
 def row(name: str, run: Run) -> list[object]:
@@ -180,13 +191,17 @@ def report(runs: dict[str, Run]) -> None:
 
 def compare(cluster: Cluster, name: str, rounds: int, requests: int, schemas: int) -> None:
     """Both get the same requests under other labels, and they take turns to go first."""
-    runs = {}
+    runs: dict[str, list[Run]] = {DEFAULT: [], OURS: []}
     for seed in range(rounds):
         for application in (OURS, DEFAULT) if seed % 2 else (DEFAULT, OURS):
             label = f"{name}_{seed}_{application[0]}"
-            run = cluster.run(application, mix(label, seed, requests, schemas))
-            runs[f"{name} {seed + 1}, {application}"] = run
-    report(runs)
+            runs[application].append(cluster.run(application, mix(label, seed, requests, schemas)))
+    rows = {}
+    for application, own in runs.items():
+        rows |= {f"{name} {number}, {application}": run for number, run in enumerate(own, 1)}
+        if rounds > 1:
+            rows[f"{name} in all, {application}"] = together(own)
+    report(rows)
 
 
 def lose_a_replica(cluster: Cluster, requests: int) -> None:
@@ -198,16 +213,14 @@ def lose_a_replica(cluster: Cluster, requests: int) -> None:
 
     replies = asyncio.run(meanwhile())
     print(f"\nA replica was killed: {sum(not r.is_ok for r in replies)} of {requests} failed.")
-    for _ in range(40):
-        if len(cluster.run(OURS, mix("loss", 0, 24)).by_replica) == REPLICAS:
-            break
+    cluster.wait_for_every_replica()
     report({"after its replacement": cluster.run(OURS, mix("loss", 1, requests))})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=600, help="in a round of the skewed mix")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     port = servers.free_port()
     env = servers.QUICK_START | {
@@ -217,10 +230,8 @@ def main() -> None:
     with servers.serve_run(config(), env, "--metrics-export-port", str(port)) as server:
         server.wait_for(f"/{DEFAULT}/v1/models")
         cluster = Cluster(server, port)
-        for _ in range(60):
-            warming = [cluster.run(each, mix("warm", 0, 32, 2)) for each in (OURS, DEFAULT)]
-            if len(warming[-1].by_replica) == REPLICAS:
-                break
+        cluster.wait_for_every_replica()
+        cluster.run(DEFAULT, mix("warm", 0, 32))
         compare(cluster, "skewed", arguments.rounds, arguments.requests, SCHEMAS)
         compare(cluster, "hot", 1, arguments.requests // 2, 1)
         lose_a_replica(cluster, arguments.requests // 3)

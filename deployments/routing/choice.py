@@ -7,7 +7,7 @@ from deployments.routing.loads import Loads, ReplicaLoad
 
 # A replica is passed over when it has more sequences than the mean times this, plus the slack.
 IMBALANCE = 1.25
-SLACK = 2
+SLACK = 4
 GUESS_SLACK = 1  # over the mean itself, where a cache is unlikely to repay any imbalance
 
 

@@ -11,6 +11,7 @@ from deployments.routing.loads import ReplicaLoad
 
 RECENT_PER_REPLICA = 32  # requests that a key's share of the traffic is measured over
 RECENT_PER_HOME = 16  # of them with one key. So its homes have twice the room that it needs
+PRIME = 2**61 - 1
 
 
 class Ranking(NamedTuple):
@@ -24,21 +25,16 @@ class Homes:
         self._recent: deque[list[Key]] = deque()
         self._counts: Counter[int] = Counter()
 
-    def note(self, keys: Iterable[Key], replicas: int) -> list[Key]:
-        """Counts a request. Returns its keys up to the first that has a single home."""
-        counted = []
+    def note(self, keys: list[Key], replicas: int) -> None:
+        """Counts a request, and forgets those that are no longer recent."""
+        self._recent.append(keys)
         for key in keys:
-            counted.append(key)
             self._counts[key.hash] += 1
-            if self._homes(key) == 1:
-                break
-        self._recent.append(counted)
         while len(self._recent) > RECENT_PER_REPLICA * max(replicas, 1):
             for key in self._recent.popleft():
                 self._counts[key.hash] -= 1
                 if not self._counts[key.hash]:
                     del self._counts[key.hash]
-        return counted
 
     def rank(self, keys: list[Key], replicas: Iterable[ReplicaLoad]) -> Ranking:
         """By rendezvous hashing. Each key picks its homes among those of the key before it."""
@@ -46,21 +42,19 @@ class Homes:
         homes = len(ranked)
         if not keys:
             return Ranking(ranked, homes, is_guess=True)
-        last = keys[-1]
         for key in keys:
-            fewer = min(homes, self._homes(key))
-            if fewer < homes or key is last:  # or else the next key would undo the order
+            own = max(1, ceil(self._counts[key.hash] / RECENT_PER_HOME))
+            if own < homes or key is keys[-1]:  # or else the next key would undo the order
                 ranked[:homes] = sorted(ranked[:homes], key=partial(_score, key.hash))
-            homes = fewer
+            if (homes := min(homes, own)) == 1:
+                break
         return Ranking(
             ranked,
-            equals=1 if last.kind == "conversation" else homes,  # its turns come one at a time
-            is_guess=last.kind == "opening" and self._counts[last.hash] <= 1,
+            equals=1 if key.kind == "conversation" else homes,  # its turns come one at a time
+            is_guess=key.kind == "opening" and self._counts[key.hash] <= 1,
         )
-
-    def _homes(self, key: Key) -> int:
-        return max(1, ceil(self._counts[key.hash] / RECENT_PER_HOME))
 
 
 def _score(key: int, replica: ReplicaLoad) -> int:
-    return hash((key, replica.seed))  # of integers, so the same in every process
+    """Python's hash of the pair would rank some replicas first far more often than others."""
+    return key * replica.seed % PRIME

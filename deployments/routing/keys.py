@@ -29,10 +29,7 @@ class Key(NamedTuple):
 
 
 def keys_of(request: ReplicaRequest) -> Iterator[Key]:
-    """Lazy, for most requests are placed by their first key.
-
-    The salt follows the grammars: it splits the prefix cache, but not the grammar cache.
-    """
+    """The salt follows the grammars: it splits the prefix cache, but not the grammar cache."""
     generation, prompts = request.generation, request.generation.prompts
     names = filter(None, (request.adapter, "".join(request.keys), generation.cache_salt))
     shared: Iterable[bytes] = map(_encoded, names)

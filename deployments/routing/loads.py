@@ -1,7 +1,7 @@
 """What one router knows of each replica's load, from messages that Serve sends in any case."""
 
 from collections.abc import Collection
-from zlib import crc32
+from hashlib import sha256
 
 from ray.serve.request_router import RunningReplica
 
@@ -15,7 +15,7 @@ class ReplicaLoad:
 
     def __init__(self, replica: RunningReplica) -> None:
         self.replica = replica
-        self.seed = crc32(replica.replica_id.unique_id.encode())
+        self.seed = int.from_bytes(sha256(replica.replica_id.unique_id.encode()).digest()[:8])
         self.own_requests = 0  # this router's
         self.other_requests = 0
         self.heard_at = 0.0

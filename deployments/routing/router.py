@@ -101,7 +101,8 @@ class ModelRouter(FairQueue):
         request = pending.args[0] if pending.args else None
         if not isinstance(request, ReplicaRequest):  # such as tokenizing, which no cache helps
             return Call(pending, keys=[], sequences=1)
-        keys = self._homes.note(keys_of(request) if self._by_cache else (), len(self._loads))
+        keys = list(keys_of(request)) if self._by_cache else []
+        self._homes.note(keys, len(self._loads))
         call = Call(pending, keys, request.generation.choices)
         previous = self._sent_to.get(pending.metadata.internal_request_id)
         if is_retry:  # that replica refused it, or could not be reached

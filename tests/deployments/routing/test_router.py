@@ -159,7 +159,7 @@ async def test_a_replica_that_goes_unannounced_loses_no_request_and_moves_only_i
 @in_a_loop
 async def test_a_resent_call_goes_to_the_replica_that_asked():
     fleet = Fleet(routers=1)
-    crowd = [await fleet.send(request(schema="s")) for _ in range(5)]
+    crowd = [await fleet.send(request(schema="s")) for _ in range(2 * SLACK)]
     asker = await fleet.ask(request(schema="s"), request_id="mine")
     for call in crowd:
         call.finish()
