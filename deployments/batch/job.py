@@ -7,10 +7,15 @@ import stat
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing, closing, contextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    aclosing,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+)
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 from deployments.batch.backlog import Backlog
@@ -23,8 +28,8 @@ from deployments.batch.rows import Row
 from deployments.batch.sender import Sender
 from deployments.batch.throttle import Throttle
 
-TICK = 1  # seconds between syncs to the disk, and between lines of progress on a terminal
-TICKS_IN_A_LOG = 10
+SYNC_SECONDS = 1
+TERMINAL_SECONDS, LOG_SECONDS = 1, 10  # between lines of progress
 MISDIRECTED_ROWS = 100  # so many rows for unknown models, and none for a known one, stop a job
 
 # Takes the model that the rows name, and gives a URL for as long as it is held.
@@ -49,48 +54,31 @@ class Job:
             closing(Output(self.target)) as output,
             closing(Ledger()) as ledger,
         ):
-            await output.resume(ledger, self.retry_failed)
+            throttle = Throttle(self.max_concurrency)
             windows = Backlog(descriptor, ledger, output, self.tally).windows()
-            if first := await anext(windows, None):  # or no server is needed
-                model = Counter(row.model for row in first).most_common(1)[0][0]
-                async with self.server(model) as url, aclosing(Client(url, self.key)) as client:
-                    _check_models(first, await client.models())
-                    await self._send(first, windows, client, output)
+            async with _beside(self._report(throttle)):
+                await output.resume(ledger, self.retry_failed)
+                first = await anext(windows, None)
+            if not first:
+                return
+            ((model, _),) = Counter(row.model for row in first).most_common(1)
+            async with self.server(model) as url, aclosing(Client(url, self.key)) as client:
+                _check_models(first, await client.models())
+                self.tally.started = time.monotonic()
+                sender = Sender(client, throttle, output, self.tally, self.patience)
+                chores = self._report(throttle), _keep_synced(output), throttle.watch_the_loop()
+                async with _beside(*chores):
+                    await sender.send_all(first, windows)
 
-    async def _send(
-        self, first: list[Row], others: AsyncIterator[list[Row]], client: Client, output: Output
-    ) -> None:
-        self.tally.started = time.monotonic()
-        throttle = Throttle(self.max_concurrency)
-        sender = Sender(client, throttle, output, self.tally, self.patience)
-        async with asyncio.TaskGroup() as tasks:
-
-            async def read_ahead() -> AsyncIterator[list[Row]]:
-                window: list[Row] | None = first
-                while window:
-                    following = tasks.create_task(next_window())
-                    yield window
-                    window = await following
-
-            async def next_window() -> list[Row] | None:
-                return await anext(others, None)
-
-            reporting = tasks.create_task(self._report(throttle, output))
-            watching = tasks.create_task(throttle.watch_the_loop())
-            await sender.send_all(read_ahead())
-            reporting.cancel()
-            watching.cancel()
-
-    async def _report(self, throttle: Throttle, output: Output) -> None:
+    async def _report(self, throttle: Throttle) -> None:
         is_terminal = sys.stderr.isatty()
         try:
-            for tick in count(1):
-                await asyncio.sleep(TICK)
-                await asyncio.to_thread(output.sync)
+            while True:
+                await asyncio.sleep(TERMINAL_SECONDS if is_terminal else LOG_SECONDS)
                 text = self.tally.progress(throttle.in_flight)
                 if is_terminal:
                     _overwrite(text[: shutil.get_terminal_size().columns - 1])
-                elif tick % TICKS_IN_A_LOG == 0:
+                else:
                     print(text, file=sys.stderr)
         finally:
             if is_terminal:
@@ -110,6 +98,22 @@ class Job:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+@asynccontextmanager
+async def _beside(*chores: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    """Runs them for as long as the block does. If one fails, so does the block."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(chore) for chore in chores]
+        yield
+        for task in tasks:
+            task.cancel()
+
+
+async def _keep_synced(output: Output) -> None:
+    while True:
+        await asyncio.sleep(SYNC_SECONDS)
+        await asyncio.to_thread(output.sync)
 
 
 def _check_models(rows: list[Row], served: list[str] | None) -> None:

@@ -28,17 +28,28 @@ class Sender:
         self._open_bytes = 0
         self._row_closed = asyncio.Event()
 
-    async def send_all(self, windows: AsyncIterator[list[Row]]) -> None:
+    async def send_all(self, window: list[Row], later: AsyncIterator[list[Row]]) -> None:
+        """Reads the next window while it sends one, so that the server never waits for it."""
+
+        async def read_next() -> list[Row]:
+            return await anext(later, [])
+
         async with asyncio.TaskGroup() as tasks:
-            async for window in windows:
+            while window:
+                following = tasks.create_task(read_next())
                 window.reverse()
                 while window:  # it lets go of each row as that is sent
-                    while self._open_bytes >= MAX_OPEN_BYTES:
-                        self._row_closed.clear()
-                        await self._row_closed.wait()
-                    await self._throttle.acquire()
-                    self._open_bytes += window[-1].size
-                    tasks.create_task(self._see_through(window.pop()))
+                    row = window.pop()
+                    await self._open(row)
+                    tasks.create_task(self._see_through(row))
+                window = await following
+
+    async def _open(self, row: Row) -> None:
+        while self._open_bytes >= MAX_OPEN_BYTES:
+            self._row_closed.clear()
+            await self._row_closed.wait()
+        await self._throttle.acquire()
+        self._open_bytes += row.size
 
     async def _see_through(self, row: Row) -> None:
         """Starts with a place in the throttle. It gives that up while it waits to try again."""

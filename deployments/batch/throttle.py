@@ -62,7 +62,7 @@ class Throttle:
         """If not even one request gets through, all wait."""
         self.in_flight -= 1
         self.limit = max(limit, 1)
-        if limit < 1:
+        if limit < 1 and not self.in_flight:
             loop = asyncio.get_running_loop()
             until = loop.time() + wait
             if self._pause:
