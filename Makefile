@@ -23,6 +23,8 @@ run: $(READY)
 # The third job takes the core that is free first. The tests import a fifth of what is installed,
 # so that alone is compiled, as it is imported.
 test: BYTECODE :=
+# Each job has one core, on which a second thread of torch's would only spin.
+test: export OMP_NUM_THREADS := 1
 test: $(READY)
 	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory \
 		test-parts test-servers test-ingress

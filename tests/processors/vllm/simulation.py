@@ -221,7 +221,7 @@ class Runner:
     def _sample(self, names, inputs, step):
         """For each request, the greedy choice at its last token and at each draft."""
         counts = [inputs[name][1] + 1 for name in names]
-        logits = torch.zeros((sum(counts), store().vocabulary.size))
+        logits = np.zeros((sum(counts), store().vocabulary.size), np.float32)
         rows = iter(logits)
         for name, count in zip(names, counts, strict=True):
             job, length = self._jobs[name], len(inputs[name][0])
@@ -233,7 +233,8 @@ class Runner:
             idx_mapping_np=np.array([self._held[name].slot for name in names]),
             seq_lens_upper_bound_np=np.array([len(inputs[name][0]) for name in names]),
         )
-        choices = iter(self.processor.apply(logits, context).numpy().argmax(1).tolist())
+        masked = self.processor.apply(torch.from_numpy(logits), context)
+        choices = iter(masked.numpy().argmax(1).tolist())
         return [[next(choices) for _ in range(count)] for count in counts]
 
     def _commit(self, name, sequence, drafts, choices):
