@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -88,10 +88,12 @@ def milliseconds_each(server: servers.Server, target: load.Target, work: Work) -
     return [(end - start) * 1000 / count for start, end in spent]
 
 
-def start(stack: ExitStack, root: Path, env: Mapping[str, str | None]) -> servers.Server:
+def start(
+    stack: ExitStack, root: Path, env: Mapping[str, str | None], **settings: Any
+) -> servers.Server:
     """With that checkout's code and config."""
     engine = servers.DUMMY_ENGINE | {"max_num_seqs": FULL_BATCH}
-    model = servers.cpu_model("m", engine, max_ongoing_requests=FULL_BATCH)
+    model = servers.cpu_model("m", engine, max_ongoing_requests=FULL_BATCH, **settings)
     config = servers.cpu_config({"models": [model]}, servers.free_port(), root)
     own = {**servers.QUICK_START, "PYTHONPATH": str(root), **env}
     return stack.enter_context(servers.serve_run(config, own))
@@ -140,6 +142,7 @@ def main() -> None:
         running = {
             arguments.against: start_commit(stack, arguments.against),
             "this checkout": start(stack, servers.ROOT, {}),
+            "with `stream_gap_ms: 250`": start(stack, servers.ROOT, {}, stream_gap_ms=250),
         }
         if arguments.haproxy:
             running["with HAProxy"] = start(stack, servers.ROOT, {"RAY_SERVE_ENABLE_HA_PROXY": "1"})

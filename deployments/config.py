@@ -117,7 +117,7 @@ class ModelSettings(_Scaled):
     """`auto` looks for known markers in the chat template."""
     chat_template: str | None = None
     """Jinja text, in place of the tokenizer's template."""
-    stream_gap_ms: NonNegativeFloat = 250
+    stream_gap_ms: NonNegativeFloat = 500
     """The longest that a busy replica holds a stream's later tokens, to send them together."""
     stall_timeout_s: PositiveFloat = 120
     """An engine that makes no progress for so long is replaced."""

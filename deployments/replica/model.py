@@ -30,7 +30,7 @@ from processors.vllm.setup import obstacle_to_jumps
 
 logger = logging.getLogger("ray.serve")
 
-GAP_PER_STREAM = 0.008  # seconds, so that a replica sends about 125 messages a second in all
+GAP_PER_STREAM = 0.016  # seconds, so that a replica sends about 60 messages a second in all
 
 
 class Model:
