@@ -146,8 +146,8 @@ class Service:
                         must_enclose = True
                         break
                     visit.begin("generate")
-                    if respacer:
-                        events = respacer.respace(events)
+                    if respacer and not (events := respacer.respace(events)):
+                        continue  # it was all whitespace
                     for event in events:
                         transcript.add(event)
                     if isinstance(events[-1], Finish):

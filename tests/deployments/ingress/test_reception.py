@@ -213,3 +213,11 @@ def test_the_clients_flag_decides_before_the_ratio(ingress, traceparent, ratio, 
         with ingress.open(settings) as post:
             assert post("search", headers={"traceparent": traceparent}).status_code == 200
     assert len({span.trace_id for span in collector.spans}) == traces
+
+
+def test_a_batch_that_respacing_empties_is_passed_over(ingress):
+    texts = [Text(0, "{"), Text(0, "\n"), Text(0, "}")]
+    call = Call([Started(7, 50, False)], *([text] for text in texts), [Finish(0, "stop", 3)])
+    with ingress.open() as post, patch.object(ingress.model, "remote", return_value=call):
+        reply = post("plain", response_format={"type": "json_object"})
+    assert reply.json()["choices"][0]["message"]["content"] == "{}"
