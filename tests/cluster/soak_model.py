@@ -1,5 +1,5 @@
-"""A one-layer model with random weights that can carry every feature: it has a real vocabulary,
-an image encoder, an adapter, and tokens for thinking and calls."""
+"""A one-layer model with random weights that can carry every feature: it has an image encoder, an
+adapter, and tokens for thinking and calls."""
 
 import json
 
@@ -7,7 +7,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from benchmarks.servers import SMALL_MODEL
+from tests.abridged import abridged_tokenizer
 from tests.engine.tiny import ATTENTION
 
 VISION = {
@@ -31,16 +31,16 @@ TEMPLATE = """
 {% endfor %}
 {%- if add_generation_prompt %}<|im_start|>assistant
 <think>{% if not enable_thinking %}</think>{% endif %}{% endif %}"""
-# Added to these tokens' logits. Among 49,000 equals, no string or reply would ever end by itself.
-TASTES = {
-    **dict.fromkeys(['"', '",', '"}', '":', ",", "}", "]"], 8.5),
-    **dict.fromkeys(["<|im_end|>", "<tool_call>", "</think>", " the", "\n"], 8.5),
-}
+# Added to these tokens' logits. Among thousands of equals, no string or reply would ever end.
+TASTES = dict.fromkeys(
+    ['"', '",', '"}', '":', ",", "}", "]", "<|im_end|>", "<tool_call>", "</think>", " the", "\n"],
+    6.5,
+)
 RANK = 8
 
 
 def save_model(folder):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
+    tokenizer = abridged_tokenizer()
     tokenizer.add_tokens(["<tool_call>", "</tool_call>", "<think>", "</think>"])
     tokenizer.add_tokens(list(VISION.values()), special_tokens=True)
     images = transformers.Qwen2VLImageProcessor(min_pixels=56**2, max_pixels=112**2)

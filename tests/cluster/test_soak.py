@@ -26,6 +26,7 @@ from tests.live.asking import events_of
 
 ROOMY = "concurrent_requests=64 requests_per_minute=100000 tokens_per_minute=100000000"
 KEYS = f"{KEY}, {KEY}-a name=a {ROOMY}, {KEY}-b name=b, {KEY}-c name=tight concurrent_requests=1"
+ENV = {"STRICTSERVE_API_KEYS": KEYS, "VLLM_CPU_OMP_THREADS_BIND": "nobind"}  # or both take core 0
 TIGHT = User({"authorization": f"Bearer {KEY}-c"}, frozenset({"rate_limit_exceeded"}))
 USERS = [
     *[TIGHT] * 2,
@@ -36,9 +37,10 @@ PRIVATE = re.compile(rf"{KEY}|confidential|field_\d")
 SERVED = Served((MODEL, "tuned"), thinks=True, sees=True)
 COPIES = {MODEL: 2, "ingress": 2, "response-store": 1}
 ENGINE = CPU_ENGINE | {
-    "max_model_len": 768,
+    "max_model_len": 1024,
     "block_size": 32,
-    "num_gpu_blocks_override": 40,  # for about ten sequences, of the 32 that a replica is sent
+    "num_gpu_blocks_override": 56,  # for about half of the sequences that a replica is sent
+    "max_num_batched_tokens": 256,
     "max_lora_rank": 8,
     "limit_mm_per_prompt": {"image": 2, "video": 0},
     "mm_processor_cache_gb": 0.002,
@@ -181,7 +183,7 @@ def collector(soak):
 def run(soak, collector, tmp_path_factory):
     folder = tmp_path_factory.mktemp("soak")
     ingress = INGRESS | {"traces": {"endpoint": collector.url, "sample_ratio": 0.1}}
-    with running_cluster(ingress, model_settings(folder), keys=KEYS) as cluster:
+    with running_cluster(ingress, model_settings(folder), env=ENV) as cluster:
         run = Soak(cluster, soak)
         try:
             run.wait_until_whole()

@@ -14,6 +14,11 @@ from benchmarks import servers
 KEY = "sk-a-key-for-tests"
 MODEL = "elastic"
 WINDOW_S = 0.5
+FRESH_METRICS = {
+    "RAY_metrics_report_interval_ms": "1000",
+    "RAY_SERVE_HANDLE_AUTOSCALING_METRIC_PUSH_INTERVAL_S": "0.5",
+    "RAY_SERVE_REPLICA_AUTOSCALING_METRIC_PUSH_INTERVAL_S": "0.5",
+}
 
 
 def eventually(condition, seconds=280):
@@ -139,18 +144,11 @@ def is_busy(engine):
 
 
 @contextmanager
-def running_cluster(ingress, *models, keys=KEY):
+def running_cluster(ingress, *models, env=FRESH_METRICS):
     config = servers.cpu_config(
         {"models": list(models), "ingress": {"num_cpus": 0} | ingress}, servers.free_port()
     )
-    env = servers.QUICK_START | {
-        "STRICTSERVE_API_KEYS": keys,
-        "RAY_metrics_report_interval_ms": "1000",
-    }
-    env |= {
-        f"RAY_SERVE_{where}_AUTOSCALING_METRIC_PUSH_INTERVAL_S": "0.5"
-        for where in ("HANDLE", "REPLICA")
-    }
+    env = servers.QUICK_START | {"STRICTSERVE_API_KEYS": KEY} | env
     port = servers.free_port()
     with servers.serve_run(config, env, "--metrics-export-port", str(port)) as server:
         yield Cluster(server, config, port)

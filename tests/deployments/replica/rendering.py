@@ -10,8 +10,6 @@ from functools import cache
 from importlib import import_module, resources
 from pathlib import Path
 
-from tokenizers import Tokenizer
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from vllm.config import ModelConfig, VllmConfig
 from vllm.renderers.registry import RENDERER_REGISTRY
 from vllm.tokenizers.mistral import MistralTokenizer
@@ -21,9 +19,9 @@ from deployments.config import ModelSettings
 from deployments.protocol.requests import Chat, Generation, PromptRequest, Sampling
 from deployments.replica.prompts import Prompter
 from processors import Vocabulary
+from tests.abridged import abridged_tokenizer
 
 CONTEXT = 4096
-COMMON_TOKENS = 3000
 MISTRAL_FILES = {
     "tekken": ("tekken_240911.json", "tekken.json"),
     "sentencepiece": ("mistral_instruct_tokenizer_241114.model.v7", "tokenizer.model.v7"),
@@ -39,31 +37,9 @@ def _config():
     return VllmConfig(model_config=ModelConfig(SMALL_MODEL, max_model_len=CONTEXT))
 
 
-@cache
-def _abridged():
-    """The small model's tokenizer without its rarer words, so that it loads ten times as fast.
-
-    It keeps all tokens of punctuation, since those are what could join across a seam.
-    """
-    whole = AutoTokenizer.from_pretrained(SMALL_MODEL)
-    spec = json.loads(whole.backend_tokenizer.to_str())
-    model = spec["model"]
-    kept = [
-        token
-        for token, number in model["vocab"].items()
-        if number < COMMON_TOKENS or not re.search("[A-Za-z]", token)
-    ]
-    model["vocab"] = vocabulary = {token: number for number, token in enumerate(kept)}
-    model["merges"] = [
-        pair for pair in model["merges"] if {*pair, "".join(pair)} <= vocabulary.keys()
-    ]
-    return json.dumps(spec), whole.special_tokens_map
-
-
 def _tokenizer_for(source):
     """A small one that has the markers in `source` as tokens of their own."""
-    spec, special_tokens = _abridged()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(spec), **special_tokens)
+    tokenizer = abridged_tokenizer()
     tokenizer.add_tokens(sorted(set(_MARKERS.findall(source))))
     return tokenizer
 
