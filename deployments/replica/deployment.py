@@ -16,6 +16,7 @@ from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
 from deployments.protocol.requests import PromptRequest, ReplicaRequest
+from deployments.routing.reserve import keep_reserve
 from processors.errors import SchemaError
 
 logger = logging.getLogger("ray.serve")
@@ -47,6 +48,7 @@ class Replica:
         os.environ.update(settings.env)  # vLLM reads some of it on import
         if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
+        keep_reserve(settings.max_ongoing_requests)
         with _keeping_the_log():
             from vllm.envs import enable_envs_cache
 

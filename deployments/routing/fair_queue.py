@@ -13,6 +13,7 @@ from typing import Any
 from ray.serve.exceptions import BackPressureError
 from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
+from deployments.routing.reserve import WithoutReserve, open_reserve_to
 from deployments.visit import current_visit
 
 # Seconds that a request waits for the replica that suits it, before any place will do.
@@ -29,18 +30,6 @@ class _Waiter:
     timer: asyncio.TimerHandle | None = None
 
 
-class _Reserving(RunningReplica):
-    """A replica that looks full while its reserve is still free."""
-
-    def __init__(self, info: Any, reserve: int) -> None:
-        super().__init__(info)
-        self._reserve = reserve
-
-    @property
-    def max_ongoing_requests(self) -> int:
-        return super().max_ongoing_requests - self._reserve
-
-
 class FairQueue(RequestRouter):
     def initialize_state(
         self, *, max_queued: int | None = None, reserve: int = 0, **_: Any
@@ -54,7 +43,7 @@ class FairQueue(RequestRouter):
         self._turn_numbers = count(1)
 
     def create_replica_wrapper(self, replica_info: Any) -> RunningReplica:
-        return _Reserving(replica_info, self._reserve)
+        return WithoutReserve(replica_info, self._reserve)
 
     def on_request_routed(self, _: PendingRequest, replica_id: ReplicaID, result: Any) -> None:
         share = current_visit().caller.share
@@ -129,7 +118,9 @@ class FairQueue(RequestRouter):
         if not waiter.is_quiet or waiter.pending.future.done():
             return
         replica = max(self.curr_replicas.values(), key=self._free_places, default=None)
-        if replica and self._free_places(replica) > 0:
+        is_flooding = len(self._lines[waiter.share]) > self._reserve  # since this request came
+        if replica and not is_flooding and self._free_places(replica) > 0:
+            open_reserve_to(waiter.pending.metadata)
             self._stop_routing(waiter)
             self._place(waiter, replica)
         else:

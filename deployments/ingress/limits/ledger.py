@@ -63,6 +63,7 @@ class _Holder(NamedTuple):
     ongoing: int
     waiting: int
     grant: Grant
+    held: Grant  # it spends its old grant until the new one arrives, so the larger of the two
 
 
 @dataclass
@@ -78,7 +79,7 @@ class _Account:
 
     def grant(self, now: float, replica: str, report: Report) -> Grant:
         """What the replica needs, and an even part of what none needs, if no other holds it."""
-        self.holders.pop(replica, None)
+        before = self.holders.pop(replica, None)
         if report.is_last:
             return Grant(debts=self.debts)
         self.holders = {name: h for name, h in self.holders.items() if now - h.heard_at < SILENCE}
@@ -95,16 +96,18 @@ class _Account:
             requests_left(self.debts, self.limits),
             report.waiting,
             sum(other.waiting for other in others),
-            sum(other.grant.requests for other in others),
+            sum(other.held.requests for other in others),
         )
         slots = part(
             self.limits.concurrent_requests or inf,
             report.ongoing + report.waiting,
             sum(other.ongoing + other.waiting for other in others),
-            sum(max(other.grant.slots, other.ongoing) for other in others),
+            sum(max(other.held.slots, other.ongoing) for other in others),
         )
         grant = Grant(requests, slots, self.debts, holders)
-        self.holders[replica] = _Holder(now, report.ongoing, report.waiting, grant)
+        old = before.grant if before else Grant()
+        held = Grant(max(requests, old.requests - report.requests), max(slots, old.slots))
+        self.holders[replica] = _Holder(now, report.ongoing, report.waiting, grant, held)
         return grant
 
 

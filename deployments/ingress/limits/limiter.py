@@ -14,7 +14,7 @@ from deployments.protocol.errors import ApiError
 logger = logging.getLogger("ray.serve")
 
 PERIOD = 0.1  # seconds between reports to the ledger
-ROUNDS = 4  # that a request waits for other ingress replicas to give back what they do not use
+ROUNDS = 5  # that a request waits for other ingress replicas to give back what they do not use
 IDLE = 60  # seconds after its last request for which a key is still reported
 
 # `Ledger.settle`, from afar. It raises ConnectionError if no answer comes.

@@ -8,7 +8,7 @@ import pytest
 
 from deployments.ingress.keys import Limits
 from deployments.ingress.limits import limiter
-from deployments.ingress.limits.ledger import SILENCE, Ledger
+from deployments.ingress.limits.ledger import SILENCE, Debts, Ledger, Report
 from deployments.protocol.errors import ApiError
 
 
@@ -91,6 +91,21 @@ async def test_a_burst_gets_one_minutes_requests_of_the_whole_service(size, plac
     assert await cluster.ask(1) == ("requests_per_minute", 1)
     await cluster.rest(1)
     assert await cluster.ask(1) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("limit", "granted"), [("requests_per_minute", "requests"), ("concurrent_requests", "slots")]
+)
+def test_a_grant_goes_to_another_only_once_its_holder_has_heard_of_the_loss(limit, granted):
+    ledger, limits = Ledger(lambda: 0), Limits(**{limit: 6})
+
+    def settle(replica, waiting):
+        report = Report(limits, 0, 0, 0, waiting, Debts(), False)
+        return getattr(ledger.settle(replica, {"a": report})["a"], granted)
+
+    assert [settle("x", 0), settle("y", 9)] == [6, 0]
+    assert [settle("x", 0), settle("y", 9)] == [0, 0]
+    assert [settle("x", 0), settle("y", 9)] == [0, 6]
 
 
 @SIZES

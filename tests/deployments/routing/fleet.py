@@ -11,6 +11,7 @@ from ray.serve._private.common import DeploymentHandleSource, DeploymentID, Requ
 from ray.serve.request_router import ReplicaID
 
 from deployments.protocol.requests import Chat, Generation, ReplicaRequest, Sampling
+from deployments.routing.reserve import may_use_reserve
 from deployments.routing.router import ModelRouter
 
 DEPLOYMENT = DeploymentID("model")
@@ -29,7 +30,8 @@ def request(*texts, system=None, schema=None, n=1, salt=None, prompt=None, **fie
 class Call:
     """What Serve calls a ReplicaResult."""
 
-    def __init__(self, replica, arguments):
+    def __init__(self, replica, arguments, metadata):
+        self._may_use_reserve = may_use_reserve(metadata)
         self.replica, self.arguments, self._callbacks = replica, arguments, []
 
     async def get_rejection_response(self):
@@ -38,7 +40,7 @@ class Call:
         if replica.is_dead:
             self.finish(ActorDiedError())
             raise ActorDiedError()
-        room = replica.max_ongoing_requests + replica.reserve
+        room = replica.max_ongoing_requests + replica.reserve * self._may_use_reserve
         accepted = not replica.is_leaving and len(replica.calls) < room
         if accepted:
             replica.calls.append(self)
@@ -80,7 +82,7 @@ class Replica:
         return len(self.calls)
 
     def try_send_request(self, pending, with_rejection):
-        return Call(self, pending.args)
+        return Call(self, pending.args, pending.metadata)
 
 
 class Fleet:

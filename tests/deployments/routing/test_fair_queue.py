@@ -1,14 +1,18 @@
 """API keys in Serve's real queue."""
 
 import asyncio
+import pickle
 from functools import wraps
 from unittest.mock import Mock
 
 import pytest
+from ray.serve._private.common import RequestMetadata
+from ray.serve._private.replica import Replica
 from ray.serve.exceptions import BackPressureError
 
 from deployments.protocol.callers import Caller
 from deployments.routing import fair_queue
+from deployments.routing.reserve import keep_reserve, open_reserve_to
 from deployments.visit import VISIT, Visit
 from tests.deployments.routing.fleet import Fleet, request
 
@@ -101,12 +105,11 @@ async def test_requests_that_leave_the_queue_take_no_room_in_it():
 
 @in_a_loop
 async def test_a_quiet_key_takes_the_reserve_while_no_request_of_a_flood_ends():
-    fleet = Fleet(1, routers=1, room=4, reserve=2)
+    fleet = Fleet(1, routers=3, room=4, reserve=2)
     (replica,) = fleet.replicas
-    await filled(fleet, FLOOD, 30)
     replica.reserve = 2
-    quiet = send(fleet, QUIET, 3)
-    await asyncio.gather(*quiet[:2])
+    await filled(fleet, FLOOD, 30)
+    await asyncio.gather(*send(fleet, QUIET, 2))
     await asyncio.sleep(0.01)
     assert "".join(call.arguments[0].caller.name for call in replica.calls) == "ffffqq"
 
@@ -116,3 +119,15 @@ async def test_serve_is_shown_a_replica_without_its_reserve():
     (router,) = Fleet(1, routers=1, reserve=16).routers
     info = Mock(max_ongoing_requests=144, multiplexed_model_ids=[])
     assert router.create_replica_wrapper(info).max_ongoing_requests == 128
+
+
+@pytest.mark.parametrize(("ongoing", "accepted"), [(15, [1, 1]), (16, [0, 1]), (18, [0, 0])])
+def test_a_replica_keeps_its_reserve_from_calls_with_no_pass(monkeypatch, ongoing, accepted):
+    monkeypatch.setattr(Replica, "_can_accept_request", Replica._can_accept_request)
+    keep_reserve(16)
+    replica = Mock(get_num_ongoing_requests=lambda: ongoing, _is_replica_quiescing=lambda _: False)
+    replica._semaphore.locked.return_value = ongoing >= 18
+    calls = [RequestMetadata("1", "1"), RequestMetadata("2", "2")]
+    open_reserve_to(calls[1])
+    arrived = pickle.loads(pickle.dumps(calls))
+    assert [Replica._can_accept_request(replica, each) for each in arrived] == accepted
