@@ -39,7 +39,7 @@ test-servers: $(READY)
 	$(BIN)/pytest tests/live tests/cluster --durations=10
 
 test-scaling: $(READY)
-	$(BIN)/pytest tests/cluster/test_lifecycle.py tests/cluster/test_scaling_down.py --scaling
+	$(BIN)/pytest tests/cluster/test_lifecycle.py tests/cluster/test_scaling_down.py tests/cluster/test_batch.py --scaling
 
 test-models: $(READY)
 	$(BIN)/pytest tests/models --timeout=1800
@@ -98,6 +98,7 @@ bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.routing
 
