@@ -196,7 +196,7 @@ def compare(cluster: Cluster, name: str, rounds: int, requests: int, schemas: in
         for application in (OURS, DEFAULT) if seed % 2 else (DEFAULT, OURS):
             label = f"{name}_{seed}_{application[0]}"
             runs[application].append(cluster.run(application, mix(label, seed, requests, schemas)))
-    rows = {}
+    rows: dict[str, Run] = {}
     for application, own in runs.items():
         rows |= {f"{name} {number}, {application}": run for number, run in enumerate(own, 1)}
         if rounds > 1:

@@ -72,11 +72,12 @@ class Server:
 
     def wait_for(self, path: str, seconds: float = 400) -> None:
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and self.process.poll() is None:
-            with suppress(httpx.TransportError):
-                if httpx.get(self.url + path).status_code == 200:
-                    return
-            time.sleep(0.5)
+        with httpx.Client(base_url=self.url) as client:
+            while time.monotonic() < deadline and self.process.poll() is None:
+                with suppress(httpx.TransportError):
+                    if client.get(path).status_code == 200:
+                        return
+                time.sleep(0.5)
         raise RuntimeError(f"The server did not start:\n{self.log.read_text()[-6000:]}")
 
     def kill(self) -> None:
