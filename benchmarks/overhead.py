@@ -134,6 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default=RELEASED, help="a commit")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--gap", type=int, metavar="MS", help="also with this `stream_gap_ms`")
     parser.add_argument("--haproxy", action="store_true", help="also with Serve's HAProxy mode")
     arguments = parser.parse_args()
     if arguments.haproxy and set(psutil.net_if_addrs()) != {"lo"}:
@@ -142,8 +143,9 @@ def main() -> None:
         running = {
             arguments.against: start_commit(stack, arguments.against),
             "this checkout": start(stack, servers.ROOT, {}),
-            "with `stream_gap_ms: 250`": start(stack, servers.ROOT, {}, stream_gap_ms=250),
         }
+        if (gap := arguments.gap) is not None:
+            running[f"`stream_gap_ms: {gap}`"] = start(stack, servers.ROOT, {}, stream_gap_ms=gap)
         if arguments.haproxy:
             running["with HAProxy"] = start(stack, servers.ROOT, {"RAY_SERVE_ENABLE_HA_PROXY": "1"})
         compare(running, arguments.rounds)

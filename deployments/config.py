@@ -118,7 +118,7 @@ class ModelSettings(_Scaled):
     chat_template: str | None = None
     """Jinja text, in place of the tokenizer's template."""
     stream_gap_ms: NonNegativeFloat = 500
-    """The longest that a busy replica holds a stream's later tokens, to send them together."""
+    """The longest that a busy replica waits between a stream's messages, to send fewer."""
     stall_timeout_s: PositiveFloat = 120
     """An engine that makes no progress for so long is replaced."""
     grammar_cache_mb: PositiveFloat = 32

@@ -13,6 +13,7 @@ SERVE_TUNING = {
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(256 << 20),
     "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",  # or a crash loses up to 1,000 log lines
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",  # or each process wakes ten times a second
+    "RAY_SERVE_PROXY_GC_THRESHOLD": "10000",  # as in garbage.py
     "RAY_worker_niceness": "0",  # an engine would inherit Ray's default of 15
 }
 

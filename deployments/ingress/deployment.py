@@ -8,6 +8,7 @@ from ray.serve.context import _get_global_client
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import Settings
+from deployments.garbage import collect_less_often
 from deployments.ingress.api.routes import create_app
 from deployments.ingress.keys import load_keys
 from deployments.ingress.limits.actor import LedgerActor
@@ -25,6 +26,7 @@ class Ingress:
         handles: dict[str, DeploymentHandle],
         store: DeploymentHandle | None,
     ) -> None:
+        collect_less_often()
         read_enclosed_bodies()
         # Serve has no public way to ask where its proxies listen.
         keys = load_keys(settings, _get_global_client().http_config.host)

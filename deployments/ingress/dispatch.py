@@ -17,7 +17,7 @@ from deployments.protocol.errors import ApiError
 
 
 async def ask(method: DeploymentHandle, *arguments: Any, patience: float) -> Any:
-    """Calls a method that has one answer, and waits so many seconds for it."""
+    """Calls a method that has one answer, and waits so many seconds for a replica to take it."""
     admit_by = asyncio.get_running_loop().time() + patience
     batches = dispatch(method, *arguments, admit_by=admit_by, deadline=admit_by + patience)
     async with aclosing(batches):
@@ -32,6 +32,9 @@ async def dispatch(
     call = method.remote(*arguments)
     limit = min(admit_by, deadline)
     try:
+        async with asyncio.timeout_at(limit):
+            await call._fetch_future_result_async()  # Serve has no public way to see it accepted
+        limit = deadline
         while True:
             async with asyncio.timeout_at(limit):
                 events = await anext(call, None)
@@ -39,7 +42,6 @@ async def dispatch(
                 return
             if isinstance(events[0], ApiError):
                 raise events[0]
-            limit = deadline
             yield events
     except TimeoutError:
         if limit == deadline:

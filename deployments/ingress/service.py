@@ -108,7 +108,8 @@ class Service:
                 async with aclosing(attempt()) as batches:
                     async for deltas in batches:
                         if not has_begun:
-                            self._metrics.first_token_time.observe(clock() - arrived, tags)
+                            first_text = clock() - transcript.started.held_seconds
+                            self._metrics.first_token_time.observe(first_text - arrived, tags)
                         has_begun = True
                         if task.generation.stream:
                             yield deltas

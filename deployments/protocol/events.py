@@ -17,6 +17,7 @@ class Started(NamedTuple):
     budget: int
     schema_in_prompt: bool
     prompt_token_ids: tuple[list[int], ...] = ()  # of each prompt, only under `return_token_ids`
+    held_seconds: float = 0  # for which the first text waited for the rest, if it is no stream
 
 
 class Logprob(NamedTuple):

@@ -12,6 +12,7 @@ from ray.serve.metrics import Gauge
 
 from deployments.children import kill_children
 from deployments.config import ModelSettings
+from deployments.garbage import collect_less_often
 from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
@@ -48,6 +49,7 @@ class Replica:
         os.environ.update(settings.env)  # vLLM reads some of it on import
         if settings.engine.get("enforce_eager"):  # or the first logprobs stall all for a compile
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
+        collect_less_often()
         keep_reserve(settings.max_ongoing_requests)
         with _keeping_the_log():
             from vllm.envs import enable_envs_cache

@@ -55,7 +55,7 @@ class Engine:
         check_reservation(settings, config)
         keep_the_last_slot_empty(config, settings)
         setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
-        self._pulse = pulse = Pulse()
+        self.pulse = pulse = Pulse()
         metrics = [RayPrometheusStatLogger] if ray.is_initialized() else []
         self.llm = AsyncLLM.from_vllm_config(
             config,
@@ -72,7 +72,7 @@ class Engine:
     ) -> AsyncGenerator[RequestOutput, None]:
         """Closing the generator aborts the request."""
         if not self._active:
-            self._pulse.beat()
+            self.pulse.beat()
         self._active += 1
         outputs = self.llm.generate(
             prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
@@ -107,7 +107,7 @@ class Engine:
         if self.llm.errored:
             return "its engine is dead"
         if self._active:
-            return stalled if self._pulse.silence > self._stall_timeout else None
+            return stalled if self.pulse.silence > self._stall_timeout else None
         try:
             await asyncio.wait_for(asyncio.shield(self.llm.is_paused()), self._stall_timeout)
         except (TimeoutError, EngineDeadError):

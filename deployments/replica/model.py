@@ -1,4 +1,4 @@
-"""A served model: it admits work, fans it out into choices, and paces their events."""
+"""A served model: it admits work, and fans it out into choices."""
 
 import asyncio
 import logging
@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from itertools import product
-from typing import Any
 
 from deployments.config import ModelSettings
 from deployments.protocol.content import texts_in
@@ -20,8 +19,9 @@ from deployments.replica.decoding import decode
 from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.grammars import Entry, GrammarCache
 from deployments.replica.load import Load
+from deployments.replica.pacing import UNWATCHED_TOKENS, Choices, Pace, stream_pace
 from deployments.replica.prompts import Prompt, Prompter
-from deployments.replica.relay import Follower, follower_for
+from deployments.replica.relay import follower_for
 from deployments.replica.sampling import SamplingTranslator, vetoes_of
 from deployments.replica.sequence import ReplyPlan
 from processors.reply.matcher import smallest_budget
@@ -29,8 +29,6 @@ from processors.vllm.fairness import sequence_id
 from processors.vllm.setup import obstacle_to_jumps
 
 logger = logging.getLogger("ray.serve")
-
-GAP_PER_STREAM = 0.016  # seconds, so that a replica sends about 60 messages a second in all
 
 
 class Model:
@@ -50,13 +48,15 @@ class Model:
         self._abandoned = Abandoned(settings.name)
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
-        """Yields `Resend` alone, or `Started`, deltas and every choice's `Finish`."""
+        """Yields `Resend` alone, or `Started`, deltas and every choice's `Finish`.
+
+        Only a stream has more than one batch.
+        """
         generation = request.generation
         if self._grammars.lacks(request):
             yield [Resend()]
             return
         self._check(generation)
-        tasks: list[asyncio.Task[None]] = []
         with ExitStack() as stack:
             stack.enter_context(self.load.admit(generation.choices, request.caller.share))
             loading = stack.enter_context(self._grammars.lend(request))
@@ -70,21 +70,23 @@ class Model:
                 for index, prompt in enumerate(prompts)
             ]
             echoes = await self._echoes(generation, prompts) if generation.echo else []
-            progress = asyncio.Event()
-            stack.callback(lambda: [task.cancel() for task in tasks])
-            sequences = self._launch(request, plans, prompts, progress, tasks)
-            started, opening = _started(generation, prompts, plans), _deltas(sequences)
+            choices = Choices()
+            stack.callback(choices.cancel)
+            self._launch(request, plans, prompts, choices)
+            started, opening = _started(generation, prompts, plans), choices.deltas()
+            unsent: list[Event] = []
             try:
-                yield [started, *echoes, *opening]
-                if generation.stream or not opening:
-                    async for events in self._paced(sequences, tasks, progress, generation.stream):
+                if generation.stream:
+                    yield [started, *echoes, *opening]
+                    async for events in choices.streamed(self._pace):
                         yield events
                 else:
-                    await asyncio.gather(*tasks)
+                    held = await choices.finished(has_text=bool(echoes or opening))
+                    unsent = [started._replace(held_seconds=held), *echoes, *opening]
             except BaseException:
-                self._abandoned.count(request, started.prompt_tokens, sequences)
+                self._abandoned.count(request, started.prompt_tokens, choices.followers)
                 raise
-            yield [*_deltas(sequences), *(each.finish for each in sequences)]
+            yield [*unsent, *choices.deltas(), *choices.finishes()]
 
     async def tokenize(self, request: PromptRequest, with_names: bool) -> Tokenized:
         prompter = self._prompter
@@ -168,44 +170,24 @@ class Model:
         )
 
     def _launch(
-        self,
-        request: ReplicaRequest,
-        plans: list[ReplyPlan],
-        prompts: list[Prompt],
-        progress: asyncio.Event,
-        tasks: list[asyncio.Task[None]],
-    ) -> list[Follower]:
-        generation, request_name, sequences = request.generation, secrets.token_hex(8), []
+        self, request: ReplicaRequest, plans: list[ReplyPlan], prompts: list[Prompt], into: Choices
+    ) -> None:
+        generation, request_name = request.generation, secrets.token_hex(8)
         adapter = self.engine.adapters.named(request.adapter)
         vetoes = vetoes_of(generation.sampling, self.engine.vocabulary)
         salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
+        per_output = self._pace().tokens_per_output if generation.stream else UNWATCHED_TOKENS
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
             name, plan = sequence_id(request_name, index, request.caller.share), plans[which]
-            params_after = partial(self._sampling.params, plan, generation.stream, vetoes, sample)
-            sequences.append(sequence := follower_for(index, plan))
+            params_after = partial(self._sampling.params, plan, per_output, vetoes, sample)
+            follower = follower_for(index, plan)
             prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
-            decoding = decode(self.engine, name, prompt, params_after, sequence, progress.set)
-            tasks.append(asyncio.create_task(decoding))
-        return sequences
+            decoding = decode(self.engine, name, prompt, params_after, follower, into.note_progress)
+            into.add(follower, decoding)
 
-    async def _paced(
-        self,
-        sequences: list[Follower],
-        tasks: list[asyncio.Task[None]],
-        progress: asyncio.Event,
-        is_stream: bool,
-    ) -> AsyncGenerator[list[Event], None]:
-        """Until all have finished: the first text at once, and a stream's later text in batches."""
-        everything = asyncio.gather(*tasks)
-        everything.add_done_callback(partial(_wake, progress))
-        while not everything.done():
-            await progress.wait()
-            progress.clear()
-            if not everything.done() and (deltas := _deltas(sequences)):
-                yield deltas
-                gap = min(GAP_PER_STREAM * self.load.requests, self.settings.stream_gap_ms / 1000)
-                await asyncio.wait([everything], timeout=gap if is_stream else None)
-        everything.result()
+    def _pace(self) -> Pace:
+        longest_gap = self.settings.stream_gap_ms / 1000
+        return stream_pace(self.load.requests, longest_gap, self.engine.pulse.step_seconds)
 
 
 def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:
@@ -215,12 +197,3 @@ def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPla
         prompts[0].shows_schema,
         tuple(prompt.tokens for prompt in prompts if generation.return_token_ids),
     )
-
-
-def _deltas(sequences: list[Follower]) -> list[Event]:
-    return [delta for each in sequences for delta in each.take()]
-
-
-def _wake(progress: asyncio.Event, everything: asyncio.Future[Any]) -> None:
-    everything.exception()  # retrieved, for when the request has gone
-    progress.set()

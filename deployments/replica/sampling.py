@@ -15,7 +15,6 @@ from processors.vllm import vetoes
 from processors.vllm.vetoes import VetoParams
 
 ODDS_TOKENS = 10  # that `confidence` looks at, at each step
-UNWATCHED_TOKENS = 32  # in one output of the engine, when nobody is waiting for each
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -56,7 +55,7 @@ class SamplingTranslator:
     def params(
         self,
         plan: ReplyPlan,
-        is_stream: bool,
+        tokens_per_output: int,
         vetoed: VetoParams | None,
         sample: int,
         name: str,
@@ -91,6 +90,6 @@ class SamplingTranslator:
             ignore_eos=sampling.ignore_eos,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
-            stream_interval=1 if is_stream or plan.may_interrupt else UNWATCHED_TOKENS,
+            stream_interval=1 if plan.may_interrupt else tokens_per_output,
             skip_clone=True,
         )

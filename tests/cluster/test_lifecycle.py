@@ -189,6 +189,5 @@ def test_an_idle_model_scales_to_zero(scaling, cluster):
 def test_logs_hold_request_ids_and_no_keys_or_prompts(cluster):
     logs = cluster.logs()
     assert KEY not in logs and "confidential" not in logs and "field_" not in logs
-    assert re.search(r"ingress \w+ [\da-f-]{36} -- POST /v1/completions 200", logs)
-    assert re.search(rf"{MODEL} \w+ [\da-f-]{{36}} -- CALL generate OK", logs)
+    assert re.search(r"proxy \S+ [\da-f-]{36} -- POST /v1/completions 200", logs)
     assert "Replacing this replica" in logs

@@ -220,6 +220,19 @@ def test_a_small_request_overtakes_one_with_many_choices(rig):
     assert rig.run(race()) == 8
 
 
+@pytest.mark.parametrize("schema", [None, SCHEMAS[0]], ids=["prose", "document"])
+def test_a_reply_that_is_no_stream_is_one_batch_with_the_streams_text(rig, schema):
+    streamed = request_for(schema, [7], 40, temperature=0)
+    whole = streamed._replace(generation=replace(streamed.generation, stream=False))
+
+    async def batches():
+        return [events async for events in rig.model.generate(whole)]
+
+    ((started, *deltas, finish),), (choice,) = rig.run(batches()), together(rig, streamed)
+    assert "".join(delta.text for delta in deltas) == choice.text
+    assert finish.tokens == choice.finish.tokens and started.held_seconds > 0
+
+
 def test_an_evicted_grammar_is_asked_for_again(rig):
     requests = [request_for(record(n={"const": number}), [7], 20) for number in range(5)]
     for each in requests:

@@ -57,6 +57,9 @@ class Call:
     def __init__(self, *batches):
         self._batches = list(batches)
 
+    async def _fetch_future_result_async(self):
+        pass
+
     async def __anext__(self):
         if not self._batches:
             raise StopAsyncIteration
