@@ -153,6 +153,7 @@ class Service:
                         transcript.add(event)
                     if isinstance(events[-1], Finish):
                         self._count_tokens(task, transcript)
+                        await anext(batches, None)  # so the last text leaves with the reply's end
                     if deltas := [event for event in events if isinstance(event, Delta)]:
                         yield deltas
                 else:

@@ -73,16 +73,16 @@ class Model:
             choices = Choices()
             stack.callback(choices.cancel)
             self._launch(request, plans, prompts, choices)
-            started, opening = _started(generation, prompts, plans), choices.deltas()
-            unsent: list[Event] = []
+            started, opening = _started(generation, prompts, plans), [*echoes, *choices.deltas()]
+            unsent: list[Event] = [started]
             try:
                 if generation.stream:
-                    yield [started, *echoes, *opening]
-                    async for events in choices.streamed(self._pace):
-                        yield events
+                    async for deltas in choices.streamed(opening, self._pace):
+                        yield [*unsent, *deltas]
+                        unsent = []
                 else:
-                    held = await choices.finished(has_text=bool(echoes or opening))
-                    unsent = [started._replace(held_seconds=held), *echoes, *opening]
+                    held = await choices.finished(has_text=bool(opening))
+                    unsent = [started._replace(held_seconds=held), *opening]
             except BaseException:
                 self._abandoned.count(request, started.prompt_tokens, choices.followers)
                 raise

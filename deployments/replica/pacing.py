@@ -11,7 +11,7 @@ from deployments.replica.relay import Follower
 GAP_PER_STREAM = 0.016  # seconds, so that a replica sends about 60 messages a second in all
 UNWATCHED_TOKENS = 32  # in one output of the engine, when nobody is waiting for each
 STREAMED_TOKENS = 8  # the most in one output for a stream
-ENGINES_SHARE = 0.25  # of a stream's gap, for which vLLM may gather its tokens
+ENGINES_SHARE = 0.5  # of a stream's gap, for which vLLM may gather its tokens
 
 
 class Pace(NamedTuple):
@@ -54,9 +54,13 @@ class Choices:
     def finishes(self) -> Iterable[Event]:
         return (each.finish for each in self.followers)
 
-    async def streamed(self, pace: Callable[[], Pace]) -> AsyncGenerator[list[Event], None]:
-        """Until all have finished: the first text at once, and later text in batches."""
+    async def streamed(
+        self, opening: list[Event], pace: Callable[[], Pace]
+    ) -> AsyncGenerator[list[Event], None]:
+        """Until all have finished: the model's first text at once, and later text in batches."""
         everything = self._everything()
+        if opening:
+            yield opening
         while not everything.done():
             await self._progress.wait()
             self._progress.clear()

@@ -11,7 +11,7 @@ from deployments.replica.pacing import Choices, stream_pace
     ("requests", "longest_gap", "step_seconds", "expected"),
     [
         (1, 0.5, 0.01, (1, 0.016)),  # alone on a GPU
-        (10, 0.5, 0.01, (4, 0.16)),
+        (5, 0.5, 0.01, (4, 0.08)),
         (128, 0.5, 0.01, (8, 0.5)),
         (128, 0.5, 0.4, (1, 0.5)),  # on a CPU
         (128, 0, 0.01, (1, 0)),
