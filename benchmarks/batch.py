@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("--only", choices=("throughput", "memory"))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rows", type=int, default=2000, help="in a turn of the throughput")
-    parser.add_argument("--memory-rows", type=int, default=100_000, help="in the smallest file")
+    parser.add_argument("--memory-rows", type=int, default=30_000, help="in the smallest file")
     arguments = parser.parse_args()
     if arguments.only != "memory":
         with servers.one_model("m", servers.DUMMY_ENGINE, {}) as server:
