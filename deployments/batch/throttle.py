@@ -11,7 +11,7 @@ from collections import deque
 
 FIRST_LIMIT = 64
 SHARE_AFTER_REFUSAL = 0.8
-GROWTH_AFTER_REFUSAL = 0.02  # in the first round
+GENTLE_STEP = 0.02  # for each reply, and so a share of the limit in each round
 NAP, OVERSLEPT = 0.02, 0.005  # seconds
 LATE_NAPS = 5  # in a row, which show that the event loop is never idle
 
@@ -27,7 +27,7 @@ class Throttle:
         self._pause: asyncio.TimerHandle | None = None
 
     async def watch_the_loop(self) -> None:
-        """While this process cannot keep up with the replies, more requests would only queue."""
+        """While this process cannot keep up with the replies, requests only queue, so fewer go."""
         while True:
             due = time.monotonic() + NAP
             await asyncio.sleep(NAP)
@@ -44,14 +44,17 @@ class Throttle:
 
     def answered(self) -> None:
         is_used = self.in_flight >= self.limit / 2  # or the reply proves nothing about the limit
-        if is_used and self._late_naps < LATE_NAPS:
+        if self._late_naps >= LATE_NAPS:
+            self._growth = GENTLE_STEP
+            self.limit = max(self.limit - GENTLE_STEP, min(self.limit, FIRST_LIMIT))
+        elif is_used:
             self.limit = min(self.limit + self._growth, self._most)
             self._growth = min(self._growth * 2 ** (1 / self.limit), 1)
         self.in_flight -= 1
         self._admit()
 
     def refused(self, wait: float) -> None:
-        self._growth = GROWTH_AFTER_REFUSAL
+        self._growth = GENTLE_STEP
         self._lower(min(self.limit, SHARE_AFTER_REFUSAL * (self.in_flight - 1)), wait)
 
     def failed(self, wait: float) -> None:

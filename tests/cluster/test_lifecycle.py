@@ -6,7 +6,7 @@ that need more than one are left to `make test-scaling`.
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
 import httpx
@@ -16,6 +16,7 @@ from benchmarks.servers import ROOT, cpu_model
 from tests.cluster.mixed_traffic import User, mixed_traffic
 from tests.cluster.traffic.questions import Served
 from tests.cluster.watching import (
+    FRESH_METRICS,
     KEY,
     MODEL,
     assert_finished,
@@ -48,9 +49,11 @@ def cluster():
         "stall_timeout_s": 8,
         "autoscaling": SCALING,
     }
-    with running_cluster(
-        {"queue_timeout_s": 3}, cpu_model(MODEL, **limits), cpu_model("unused", **limits)
-    ) as cluster:
+    models = cpu_model(MODEL, **limits), cpu_model("unused", **limits)
+    keys = {
+        "STRICTSERVE_API_KEYS": f"{KEY}, {KEY}-q name=quiet, {KEY}-o name=once requests_per_minute=1"
+    }
+    with running_cluster({"queue_timeout_s": 3}, *models, env=FRESH_METRICS | keys) as cluster:
         yield cluster
 
 
@@ -94,6 +97,28 @@ def test_past_the_queue_is_a_429(cluster):
         assert all(streams.enter_context(cluster.stream(4000)).is_success for _ in range(ROOM))
         codes = [code_of(reply) for reply in pool.map(cluster.post, [1] * 2 * ROOM)]
     assert set(codes) == {(429, "overloaded", True), (503, "no_replica", True)}
+
+
+def post_with(cluster, key):
+    headers = {"Authorization": f"Bearer {key}"}
+    return cluster.http.post("/v1/completions", json=prose(4), headers=headers)
+
+
+def test_a_quiet_key_is_served_while_a_flood_fills_the_replica_and_the_queue(cluster):
+    with ExitStack() as streams, ThreadPoolExecutor(2 * ROOM) as pool:
+        assert all(streams.enter_context(cluster.stream(4000)).is_success for _ in range(ROOM))
+        flood = [pool.submit(cluster.post, 1) for _ in range(2 * ROOM)]
+        wait(flood, return_when=FIRST_COMPLETED)
+        quiet = [post_with(cluster, f"{KEY}-q").status_code for _ in range(3)]
+        wait(flood)
+    assert quiet == [200] * 3
+    assert {each.result().status_code for each in flood} == {429, 503}
+
+
+def test_a_key_at_its_limit_gets_a_429_and_others_go_on(cluster):
+    assert post_with(cluster, f"{KEY}-o").is_success
+    assert code_of(post_with(cluster, f"{KEY}-o")) == (429, "rate_limit_exceeded", True)
+    assert cluster.post(1).is_success
 
 
 def test_mixed_traffic_gets_no_invalid_200(cluster):
@@ -190,4 +215,5 @@ def test_logs_hold_request_ids_and_no_keys_or_prompts(cluster):
     logs = cluster.logs()
     assert KEY not in logs and "confidential" not in logs and "field_" not in logs
     assert re.search(r"proxy \S+ [\da-f-]{36} -- POST /v1/completions 200", logs)
+    assert "key=quiet path=/v1/completions" in logs
     assert "Replacing this replica" in logs

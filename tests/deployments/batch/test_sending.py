@@ -13,7 +13,7 @@ from deployments.batch import sender
 from deployments.batch.client import _seconds
 from deployments.batch.errors import RowError
 from deployments.batch.progress import Tally
-from deployments.batch.throttle import FIRST_LIMIT, Throttle
+from deployments.batch.throttle import FIRST_LIMIT, GENTLE_STEP, Throttle
 from deployments.cli.batch_service import cluster_address, replicas_that_fit
 from tests.deployments.batch.jobs import refusal, row, rows
 
@@ -40,26 +40,31 @@ def test_the_throttle_finds_the_capacity_and_keeps_it_used(capacities):
     asyncio.run(simulate())
 
 
-def test_the_limit_does_not_grow_while_the_job_itself_is_behind():
+def test_the_limit_falls_while_the_job_itself_is_behind_and_then_rises_gently():
     async def limits():
         throttle = Throttle(1000)
-        watching = asyncio.create_task(throttle.watch_the_loop())
         for _ in range(FIRST_LIMIT):
             await throttle.acquire()
+
+        async def answer():
+            throttle.answered()
+            await throttle.acquire()
+            return throttle.limit
+
+        before = [await answer() for _ in range(10)][-1]
+        watching = asyncio.create_task(throttle.watch_the_loop())
         await asyncio.sleep(0)
         for _ in range(20):
             time.sleep(0.03)
             await asyncio.sleep(0)
-        throttle.answered()
-        behind = throttle.limit
-        while throttle.limit == behind:
-            await throttle.acquire()
+        lowest = behind = await answer()
+        while (after := await answer()) < lowest:
+            lowest = after
             await asyncio.sleep(0.02)
-            throttle.answered()
         watching.cancel()
-        return behind, throttle.limit
+        return behind - before, after - lowest
 
-    assert asyncio.run(limits()) == (FIRST_LIMIT, FIRST_LIMIT + 1)
+    assert asyncio.run(limits()) == pytest.approx((-GENTLE_STEP, GENTLE_STEP))
 
 
 def test_a_limit_that_is_not_used_does_not_grow():
