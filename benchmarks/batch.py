@@ -24,7 +24,7 @@ from benchmarks.load import Target
 from benchmarks.serving import SAME_PROMPT, ratios, spread, take_turns
 from benchmarks.workloads import WORKLOADS
 
-CLIENTS = 100  # the most that the serving benchmark's client connects at once
+CLIENTS = 100  # enough to fill the engine
 WORKLOAD = next(each for each in WORKLOADS if each.name == "classification")
 
 
@@ -120,8 +120,8 @@ def compare_memory(count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("throughput", "memory"))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=2000, help="in a turn of the throughput")
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rows", type=int, default=3000, help="in a turn of the throughput")
     parser.add_argument("--memory-rows", type=int, default=30_000, help="in the smallest file")
     arguments = parser.parse_args()
     if arguments.only != "memory":

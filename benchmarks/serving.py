@@ -197,7 +197,12 @@ def real_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
     ]
     compare_documents(targets, arguments.rounds, arguments.chart)
     compare_accuracy(targets)
-    compare_streams(targets[:2], "SmolLM2-135M", arguments.rounds, 32)
+
+
+def real_streams(stack: ExitStack, arguments: argparse.Namespace) -> None:
+    engine = servers.CPU_ENGINE
+    targets = [start_ours(stack, engine), start_stock(stack, "stock", engine)]
+    compare_streams(targets, "SmolLM2-135M", 2 * arguments.rounds, 32)
 
 
 def dummy_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
@@ -223,6 +228,7 @@ def serve_options(stack: ExitStack, arguments: argparse.Namespace) -> None:
 def main() -> None:
     parts = {
         "real": real_model,
+        "streams": real_streams,
         "dummy": dummy_model,
         "confidence": confidence,
         "shares": fair_shares,

@@ -98,14 +98,15 @@ class Output:
     def _whole_lines(self) -> Iterator[tuple[bytes, _StoredLine]]:
         """Once it reaches the end, it mends a last line that a kill cut short."""
         self._file.seek(0)
-        text = b"\n"
+        text, is_an_output = b"\n", False
         for number, text in enumerate(self._file, 1):
             if not bare(text):
                 continue
             try:
                 yield text, _decode(bare(text))
+                is_an_output = True
             except UNREADABLE as error:
-                if not _is_cut_short(text):
+                if not _is_cut_short(text, is_an_output):
                     raise JobError(
                         f"{self._path} is not a batch output, and was left as it is. "
                         f"Line {number}: {error}"
@@ -131,9 +132,22 @@ class Output:
         self._file = copy
 
 
-def _is_cut_short(text: bytes) -> bool:
-    start = bare(text).rstrip(b"\0")[: len(_LINE_START)]  # a power cut may leave zeros
-    return not text.endswith(b"\n") and _LINE_START.startswith(start)
+def _is_cut_short(text: bytes, is_an_output: bool) -> bool:
+    """Another program may have written it. With no line before it, only its start can tell."""
+    if text.endswith(b"\n"):
+        return False
+    start = bare(text).rstrip(b"\0").replace(b" ", b"")  # a power cut may leave zeros
+    return _LINE_START.startswith(start[: len(_LINE_START)]) or (
+        is_an_output and not _is_json(text)
+    )
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        msgspec.json.decode(bare(text))
+    except UNREADABLE:
+        return False
+    return True
 
 
 def _locked(path: Path) -> BinaryIO:

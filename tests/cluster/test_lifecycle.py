@@ -38,6 +38,7 @@ SCALING = {
     "upscale_delay_s": 2,
     "downscale_delay_s": 1000,
 }
+KEYS = f"{KEY}, {KEY}-q name=quiet, {KEY}-o name=once requests_per_minute=1"
 ENDLESS = {"tokens": 4000, "n": 32}
 
 
@@ -50,10 +51,8 @@ def cluster():
         "autoscaling": SCALING,
     }
     models = cpu_model(MODEL, **limits), cpu_model("unused", **limits)
-    keys = {
-        "STRICTSERVE_API_KEYS": f"{KEY}, {KEY}-q name=quiet, {KEY}-o name=once requests_per_minute=1"
-    }
-    with running_cluster({"queue_timeout_s": 3}, *models, env=FRESH_METRICS | keys) as cluster:
+    env = FRESH_METRICS | {"STRICTSERVE_API_KEYS": KEYS}
+    with running_cluster({"queue_timeout_s": 3}, *models, env=env) as cluster:
         yield cluster
 
 

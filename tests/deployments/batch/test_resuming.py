@@ -63,6 +63,22 @@ def test_only_a_half_written_row_is_done_again(batch, server, cut, tail, again):
 
 
 @pytest.mark.parametrize(
+    ("done", "tail"), [(0, b'{"id": "batch_req_1", "cus'), (2, b'{"custom_id": "r2", "resp')]
+)
+def test_another_programs_half_written_line_is_removed_too(batch, done, tail):
+    batch(rows(done))
+    batch.target.write_bytes(batch.target.read_bytes() + tail)
+    assert batch(rows(3)) == 0
+    assert batch.outcomes == [(f"r{number}", None) for number in range(3)]
+
+
+def test_a_whole_last_line_of_another_kind_is_not_removed(batch):
+    batch(rows(2))
+    batch.target.write_bytes(text := batch.target.read_bytes() + row("a"))
+    assert batch(rows(3)) == 2 and batch.target.read_bytes() == text
+
+
+@pytest.mark.parametrize(
     "text", [b"notes", b"notes\n", row("a"), b'{"id": 1}', b'{"id":"batch_req_1","cus\n{']
 )
 @pytest.mark.parametrize("flags", [(), ("--retry-failed",)])
