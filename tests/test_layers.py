@@ -10,57 +10,20 @@ import pytest
 
 from benchmarks.servers import ROOT
 
-LAYERS = [
-    *(
-        f"processors.{name}"
-        for name in (
-            *(
-                "errors",
-                "checkpoint",
-                "tokens",
-                "regex",
-                "schema",
-                "syntax",
-                "grammars",
-                "document",
-            ),
-            *(
-                "verbatim",
-                "closing",
-                "compile",
-                "matcher",
-                "__init__",
-                "notation",
-                "reply",
-                "batch",
-                "transformers",
-                "vllm",
-            ),
-        )
-    ),
-    *(
-        f"deployments.{name}"
-        for name in (
-            *(
-                "__init__",
-                "cache",
-                "children",
-                "local",
-                "protocol",
-                "visit",
-                "turns",
-                "usage",
-                "config",
-                "placement",
-                "routing",
-            ),
-            *("ingress", "replica", "app", "reference", "batch", "cli"),
-        )
-    ),
-]
+PARTS = {
+    "processors": """
+        errors checkpoint tokens regex schema syntax grammars document verbatim closing compile
+        matcher __init__ notation reply batch transformers vllm
+    """,
+    "deployments": """
+        __init__ cache children garbage local protocol visit turns usage config placement routing
+        ingress replica app reference batch cli
+    """,
+}
+LAYERS = [f"{package}.{name}" for package, names in PARTS.items() for name in names.split()]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
-    for package in ("processors", "deployments")
+    for package in PARTS
     for path in (ROOT / package).rglob("*.py")
 }
 
