@@ -6,9 +6,9 @@ import sys
 
 import httpx
 import psutil
-from huggingface_hub import snapshot_download
 
 from benchmarks import servers
+from tests import hub
 from tests.cluster.watching import eventually
 from tests.deployments.batch.jobs import row
 
@@ -37,7 +37,7 @@ time.sleep(3600)
 
 
 def rows(count):
-    model = snapshot_download(servers.SMALL_MODEL, allow_patterns=["*.json"])
+    model = hub.download(servers.SMALL_MODEL, hub.CONFIGS)
     fields = {"model": model, "response_format": FORMAT, "max_tokens": 20}
     return b"".join(row(f"r{number}", **fields) + b"\n" for number in range(count))
 

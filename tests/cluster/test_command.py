@@ -12,10 +12,10 @@ from pathlib import Path
 
 import httpx
 import pytest
-from huggingface_hub import snapshot_download
 
 from benchmarks import servers
 from deployments.cli import CPU_MODEL
+from tests import hub
 from tests.cluster.right_answers import CASES
 from tests.cluster.watching import eventually
 from tests.live.asking import user
@@ -27,7 +27,7 @@ COMMAND = str(Path(sys.executable).with_name("strictserve"))
 def server():
     port = servers.free_port()
     # From a folder, it has no cause to contact any other machine.
-    model = snapshot_download(CPU_MODEL, allow_patterns=["*.json", "*.safetensors"])
+    model = hub.download(CPU_MODEL)
     command = [COMMAND, model, "--port", str(port)]
     with servers.started(command, port, servers.QUICK_START) as server:
         server.wait_for("/health/ready")

@@ -5,13 +5,14 @@ import logging
 
 import pytest
 
-from benchmarks.servers import CPU_ENGINE, cpu_model
+from benchmarks.servers import CPU_ENGINE, SMALL_MODEL, cpu_model
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Logprob
 from deployments.replica import self_check
 from deployments.replica.self_check import SelfCheckError, disagreement, start_checked
 from processors.reply.script import Script
+from tests import hub
 from tests.driving import INTEGER, is_valid, record
 from tests.engine.asking import complete, request_for
 from tests.engine.faulty import FATAL_PROMPT, FaultyScheduler
@@ -28,6 +29,7 @@ def test_wrong_jumps_are_turned_off_wrong_masks_refuse_and_a_crash_logs_no_token
     caplog, capfd, monkeypatch
 ):
     """One story, for each start of an engine takes half a minute."""
+    hub.download(SMALL_MODEL)
     monkeypatch.setattr(logging.getLogger("ray.serve"), "handlers", [caplog.handler])
     schema = record(age=INTEGER | {"minimum": 0, "maximum": 9})
     with asyncio.Runner() as runner, environment_of(Variant()):

@@ -5,11 +5,13 @@ import openai
 import pytest
 
 from benchmarks import servers
+from tests import hub
 from tests.live.asking import DUMMY, THINKING_TEMPLATE
 
 
 @pytest.fixture(scope="package")
 def server():
+    hub.download(servers.SMALL_MODEL)
     config = servers.cpu_config({}, servers.free_port())
     thinking = {
         "chat_template": THINKING_TEMPLATE,

@@ -1,16 +1,15 @@
 import sys
 
-from huggingface_hub import snapshot_download
-
 from benchmarks import servers
 from deployments.cli import CPU_MODEL
+from tests import hub
 
 COMMAND = [sys.executable, "-m", "deployments.cli"]
 
 
 def test_a_start_that_fails_in_the_engine_ends_with_the_cause(tmp_path):
     """The folder has no weights, and only the engine's own process finds that out."""
-    snapshot_download(CPU_MODEL, allow_patterns=["*.json"], local_dir=tmp_path)
+    hub.download(CPU_MODEL, hub.CONFIGS, local_dir=tmp_path)
     port = servers.free_port()
     with servers.started([*COMMAND, str(tmp_path), "--port", str(port)], port) as server:
         assert server.process.wait(400) == 1
