@@ -127,10 +127,12 @@ def test_bad_words_and_allowed_tokens_narrow_the_masks_and_never_empty_them(rig)
     schema = record(word=WORD, fixed={"const": "one"})
     (usual,) = together(rig, request_for(schema, [7], 40, "error", temperature=0))
     word = json.loads(usual.text)["word"]
+    # Each of its pieces, for a ban is on tokens, and one token may hold several letters.
+    pieces = [word[start:end] for end in range(len(word) + 1) for start in range(end)]
     letters = tuple(vocabulary.encode(letter)[0] for letter in "xyz")
     banned, narrowed, prose = together(
         rig,
-        request_for(schema, [7], 40, "error", temperature=0, bad_words=(*word, "one", '"')),
+        request_for(schema, [7], 40, "error", temperature=0, bad_words=(*pieces, "one", '"')),
         request_for(schema, [7], 40, "error", seed=1, allowed_token_ids=letters),
         request_for(None, [7], 8, seed=1, allowed_token_ids=letters[:2], bad_words=("xx", "yy")),
     )

@@ -177,7 +177,7 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
     min_tokens: Count = 0
     """The reply cannot end before so many tokens. Refused beside a constraint."""
     bad_words: Annotated[Items[Word], Field(max_length=1000)] | None = None
-    """Words that the model may not write, unless a constraint leaves nothing else."""
+    """Words to ban, as the tokenizer spells them, unless a constraint leaves nothing else."""
     allowed_token_ids: Annotated[Items[Count], Field(min_length=1, max_length=2**19)] | None = None
     """The only tokens that the model may write. Refused beside a constraint."""
     add_special_tokens: bool | None = None
