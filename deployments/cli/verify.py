@@ -1,7 +1,6 @@
 """`strictserve verify`: puts a running server through each kind of request, and times it."""
 
 import asyncio
-import os
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -12,6 +11,7 @@ import httpx
 
 from deployments.cli import probes
 from deployments.cli.probes import Document, ProbeError, Prober
+from deployments.ingress.keys import Key, read_keys
 
 MAX_LOAD_REQUESTS = 2000
 REQUEST_SECONDS = 300
@@ -20,17 +20,21 @@ REQUEST_SECONDS = 300
 def verify(url: str, model: str | None, clients: int, seconds: float) -> int:
     """The exit status: 0 if all passed, 1 if a check failed, 2 if the server cannot be asked."""
     try:
-        return asyncio.run(_verify(url, model, clients, seconds))
+        keys = read_keys(None)
+    except ValueError as error:
+        print(f"strictserve: {error}", file=sys.stderr)
+        return 2
+    try:
+        return asyncio.run(_verify(url, keys, model, clients, seconds))
     except (httpx.HTTPError, httpx.InvalidURL, ProbeError) as error:
         print(f"strictserve: cannot list the models at {url}: {_cause(error)}", file=sys.stderr)
         return 2
 
 
-async def _verify(url: str, only: str | None, clients: int, seconds: float) -> int:
-    keys = os.environ.get("STRICTSERVE_API_KEYS", "").replace(",", " ").split()
+async def _verify(url: str, keys: list[Key], only: str | None, clients: int, seconds: float) -> int:
     async with httpx.AsyncClient(
         base_url=url,
-        headers={"Authorization": f"Bearer {keys[0]}"} if keys else {},
+        headers={"Authorization": f"Bearer {keys[0].secret}"} if keys else {},
         timeout=REQUEST_SECONDS,
         limits=httpx.Limits(max_connections=None),
     ) as http:

@@ -15,7 +15,11 @@ if TYPE_CHECKING:  # it loads Ray, which the HTTP routes do without
 
 VARIABLE = "STRICTSERVE_API_KEYS"
 
-_SETTING = re.compile(r"[a-z_]+=[^=]+")  # not a key in base 64, which has `=` only at its end
+MIN_KEY_AFTER_SETTING = 16  # characters
+
+_SETTING = re.compile(r"[A-Za-z_-]+=[^=]+")  # A key in base 64 has `=` only at its end.
+# These are a rule such as `---`, a word in quotes or brackets, and a variable left unexpanded.
+_NOT_A_KEY = re.compile(r"""[\W_]+|["'\[<].*["'\]>]|\$[A-Z_0-9]+|\$[{(].*""")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _COUNT = re.compile(r"[1-9][0-9]{0,14}")
 
@@ -52,50 +56,69 @@ def load_keys(settings: "Settings", host: str) -> list[Key]:
 
 
 def read_keys(path: Path | None) -> list[Key]:
-    """Those in the variable, then those in the file. Raises ValueError."""
-    keys = list(_in_variable(os.environ.get(VARIABLE, "")))
+    """The keys in the variable, then those in the file. Raises ValueError."""
+    keys = []
+    if (variable := os.environ.get(VARIABLE, "")).strip():
+        keys += _parse(variable, VARIABLE, splits_at_commas=True)
     if path:
         try:
-            text = path.read_text(encoding="utf-8-sig")
+            text = path.read_text(encoding="utf-8")
         except (OSError, UnicodeError) as error:
             raise ValueError(f"api_key_file {path} cannot be read as UTF-8: {error}") from None
-        if not (listed := list(_in_file(text, f"api_key_file {path}"))):
-            raise ValueError(f"api_key_file {path} holds no keys")
-        keys += listed
+        keys += _parse(text, f"api_key_file {path}", splits_at_commas=False)
     return keys
 
 
-def _in_variable(text: str) -> Iterator[Key]:
-    """Spaces separate keys as commas do, and a setting belongs to the key before it."""
-    entries: list[list[str]] = []
-    for word in text.replace(",", " ").split():
-        if entries and _SETTING.fullmatch(word):
-            entries[-1].append(word)
-        else:
-            entries.append([word])
-    for number, (secret, *words) in enumerate(entries, 1):
-        yield _key(secret, words, f"{VARIABLE}, key {number}")
-
-
-def _in_file(text: str, file: str) -> Iterator[Key]:
-    """A line with no setting is a key as it stands, with any spaces inside it."""
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+def _parse(text: str, source: str, splits_at_commas: bool) -> list[Key]:
+    """Each line is blank, a comment, or one key with its settings."""
+    keys: list[Key] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        line, place = line.removeprefix("\ufeff").strip(), f"{source}, line {number}"
         if line and not line.startswith("#"):
-            secret, *words = line.split()
-            if not any(map(_SETTING.fullmatch, words)):
-                secret, words = line, []
-            yield _key(secret, words, f"{file}, line {number}")
+            keys += _comma_separated(line, place) if splits_at_commas else [_key(line, place)]
+    if not keys:
+        raise ValueError(f"{source} holds no keys")
+    return keys
 
 
-def _key(secret: str, words: list[str], place: str) -> Key:
-    if secret.startswith(tuple(f"{setting}=" for setting in _SETTINGS)):
+def _comma_separated(line: str, line_place: str) -> Iterator[Key]:
+    """Refuses a word that may be the end of a setting, as in `name=a,b` or `=2,000,000`."""
+    follows_setting = False
+    for number, entry in enumerate(filter(str.strip, line.split(",")), 1):
+        place = f"{line_place}, key {number}"
+        key = _key(entry, place)
+        is_doubtful = key.name == UNNAMED or key.secret.isdigit()
+        if follows_setting and is_doubtful and len(key.secret) < MIN_KEY_AFTER_SETTING:
+            raise ValueError(
+                f"{place}: it looks like the end of the setting before it, and a setting cannot "
+                f"hold a comma. If it is a key, give it {MIN_KEY_AFTER_SETTING} characters or "
+                "more, or a line of its own"
+            )
+        follows_setting = key.name != UNNAMED
+        yield key
+
+
+def _key(entry: str, place: str) -> Key:
+    secret, *words = entry.split()
+    if any(word.startswith("#") for word in (secret, *words)):
+        raise ValueError(f"{place}: a comment needs a line of its own")
+    if "," in entry:
+        raise ValueError(f"{place}: a key or a setting cannot hold a comma. Write one key a line")
+    if _SETTING.fullmatch(secret) or secret.startswith(tuple(f"{each}=" for each in _SETTINGS)):
         raise ValueError(f"{place}: the key must come before its settings")
+    if _NOT_A_KEY.fullmatch(secret) or not secret.isprintable():
+        raise ValueError(
+            f"{place}: this is not a key. Remove any quotes, brackets, unexpanded variable or "
+            "invisible character"
+        )
     if not words:
         return Key(secret)
     given = dict(word.partition("=")[::2] for word in words)
     if len(given) < len(words) or given.keys() - _SETTINGS:
-        known = ", ".join(f"{setting}=" for setting in _SETTINGS)
-        raise ValueError(f"{place}: only these may follow a key, once each: {known}")
+        known = ", ".join(f"{setting}=VALUE" for setting in _SETTINGS)
+        raise ValueError(
+            f"{place}: only these may follow a key, once each and with no space inside: {known}"
+        )
     name = given.pop("name", "")
     if not _NAME.fullmatch(name):
         raise ValueError(f"{place}: it needs name=, with up to 64 letters, digits, '.', '_' or '-'")

@@ -150,7 +150,7 @@ def test_each_route_of_the_ingress_with_its_errors_and_its_key(batch, ingress, m
     ]
     batch.url = ingress
     assert batch(given) == 2 and "STRICTSERVE_API_KEYS" in batch.said
-    monkeypatch.setenv("STRICTSERVE_API_KEYS", "key name=team, another")
+    monkeypatch.setenv("STRICTSERVE_API_KEYS", "key name=team, another name=other")
     batch.url = ingress.removesuffix("/v1")
     assert batch() == 2 and "ends in /v1" in batch.said and batch.lines == []
     batch.url = ingress + "/"

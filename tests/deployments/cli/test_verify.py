@@ -84,3 +84,9 @@ def test_the_judge_is_strict(text):
     probes.judge('{"a": 0.3}', schema)
     with pytest.raises(probes.ProbeError):
         probes.judge(text, schema)
+
+
+def test_keys_are_read_by_the_servers_rules(verify, monkeypatch):
+    monkeypatch.setenv("STRICTSERVE_API_KEYS", "one # search team")
+    status, output = verify(lambda _: httpx.Response(401))
+    assert status == 2 and "a comment needs a line of its own" in output

@@ -5,6 +5,8 @@ import pytest
 from deployments.config import Settings
 from deployments.ingress.keys import VARIABLE, Key, Limits, load_keys
 
+LONG = "SECRET-0123456789"
+
 
 @pytest.fixture(params=["file", "variable"])
 def load(request, tmp_path, monkeypatch):
@@ -20,10 +22,10 @@ def load(request, tmp_path, monkeypatch):
 
 def test_names_and_limits_follow_their_key(load):
     limits = "requests_per_minute=6\ttokens_per_minute=900  concurrent_requests=2"
-    keys = load(f"SECRET1 name=search {limits}", "SECRET2", "SECRET3 name=ads.eu-1")
+    keys = load(f"SECRET1 name=search {limits}", LONG, "SECRET3 name=ads.eu-1")
     assert keys == [
         Key("SECRET1", "search", Limits(6, 900, 2)),
-        Key("SECRET2"),
+        Key(LONG),
         Key("SECRET3", "ads.eu-1"),
     ]
     assert "SECRET" not in repr(keys)
@@ -34,11 +36,9 @@ def test_a_key_with_signs_in_it_is_still_only_a_key(load):
     assert load(*secrets) == list(map(Key, secrets))
 
 
-def test_a_line_with_spaces_is_one_key(tmp_path, monkeypatch):
-    monkeypatch.delenv(VARIABLE, raising=False)
-    (path := tmp_path / "keys").write_text("correct horse battery\n")
-    settings = Settings(models=[{"model": "m"}], api_key_file=path)
-    assert load_keys(settings, "0.0.0.0") == [Key("correct horse battery")]
+def test_comments_blank_lines_and_byte_order_marks_change_nothing(load):
+    text = "\ufeff# search, ads\r\n\r\n one name=search \r\n\ufeff#old\r\n\ttwo\r\n"
+    assert load(text) == [Key("one", "search"), Key("two")]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,24 @@ def test_a_line_with_spaces_is_one_key(tmp_path, monkeypatch):
         (["name=a SECRET"], "must come before"),
         (["SECRET name=a tokens_per_minute=0"], "above 0"),
         (["SECRET name=a tokens_per_minute=SECRET"], "above 0"),
-        (["SECRET name=a", "SECRET"], "listed as both"),
+        ([f"{LONG} name=a", LONG], "listed as both"),
+        (["SECRET name=search tokens_per_minute=2,000,000"], "cannot hold a comma"),
+        (["SECRET name=a tokens_per_minute=2,000 name=b"], "cannot hold a comma"),
+        (["SECRET name=search,ads"], "cannot hold a comma"),
+        (["SECRET name=data, science"], "cannot hold a comma"),
+        (["SECRET name=data science"], "line 1.*only these may follow"),
+        (["SECRET name = search"], "line 1.*no space inside"),
+        (["SECRET SECRET2"], "only these may follow"),
+        (["SECRET # search team"], "line 1.*a comment needs a line of its own"),
+        (["SECRET name=a #search"], "a comment needs a line of its own"),
+        (["SECRET", "Name=search"], "must come before"),
+        (["SECRET", "tokens-per-minute=5"], "must come before"),
+        (["SECRET", "---"], "not a key"),
+        (["[search]", "SECRET"], "not a key"),
+        (['"SECRET"'], "not a key"),
+        (["${SECRET}"], "not a key"),
+        (["SECRET\u200b"], "not a key"),
+        (["# SECRET"], "holds no keys"),
         (["SECRET name=a concurrent_requests=1", "SECRET2 name=a"], "the same limits"),
     ],
 )
