@@ -107,6 +107,9 @@ class ModelSettings(_Scaled):
     route_by_cache: bool = True
     """[Prefer a replica](routing.md) that holds a request's schema, prefix or adapter. Without
     this, a request goes to the emptier of any two."""
+    share_prefix_cache: bool = False
+    """Let all API keys use [one prefix cache](teams.md#the-prefix-cache), where one can confirm a
+    guess at another's prompt. By default each key name has its own."""
     default_max_tokens: PositiveInt = 8192
     """The cap on the budget of a request that sets none."""
     jump_forward: bool = True

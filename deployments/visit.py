@@ -15,6 +15,7 @@ class Visit:
 
     caller: Caller = ANONYMOUS
     own_ahead: int = 0  # its key's requests that were ongoing here when it came
+    cache_namespace: str | None = None  # its part of the prefix cache, on a server with keys
     model: str = ""
     outcome: str = ""
     prompt_tokens: int = 0

@@ -14,6 +14,7 @@ from deployments.ingress.api.access import key_of, route_path
 from deployments.ingress.api.dialects import DIALECTS
 from deployments.ingress.keys import NO_LIMITS, Key
 from deployments.ingress.limits.limiter import Limiter, Settle
+from deployments.ingress.prefix_cache import cache_namespace
 from deployments.ingress.tracing import TracedVisit, Tracing
 from deployments.protocol.callers import ANONYMOUS, UNNAMED, Caller
 from deployments.protocol.errors import ApiError
@@ -35,6 +36,7 @@ class Reception:
     ) -> None:
         """`count` takes a route, a model and an outcome. `ledger` names what `settle` calls."""
         self._callers = _callers(keys, ledger)
+        self._namespaces = {key.secret: cache_namespace(key) for key in keys}
         self._count = count
         self._ongoing: Counter[int] = Counter()  # by share
         self._limits = {key.name: key.limits for key in keys if key.limits != NO_LIMITS}
@@ -54,6 +56,7 @@ class Reception:
             visit: Visit = self._tracing.visit(caller, route, Headers(scope=scope))
         else:
             visit = Visit(caller)
+        visit.cache_namespace = self._namespaces[key.secret] if key else None
         visit.own_ahead = self._ongoing[caller.share]
         self._ongoing[caller.share] += 1
         token, holds_slot = VISIT.set(visit), False

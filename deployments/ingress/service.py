@@ -16,6 +16,7 @@ from deployments.ingress.dispatch import ask, dispatch
 from deployments.ingress.images import with_files
 from deployments.ingress.layout import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.metrics import Metrics
+from deployments.ingress.prefix_cache import in_namespace
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import Delta, Finish, ModelCard, Resend, Tokenized, Transcript
@@ -98,7 +99,10 @@ class Service:
         options = self._options(task)
         if isinstance(task.generation.prompts, Chat) and task.generation.prompts.images:
             visit.begin("fetch_images")
-        task = task._replace(generation=await with_files(task.generation, self._limits.images))
+        generation = await with_files(task.generation, self._limits.images)
+        if visit.cache_namespace and not self._bases[task.model].settings.share_prefix_cache:
+            generation = in_namespace(generation, visit.cache_namespace)
+        task = task._replace(generation=generation)
         attempt = partial(
             self._attempt, task, options, transcript, arrived + self._limits.request_timeout_s
         )

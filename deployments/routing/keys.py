@@ -17,7 +17,7 @@ MOST_MESSAGES = 64  # that are read
 
 Piece = str | bytes
 Kind = Literal[
-    "shared",  # an adapter, grammars, a salt or a system prompt
+    "shared",  # an adapter, grammars or a system prompt
     "opening",  # a first turn or a raw prompt, which may never come again
     "conversation",  # one that has been answered before
 ]
@@ -29,21 +29,23 @@ class Key(NamedTuple):
 
 
 def keys_of(request: ReplicaRequest) -> Iterator[Key]:
-    """The salt follows the grammars: it splits the prefix cache, but not the grammar cache."""
+    """The salt splits the prefix cache, so it changes the keys of the text, and no others."""
     generation, prompts = request.generation, request.generation.prompts
-    names = filter(None, (request.adapter, "".join(request.keys), generation.cache_salt))
-    shared: Iterable[bytes] = map(_encoded, names)
+    so_far = 0
+    for name in filter(None, (request.adapter, "".join(request.keys))):
+        yield Key(so_far := crc32(_encoded(name), so_far), "shared")
+    so_far = crc32(_encoded(generation.cache_salt or ""), so_far)
+    system: Iterable[bytes] = ()
     if isinstance(prompts, Chat):
         turns = prompts.messages[:MOST_MESSAGES]
         if turns[0]["role"] == "system":
-            shared, turns = chain(shared, _cut(_pieces(turns[:1]))), turns[1:]
+            system, turns = _cut(_pieces(turns[:1])), turns[1:]
         own = _cut(_pieces(turns))
         is_answered = any(each["role"] == "assistant" for each in turns)
     else:
         own = _cut([prompts[0]]) if isinstance(prompts[0], str) else _cut_tokens(prompts[0])
         is_answered = False
-    so_far = 0
-    for part in shared:
+    for part in system:
         yield Key(so_far := crc32(part, so_far), "shared")
     for part in own:
         yield Key(so_far := crc32(part, so_far), "conversation" if is_answered else "opening")

@@ -134,7 +134,7 @@ class OpenAIFields(VllmFields, Request):
     priority: Annotated[int, Field(ge=-(2**63), le=2**63 - 1)] = 0
     """Lower goes first. Any but 0 needs an engine with `scheduling_policy: priority`."""
     cache_salt: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
-    """Only requests with the same salt share the prefix cache."""
+    """Only requests with the same salt and key name share the prefix cache."""
     request_id: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     """The reply's `id`, after `chatcmpl-` or `cmpl-` in a completion."""
     ignore_eos: bool = False

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from unittest.mock import patch
 
 import pytest
@@ -42,13 +43,14 @@ class Model:
     """A handle whose replica writes one document, of 20 tokens after a prompt of 70."""
 
     def __init__(self):
-        self.callers = []
+        self.callers, self.salts = [], []
 
     def options(self, **_):
         return self
 
     def remote(self, request):
         self.callers.append(request.caller)
+        self.salts.append(request.generation.cache_salt)
         text = Text(0, '{"PRIVATE": "output"}')
         return Call([Started(70, 50, False), text], [Finish(0, "stop", 20, forced_tokens=3)])
 
@@ -83,6 +85,7 @@ class Ingress:
 
         self.metrics.reset_mock()
         self.model.callers.clear()
+        self.model.salts.clear()
         reception = self.portal.call(Reception, KEYS, self._backend.count, settle, "book", traces)
         http = TestClient(create_app(self._backend, KEYS, 1 << 20, attend=reception.attend))
         http.portal = self.portal
@@ -100,7 +103,8 @@ def ingress():
     with ExitStack() as stack:
         metrics, model = stack.enter_context(patch.object(service, "Metrics"))(), Model()
         portal = stack.enter_context(start_blocking_portal())
-        backend = portal.call(service.Service, Settings(models=[{"model": "m"}]), {"m": model})
+        settings = Settings(models=[{"model": "m"}, {"model": "open", "share_prefix_cache": True}])
+        backend = portal.call(service.Service, settings, {"m": model, "open": model})
         stack.callback(portal.call, backend.close)
         yield Ingress(portal, model, metrics, backend)
 
@@ -151,6 +155,34 @@ def test_keys_of_one_name_have_one_share_and_unnamed_keys_one_each(ingress):
     search, search_next, plain, plain_too = ingress.model.callers
     assert search == search_next and plain.name == plain_too.name == "unnamed"
     assert len({search.share, plain.share, plain_too.share}) == 3
+
+
+def test_each_key_name_has_one_prefix_cache_of_its_own_in_every_dialect(ingress):
+    with ingress.open() as post:
+        for key in ("search", "search-next", "single", "plain", "plain-too"):
+            for path in BODIES:
+                post(key, path).raise_for_status()
+    salts = ingress.model.salts
+    assert [len(list(run)) for _, run in groupby(salts)] == [8, 4, 4, 4]
+    assert len(set(salts)) == 4 and all(salts) and "SECRET" not in str(salts)
+
+
+def test_a_clients_salt_divides_its_own_prefix_cache_and_reaches_no_other(ingress):
+    with ingress.open() as post:
+        post("search")
+        for salt in (ingress.model.salts[0], "search", None, "a", "a"):
+            post("plain", cache_salt=salt)
+        post("search", cache_salt="a")
+    salts = ingress.model.salts
+    assert salts[4] == salts[5] and len(set(salts)) == 6
+
+
+def test_a_model_can_share_its_prefix_cache_among_keys(ingress):
+    with ingress.open() as post:
+        post("search", model="open")
+        post("plain", model="open")
+        post("plain", model="open", cache_salt="a")
+    assert ingress.model.salts == [None, None, "a"]
 
 
 def test_the_log_has_a_line_for_each_request_of_a_named_key(ingress):

@@ -35,6 +35,10 @@ def test_a_salt_keeps_the_grammars_key_and_changes_the_prompts():
     assert set(one) & set(other) == {one[0]} == set(hashes(schema="s"))
 
 
+def test_a_salt_alone_ties_no_request_to_a_replica():
+    assert hashes("Hi.", salt="a") == []
+
+
 def test_an_adapter_changes_every_key():
     assert not set(hashes(LONG, schema="s")) & set(hashes(LONG, schema="s", adapter="a"))
 
