@@ -272,7 +272,7 @@ class Settings(_Section):
     """Keys, one a line, on every node, with any [names and limits](teams.md).
     `STRICTSERVE_API_KEYS` adds keys, separated by commas."""
     allow_anonymous: bool = False
-    """Listen beyond loopback with no key."""
+    """With no key, listen beyond loopback, and answer any `Origin` and `Host`."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

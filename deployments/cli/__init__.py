@@ -86,7 +86,11 @@ def _add_service_flags(add: Callable[..., object]) -> None:
     add("--no-playground", action="store_true", help="do not serve the page at /playground")
     add("--no-stored-responses", action="store_true", help="keep nothing for /v1/responses")
     add("--api-key-file", type=Path, help="one key a line; STRICTSERVE_API_KEYS also holds keys")
-    add("--allow-anonymous", action="store_true", help="listen beyond loopback with no key")
+    add(
+        "--allow-anonymous",
+        action="store_true",
+        help="with no key, listen beyond loopback, and answer any Origin and Host",
+    )
     add("--otlp-endpoint", metavar="URL", help="send traces to this OpenTelemetry collector")
     add("--verbose", action="store_true", help="show Ray's and vLLM's logs")
 

@@ -46,6 +46,7 @@ class Ingress:
             ignores_unknown=settings.ingress.unknown_fields == "ignore",
             ask_store=partial(ask_store, store) if store else None,
             attend=self._reception.attend,
+            local_only=not (keys or settings.allow_anonymous),
         )
 
     async def __del__(self) -> None:

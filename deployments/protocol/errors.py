@@ -16,6 +16,7 @@ Code = Literal[
     "schema_too_complex",
     "json_validate_failed",
     "invalid_api_key",
+    "foreign_origin",
     "model_not_found",
     "previous_response_not_found",
     "not_found",
@@ -32,6 +33,7 @@ Code = Literal[
 
 STATUSES: dict[Code, int] = {  # all others are 400
     "invalid_api_key": 401,
+    "foreign_origin": 403,
     "model_not_found": 404,
     "not_found": 404,
     "unknown_url": 404,

@@ -261,3 +261,10 @@ def test_every_reply_has_a_request_id(http):
     replies = [ask(http), ask(http, stream=True), ask(http, n=0), http.get("/nowhere")]
     assert len({reply.headers["x-request-id"] for reply in replies}) == 4
     assert events_of(replies[1])[-1] == "[DONE]"
+
+
+def test_a_server_with_no_keys_refuses_what_a_web_page_sends(http):
+    for headers in ({"origin": "https://example.org"}, {"host": "example.org"}):
+        assert http.get("/v1/models", headers=headers).json()["error"]["code"] == "foreign_origin"
+    own = {"origin": str(http.base_url).rstrip("/")}
+    assert http.get("/v1/models", headers=own).status_code == 200

@@ -17,6 +17,7 @@ from deployments.protocol.fields import Fields
 _ERRORS = {
     400: "A bad body, field or schema, or a document that failed the final check",
     401: "A missing or wrong API key",
+    403: "A foreign `Origin` or `Host`, on a server with no API key",
     404: "No such model, response or item",
     413: "The body is too large",
     429: "The queue is full. See `Retry-After`",
@@ -24,9 +25,9 @@ _ERRORS = {
     504: "The request's deadline passed",
 }
 _READS = {
-    "/v1/models": ("List the models", shapes.ModelList, [401]),
-    "/v1/models/{id}": ("Describe a model", shapes.Model, [401, 404]),
-    "/v1/responses/{id}": ("Get a stored response", shapes.Response, [400, 401, 404, 503]),
+    "/v1/models": ("List the models", shapes.ModelList, [401, 403]),
+    "/v1/models/{id}": ("Describe a model", shapes.Model, [401, 403, 404]),
+    "/v1/responses/{id}": ("Get a stored response", shapes.Response, [400, 401, 403, 404, 503]),
     "/health": ("Whether the ingress is alive", shapes.Health, []),
     "/health/ready": (
         "Whether every model that should have a replica has one",
@@ -139,7 +140,7 @@ def document() -> dict[str, Any]:
     name = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
     stored = paths["/v1/responses/{id}"]
     stored["delete"] = _operation(
-        "Delete a stored response", _json(shapes.DeletedResponse), [401, 404, 503]
+        "Delete a stored response", _json(shapes.DeletedResponse), [401, 403, 404, 503]
     )
     for operation in (paths["/v1/models/{id}"]["get"], *stored.values()):
         operation["parameters"] = [name]

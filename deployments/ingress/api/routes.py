@@ -20,6 +20,7 @@ from deployments.ingress.api.dialects import DIALECTS, Dialect
 from deployments.ingress.api.exchange import Backend, Exchange, check_model
 from deployments.ingress.api.memory import AskStore, Memory
 from deployments.ingress.api.openapi import document
+from deployments.ingress.api.origins import RefuseForeignOrigins
 from deployments.ingress.api.tokenizing import add_tokenizing
 from deployments.ingress.keys import Key
 from deployments.ingress.playground.routes import KEYLESS_PATHS, add_playground
@@ -48,6 +49,7 @@ def create_app(
     ignores_unknown: bool = False,
     ask_store: AskStore | None = None,
     attend: Attend | None = None,
+    local_only: bool = False,
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created = int(time.time())
@@ -65,6 +67,8 @@ def create_app(
     if keys:
         open_paths = OPEN_PATHS + KEYLESS_PATHS if playground else OPEN_PATHS
         app.add_middleware(RequireKey, keys=keys, open_paths=open_paths)
+    if local_only:
+        app.add_middleware(RefuseForeignOrigins)
 
     @app.get("/v1/responses/{response_id}")
     async def stored_response(response_id: str, request: Request) -> Response:

@@ -9,6 +9,7 @@ from deployments.protocol.errors import ApiError
 
 _TYPES: dict[int, ErrorType] = {  # all others are `invalid_request_error`
     401: "authentication_error",
+    403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",
     429: "rate_limit_error",
