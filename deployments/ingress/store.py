@@ -13,7 +13,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import StoredResponses
 from deployments.protocol.errors import ApiError
-from deployments.protocol.stored import Recalled, Record, StoredItem, gone
+from deployments.protocol.stored import Recalled, Record, StoredItem, gone, taken
 
 PATIENCE = 5  # seconds that a request waits for the store
 
@@ -54,7 +54,6 @@ class _Shelf:
         self.items: dict[str | bytes, _Shared] = {}
 
     def add(self, record: Record, expiry: float) -> None:
-        self.remove(record.id)
         record = record._replace(items=tuple(map(self._hold, record.items)))
         self.records[record.id] = expiry, record
         self.size += _own_size(record)
@@ -100,8 +99,10 @@ class ResponseStore:
         self._clock = clock
         self._shelves: dict[str, _Shelf] = {}
 
-    async def save(self, caller: str, record: Record) -> bool:
+    async def save(self, caller: str, record: Record) -> bool | ApiError:
         """Room is taken from the key that holds most, so a busy key cannot flush a quiet one."""
+        if self._record(caller, record.id):
+            return taken(record.id)
         if _own_size(record) + sum(map(_item_size, set(record.items))) > self._max_bytes:
             return False
         shelf = self._shelf(caller)
@@ -109,6 +110,9 @@ class ResponseStore:
         while self.size > self._max_bytes:
             max(self._shelves.values(), key=lambda each: each.size).remove_oldest()
         return record.id in shelf.records
+
+    async def can_save(self, caller: str, response_id: str) -> bool | ApiError:
+        return taken(response_id) if self._record(caller, response_id) else True
 
     async def body(self, caller: str, response_id: str) -> bytes | ApiError:
         record = self._record(caller, response_id)

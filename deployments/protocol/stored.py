@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from deployments.protocol.errors import ApiError
+from deployments.protocol.errors import ApiError, field_error
 from processors.errors import show
 
 _WHY = (
@@ -32,3 +32,11 @@ def gone(what: Literal["response", "previous response", "item"], wanted: str) ->
     if what == "previous response":
         return ApiError("previous_response_not_found", message, "previous_response_id")
     return ApiError("not_found", message, "input" if what == "item" else None)
+
+
+def taken(response_id: str) -> ApiError:
+    rule = (
+        f"a stored response already has the id {show(response_id)}. "
+        "Choose another, delete that response, or send 'store: false'"
+    )
+    return field_error("invalid_value", "request_id", rule)

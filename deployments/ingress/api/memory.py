@@ -21,13 +21,13 @@ class Memory:
         self._caller = scope.get("state", {}).get("caller", "")
         self.is_on = ask_store is not None
 
+    async def can_save(self, response_id: str) -> bool:
+        """False if the store is down. Raises ApiError if a stored response has this id."""
+        return await self._ask_if_up("can_save", response_id)
+
     async def save(self, record: Record) -> bool:
-        """A reply is worth more than its copy, so failing to keep one is no error."""
-        try:
-            return await self._ask("save", record)
-        except ApiError as error:
-            logger.warning("A response was not stored: %s", error.message)
-            return False
+        """Whether the record was kept. Raises ApiError if a stored response has its id."""
+        return await self._ask_if_up("save", record)
 
     async def body(self, response_id: str) -> bytes:
         if not self.is_on:
@@ -45,6 +45,16 @@ class Memory:
             param = "previous_response_id" if previous_id else "input"
             raise field_error("unsupported_parameter", param, rule)
         return await self._ask("recall", previous_id, item_ids, self._max_bytes)
+
+    async def _ask_if_up(self, method: str, argument: Any) -> bool:
+        """A reply is worth more than its copy, so a store that is down fails no request."""
+        try:
+            return await self._ask(method, argument)
+        except ApiError as error:
+            if error.code != "no_replica":
+                raise
+            logger.warning("A response was not stored: %s", error.message)
+            return False
 
     async def _ask(self, method: str, *arguments: Any) -> Any:
         assert self._ask_store

@@ -107,6 +107,8 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
 
     async def recall(self, memory: Memory) -> int:
         self.store = self.store and memory.is_on
+        if self.store and self.request_id:
+            self.store = await memory.can_save(self.request_id)
         ids = [item.id for item in self._sent if item.type == "item_reference"]
         if not (ids or self.previous_response_id):
             return 0

@@ -109,6 +109,31 @@ def test_a_response_that_fails_its_check_is_not_stored(http, backend):
     assert failure(http.get(f"{PATH}/mine")) == (404, "not_found")
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_id_that_is_in_use_is_refused_before_generating(http, backend, stream):
+    first = respond(http, request_id="job-1")
+    second = http.post(PATH, json={"input": "Other", "request_id": "job-1", "stream": stream})
+    assert failure(second) == (400, "invalid_value") and len(backend.tasks) == 1
+    assert second.json()["error"]["param"] == "request_id"
+    respond(http, request_id="job-1", store=False)
+    assert http.get(f"{PATH}/job-1").json() == first
+    http.delete(f"{PATH}/job-1")
+    assert respond(http, request_id="job-1")["store"]
+
+
+def test_of_two_requests_at_once_with_one_id_the_later_fails(http, backend, ask_store):
+    generate = backend.run
+
+    async def overtaken(task, transcript):
+        await ask_store("save", "", record("job-1"))
+        async for deltas in generate(task, transcript):
+            yield deltas
+
+    backend.run = overtaken
+    late = http.post(PATH, json={"input": "Hi", "request_id": "job-1"})
+    assert failure(late) == (400, "invalid_value") and http.get(f"{PATH}/job-1").json() == {}
+
+
 def test_a_server_that_stores_nothing_says_so(backend):
     http = TestClient(create_app(backend, [], 1 << 20))
     made = respond(http)
@@ -123,7 +148,7 @@ def test_a_store_that_is_down_fails_only_the_requests_that_read_it(backend):
 
     http = TestClient(create_app(backend, [], 1 << 20, ask_store=ask_store))
     made = respond(http)
-    assert made["store"] is False
+    assert made["store"] is respond(http, request_id="job-1")["store"] is False
     assert list(map(failure, ways_to_use(http, made))) == [(503, "no_replica")] * 4
 
 
