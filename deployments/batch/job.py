@@ -45,6 +45,7 @@ class Job:
     max_concurrency: int
     patience: float
     retry_failed: bool
+    redo_changed: bool
     tally: Tally = field(default_factory=Tally)
 
     async def run(self) -> None:
@@ -55,9 +56,12 @@ class Job:
             closing(Ledger()) as ledger,
         ):
             throttle = Throttle(self.max_concurrency)
-            windows = Backlog(descriptor, ledger, output, self.tally).windows()
+            backlog = Backlog(descriptor, ledger, output, self.tally)
+            windows = backlog.windows()
             async with _beside(self._report(throttle)):
-                await output.resume(ledger, self.retry_failed)
+                await output.read(ledger, self.retry_failed)
+                await backlog.compare(self.redo_changed)
+                output.prepare(ledger.is_changed if self.tally.changed else None)
                 first = await anext(windows, None)
             if not first:
                 return

@@ -4,7 +4,8 @@ import asyncio
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +14,7 @@ import msgspec
 from deployments.batch.errors import JobError, RowError
 from deployments.batch.ledger import Ledger, id_of_custom_id
 from deployments.batch.lines import bare
-from deployments.batch.rows import UNREADABLE
+from deployments.batch.rows import UNREADABLE, BadRow, Row
 
 _LINE_START = b'{"id":"batch_req_'
 # JSON allows them in a string, but `str.splitlines` and some editors end a line at them.
@@ -37,6 +38,7 @@ class _StoredLine(msgspec.Struct):
     custom_id: str | None
     response: _StoredResponse | None
     error: dict[str, msgspec.Raw] | None
+    request_sha256: str | None = None  # OpenAI's files and those of release 0.1.0 have none
 
     @property
     def row_id(self) -> str:
@@ -51,83 +53,121 @@ _decode = msgspec.json.Decoder(_StoredLine).decode
 
 
 class Output:
-    """Holds the file's lock until it is closed, or its process dies."""
+    """Holds the file's lock until it is closed, or its process dies.
+
+    A job calls `read`, which changes nothing, then `prepare`, and then `write` for each row.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         if path.exists() and not path.is_file():
             raise JobError(f"{path} is not a regular file, which a job needs to resume from")
         self._file = _locked(path)
+        self._whole_size = 0  # the bytes before a last line that a kill cut short
+        self._drops_failures = False
+        self._write_error: JobError | None = None
 
-    async def resume(self, ledger: Ledger, drops_failures: bool) -> None:
-        """Tells the ledger what is done. A file that is not a batch output is left as it is."""
-        has_failures = False
+    async def read(self, ledger: Ledger, drops_failures: bool) -> None:
+        """Tells the ledger what is done. Raises JobError if the file is not a batch output."""
         for number, (_, line) in enumerate(self._whole_lines()):
             if number % 1000 == 0:
                 await asyncio.sleep(0)  # for Ctrl-C
-            has_failures |= not line.succeeded
             if line.succeeded or not drops_failures:
-                ledger.note_output(line.row_id, line.succeeded)
-        if has_failures and drops_failures:
-            self._drop_failures()
+                ledger.note_output(line.row_id, line.succeeded, line.request_sha256)
+            else:
+                self._drops_failures = True
+
+    def prepare(self, is_changed: Callable[[str], bool] | None = None) -> None:
+        """Removes a half-written last line, and the lines of rows that are to be done again."""
+
+        def is_kept(line: _StoredLine) -> bool:
+            if self._drops_failures and not line.succeeded:
+                return False
+            return not (is_changed and is_changed(line.row_id))
+
+        with self._writing():
+            if self._drops_failures or is_changed:
+                self._replace_with(text for text, line in self._whole_lines() if is_kept(line))
+            elif self._whole_size < self._file.seek(0, os.SEEK_END):
+                self._file.truncate(self._whole_size)
+            size = self._file.seek(0, os.SEEK_END)
+            if size and os.pread(self._file.fileno(), 1, size - 1) != b"\n":
+                self._file.write(b"\n")
+                self._file.flush()
 
     def write(
-        self, row_id: str, custom_id: str | None, response: Response | None, error: RowError | None
+        self, row_id: str, row: Row | BadRow, response: Response | None, error: RowError | None
     ) -> None:
+        if self._write_error:  # A line after a half-written one would make the file unreadable.
+            raise self._write_error
         line = msgspec.json.encode(
             {
                 "id": row_id,
-                "custom_id": custom_id,
+                "custom_id": row.custom_id,
                 "response": response,
                 "error": error and error._asdict(),
+                "request_sha256": row.request_sha256,
             }
         )
         if not line.isascii():
             for character, escape in _LINE_BREAKS.items():
                 line = line.replace(character, escape)
-        self._file.write(line + b"\n")
-        self._file.flush()
-
-    def sync(self) -> None:
-        os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        with self._file:
-            self.sync()
-
-    def _whole_lines(self) -> Iterator[tuple[bytes, _StoredLine]]:
-        """Once it reaches the end, it mends a last line that a kill cut short."""
-        self._file.seek(0)
-        text, is_an_output = b"\n", False
-        for number, text in enumerate(self._file, 1):
-            if not bare(text):
-                continue
-            try:
-                yield text, _decode(bare(text))
-                is_an_output = True
-            except UNREADABLE as error:
-                if not _is_cut_short(text, is_an_output):
-                    raise JobError(
-                        f"{self._path} is not a batch output, and was left as it is. "
-                        f"Line {number}: {error}"
-                    ) from None
-                self._file.truncate(self._file.tell() - len(text))
-                return
-        if not text.endswith(b"\n"):
-            self._file.write(b"\n")
+        with self._writing():
+            self._file.write(line + b"\n")
             self._file.flush()
 
-    def _drop_failures(self) -> None:
+    def sync(self) -> None:
+        with self._writing():
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with self._writing(), self._file:
+            self.sync()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """The error of a write to an open file, such as a full disk's, does not name the file."""
+        try:
+            yield
+        except OSError as error:
+            self._write_error = JobError(f"cannot write {self.path}: {error}")
+            raise self._write_error from None
+
+    def _whole_lines(self) -> Iterator[tuple[bytes, _StoredLine]]:
+        self._file.seek(0)
+        self._whole_size, is_an_output = 0, False
+        for number, text in enumerate(self._file, 1):
+            if bare(text):
+                try:
+                    line = _decode(bare(text))
+                except UNREADABLE as error:
+                    if _is_cut_short(text, is_an_output):
+                        return
+                    raise JobError(
+                        f"{self.path} is not a batch output, and was left as it is. "
+                        f"Line {number}: {error}"
+                    ) from None
+                is_an_output = True
+                yield text, line
+            self._whole_size += len(text)
+
+    def _replace_with(self, lines: Iterator[bytes]) -> None:
         """By way of a copy, so that a kill leaves one whole file or the other."""
-        path = self._path.resolve()
+        path = self.path.resolve()
         copy_path = path.with_name(f".{path.name}.new")
         copy = _locked(copy_path)
-        shutil.copymode(path, copy_path)
-        copy.truncate(0)
-        copy.writelines(text for text, line in self._whole_lines() if line.succeeded)
-        copy.flush()
-        os.fsync(copy.fileno())
-        copy_path.replace(path)
+        try:
+            shutil.copymode(path, copy_path)
+            copy.truncate(0)
+            copy.writelines(lines)
+            copy.flush()
+            os.fsync(copy.fileno())
+            copy_path.replace(path)
+        except BaseException:
+            copy_path.unlink()
+            with suppress(OSError):  # Closing tries the failed write again.
+                copy.close()
+            raise
         self._file.close()
         self._file = copy
 

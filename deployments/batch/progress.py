@@ -17,6 +17,7 @@ class Tally:
     bytes_answered: int = 0
     done_before: int = 0  # rows with a line from an earlier run
     failed_before: int = 0  # those among them whose line is an error
+    changed: int = 0  # rows whose line from an earlier run answers another request
     succeeded: int = 0
     failures: Counter[str] = field(default_factory=Counter)  # by code
     examples: dict[str, str] = field(default_factory=dict)  # each code's first message
@@ -60,6 +61,8 @@ class Tally:
             lines.append(
                 f"{self.done_before:,} were done before, {self.failed_before:,} with errors."
             )
+        if self.changed:
+            lines.append(f"{self.changed:,} had changed, and their old answers were removed.")
         if self.succeeded:
             lines.append(
                 f"{self.succeeded / seconds:,.1f} rows a second, {self.prompt_tokens:,} tokens in, "

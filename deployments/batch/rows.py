@@ -1,5 +1,6 @@
 """Reads a line of OpenAI's batch input. Its body stays bytes, so no number is ever rounded."""
 
+import hashlib
 from typing import NamedTuple
 
 import msgspec
@@ -33,16 +34,19 @@ class Row(NamedTuple):
     model: str  # empty if it names none
     group: int  # the same for rows with one model and one schema
     size: int  # of its line
+    request_sha256: str  # of what it asks
 
 
 class BadRow(NamedTuple):
     custom_id: str | None
     error: RowError
+    request_sha256: str | None = None  # of its line, if it has a `custom_id`
 
 
 def parse(line: Line) -> Row | BadRow:
     def bad(code: str, rule: str, custom_id: str | None = None) -> BadRow:
-        return BadRow(custom_id, RowError(code, f"Line {line.number}: {rule}."))
+        error = RowError(code, f"Line {line.number}: {rule}.")
+        return BadRow(custom_id, error, custom_id and hashlib.sha256(line.text).hexdigest())
 
     if line.is_too_long:
         return bad("request_too_large", f"it is longer than {MAX_LINE >> 20} MiB")
@@ -61,6 +65,7 @@ def parse(line: Line) -> Row | BadRow:
     body = bytes(members.get("body", b""))
     try:
         fields = _members(body)
+        request = route.encode() + b" " + msgspec.json.format(body, indent=-1)
     except UNREADABLE:
         return bad("invalid_body", "'body' must be a JSON object", custom_id)
     if fields.get("stream") == Raw(b"true"):
@@ -69,7 +74,7 @@ def parse(line: Line) -> Row | BadRow:
         )
     model = _string(fields, "model")
     group = hash((model, *(bytes(fields[name]) for name in SCHEMA_FIELDS if name in fields)))
-    return Row(custom_id, route, body, model, group, line.size)
+    return Row(custom_id, route, body, model, group, line.size, hashlib.sha256(request).hexdigest())
 
 
 def duplicate(line: Line, custom_id: str) -> BadRow:

@@ -90,7 +90,7 @@ class Sender:
 
     def _record(self, row: Row, attempt: Attempt) -> None:
         row_id, tally = id_of_custom_id(row.custom_id), self._tally
-        self._output.write(row_id, row.custom_id, attempt.response, attempt.error)
+        self._output.write(row_id, row, attempt.response, attempt.error)
         if attempt.error:
             tally.fail(attempt.error)
         else:

@@ -153,6 +153,11 @@ def batch_parser() -> argparse.ArgumentParser:
     add("--url", help="of a running server; it ends in /v1 (default: start the service)")
     add("--retry-failed", action="store_true", help="drop OUT's errors, and do those rows again")
     add(
+        "--redo-changed",
+        action="store_true",
+        help="replace the answers of rows whose request has changed (default: stop at them)",
+    )
+    add(
         "--max-concurrency",
         type=_count,
         default=20_000,

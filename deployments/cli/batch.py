@@ -20,6 +20,7 @@ from deployments.ingress.keys import read_keys
 
 ALL_SUCCEEDED, SOME_FAILED, STOPPED = 0, 1, 2
 SPARE_FILES = 64  # beside the connections
+_LEDGER_FILE = "cannot write the temporary file of rows, in SQLITE_TMPDIR, TMPDIR or /var/tmp: "
 
 
 def batch(arguments: argparse.Namespace) -> int:
@@ -37,6 +38,7 @@ def batch(arguments: argparse.Namespace) -> int:
         max_concurrency=_allow_connections(arguments.max_concurrency),
         patience=arguments.patience,
         retry_failed=arguments.retry_failed,
+        redo_changed=arguments.redo_changed,
     )
     status, tally = uvloop.run(_run(job)), job.tally
     if not status or tally.succeeded or tally.failed:
@@ -66,7 +68,8 @@ async def _run(job: Job) -> int:
         status, error = STOPPED, errors.exceptions[0]
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        print(f"strictserve: {error}", file=sys.stderr)
+        place = _LEDGER_FILE if isinstance(error, sqlite3.Error) else ""
+        print(f"strictserve: {place}{error}", file=sys.stderr)
     return status
 
 

@@ -1,18 +1,22 @@
 """The output is stored data, and all that a job remembers."""
 
 import asyncio
+import hashlib
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
+from deployments.batch import lines
 from deployments.batch.ledger import Ledger
 from deployments.batch.output import Output
 from tests.deployments.batch.jobs import refusal, row, rows
@@ -47,7 +51,8 @@ def test_a_kill_at_any_byte_keeps_each_whole_line_and_nothing_else(batch, monkey
         for size in range(len(data) + 1):
             batch.target.write_bytes(data[:size])
             with closing(Output(batch.target)) as output, closing(Ledger()) as ledger:
-                await output.resume(ledger, drops_failures=False)
+                await output.read(ledger, drops_failures=False)
+                output.prepare()
             assert batch.target.read_bytes() == data[: data.rfind(b"\n", 0, size + 1) + 1]
 
     asyncio.run(resume_from_each_byte())
@@ -110,6 +115,80 @@ def test_failed_rows_are_done_again_only_when_asked(batch, server):
     assert batch([*rows(2), b"bad"], "--retry-failed") == 1
     assert batch.outcomes == [(None, "invalid_json_line"), ("r0", None), ("r1", None)]
     assert server.prompts[2:] == ["r1"] and batch.target.stat().st_mode & 0o777 == 0o600
+    assert set(batch.target.parent.iterdir()) == {batch.source, batch.target}
+
+
+def test_a_line_records_its_request_as_the_manual_says(batch):
+    batch([row("a")])
+    asked = b'/v1/chat/completions {"model":"m","messages":[{"role":"user","content":"a"}]}'
+    assert batch.lines[0]["request_sha256"] == hashlib.sha256(asked).hexdigest()
+    spaced_otherwise = json.dumps(json.loads(row("a")), separators=(" ,", " :")).encode()
+    assert batch([spaced_otherwise]) == 0 and len(batch.lines) == 1
+
+
+@pytest.mark.parametrize("flags", [(), ("--retry-failed",)])
+@pytest.mark.parametrize(
+    "changed", [row("r1", seed=1), row("r1", "/v1/messages"), row("r1", stream=True)]
+)
+def test_a_new_request_under_an_old_id_stops_the_job_and_changes_nothing(
+    batch, server, monkeypatch, changed, flags
+):
+    monkeypatch.setattr(lines, "CHUNK", 100)
+    batch([*rows(3), b"bad"])
+    batch.target.write_bytes(before := batch.target.read_bytes() + b'{"id":"batch_req_cut')
+    assert batch([row("new"), b"worse", row("r0"), row("r2"), changed], *flags) == 2
+    assert "--redo-changed" in batch.said and "'r1', on line 5" in batch.said
+    assert batch.target.read_bytes() == before and len(server.prompts) == 3
+
+
+@pytest.mark.parametrize("is_pipe", [False, True])
+def test_only_changed_rows_are_done_again_when_asked(batch, server, monkeypatch, is_pipe):
+    monkeypatch.setattr(lines, "CHUNK", 100)
+    batch([*rows(2), row("left out"), row("mended", stream=True)])
+    kept = [line for line in batch.lines if line["custom_id"] in ("r0", "left out")]
+    given = [row("first"), row("r1", seed=1), row("mended"), row("r0"), row("last")]
+    if is_pipe:
+        batch.source.unlink()
+        os.mkfifo(batch.source)
+        threading.Thread(target=batch.source.write_bytes, args=[b"\n".join(given)]).start()
+    assert batch(None if is_pipe else given, "--redo-changed") == 0
+    assert "2 had changed" in batch.said
+    assert sorted(server.prompts[3:]) == ["first", "last", "mended", "r1"]
+    assert batch.lines[:2] == kept and len(batch.lines) == 6
+    batch.source.unlink()
+    assert batch(given) == 0 and len(server.prompts) == 7
+
+
+def test_a_failed_row_that_was_corrected_needs_only_retry_failed(batch):
+    assert batch([row("a", stream=True)]) == 1
+    assert batch([row("a")], "--retry-failed") == 0 and batch.outcomes == [("a", None)]
+
+
+@contextmanager
+def files_of_at_most(size):
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+
+
+def test_a_write_error_names_the_output_which_then_resumes(batch):
+    batch.source.write_bytes(b"\n".join(rows(20)))
+    with files_of_at_most(1000):
+        status = batch()
+    assert status == 2 and f"cannot write {batch.target}: " in batch.said
+    assert batch() == 0 and len(batch.lines) == 20
+
+
+def test_a_failed_rewrite_keeps_the_output_and_leaves_no_temporary_file(batch):
+    batch([*rows(20), b"bad"])
+    before = batch.target.read_bytes()
+    with files_of_at_most(1000):
+        status = batch(None, "--retry-failed")
+    assert status == 2 and f"cannot write {batch.target}: " in batch.said
+    assert batch.target.read_bytes() == before
     assert set(batch.target.parent.iterdir()) == {batch.source, batch.target}
 
 
