@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from deployments.cli.reading import as_json
+from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.ingress.sandbox.pool import LimitError, Pool
+from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
 from deployments.protocol.requests import Format, GrammarSpec, Tool
 from processors import Constraint, SchemaError, Vocabulary
@@ -31,7 +32,7 @@ T = TypeVar("T")
 def check(
     file: str, model: str | None, whitespace: Whitespace, key_order: KeyOrder, extra_keys: bool
 ) -> int:
-    """The exit status: 0 if every schema is accepted, 1 if not, 2 if something cannot be read."""
+    """The exit status: 0 if every schema is accepted, 1 if not, 2 if it cannot tell."""
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
@@ -52,7 +53,11 @@ def check(
         finally:
             await pool.close()
 
-    return 0 if asyncio.run(run()) else 1
+    try:
+        return 0 if asyncio.run(run()) else 1
+    except SandboxError as error:
+        print(f"strictserve: the sandbox failed: {error}", file=sys.stderr)
+        return 2
 
 
 @dataclass

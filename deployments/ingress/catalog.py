@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelSettings, Settings
 from deployments.ingress.dispatch import ask
+from deployments.ingress.single_flight import SingleFlight
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import ModelCard
 
@@ -29,6 +31,7 @@ class Base:
             for name in ("generate", "tokenize", "detokenize", "max_model_len")
         )
         self._last_heard: int | None = None
+        self._asking = SingleFlight[int]()  # A listing asks once, however many adapters it has.
 
     def adapter(self, name: str) -> str | None:
         return None if name == self.settings.name else name
@@ -37,13 +40,14 @@ class Base:
         return ModelCard(self.adapter(name) and self.settings.name, await self._context())
 
     async def _context(self) -> int | None:
-        """Unless the config gives a number, only a replica knows. None is woken to say."""
+        """Unless the config gives a number, only a replica knows. Asking never starts one."""
         given = self.settings.engine.get("max_model_len")
         if isinstance(given, int) and given > 0:
             return given
         if not self.may_sleep:
             with suppress(ApiError):
-                self._last_heard = await ask(self._max_model_len, patience=CARD_PATIENCE)
+                question = partial(ask, self._max_model_len, patience=CARD_PATIENCE)
+                self._last_heard = await self._asking.run(question)
         return self._last_heard
 
 

@@ -1,20 +1,26 @@
-"""The ingress's schema cache. A schema is compiled once, however many requests wait for it."""
+"""The ingress's schema cache. A schema is compiled once for all of a key's requests."""
 
 import asyncio
 import hashlib
 import pickle
 import time
+from collections import defaultdict
+from functools import partial
 
 from deployments.cache import SizedCache
 from deployments.config import IngressSettings
 from deployments.ingress.metrics import Metrics
+from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.ingress.sandbox.pool import LimitError, Pool
+from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.single_flight import SingleFlight
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
+from deployments.visit import current_visit
 from processors.errors import SchemaError, shorten
 
 QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
+MAX_COMPILES = 512  # of one API key, running or waiting
 MAX_SLOW_WAITING = 7  # of one API key
 MAX_POINTER = 2000  # characters, in an error
 _ENTRY_BYTES = 1000
@@ -39,20 +45,18 @@ class Compiler:
         self._done: SizedCache[str, Compiled | SchemaError] = SizedCache(
             settings.schema_cache_mb * 2**20
         )
-        self._running: dict[str, asyncio.Task[Compiled | SchemaError | None]] = {}
+        # Each API key has its own compiles, so that none waits in another's line, or gets its 429.
+        self._running = defaultdict[int, SingleFlight[Compiled | SchemaError]](SingleFlight)
 
     async def compile(self, spec: GrammarSpec) -> tuple[Compiled, bool]:
-        """Also says whether the grammar is new. Raises ApiError."""
-        key = key_of(spec)
+        """Also says whether the grammar is new. Raises ApiError or SandboxError."""
+        key, running = key_of(spec), self._running[current_visit().caller.share]
         result = self._done.get(key)
-        is_new = result is None and key not in self._running
+        is_new = result is None and key not in running
         self._metrics.schema_lookups.inc(tags={"result": "miss" if is_new else "hit"})
-        if is_new:
-            self._running[key] = asyncio.create_task(self._compile(key, spec))
-            self._running[key].add_done_callback(lambda _: self._running.pop(key))
-        result = result or await asyncio.shield(self._running[key])
-        if result is None:
-            raise ApiError("overloaded", "Too many hard schemas are being compiled. Try again.")
+        if is_new and len(running) >= MAX_COMPILES:
+            raise _backlog_error(f"{MAX_COMPILES} new schemas")
+        result = result or await running.run(partial(self._compile, key, spec), key)
         if isinstance(result, SchemaError):
             raise refusal(result, spec.subject)
         return result, is_new
@@ -60,7 +64,7 @@ class Compiler:
     async def close(self) -> None:
         await asyncio.gather(self._quick.close(), self._slow.close())
 
-    async def _compile(self, key: str, spec: GrammarSpec) -> Compiled | SchemaError | None:
+    async def _compile(self, key: str, spec: GrammarSpec) -> Compiled | SchemaError:
         started = time.monotonic()
         result: Compiled | SchemaError
         try:
@@ -68,7 +72,8 @@ class Compiler:
                 result = await self._quick.run(compile_spec, key, spec)
             except LimitError:
                 if self._slow.turns.own_waiting >= MAX_SLOW_WAITING:
-                    return None
+                    hard = f"{MAX_SLOW_WAITING} schemas that need over {QUICK_SECONDS} s"
+                    raise _backlog_error(hard) from None
                 result = await self._slow.run(compile_spec, key, spec)
         except LimitError as error:
             result = SchemaError("schema_too_complex", str(error))
@@ -76,6 +81,11 @@ class Compiler:
             result = SchemaError(*error.args)  # without its traceback, which holds the schema
         self._metrics.compile_time.observe(time.monotonic() - started)
         return self._done.put(key, result, len(pickle.dumps(result)) + _ENTRY_BYTES)
+
+
+def _backlog_error(limit: str) -> ApiError:
+    message = f"This API key has {limit} waiting to be compiled, which is the limit. Try again."
+    return ApiError("overloaded", message)
 
 
 def refusal(error: SchemaError, subject: Format | tuple[Tool, ...]) -> ApiError:

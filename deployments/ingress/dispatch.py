@@ -1,8 +1,8 @@
 """One call to a replica, with Ray's failures turned into ours."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from ray.exceptions import RayActorError, RayTaskError
@@ -14,6 +14,20 @@ from ray.serve.exceptions import (
 from ray.serve.handle import DeploymentHandle
 
 from deployments.protocol.errors import ApiError
+
+
+@asynccontextmanager
+async def finishing_by(deadline: float) -> AsyncIterator[None]:
+    """Holds the ingress's own work to a request's deadline, as `dispatch` holds a replica's."""
+    try:
+        async with asyncio.timeout_at(deadline):
+            yield
+    except TimeoutError:
+        raise _too_late() from None
+
+
+def _too_late() -> ApiError:
+    return ApiError("deadline_exceeded", "The request did not finish in time.")
 
 
 async def ask(method: DeploymentHandle, *arguments: Any, patience: float) -> Any:
@@ -45,7 +59,7 @@ async def dispatch(
             yield events
     except TimeoutError:
         if limit == deadline:
-            raise ApiError("deadline_exceeded", "The request did not finish in time.") from None
+            raise _too_late() from None
         raise ApiError("no_replica", "No replica took the request in time. Try again.") from None
     except RayTaskError:
         raise

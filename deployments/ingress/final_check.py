@@ -4,8 +4,9 @@ from math import inf
 
 from deployments.ingress import light_check
 from deployments.ingress.api.writing import usage
+from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.jobs import Checked, check_all
-from deployments.ingress.sandbox.pool import LimitError, Pool
+from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Transcript
 from deployments.protocol.requests import Chat, Format, OnLength, Task, Tool
@@ -14,7 +15,7 @@ from processors.schema.verbatim import VERBATIM
 
 
 async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: Pool) -> None:
-    """Raises ApiError with the code `json_validate_failed`."""
+    """Raises ApiError with the code `json_validate_failed`, or SandboxError."""
     documents: list[Checked] = []
     for choice in transcript.choices:
         if choice.finish.reason != "truncated":

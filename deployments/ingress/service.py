@@ -7,17 +7,19 @@ from functools import partial
 
 from ray import serve
 from ray.serve.handle import DeploymentHandle
+from ray.serve.schema import ServeStatus
 
 from deployments.config import Settings
 from deployments.ingress import final_check
 from deployments.ingress.catalog import catalog
 from deployments.ingress.compiler import Compiler, refusal
-from deployments.ingress.dispatch import ask, dispatch
+from deployments.ingress.dispatch import ask, dispatch, finishing_by
 from deployments.ingress.images import with_files
 from deployments.ingress.layout import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.prefix_cache import in_namespace
 from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.single_flight import SingleFlight
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import Delta, Finish, ModelCard, Resend, Tokenized, Transcript
 from deployments.protocol.options import JsonOptions
@@ -47,7 +49,9 @@ class Service:
         self._bases = catalog(settings, handles)
         self._metrics = Metrics()
         self._compiler = Compiler(limits, self._metrics)
-        self._checkers = Pool(2, limits.schema_cpu_s, limits.schema_memory_mb)
+        # One key's slow checks always leave a process for the other keys.
+        self._checkers = Pool(3, limits.schema_cpu_s, limits.schema_memory_mb, per_key=2)
+        self._status = SingleFlight[ServeStatus]()
 
     @property
     def models(self) -> Collection[str]:
@@ -66,7 +70,7 @@ class Service:
         await asyncio.gather(self._compiler.close(), self._checkers.close())
 
     async def check_ready(self) -> None:
-        status = await asyncio.to_thread(serve.status)
+        status = await self._status.run(partial(asyncio.to_thread, serve.status))
         for base in self._bases.values():
             handle = base.handle
             deployment = status.applications[handle.app_name].deployments[handle.deployment_name]
@@ -76,13 +80,15 @@ class Service:
     async def check_format(self, model: str, format: Format) -> Compiled:
         """Compiles it as a request to that model would, with no replica. Raises ApiError."""
         spec = _spec(format, self._bases[model].settings.json_options)
-        return (await self._compiler.compile(spec))[0]
+        async with finishing_by(self._deadline()):
+            return (await self._compiler.compile(spec))[0]
 
     async def tokenize(self, task: Task, with_names: bool = False) -> Tokenized:
         """Its prompt, with the schema, tools and images that generating would put in it."""
         options = self._options(task)
         generation = await with_files(task.generation, self._limits.images)
-        _, document, _ = await self._replica_request(task, options, must_enclose=False)
+        async with finishing_by(self._deadline()):
+            _, document, _ = await self._replica_request(task, options, must_enclose=False)
         schema = document.schema if document else None
         request = PromptRequest(generation, schema, options.schema_in_prompt)
         method = self._bases[task.model].tokenize
@@ -94,7 +100,7 @@ class Service:
     async def run(self, task: Task, transcript: Transcript) -> AsyncGenerator[list[Delta], None]:
         """Yields only for a stream. A lost replica is retried once, if nothing has been sent."""
         clock = asyncio.get_running_loop().time
-        arrived, visit = clock(), current_visit()
+        arrived, deadline, visit = clock(), self._deadline(), current_visit()
         tags = {"model": task.model, "key": visit.caller.name}
         options = self._options(task)
         if isinstance(task.generation.prompts, Chat) and task.generation.prompts.images:
@@ -103,9 +109,7 @@ class Service:
         if visit.cache_namespace and not self._bases[task.model].settings.share_prefix_cache:
             generation = in_namespace(generation, visit.cache_namespace)
         task = task._replace(generation=generation)
-        attempt = partial(
-            self._attempt, task, options, transcript, arrived + self._limits.request_timeout_s
-        )
+        attempt = partial(self._attempt, task, options, transcript, deadline)
         has_begun = False
         for may_retry in (True, False):
             try:
@@ -123,7 +127,11 @@ class Service:
                 if error.code != "replica_lost" or has_sent or not may_retry:
                     raise
                 self._metrics.retries.inc(tags={"model": task.model})
-        await self._check(task, options, transcript)
+        async with finishing_by(deadline):
+            await self._check(task, options, transcript)
+
+    def _deadline(self) -> float:
+        return asyncio.get_running_loop().time() + self._limits.request_timeout_s
 
     def _options(self, task: Task) -> JsonOptions:
         return self._bases[task.model].settings.json_options.model_copy(update=task.options)
@@ -137,7 +145,8 @@ class Service:
         while True:
             if task.format or task.tools:
                 visit.begin("compile")
-            request, document, calls = await self._replica_request(task, options, must_enclose)
+            async with finishing_by(deadline):
+                request, document, calls = await self._replica_request(task, options, must_enclose)
             visit.begin("queue")
             admit_by = asyncio.get_running_loop().time() + self._limits.queue_timeout_s
             async with aclosing(

@@ -37,3 +37,19 @@ def test_no_turn_is_lost_with_one_who_leaves_before_it_or_as_it_comes():
         return served
 
     assert asyncio.run(scenario()) == ["c", "d"]
+
+
+def test_a_key_at_its_own_limit_leaves_a_place_for_others():
+    async def scenario():
+        turns, served = Turns(2, per_key=1), []
+        VISIT.set(Visit(Caller("a", ord("a"))))
+        async with turns.take():
+            leaving, waiting, other = line_up(turns, served, "aab")
+            await other
+            leaving.cancel()
+            await asyncio.wait([leaving])
+            assert (served, turns.own_waiting) == (["b"], 1)
+        await waiting
+        return served
+
+    assert asyncio.run(scenario()) == ["b", "a"]

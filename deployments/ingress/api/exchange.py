@@ -1,7 +1,5 @@
 """One generation request, from its body to the last byte of its reply."""
 
-import logging
-import traceback
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
 from itertools import chain
@@ -14,14 +12,13 @@ from starlette.types import Receive, Scope, Send
 from deployments.ingress.api.access import error_response
 from deployments.ingress.api.body import Reader, ignored_header, in_proportion
 from deployments.ingress.api.dialects import Dialect
+from deployments.ingress.api.failures import as_api_error
 from deployments.ingress.api.memory import Memory
 from deployments.ingress.api.writing import Writer
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Delta, ModelCard, Tokenized, Transcript
 from deployments.protocol.requests import Compiled, Format, Task
 from processors.errors import show
-
-logger = logging.getLogger("ray.serve")  # whose lines carry the request's id
 
 _STREAM_HEADERS = {
     "content-type": "text/event-stream",
@@ -81,7 +78,7 @@ class Exchange:
         except ClientDisconnect:
             pass
         except Exception as failure:
-            error = failure if isinstance(failure, ApiError) else _internal(failure)
+            error = as_api_error(failure)
             outcome = error.code
             if self._streaming:
                 await _send(send, [self._streaming.failure(error)], more=False)
@@ -125,10 +122,3 @@ class Exchange:
 
 async def _send(send: Send, frames: Iterable[str], more: bool) -> None:
     await send({"type": "http.response.body", "body": "".join(frames).encode(), "more_body": more})
-
-
-def _internal(failure: Exception) -> ApiError:
-    """An exception's text may quote a prompt, so only its kind and place are logged."""
-    place = "".join(traceback.format_tb(failure.__traceback__))
-    logger.error("The request failed with %s:\n%s", type(failure).__name__, place)
-    return ApiError("internal_error", "The server failed. Its log has this reply's x-request-id.")

@@ -18,6 +18,7 @@ from deployments.ingress.api.anthropic.counting import add_counting
 from deployments.ingress.api.body import Reader
 from deployments.ingress.api.dialects import DIALECTS, Dialect
 from deployments.ingress.api.exchange import Backend, Exchange, check_model
+from deployments.ingress.api.failures import AnswerFailures
 from deployments.ingress.api.memory import AskStore, Memory
 from deployments.ingress.api.openapi import document
 from deployments.ingress.api.origins import RefuseForeignOrigins
@@ -62,6 +63,7 @@ def create_app(
     add_counting(app, backend, reader)
     if playground:
         add_playground(app, backend, reader)
+    app.add_middleware(AnswerFailures, count=backend.count)
     if attend:
         app.add_middleware(Attended, attend=attend)
     if keys:
@@ -111,10 +113,6 @@ def create_app(
     @app.get("/openapi.json")
     async def openapi() -> dict[str, Any]:
         return document()
-
-    @app.exception_handler(ApiError)
-    async def refused(request: Request, error: ApiError) -> JSONResponse:
-        return error_response(error, request.scope)
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from math import ceil, inf
 
+from deployments.ingress.faults import describe
 from deployments.ingress.keys import Limits
 from deployments.ingress.limits.ledger import MINUTE, Debts, Grant, Ledger, Report, requests_left
 from deployments.protocol.errors import ApiError
@@ -138,7 +139,9 @@ class Limiter:
     async def _grants(self, reports: Mapping[str, Report]) -> Mapping[str, Grant]:
         try:
             grants = await self._settle(self._id, reports)
-        except ConnectionError:
+        except Exception as failure:  # If this task ended, requests would wait for it for ever.
+            if not (isinstance(failure, ConnectionError) or self._stand_in):
+                logger.error("Asking the ledger failed with %s", describe(failure))
             return self._grants_alone(reports)
         self._stand_in = None
         return grants

@@ -166,3 +166,10 @@ async def test_limits_hold_while_the_ledger_is_lost_and_the_next_knows_the_debts
     cluster.ledger = Ledger(cluster.clock)
     await cluster.rest()
     assert await cluster.ask(1) == ("tokens_per_minute", 20)
+
+
+@in_a_loop
+async def test_a_bug_in_asking_the_ledger_leaves_no_request_waiting():
+    cluster = Cluster(1, concurrent_requests=1)
+    cluster.ledger = object()
+    assert await cluster.burst([0, 0]) == {"ok": 1, ("concurrent_requests", 1): 1}

@@ -1,9 +1,10 @@
 """Limits, labels, logs and traces, through the real routes, service and sandbox."""
 
+import asyncio
 import logging
 from contextlib import ExitStack, contextmanager
 from itertools import groupby
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -15,6 +16,7 @@ from deployments.ingress.api.routes import create_app
 from deployments.ingress.keys import Key, Limits
 from deployments.ingress.limits.ledger import Ledger
 from deployments.ingress.reception import Reception
+from deployments.ingress.sandbox.errors import SandboxError
 from deployments.protocol.callers import Caller
 from deployments.protocol.events import Finish, Started, Text
 from tests.collector import attributes, collecting
@@ -73,7 +75,7 @@ class Call:
 
 class Ingress:
     def __init__(self, portal, model, metrics, backend):
-        self.portal, self.model, self.metrics, self._backend = portal, model, metrics, backend
+        self.portal, self.model, self.metrics, self.backend = portal, model, metrics, backend
 
     @contextmanager
     def open(self, traces=None):
@@ -86,8 +88,8 @@ class Ingress:
         self.metrics.reset_mock()
         self.model.callers.clear()
         self.model.salts.clear()
-        reception = self.portal.call(Reception, KEYS, self._backend.count, settle, "book", traces)
-        http = TestClient(create_app(self._backend, KEYS, 1 << 20, attend=reception.attend))
+        reception = self.portal.call(Reception, KEYS, self.backend.count, settle, "book", traces)
+        http = TestClient(create_app(self.backend, KEYS, 1 << 20, attend=reception.attend))
         http.portal = self.portal
 
         def post(key, path="/v1/chat/completions", headers=(), **fields):
@@ -183,6 +185,30 @@ def test_a_model_can_share_its_prefix_cache_among_keys(ingress):
         post("plain", model="open")
         post("plain", model="open", cache_salt="a")
     assert ingress.model.salts == [None, None, "a"]
+
+
+def test_a_checker_that_dies_gives_a_500_and_no_mismatch(ingress):
+    unchecked = shaped(record(PRIVATE=STRING | {"pattern": "put"}))
+    died = AsyncMock(side_effect=SandboxError("a process died with status -9"))
+    with ingress.open() as post:
+        with patch.object(ingress.backend._checkers, "run", died):
+            assert post("search", response_format=unchecked).status_code == 500
+        assert ingress.metrics.requests.inc.call_args.kwargs["tags"]["outcome"] == "internal_error"
+        ingress.metrics.check_failures.inc.assert_not_called()
+        assert post("search", response_format=unchecked).status_code == 200
+
+
+@pytest.mark.parametrize("stage", ["final_check.check", "Compiler.compile"])
+def test_the_deadline_covers_compiling_and_the_final_check(ingress, stage):
+    async def endless(*_):
+        await asyncio.Future()
+
+    with (
+        ingress.open() as post,
+        patch(f"deployments.ingress.service.{stage}", endless),
+        patch.object(ingress.backend._limits, "request_timeout_s", 0.05),
+    ):
+        assert post("search", response_format=FITTING).status_code == 504
 
 
 def test_the_log_has_a_line_for_each_request_of_a_named_key(ingress):

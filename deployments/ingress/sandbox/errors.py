@@ -1,0 +1,15 @@
+"""The two ways in which a sandbox gives no result: the client's fault, and ours."""
+
+from deployments.ingress.faults import ReportedError
+
+
+class LimitError(Exception):
+    """The job needs more CPU time, memory or stack than it may have."""
+
+    @classmethod
+    def of_memory(cls, memory_mb: int) -> "LimitError":
+        return cls(f"it needs more than {memory_mb} MB of memory")
+
+
+class SandboxError(ReportedError):
+    """A process did not start, crashed or stalled, or its job hit a bug."""
