@@ -8,8 +8,8 @@ from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.jobs import Checked, check_all
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Choice, Transcript
-from deployments.protocol.requests import Chat, Format, OnLength, Task, Tool
+from deployments.protocol.events import Call, Choice, Transcript
+from deployments.protocol.requests import Chat, Format, OnLength, Task
 from processors.errors import DocumentError, show
 from processors.schema.verbatim import VERBATIM
 
@@ -17,9 +17,10 @@ from processors.schema.verbatim import VERBATIM
 async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: Pool) -> None:
     """Raises ApiError with the code `json_validate_failed`, or SandboxError."""
     documents: list[Checked] = []
+    finder = _DocumentFinder(task, transcript)
     for choice in transcript.choices:
         if choice.finish.reason != "truncated":
-            documents += _documents(task, choice, transcript)
+            documents += finder.documents(choice)
         elif on_length != "partial":
             budget = task.generation.budget_param
             detail = (
@@ -49,31 +50,43 @@ def _has_own_grammar(task: Task) -> bool:
     return any(tool.is_callable and tool.grammar is not None for tool in task.tools)
 
 
-def _documents(task: Task, choice: Choice, transcript: Transcript) -> list[Checked]:
-    generation, chat = task.generation, task.generation.prompts
+class _DocumentFinder:
+    """Pairs a choice's texts with their formats. What choices have in common is worked out once."""
 
-    def checked(format: Format, text: str, needs_object: bool) -> Checked:
-        prompt = choice.finish.choice // generation.n
-        own_texts = generation.own_texts(prompt) if VERBATIM in format.text else None
-        return Checked(format, text, needs_object, own_texts)
+    def __init__(self, task: Task, transcript: Transcript) -> None:
+        self._task, self._transcript = task, transcript
+        self._tools = {tool.name: tool for tool in task.tools if tool.is_callable}
+        self._asks_verbatim: dict[str, bool] = {}  # by schema
+        self._own_texts: dict[int, list[str]] = {}  # by prompt
 
-    def checked_call(tool: Tool, arguments: str) -> Checked:
-        document = checked(Format("schema", tool.parameters, tool.param), arguments, True)
-        return document._replace(input_grammar=tool.grammar)
-
-    if not choice.calls:
+    def documents(self, choice: Choice) -> list[Checked]:
+        if choice.calls:
+            return [self._checked_call(choice, call) for call in choice.calls]
+        format, chat = self._task.format, self._task.generation.prompts
         if isinstance(chat, Chat) and chat.tool_choice == "required":
             error = DocumentError("not_json", "the output holds no call")
-            raise _failure(error, choice.text, "tool_choice", transcript)
-        return (
-            [checked(task.format, choice.text, task.format.kind == "object")] if task.format else []
-        )
-    tools = {tool.name: tool for tool in task.tools if tool.is_callable}
-    for call in choice.calls:
-        if call.name not in tools:
+            raise _failure(error, choice.text, "tool_choice", self._transcript)
+        if not format:
+            return []
+        return [Checked(format, choice.text, format.kind == "object", self._texts(choice, format))]
+
+    def _checked_call(self, choice: Choice, call: Call) -> Checked:
+        if not (tool := self._tools.get(call.name)):
             error = DocumentError("schema_mismatch", f"the output calls {show(call.name)}")
-            raise _failure(error, call.arguments, "tools", transcript)
-    return [checked_call(tools[call.name], call.arguments) for call in choice.calls]
+            raise _failure(error, call.arguments, "tools", self._transcript)
+        format = Format("schema", tool.parameters, tool.param)
+        return Checked(format, call.arguments, True, self._texts(choice, format), tool.grammar)
+
+    def _texts(self, choice: Choice, format: Format) -> list[str] | None:
+        """What the choice's `x-verbatim` strings may be copied from, if its format has any."""
+        if format.text not in self._asks_verbatim:
+            self._asks_verbatim[format.text] = VERBATIM in format.text
+        if not self._asks_verbatim[format.text]:
+            return None
+        generation = self._task.generation
+        if (prompt := choice.finish.choice // generation.n) not in self._own_texts:
+            self._own_texts[prompt] = generation.own_texts(prompt)
+        return self._own_texts[prompt]
 
 
 def _failure(error: DocumentError, text: str, param: str, transcript: Transcript) -> ApiError:

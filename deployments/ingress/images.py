@@ -7,7 +7,7 @@ import asyncio
 import base64
 from contextlib import aclosing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from typing import NoReturn
 
@@ -15,6 +15,7 @@ import httpx
 import PIL.Image
 
 from deployments.config import ImageLimits
+from deployments.ingress.offload import offload, offload_if_large
 from deployments.protocol.content import Image
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Chat, Generation
@@ -71,11 +72,12 @@ class _Loader:
         url = image.source
         assert isinstance(url, str)
         if url[:5].lower() == "data:":
-            file = await asyncio.to_thread(_decoded, image, url)
+            file = await offload_if_large(len(url), partial(_decoded, image, url))
             self._count_bytes(image, file)
         else:
             file = await self._fetched(image, url)
-        width, height = await asyncio.to_thread(_size, image, file)
+        # Even a small file's header can hold much compressed data.
+        width, height = await offload(partial(_size, image, file))
         self._pixels += width * height
         if self._pixels > (most := self._limits.max_megapixels) * 1e6:
             rule = f"a request's images may have {most:g} megapixels in all"

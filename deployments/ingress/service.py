@@ -17,11 +17,21 @@ from deployments.ingress.dispatch import ask, dispatch, finishing_by
 from deployments.ingress.images import with_files
 from deployments.ingress.layout import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.metrics import Metrics
+from deployments.ingress.offload import offload_if_large
 from deployments.ingress.prefix_cache import in_namespace
+from deployments.ingress.reply_size import check_logprobs
 from deployments.ingress.sandbox.pool import Pool
 from deployments.ingress.single_flight import SingleFlight
 from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.events import Delta, Finish, ModelCard, Resend, Tokenized, Transcript
+from deployments.protocol.events import (
+    Delta,
+    Finish,
+    ModelCard,
+    Resend,
+    Text,
+    Tokenized,
+    Transcript,
+)
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import (
     Chat,
@@ -102,11 +112,12 @@ class Service:
         clock = asyncio.get_running_loop().time
         arrived, deadline, visit = clock(), self._deadline(), current_visit()
         tags = {"model": task.model, "key": visit.caller.name}
-        options = self._options(task)
+        options, settings = self._options(task), self._bases[task.model].settings
+        check_logprobs(task.generation, settings.default_max_tokens)
         if isinstance(task.generation.prompts, Chat) and task.generation.prompts.images:
             visit.begin("fetch_images")
         generation = await with_files(task.generation, self._limits.images)
-        if visit.cache_namespace and not self._bases[task.model].settings.share_prefix_cache:
+        if visit.cache_namespace and not settings.share_prefix_cache:
             generation = in_namespace(generation, visit.cache_namespace)
         task = task._replace(generation=generation)
         attempt = partial(self._attempt, task, options, transcript, deadline)
@@ -160,7 +171,10 @@ class Service:
                         must_enclose = True
                         break
                     visit.begin("generate")
-                    if respacer and not (events := respacer.respace(events)):
+                    if respacer:
+                        size = sum(len(event.text) for event in events if isinstance(event, Text))
+                        events = await offload_if_large(size, partial(respacer.respace, events))
+                    if not events:
                         continue  # it was all whitespace
                     for event in events:
                         transcript.add(event)

@@ -141,9 +141,11 @@ class Choice:
 class Transcript:
     def __init__(self, choices: int) -> None:
         self._size = choices
+        self.events = 0  # how many have been added
         self.add(Started(0, 0, False))
 
     def add(self, event: Event) -> None:
+        self.events += 1
         match event:
             case Started():  # again, if the request is retried
                 self.started = event

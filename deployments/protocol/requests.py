@@ -51,6 +51,10 @@ class Chat:
     def images(self) -> list[Image]:
         return [image for each in self.messages for image in images_in(each["content"])]
 
+    @property
+    def characters(self) -> int:
+        return sum(len(text) for each in self.messages for text in texts_in(each["content"]))
+
 
 @dataclass(frozen=True)
 class Generation:

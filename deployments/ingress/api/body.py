@@ -1,8 +1,10 @@
 """From the bytes of a request to a validated model, or an error that names the field."""
 
-import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+import math
+import re
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -11,19 +13,22 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from starlette.requests import Request
 
+from deployments.ingress import offload
 from deployments.protocol.errors import ApiError, Code, field_error
 from deployments.protocol.fields import Fields, Unknown
 from processors.errors import shorten, show
 from processors.schema.source import is_deeper_than
 
 MAX_BODY_DEPTH = 200  # room for the deepest schema, inside a tool
-LARGE_BODY = 64 << 10  # bytes; one that is larger is worked on in a thread
+MAX_CONTAINERS = 250_000  # objects and arrays, in one body
+MAX_LARGE_WAITING = 512  # large bodies of one API key that wait to be parsed
 MAX_NAMED = 64  # unknown fields, in one error or header
 IGNORED_HEADER = "x-ignored-fields"
 MAX_HEADER = 2000  # characters; proxies refuse a reply whose headers pass 4 KiB
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 F = TypeVar("F", bound=Fields)
-T = TypeVar("T")
 Path = Sequence[str | int]
 
 
@@ -42,12 +47,14 @@ class Reader(NamedTuple):
 
     async def read(self, request: Request, model: type[F]) -> Parsed[F]:
         body = await read(request.stream(), self.max_bytes)
-        return await in_proportion(len(body), lambda: parse(body, model, self.ignores_unknown))
-
-
-async def in_proportion(size: int, work: Callable[[], T]) -> T:
-    """Does work that grows with a body's size, without holding up other requests."""
-    return await asyncio.to_thread(work) if size > LARGE_BODY else work()
+        if len(body) > offload.LARGE and offload.turns.own_waiting >= MAX_LARGE_WAITING:
+            message = (
+                f"This API key has {MAX_LARGE_WAITING} large requests waiting to be read, "
+                "which is the limit. Try again."
+            )
+            raise ApiError("overloaded", message)
+        work = partial(parse, body, model, self.ignores_unknown)
+        return await offload.offload_if_large(len(body), work)
 
 
 async def read(chunks: AsyncIterator[bytes], limit: int) -> bytearray:
@@ -70,7 +77,7 @@ def parse(body: bytes | bytearray, model: type[F], ignores_unknown: bool = False
         if sent:
             sent_as[field] = sent[0]
     request, ignored = _validate(data, model, ignores_unknown)
-    _check_text(data, ())
+    _check_text(data)
     return Parsed(request, sent_as, ignored, len(body))
 
 
@@ -87,7 +94,9 @@ def _decode(body: bytes | bytearray) -> dict[str, Any]:
         "invalid_json", f"The body is nested more than {MAX_BODY_DEPTH} levels deep."
     )
     try:
-        data = json.loads(body)
+        text = body.decode(json.detect_encoding(body), "surrogatepass")
+        _check_containers(text)
+        data = json.loads(text)
     except ValueError as error:
         raise ApiError("invalid_json", f"The body is not JSON: {shorten(str(error))}.") from None
     except RecursionError:
@@ -99,24 +108,37 @@ def _decode(body: bytes | bytearray) -> dict[str, Any]:
     return data
 
 
-def _check_text(value: Any, path: Path) -> None:
-    """Python's parser lets NaN and lone surrogates through, and untyped fields would keep them."""
-    if _is_json(value):
+def _check_containers(text: str) -> None:
+    """Python's parser holds up every thread while it runs, and it is slowest on containers."""
+    if text.count("{") + text.count("[") <= MAX_CONTAINERS:
         return
-    while isinstance(value, dict | list):
-        members = list(value.items() if isinstance(value, dict) else enumerate(value))
-        step, value = next(member for member in members if not _is_json(member))
-        path, value = (*path, step), value if _is_json(step) else step
-    rule = "a lone surrogate is not text" if isinstance(value, str) else "numbers must be finite"
-    raise field_error("invalid_value", _name(path), f"{rule}; got {show(value)}")
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    if outside_strings.count("{") + outside_strings.count("[") > MAX_CONTAINERS:
+        message = f"The body has more than {MAX_CONTAINERS} objects and arrays."
+        raise ApiError("request_too_large", message)
 
 
-def _is_json(value: Any) -> bool:
+def _check_text(data: dict[str, Any]) -> None:
+    """Python's parser lets NaN and lone surrogates through, and untyped fields would keep them."""
     try:
-        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        json.dumps(data, ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
-        return False
-    return True
+        path, value = next(_not_json(data, ()))
+        is_text = isinstance(value, str)
+        rule = "a lone surrogate is not text" if is_text else "numbers must be finite"
+        raise field_error("invalid_value", _name(path), f"{rule}; got {show(value)}") from None
+
+
+def _not_json(container: dict[str, Any] | list[Any], path: Path) -> Iterator[tuple[Path, Any]]:
+    """The keys and values inside it that JSON cannot hold, in order."""
+    for step, member in container.items() if isinstance(container, dict) else enumerate(container):
+        for value in (step, member):
+            if isinstance(value, dict | list):
+                yield from _not_json(value, (*path, step))
+            elif (isinstance(value, str) and _SURROGATE.search(value)) or (
+                isinstance(value, float) and not math.isfinite(value)
+            ):
+                yield (*path, step), value
 
 
 def _validate(data: dict[str, Any], model: type[F], ignores_unknown: bool) -> tuple[F, list[str]]:

@@ -84,7 +84,7 @@ class ChatRequest(CompletionFields, ConversationFields):
     """Whether the template opens the assistant's turn."""
     continue_final_message: bool = False
     """The reply goes on from the last message, which is left open."""
-    documents: Items[dict[str, str]] | None = None
+    documents: Items[Annotated[dict[str, str], Field(fail_fast=True)]] | None = None
     """Passed to the chat template."""
     prediction: dict[str, Any] | None = inert()
     verbosity: Verbosity | None = Field(None, description=VERBOSITY)

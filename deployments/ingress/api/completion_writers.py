@@ -3,12 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from starlette.responses import Response
+
 from deployments.ingress.api import shapes
 from deployments.ingress.api.chat import ChatRequest
 from deployments.ingress.api.sampling import CompletionFields
 from deployments.ingress.api.tools import Offer, arguments_reader
 from deployments.ingress.api.writing import (
     Writer,
+    encoded,
     frame,
     token_id_text,
     token_logprob,
@@ -40,16 +43,17 @@ class _CompletionWriter(Writer):
         self._request = request
         self._streams_usage = bool(request.stream_options and request.stream_options.include_usage)
         self._spell = token_id_text if request.return_tokens_as_token_ids else token_text
+        self._usage_at = -1  # the count of events at which `_usage` was computed
+        self._usage: shapes.Usage
         if request.request_id:
             self.id = self.prefix + request.request_id
 
-    def whole(self) -> shapes.Completion:
-        choices = []
-        for choice in self.transcript.choices:
-            choices.append(self._finished(self._whole_choice(choice), choice))
-            if self._request.return_token_ids:
-                choices[-1]["token_ids"] = choice.token_ids
-        return {**self._envelope(self.whole_kind, choices), "usage": usage(self.transcript)}
+    def response(self) -> Response:
+        """Choices are encoded one by one, because the encoder holds up every thread as it runs."""
+        choices = b",".join(map(self._encoded_choice, self.transcript.choices))
+        # A quote inside a string is escaped, so only the member itself can match.
+        body = encoded(self._summary()).replace(b'"choices":[]', b'"choices":[%b]' % choices)
+        return Response(body, media_type="application/json")
 
     def frames(self, delta: Delta) -> Iterator[str]:
         if not isinstance(delta, TokenIds):
@@ -67,6 +71,22 @@ class _CompletionWriter(Writer):
         if self._streams_usage:
             yield frame({**self._envelope(self.chunk_kind, []), "usage": usage(self.transcript)})
         yield "data: [DONE]\n\n"
+
+    def _summary(self) -> shapes.Completion:
+        """A whole reply, but for its choices."""
+        return {**self._envelope(self.whole_kind, []), "usage": usage(self.transcript)}
+
+    def _encoded_choice(self, choice: Choice) -> bytes:
+        written = self._finished(self._whole_choice(choice), choice)
+        if self._request.return_token_ids:
+            written["token_ids"] = choice.token_ids
+        return encoded(written)
+
+    def _running_usage(self) -> shapes.Usage:
+        """It adds up all choices, so it is computed once for a batch of events, not each chunk."""
+        if self._usage_at != self.transcript.events:
+            self._usage_at, self._usage = self.transcript.events, usage(self.transcript)
+        return self._usage
 
     def _whole_choice(self, choice: Choice) -> shapes.CompletionChoice:
         raise NotImplementedError
@@ -86,7 +106,7 @@ class _CompletionWriter(Writer):
     def _chunk(self, choice: shapes.CompletionChoice, **more: list[int]) -> str:
         chunk = self._envelope(self.chunk_kind, [choice])
         if self._request.streams_running_usage:
-            chunk["usage"] = usage(self.transcript)
+            chunk["usage"] = self._running_usage()
         return frame({**chunk, **more})
 
     def _prompt_ids(self, choice: int) -> list[int]:
@@ -140,8 +160,8 @@ class ChatWriter(_CompletionWriter):
         self._offers = {offer.name: offer for offer in request.offers}
         self._calls: defaultdict[int, list[_CallWriter]] = defaultdict(list)  # by choice
 
-    def whole(self) -> shapes.Completion:
-        completion = super().whole()
+    def _summary(self) -> shapes.Completion:
+        completion = super()._summary()
         if self._request.return_token_ids:
             completion["prompt_token_ids"] = self._prompt_ids(0)
         return completion

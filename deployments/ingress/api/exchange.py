@@ -1,5 +1,6 @@
 """One generation request, from its body to the last byte of its reply."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
 from itertools import chain
@@ -10,11 +11,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from deployments.ingress.api.access import error_response
-from deployments.ingress.api.body import Reader, ignored_header, in_proportion
+from deployments.ingress.api.body import Reader, ignored_header
 from deployments.ingress.api.dialects import Dialect
 from deployments.ingress.api.failures import as_api_error
 from deployments.ingress.api.memory import Memory
 from deployments.ingress.api.writing import Writer
+from deployments.ingress.offload import LARGE, offload_if_large
+from deployments.ingress.reply_size import estimated_bytes
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Delta, ModelCard, Tokenized, Transcript
 from deployments.protocol.requests import Compiled, Format, Task
@@ -88,25 +91,27 @@ class Exchange:
             self._backend.count(self._dialect.path, self._model, outcome)
 
     async def _generate(self, scope: Scope, receive: Receive, send: Send) -> None:
-        task, writer = await self._read(Request(scope, receive))
+        task, writer, size = await self._read(Request(scope, receive))
         async with aclosing(self._backend.run(task, writer.transcript)) as batches:
             async for deltas in batches:
                 await self._stream(send, writer, chain.from_iterable(map(writer.frames, deltas)))
-        await writer.conclude(self._memory)
+        size += estimated_bytes(task.generation, writer.transcript)
+        await writer.conclude(self._memory, size)
         if task.generation.stream:
             await self._stream(send, writer, writer.closing(), more=False)
         else:
-            response = writer.response()
+            response = await offload_if_large(size, writer.response)
             response.headers.update(self._headers)
             await response(scope, receive, send)
 
-    async def _read(self, http: Request) -> tuple[Task, Writer]:
+    async def _read(self, http: Request) -> tuple[Task, Writer, int]:
+        """Also gives the size of the request, with the stored items that it refers to."""
         request, sent_as, ignored, size = await self._reader.read(http, self._dialect.request)
         self._model = request.model = chosen_model(request.model, self._backend)
         self._headers = ignored_header(ignored + request.unused())
         size += await request.recall(self._memory)
-        task = await in_proportion(size, lambda: request.task(sent_as))
-        return task, self._dialect.writer(request, Transcript(task.generation.choices))
+        task = await offload_if_large(size, lambda: request.task(sent_as))
+        return task, self._dialect.writer(request, Transcript(task.generation.choices)), size
 
     async def _stream(
         self, send: Send, writer: Writer, frames: Iterable[str], more: bool = True
@@ -121,4 +126,12 @@ class Exchange:
 
 
 async def _send(send: Send, frames: Iterable[str], more: bool) -> None:
-    await send({"type": "http.response.body", "body": "".join(frames).encode(), "more_body": more})
+    """Frames are made as they are sent, and other requests get a turn after each large part."""
+    part = bytearray()
+    for frame in frames:
+        if len(part) > LARGE:
+            await send({"type": "http.response.body", "body": bytes(part), "more_body": True})
+            await asyncio.sleep(0)
+            part.clear()
+        part += frame.encode()
+    await send({"type": "http.response.body", "body": bytes(part), "more_body": more})

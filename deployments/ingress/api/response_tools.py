@@ -14,6 +14,7 @@ from deployments.ingress.api.tools import (
     ToolChoice,
     ToolMode,
     ToolName,
+    check_count,
     check_type,
     custom_offer,
     qualified,
@@ -171,5 +172,6 @@ def tool_choice(given: ToolMode | ResponseToolChoice, offers: Sequence[Offer]) -
         return ToolChoice(given)
     if given.type != "allowed_tools":
         return ToolChoice.named(qualified(given.namespace, given.name))
+    check_count(offers)  # Each allowed tool is looked for among all of them.
     names = (name for tool in given.tools or () for name in tool.names(offers))
     return ToolChoice(given.mode, frozenset(names))

@@ -9,12 +9,14 @@ from itertools import count
 from typing import Any
 
 from pydantic import BaseModel
+from starlette.responses import JSONResponse, Response
 
 from deployments.ingress.api import shapes
 from deployments.ingress.api.memory import Memory
 from deployments.ingress.api.responses import ResponsesRequest
 from deployments.ingress.api.tools import arguments_reader
-from deployments.ingress.api.writing import Writer, frame, new_id, token_logprob
+from deployments.ingress.api.writing import Writer, encoded, frame, new_id, token_logprob
+from deployments.ingress.offload import offload_if_large
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Delta, Reasoning, Text, Transcript
 from deployments.protocol.stored import Record, StoredItem
@@ -37,16 +39,13 @@ class ResponseWriter(Writer):
         self._last_events: list[_Event] = []
         self._sequence = count()
 
-    async def conclude(self, memory: Memory) -> None:
+    async def conclude(self, memory: Memory, size: int) -> None:
         """It is stored before its end is sent, for the client may refer to it at once."""
-        if not self._request.stream:
-            for delta in self._all_deltas():
-                list(self._add(delta))
-        self._last_events = list(self._finish())
-        if self._request.store:
-            output = (StoredItem(_encoded(item), item["id"]) for item in self._items)
-            items = (*self._request.items_to_store(), *output)
-            self._request.store = await memory.save(Record(self.id, _encoded(self.whole()), items))
+        if record := await offload_if_large(size, self._complete):
+            self._request.store = await memory.save(record)
+
+    def response(self) -> Response:
+        return JSONResponse(self.whole())
 
     def opening(self) -> Iterator[str]:
         for kind in ("created", "in_progress"):
@@ -71,6 +70,17 @@ class ResponseWriter(Writer):
         }
         first = self._frame("error", flat | error.body())
         return first + self._frame("response.failed", {"response": failed})
+
+    def _complete(self) -> Record | None:
+        """Finishes the output's items, and gives the record to store, if one is wanted."""
+        if not self._request.stream:
+            for delta in self._all_deltas():
+                list(self._add(delta))
+        self._last_events = list(self._finish())
+        if not self._request.store:
+            return None
+        output = (StoredItem(encoded(item), item["id"]) for item in self._items)
+        return Record(self.id, encoded(self.whole()), (*self._request.items_to_store(), *output))
 
     def _all_deltas(self) -> Iterator[Delta]:
         choice = self.transcript.choices[0]
@@ -244,7 +254,3 @@ class ResponseWriter(Writer):
 
 def _as_sent(fields: BaseModel) -> dict[str, Any]:
     return fields.model_dump(by_alias=True, exclude_unset=True)
-
-
-def _encoded(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()

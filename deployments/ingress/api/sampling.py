@@ -7,6 +7,7 @@ from pydantic import AliasChoices, Field, field_validator
 from deployments.ingress.api.formats import FormatFields, StructuredOutputs
 from deployments.ingress.api.memory import Memory
 from deployments.ingress.api.vllm_fields import VllmCompletionFields, VllmFields
+from deployments.ingress.reply_size import check_repeated_prompts
 from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Fields, Items, inert, refuse
 from deployments.protocol.options import JsonOptions
@@ -215,7 +216,7 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
             bad_words=tuple(self.bad_words or ()),
             allowed_token_ids=tuple(self.allowed_token_ids or ()),
         )
-        return Generation(
+        generation = Generation(
             prompts,
             sampling,
             self.n,
@@ -231,3 +232,8 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
             priority=self.priority,
             cache_salt=self.cache_salt,
         )
+        # A whole chat reply has its prompt's ids once. Any other reply has them in each choice.
+        repeats_ids = self.return_token_ids and (self.stream or not isinstance(prompts, Chat))
+        if self.echo or repeats_ids:
+            check_repeated_prompts(generation, "echo" if self.echo else "return_token_ids")
+        return generation

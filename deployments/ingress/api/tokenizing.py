@@ -1,5 +1,6 @@
 """vLLM's `POST /tokenize` and `POST /detokenize`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request
@@ -7,13 +8,16 @@ from pydantic import Field
 from starlette.responses import JSONResponse
 
 from deployments.ingress.api import shapes
-from deployments.ingress.api.body import Reader, ignored_header, in_proportion
+from deployments.ingress.api.body import Reader, ignored_header
 from deployments.ingress.api.chat import ChatRequest, Message
 from deployments.ingress.api.conversation import MAX_MESSAGES
 from deployments.ingress.api.exchange import Backend, chosen_model
 from deployments.ingress.api.sampling import Count
+from deployments.ingress.offload import offload_if_large
 from deployments.protocol.fields import Fields, Items, refuse, require
 from deployments.protocol.requests import Task
+
+_TOKEN_BYTES = 6  # of an id in a reply, roughly
 
 
 class TokenizeRequest(ChatRequest):
@@ -51,7 +55,7 @@ def add_tokenizing(app: FastAPI, backend: Backend, reader: Reader) -> None:
     async def tokenize(http: Request) -> JSONResponse:
         request, sent_as, ignored, size = await reader.read(http, TokenizeRequest)
         request.model = chosen_model(request.model, backend)
-        task = await in_proportion(size, lambda: request.task(sent_as))
+        task = await offload_if_large(size, lambda: request.task(sent_as))
         prompt = await backend.tokenize(task, request.return_token_strs)
         reply: shapes.Tokens = {
             "count": len(prompt.ids),
@@ -59,7 +63,8 @@ def add_tokenizing(app: FastAPI, backend: Backend, reader: Reader) -> None:
             "tokens": prompt.ids,
             "token_strs": prompt.names,
         }
-        return JSONResponse(reply, headers=ignored_header(ignored))
+        encode = partial(JSONResponse, reply, headers=ignored_header(ignored))
+        return await offload_if_large(_TOKEN_BYTES * len(prompt.ids), encode)
 
     @app.post("/detokenize")
     async def detokenize(http: Request) -> JSONResponse:

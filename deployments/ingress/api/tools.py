@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -70,7 +70,14 @@ class ToolChoice(NamedTuple):
         return self.mode != "none" and (self.names is None or name in self.names)
 
 
-def enforced_tools(offers: Iterable[Offer], choice: ToolChoice) -> tuple[Tool, ...]:
+def check_count(offers: Sequence[Offer]) -> None:
+    if len(offers) > MAX_TOOLS:
+        rule = f"a request may have {MAX_TOOLS} tools in all; got {len(offers)}"
+        raise field_error("invalid_value", "tools", rule)
+
+
+def enforced_tools(offers: Sequence[Offer], choice: ToolChoice) -> tuple[Tool, ...]:
+    check_count(offers)
     tools: dict[str, Tool] = {}
     for offer in offers:
         name = offer.full_name
@@ -78,9 +85,6 @@ def enforced_tools(offers: Iterable[Offer], choice: ToolChoice) -> tuple[Tool, .
             rule = f"two tools are named {show(name)}"
             raise field_error("invalid_value", f"{offer.path}.name", rule)
         tools[name] = offer.enforced(choice.allows(name))
-    if len(tools) > MAX_TOOLS:
-        rule = f"a request may have {MAX_TOOLS} tools in all; got {len(tools)}"
-        raise field_error("invalid_value", "tools", rule)
     if missing := sorted((choice.names or frozenset()) - tools.keys()):
         raise field_error("invalid_value", "tool_choice", f"no tool is named {show(missing[0])}")
     if choice.mode == "required" and not any(tool.is_callable for tool in tools.values()):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from deployments.ingress.api import shapes
 from deployments.ingress.api.memory import Memory
@@ -15,7 +15,7 @@ from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Tra
 
 
 class Writer:
-    """Turns one request's events into a reply: `whole`, or the frames of a stream."""
+    """Turns one request's events into a reply: a whole `response`, or the frames of a stream."""
 
     prefix: str
 
@@ -23,14 +23,15 @@ class Writer:
         self.transcript = transcript
         self.id, self.created = new_id(self.prefix), int(time.time())
 
-    async def conclude(self, memory: Memory) -> None:
-        """Called after the final check, and before `response` or `closing`."""
+    async def conclude(self, memory: Memory, size: int) -> None:
+        """Called after the final check, and before `response` or `closing`.
 
-    def whole(self) -> Mapping[str, Any]:
-        raise NotImplementedError
+        `size` is roughly the bytes of the request and the reply together.
+        """
 
     def response(self) -> Response:
-        return JSONResponse(self.whole())
+        """It may be called on a thread."""
+        raise NotImplementedError
 
     def opening(self) -> Iterator[str]:
         return iter(())
@@ -71,6 +72,10 @@ def _confidence(field: FieldReport) -> shapes.FieldConfidence:
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
+
+
+def encoded(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
 
 
 def frame(data: Mapping[str, Any]) -> str:

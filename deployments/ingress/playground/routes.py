@@ -11,6 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from deployments.ingress.api.body import Reader
 from deployments.ingress.api.exchange import Backend, check_model
 from deployments.ingress.api.formats import Schema, schema_format
+from deployments.ingress.offload import offload_if_large
 from deployments.protocol.fields import Fields
 
 _FILES = Path(__file__).parent / "static"
@@ -52,9 +53,10 @@ def add_playground(app: FastAPI, backend: Backend, reader: Reader) -> None:
 
     @app.post("/playground/check")
     async def check(request: Request) -> dict[str, Any]:
-        asked = (await reader.read(request, SchemaCheck)).request
+        asked, _, _, size = await reader.read(request, SchemaCheck)
         check_model(asked.model, backend)
-        compiled = await backend.check_format(asked.model, schema_format(asked.schema_, "schema"))
+        format = await offload_if_large(size, partial(schema_format, asked.schema_, "schema"))
+        compiled = await backend.check_format(asked.model, format)
         return {"checked_after": compiled.checked_after}
 
 

@@ -211,6 +211,26 @@ def test_the_deadline_covers_compiling_and_the_final_check(ingress, stage):
         assert post("search", response_format=FITTING).status_code == 504
 
 
+def test_a_reply_with_too_many_log_probabilities_is_refused_before_generating(ingress):
+    fields = {"n": 128, "logprobs": True, "top_logprobs": 20}
+    with ingress.open() as post:
+        error = post("search", max_tokens=None, **fields).json()["error"]
+        assert not ingress.model.callers
+        post("search", max_tokens=700, **fields)
+    assert error["param"] == "max_tokens" and "2000000 log probabilities" in error["message"]
+    assert len(ingress.model.callers) == 1
+
+
+def test_readiness_probes_at_once_share_one_question_to_serve(ingress):
+    async def probe():
+        await asyncio.gather(*(ingress.backend.check_ready() for _ in range(20)))
+
+    names = {"app_name": "app", "deployment_name": "model", "create": True}
+    with patch.object(service.serve, "status") as status, patch.multiple(ingress.model, **names):
+        ingress.portal.call(probe)
+    assert status.call_count == 1
+
+
 def test_the_log_has_a_line_for_each_request_of_a_named_key(ingress):
     with ingress.open() as post, patch.object(logging.getLogger("ray.serve"), "info") as info:
         post("search")

@@ -4,8 +4,9 @@ from fastapi import FastAPI, Request, Response
 
 from deployments.ingress.api.anthropic.request import CountTokensRequest
 from deployments.ingress.api.anthropic.shapes import TokenCount
-from deployments.ingress.api.body import Reader, ignored_header, in_proportion
+from deployments.ingress.api.body import Reader, ignored_header
 from deployments.ingress.api.exchange import Backend, chosen_model
+from deployments.ingress.offload import offload_if_large
 
 
 def add_counting(app: FastAPI, backend: Backend, reader: Reader) -> None:
@@ -13,6 +14,6 @@ def add_counting(app: FastAPI, backend: Backend, reader: Reader) -> None:
     async def count_tokens(http: Request, reply: Response) -> TokenCount:
         request, sent_as, ignored, size = await reader.read(http, CountTokensRequest)
         request.model = chosen_model(request.model, backend)
-        task = await in_proportion(size, lambda: request.task(sent_as))
+        task = await offload_if_large(size, lambda: request.task(sent_as))
         reply.headers.update(ignored_header(ignored))
         return {"input_tokens": len((await backend.tokenize(task)).ids)}

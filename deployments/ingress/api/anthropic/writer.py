@@ -27,6 +27,7 @@ class MessageWriter(Writer):
     def __init__(self, request: MessagesRequest, transcript: Transcript) -> None:
         super().__init__(transcript)
         self._request = request
+        self._has_format = bool(request.output_config.format or request.output_format)
         self._omits_thinking = bool(request.thinking and request.thinking.display == "omitted")
         self._started: list[str] = []  # the types of the stream's blocks; the last is open
         self._thoughts: list[str] = []  # of the open block
@@ -70,7 +71,7 @@ class MessageWriter(Writer):
         return "event: error\n" + frame(error_body(error))
 
     def _awaits_the_check(self) -> bool:
-        is_document = self._started[-1:] == ["text"] and self._request.format() is not None
+        is_document = self._started[-1:] == ["text"] and self._has_format
         return is_document or self._started[-1:] == ["tool_use"]
 
     def _continues(self, delta: Delta) -> bool:

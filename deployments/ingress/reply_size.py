@@ -1,0 +1,47 @@
+"""Limits on the parts of a reply that `n` multiplies, which the ingress must hold and write."""
+
+from deployments.protocol.errors import field_error
+from deployments.protocol.events import Transcript
+from deployments.protocol.requests import Chat, Generation
+
+MAX_LOGPROBS = 2_000_000  # in one reply, alternatives included
+MAX_REPEATED_PROMPT = 16_000_000  # characters or token ids, in one reply
+
+_CHOICE_BYTES, _TOKEN_BYTES, _LOGPROB_BYTES = 200, 5, 80  # as JSON, roughly
+
+
+def check_logprobs(generation: Generation, default_budget: int) -> None:
+    """Raises ApiError if a reply that used its whole budget would pass the limit."""
+    budget = generation.max_tokens or default_budget
+    if (count := generation.choices * budget * _logprobs_per_token(generation)) > MAX_LOGPROBS:
+        rule = (
+            f"a reply may have {MAX_LOGPROBS} log probabilities; this one could have {count}. "
+            "Lower the budget, the number of choices or the number of alternatives"
+        )
+        raise field_error("invalid_value", generation.budget_param, rule)
+
+
+def check_repeated_prompts(generation: Generation, param: str) -> None:
+    """For a request whose field `param` puts a prompt into each of its choices."""
+    prompts = generation.prompts
+    size = prompts.characters if isinstance(prompts, Chat) else sum(map(len, prompts))
+    if (repeated := (generation.n - 1) * size) > MAX_REPEATED_PROMPT:
+        rule = (
+            f"a reply may repeat {MAX_REPEATED_PROMPT} characters or token ids of its prompts; "
+            f"this one would repeat {repeated}. Lower 'n'"
+        )
+        raise field_error("invalid_value", param, rule)
+
+
+def estimated_bytes(generation: Generation, transcript: Transcript) -> int:
+    """Of a finished reply."""
+    per_token = _TOKEN_BYTES + _LOGPROB_BYTES * _logprobs_per_token(generation)
+    size = _CHOICE_BYTES * generation.choices + per_token * transcript.total("tokens")
+    if generation.echo or generation.return_token_ids:
+        size += _TOKEN_BYTES * generation.n * transcript.started.prompt_tokens
+    return size
+
+
+def _logprobs_per_token(generation: Generation) -> int:
+    alternatives = generation.sampling.logprobs
+    return 0 if alternatives is None else 1 + alternatives
