@@ -20,7 +20,7 @@ from processors import Vocabulary, compile_object, compile_schema
 from processors.batch.masking import BatchMasker
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
-from processors.reply.script import document_script
+from processors.reply.structure import document_structure
 
 Step = Callable[[list[int], torch.Tensor], object]  # each row's last token, then the logits
 STEPS = 60
@@ -78,7 +78,7 @@ class Engines:
         )
         masker = BatchMasker(vocabulary.words, self._device)
         rows = [
-            Row(ReplyParams("", document_script("")), lambda _: constraint, vocabulary)
+            Row(ReplyParams("", document_structure("")), lambda _: constraint, vocabulary)
             for _ in heads
         ]
         for row, head in zip(rows, heads, strict=True):

@@ -19,7 +19,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 from deployments.local import local_environment
 from processors import compile_schema
 from processors.batch.params import ARGUMENT, ReplyParams
-from processors.reply.script import document_script
+from processors.reply.structure import document_structure
 
 
 class Reply(NamedTuple):
@@ -77,7 +77,7 @@ class SteppedEngine:
         constraint = compile_schema(workload.schema, self._grammars.vocabulary)
         self._grammars.load(key, pickle.dumps(constraint.grammar))
         self._grammars.state(key, patience=60)
-        reply = ReplyParams(name, document_script(key), may_jump=may_jump)
+        reply = ReplyParams(name, document_structure(key), may_jump=may_jump)
         if may_jump:
             opening = self._grammars.row(reply)
             opening.run_ahead(DOCUMENT_BUDGET)

@@ -6,6 +6,7 @@ from functools import cache, partial
 from math import inf
 from typing import NamedTuple
 
+from processors.backends import llguidance_loader
 from processors.document.endings import EndingSearch
 from processors.document.fillable import without_unfillable
 from processors.document.walker import Walker
@@ -27,7 +28,6 @@ from processors.schema.shapes import Object, Role
 from processors.schema.source import Schema, Source
 from processors.schema.strings import quote
 from processors.schema.verbatim import VerbatimNode
-from processors.syntax import parser
 
 INPUT = "input"  # the one argument of a tool that takes text
 
@@ -132,7 +132,7 @@ def _text_grammar(term: Term, checked_after: tuple[str, ...]) -> Grammar:
 def vet(grammar: Grammar) -> bytes:
     """The shortest document we can find, once llguidance has shown that it can load the grammar."""
     if grammar.lark:
-        parser.validate(grammar.lark)
+        llguidance_loader.validate(grammar.lark)
     return shortest_document(grammar)
 
 

@@ -9,6 +9,9 @@ from typing import Any, Protocol, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from processors.backends import llguidance_loader
+from processors.backends.json_tables import JsonMachineBackend, JsonTables
+from processors.backends.llguidance_backend import LlguidanceBackend
 from processors.checkpoint import Restore, checkpoint
 from processors.closing.closer import Closer
 from processors.closing.places import Place, places_in
@@ -22,9 +25,6 @@ from processors.errors import MatchError
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.source import Source, serialise
-from processors.syntax import parser
-from processors.syntax.grammar_syntax import GrammarSyntax
-from processors.syntax.json_tables import JsonTables, ObjectSyntax
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
@@ -60,9 +60,10 @@ class Constraint:
     def _loaded_syntax(self) -> Callable[[], Syntax]:
         grammar, vocabulary = self.grammar, self.vocabulary
         if grammar.lark is None:
-            return partial(ObjectSyntax, vocabulary.table(JsonTables, grammar.whitespace))
+            return partial(JsonMachineBackend, vocabulary.table(JsonTables, grammar.whitespace))
         return partial(
-            GrammarSyntax, parser.Loaded(grammar.lark, vocabulary.native, grammar.has_own_rules)
+            LlguidanceBackend,
+            llguidance_loader.Loaded(grammar.lark, vocabulary.native, grammar.has_own_rules),
         )
 
     @property

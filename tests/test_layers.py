@@ -12,7 +12,7 @@ from benchmarks.servers import ROOT
 
 PARTS = {
     "processors": """
-        errors checkpoint tokens regex schema syntax grammars document verbatim closing compile
+        errors checkpoint tokens regex schema backends grammars document verbatim closing compile
         matcher __init__ notation reply batch transformers vllm
     """,
     "deployments": """

@@ -1,1 +1,1 @@
-"""Inside a replica: the engine, prompts, scripts, and reading tokens into events."""
+"""Inside a replica: the engine, prompts, structures, and reading tokens into events."""

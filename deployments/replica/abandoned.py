@@ -7,7 +7,7 @@ from contextlib import suppress
 import ray
 
 from deployments.protocol.requests import ReplicaRequest
-from deployments.replica.relay import Follower
+from deployments.replica.output.passthrough import OutputProcessor
 from deployments.usage import TokenCounters, Usage
 
 
@@ -16,7 +16,7 @@ class Abandoned:
         self._model, self._counters = model, TokenCounters()
 
     def count(
-        self, request: ReplicaRequest, prompt_tokens: int, sequences: Collection[Follower]
+        self, request: ReplicaRequest, prompt_tokens: int, sequences: Collection[OutputProcessor]
     ) -> None:
         caller, completion = request.caller, sum(len(each.tokens) for each in sequences)
         forced = min(completion, sum(each.forced_tokens for each in sequences))

@@ -13,17 +13,17 @@ from deployments.protocol.content import texts_in
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
 from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest
-from deployments.replica import scripts
+from deployments.replica import structures
 from deployments.replica.abandoned import Abandoned
-from deployments.replica.decoding import decode
 from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.grammars import Entry, GrammarCache
 from deployments.replica.load import Load
+from deployments.replica.output.decoding import decode
+from deployments.replica.output.passthrough import output_processor_for
+from deployments.replica.output.processor import ReplyPlan
 from deployments.replica.pacing import UNWATCHED_TOKENS, Choices, Pace, stream_pace
 from deployments.replica.prompts import Prompt, Prompter
-from deployments.replica.relay import follower_for
 from deployments.replica.sampling import SamplingTranslator, vetoes_of
-from deployments.replica.sequence import ReplyPlan
 from processors.reply.matcher import smallest_budget
 from processors.vllm.fairness import sequence_id
 from processors.vllm.setup import obstacle_to_jumps
@@ -151,11 +151,11 @@ class Model:
         shortest = partial(
             smallest_budget, constraints=constraints, vocabulary=self.engine.vocabulary
         )
-        script = scripts.reply_script(
+        structure = structures.reply_structure(
             chat, self._prompter.family, prompt.ending, document_key, calls_key, budget, shortest
         )
         return ReplyPlan(
-            scripts.scored(script, generation.sampling.logprobs is not None, rates or nulls),
+            structures.scored(structure, generation.sampling.logprobs is not None, rates or nulls),
             constraints,
             self.engine.vocabulary,
             generation.sampling,
@@ -180,7 +180,7 @@ class Model:
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
             name, plan = sequence_id(request_name, index, request.caller.share), plans[which]
             params_after = partial(self._sampling.params, plan, per_output, vetoes, sample)
-            follower = follower_for(index, plan)
+            follower = output_processor_for(index, plan)
             prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
             decoding = decode(self.engine, name, prompt, params_after, follower, into.note_progress)
             into.add(follower, decoding)

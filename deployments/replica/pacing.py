@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
 from deployments.protocol.events import Event
-from deployments.replica.relay import Follower
+from deployments.replica.output.passthrough import OutputProcessor
 
 GAP_PER_STREAM = 0.016  # seconds, so that a replica sends about 60 messages a second in all
 UNWATCHED_TOKENS = 32  # in one output of the engine, when nobody is waiting for each
@@ -32,11 +32,11 @@ class Choices:
     """One request's, while they are decoded."""
 
     def __init__(self) -> None:
-        self.followers: list[Follower] = []
+        self.followers: list[OutputProcessor] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._progress = asyncio.Event()
 
-    def add(self, follower: Follower, decoding: Coroutine[Any, Any, None]) -> None:
+    def add(self, follower: OutputProcessor, decoding: Coroutine[Any, Any, None]) -> None:
         self.followers.append(follower)
         self._tasks.append(asyncio.create_task(decoding))
 

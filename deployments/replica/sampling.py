@@ -8,7 +8,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Generation, Sampling
-from deployments.replica.sequence import ReplyPlan
+from deployments.replica.output.processor import ReplyPlan
 from processors.batch.params import ARGUMENT, ReplyParams
 from processors.tokens.vocabulary import Vocabulary
 from processors.vllm import vetoes
@@ -63,8 +63,8 @@ class SamplingTranslator:
     ) -> SamplingParams:
         """`sample` numbers the choices of one prompt, so that each has a seed of its own."""
         sampling = plan.sampling
-        reply = ReplyParams(name, plan.script, plan.jumps, tuple(tokens))
-        is_shown = any(phase.scored == "all" for phase in plan.script.phases)
+        reply = ReplyParams(name, plan.structure, plan.jumps, tuple(tokens))
+        is_shown = any(segment.scored == "all" for segment in plan.structure.segments)
         wanted = (
             [sampling.logprobs or 0] * is_shown + [self.odds_tokens] * plan.rates + [1] * plan.nulls
         )
@@ -75,9 +75,9 @@ class SamplingTranslator:
             chosen |= {"top_p": 1.0, "top_k": 1}
         if sampling.seed is not None:
             chosen["seed"] = (sampling.seed + sample) % 2**63  # -1 would mean no seed
-        if reply.script.is_plain:
+        if reply.structure.is_plain:
             chosen["stop_token_ids"] = list(sampling.stop_token_ids)
-        if vetoed or not reply.script.is_plain:
+        if vetoed or not reply.structure.is_plain:
             chosen["extra_args"] = {ARGUMENT: reply, vetoes.ARGUMENT: vetoed}
         return SamplingParams(
             **chosen,

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from processors.reply.script import Phase, Script
+from processors.reply.structure import OutputStructure, Segment
 
 ARGUMENT = "strictserve"  # the key in vLLM's `extra_args`
 
 
 class ReplyParams(NamedTuple):
     name: str  # unique among an engine's replies
-    script: Script
+    structure: OutputStructure
     may_jump: bool = False
     # The reply so far. The replica sends the forced opening, or what is left after a revision. The
     # scheduler brings it up to date whenever it hands the request to the runner.
@@ -20,6 +20,6 @@ class ReplyParams(NamedTuple):
         """They reach the engine as nested lists."""
         if not extra_args or ARGUMENT not in extra_args:
             return None
-        name, (phases, first), may_jump, output = extra_args[ARGUMENT]
-        script = Script(tuple(Phase(*phase) for phase in phases), tuple(first))
-        return cls(name, script, may_jump, tuple(output))
+        name, (segments, first), may_jump, output = extra_args[ARGUMENT]
+        structure = OutputStructure(tuple(Segment(*segment) for segment in segments), tuple(first))
+        return cls(name, structure, may_jump, tuple(output))

@@ -108,10 +108,10 @@ class Row:
         return [DraftRow(mask, vocabulary.end_tokens) for mask in masks[: followed + 1]]
 
     def _replay(self, tokens: Sequence[int]) -> None:
-        script = self.params.script
+        structure = self.params.structure
         try:
-            constraints = {key: self._lookup(key) for key in script.keys}
-            self._matcher = ReplyMatcher(script, constraints, self._vocabulary)
+            constraints = {key: self._lookup(key) for key in structure.keys}
+            self._matcher = ReplyMatcher(structure, constraints, self._vocabulary)
         except Exception as error:
             self._fail(error)
         self.tokens = []

@@ -4,14 +4,14 @@ from functools import cache
 
 from llguidance import LLTokenizer
 
+from processors.backends import llguidance_loader
 from processors.errors import DocumentError
 from processors.grammars.reading import place_after
-from processors.syntax import parser
 
 
 def check_text(text: str, lowered: str) -> None:
     """Raises DocumentError. It parses the bytes afresh, with nothing of the model's tokens."""
-    matcher, data = parser.load(lowered, _bytes_as_tokens()), text.encode()
+    matcher, data = llguidance_loader.load(lowered, _bytes_as_tokens()), text.encode()
     taken = matcher.try_consume_tokens(list(data))
     if taken < len(data):
         place = place_after(data[:taken].decode(errors="ignore"))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
+from processors.backends import llguidance_loader
+from processors.backends.llguidance_backend import LlguidanceBackend
 from processors.closing.places import Place, may_be_cut
 from processors.document.endings import EndingSearch
 from processors.document.languages import IN_FREE_STRING
@@ -16,8 +18,6 @@ from processors.notation.rules import Content, rules_of
 from processors.notation.sieve import Sieve
 from processors.notation.transcriber import Reading, Readings, Transcriber, settled
 from processors.schema.grammar import Grammar
-from processors.syntax import parser
-from processors.syntax.grammar_syntax import GrammarSyntax
 from processors.tokens.bitmask import Mask, allow, forbid, has
 from processors.tokens.vocabulary import Vocabulary
 
@@ -40,7 +40,8 @@ class NotatedConstraint(Constraint):
         self._rules = rules_of(grammar.notation, lexicon)
         lark = lowering.lower(grammar.graph, grammar.notation, lexicon)
         return partial(
-            GrammarSyntax, parser.Loaded(lark, self.vocabulary.native, grammar.has_own_rules)
+            LlguidanceBackend,
+            llguidance_loader.Loaded(lark, self.vocabulary.native, grammar.has_own_rules),
         )
 
     @cached_property

@@ -1,1 +1,1 @@
-"""A whole reply: its script of phases, and the matcher that follows it."""
+"""A whole reply: its structure of segments, and the matcher that follows it."""

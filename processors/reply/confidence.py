@@ -15,7 +15,7 @@ from processors.document.outline import Value, outline
 from processors.document.position import AFTER_VALUE, Position
 from processors.matcher import Constraint, Matcher
 from processors.regex.terms import Words
-from processors.reply.steps import Step
+from processors.reply.tokens import SampledToken
 from processors.reply.wishes import Remainder, remainder
 
 MAX_ALTERNATIVES = 10
@@ -37,14 +37,14 @@ class _Tally:
         self._probability, self._overruled = 1.0, False
         self._shares = dict.fromkeys(self._others, 0.0)
 
-    def count(self, step: Step, offset: int, matcher: Matcher) -> None:
-        if step.odds is None:
+    def count(self, step: SampledToken, offset: int, matcher: Matcher) -> None:
+        if step.logprobs is None:
             return
         texts, is_allowed = matcher.constraint.vocabulary.tokens, matcher.asker()
         left = remainder(self._text, self.value.start, self.value.end, offset, self._is_json)
         rivals = cache(partial(self._rivals, offset))
-        agreeing = exp(step.odds.chosen)
-        for rank, (token, logprob) in enumerate(step.odds.top):
+        agreeing = exp(step.logprobs.chosen)
+        for rank, (token, logprob) in enumerate(step.logprobs.top):
             text = texts[token]
             if token == step.token:
                 continue
@@ -76,7 +76,7 @@ class _Tally:
         ]
 
 
-def rate(constraint: Constraint, steps: Sequence[Step]) -> dict[str, Rating]:
+def rate(constraint: Constraint, steps: Sequence[SampledToken]) -> dict[str, Rating]:
     """Each scalar of one document, by its pointer. `steps` are all that the document took."""
     is_json, walker = constraint.grammar.is_json, constraint.walker
     texts = constraint.texts_of([step.token for step in steps])

@@ -1,6 +1,6 @@
-"""Follows a whole reply through its script.
+"""Follows a whole reply through its structure.
 
-Its state depends on the script and the tokens alone. So an engine worker can rebuild it
+Its state depends on the structure and the tokens alone. So an engine worker can rebuild it
 after a preemption, and the replica learns what the masks did by running one of its own.
 """
 
@@ -13,8 +13,14 @@ import numpy as np
 from processors.checkpoint import Restore, checkpoint
 from processors.errors import MatchError
 from processors.matcher import Constraint
-from processors.reply.phases import DocumentRun, FixedRun, FreeRun, Run, marker_of
-from processors.reply.script import END, Label, Phase, Script
+from processors.reply.segments import (
+    DocumentSegmentMatcher,
+    FixedSegmentMatcher,
+    FreeSegmentMatcher,
+    SegmentMatcher,
+    marker_of,
+)
+from processors.reply.structure import END, Label, OutputStructure, Segment
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
@@ -24,8 +30,8 @@ Piece = tuple[Label, bytes]
 class _Reading(NamedTuple):
     """One way to read the tokens so far. Its text is held back while there are others."""
 
-    phase: int
-    run: Run
+    segment: int
+    run: SegmentMatcher
     pieces: list[Piece]
 
 
@@ -39,34 +45,37 @@ class Document(NamedTuple):
 
 
 def smallest_budget(
-    script: Script, constraints: Mapping[str, Constraint], vocabulary: Vocabulary
+    structure: OutputStructure, constraints: Mapping[str, Constraint], vocabulary: Vocabulary
 ) -> int:
     """A reply is whole without the markers that follow its last document."""
-    documents_ahead = script.distances(lambda phase: phase.kind == "document")
+    documents_ahead = structure.distances(lambda segment: segment.kind == "document")
 
-    def cost(phase: Phase) -> int:
-        if phase.kind == "document":
-            return constraints[phase.text].smallest_budget
-        is_trailing = phase.kind == "fixed" and not min(documents_ahead[i] for i in phase.next)
-        return 0 if is_trailing else len(marker_of(vocabulary, phase.text).tokens)
+    def cost(segment: Segment) -> int:
+        if segment.kind == "document":
+            return constraints[segment.text].smallest_budget
+        is_trailing = segment.kind == "fixed" and not min(documents_ahead[i] for i in segment.next)
+        return 0 if is_trailing else len(marker_of(vocabulary, segment.text).tokens)
 
-    distances = script.distances(cost)
-    return int(min(distances[index] for index in script.first))
+    distances = structure.distances(cost)
+    return int(min(distances[index] for index in structure.first))
 
 
 class ReplyMatcher:
     def __init__(
-        self, script: Script, constraints: Mapping[str, Constraint], vocabulary: Vocabulary
+        self,
+        structure: OutputStructure,
+        constraints: Mapping[str, Constraint],
+        vocabulary: Vocabulary,
     ) -> None:
-        self._script, self._constraints, self._vocabulary = script, constraints, vocabulary
+        self._structure, self._constraints, self._vocabulary = structure, constraints, vocabulary
         self._count = 0
         self.documents: tuple[Document, ...] = ()  # that have ended
         self._readings: list[_Reading] = []
-        self._enter(script.first)
+        self._enter(structure.first)
 
     @property
     def is_over(self) -> bool:
-        return all(reading.phase == END for reading in self._readings)
+        return all(reading.segment == END for reading in self._readings)
 
     @property
     def labels(self) -> list[Label]:
@@ -81,25 +90,31 @@ class ReplyMatcher:
     @property
     def owes_document(self) -> bool:
         """Whether ending here would break a document off, or leave a needed one out."""
-        free = (i for i, run, _ in self._readings if isinstance(run, FreeRun | FixedRun))
+        free = (
+            i
+            for i, run, _ in self._readings
+            if isinstance(run, FreeSegmentMatcher | FixedSegmentMatcher)
+        )
         return not self.is_whole and all(self._documents_ahead[index] for index in free)
 
     @property
     def may_stop(self) -> bool:
         """Whether it could end here with nothing broken off, not even a marker."""
         runs = (reading.run for reading in self._readings)
-        return self.is_whole or any(isinstance(run, FreeRun) and run.may_stop for run in runs)
+        return self.is_whole or any(
+            isinstance(run, FreeSegmentMatcher) and run.may_stop for run in runs
+        )
 
     @property
-    def documents_in_progress(self) -> list[DocumentRun]:
+    def documents_in_progress(self) -> list[DocumentSegmentMatcher]:
         """More than one only while a call and a document read alike."""
-        return [each.run for each in self._readings if isinstance(each.run, DocumentRun)]
+        return [each.run for each in self._readings if isinstance(each.run, DocumentSegmentMatcher)]
 
     @property
     def documents_so_far(self) -> list[Document]:
         """With the one in progress, if that is all that the tokens can be."""
         index, run, _ = self._readings[0]
-        if len(self._readings) > 1 or not isinstance(run, DocumentRun):
+        if len(self._readings) > 1 or not isinstance(run, DocumentSegmentMatcher):
             return list(self.documents)
         return [*self.documents, self._document(index, run)]
 
@@ -115,8 +130,12 @@ class ReplyMatcher:
         index, run, _ = self._readings[0]
         if len(self._readings) > 1 or index == END:
             return []
-        scored = self._script.phases[index].scored
-        if scored == "in_values" and isinstance(run, DocumentRun) and run.is_in_open_value:
+        scored = self._structure.segments[index].scored
+        if (
+            scored == "in_values"
+            and isinstance(run, DocumentSegmentMatcher)
+            and run.is_in_open_value
+        ):
             return []
         return [] if scored == "all" else run.forced()
 
@@ -126,7 +145,7 @@ class ReplyMatcher:
         if len(self._readings) == 1:  # nearly always, and then no text is held back
             index, run, _ = self._readings[0]
             text = run.advance(token)
-            settled = [(self._script.phases[index].label, text)] if text else []
+            settled = [(self._structure.segments[index].label, text)] if text else []
             return self._leave(index, run, settled) if run.is_over else settled
         survivors: list[_Reading] = []
         for reading in self._readings:
@@ -139,7 +158,7 @@ class ReplyMatcher:
                 raise
             if text:
                 pieces.append((self._label(index), text))
-            if run.is_over:  # the first reading to finish a phase is the true one
+            if run.is_over:  # the first reading to finish a segment is the true one
                 return self._leave(index, run, pieces)
             survivors.append(reading)
         self._readings = survivors
@@ -150,7 +169,9 @@ class ReplyMatcher:
 
     def flush(self) -> list[Piece]:
         """What was held back, now that no more tokens will come."""
-        whole = [r for r in self._readings if self._is_whole(r) or isinstance(r.run, FreeRun)]
+        whole = [
+            r for r in self._readings if self._is_whole(r) or isinstance(r.run, FreeSegmentMatcher)
+        ]
         index, run, pieces = (whole or self._readings)[0]
         return [*pieces, (self._label(index), held)] if (held := run.flush()) else pieces
 
@@ -159,38 +180,40 @@ class ReplyMatcher:
         self._readings = [each._replace(pieces=list(each.pieces)) for each in self._readings]
         return restore
 
-    def _leave(self, index: int, run: Run, settled: list[Piece]) -> list[Piece]:
-        if isinstance(run, DocumentRun):
+    def _leave(self, index: int, run: SegmentMatcher, settled: list[Piece]) -> list[Piece]:
+        if isinstance(run, DocumentSegmentMatcher):
             self.documents += (self._document(index, run),)
-        self._enter(self._script.phases[index].next)
+        self._enter(self._structure.segments[index].next)
         return settled
 
-    def _document(self, index: int, run: DocumentRun) -> Document:
+    def _document(self, index: int, run: DocumentSegmentMatcher) -> Document:
         return Document(self._label(index), run.matcher.constraint, run.start, self._count)
 
     def _enter(self, indices: tuple[int, ...]) -> None:
         self._readings = [_Reading(index, self._start(index), []) for index in indices]
 
-    def _start(self, index: int) -> Run:
+    def _start(self, index: int) -> SegmentMatcher:
         vocabulary = self._vocabulary
         if index == END:
-            return Run(vocabulary)
-        phase = self._script.phases[index]
-        if phase.kind == "document":
-            matcher = self._constraints[phase.text].start(lone_brackets=False)
-            return DocumentRun(vocabulary, matcher, self._count)
-        return (FixedRun if phase.kind == "fixed" else FreeRun)(vocabulary, phase)
+            return SegmentMatcher(vocabulary)
+        segment = self._structure.segments[index]
+        if segment.kind == "document":
+            matcher = self._constraints[segment.text].start(lone_brackets=False)
+            return DocumentSegmentMatcher(vocabulary, matcher, self._count)
+        return (FixedSegmentMatcher if segment.kind == "fixed" else FreeSegmentMatcher)(
+            vocabulary, segment
+        )
 
     def _label(self, index: int) -> Label:
-        return self._script.phases[index].label
+        return self._structure.segments[index].label
 
     def _is_whole(self, reading: _Reading) -> bool:
         index, run, _ = reading
         if index == END:
             return True
-        is_trailing = isinstance(run, FixedRun) and not self._documents_ahead[index]
+        is_trailing = isinstance(run, FixedSegmentMatcher) and not self._documents_ahead[index]
         return is_trailing and bool(self.documents)
 
     @cached_property
     def _documents_ahead(self) -> dict[int, float]:
-        return self._script.distances(lambda phase: phase.kind == "document")
+        return self._structure.distances(lambda segment: segment.kind == "document")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from processors.closing.places import Place
 from processors.document.position import IN_STRING
 from processors.matcher import Constraint
-from processors.reply.phases import DocumentRun
-from processors.reply.steps import Revision, Step
+from processors.reply.segments import DocumentSegmentMatcher
+from processors.reply.tokens import Revision, SampledToken
 from processors.reply.wishes import Remainder
 from processors.tokens.quotes import closing_quote
 
@@ -36,13 +36,15 @@ class Nulling:
     def forget(self) -> None:
         self._copy = None
 
-    def revision(self, run: DocumentRun, step: Step, index: int) -> Revision | None:
+    def revision(
+        self, run: DocumentSegmentMatcher, step: SampledToken, index: int
+    ) -> Revision | None:
         """Before `run` takes `step`, which has so many tokens before it."""
         matcher = run.matcher
         texts = matcher.constraint.vocabulary.tokens
         text, copy = texts[step.token], self._copy
         if copy:
-            wish = step.odds.top[0][0] if step.odds and step.odds.top else step.token
+            wish = step.logprobs.top[0][0] if step.logprobs and step.logprobs.top else step.token
             if wish != step.token and not matcher.asker()(wish):
                 copy.doubts.append((len(copy.content), texts[wish]))
             copy.content += text

@@ -8,7 +8,7 @@ from processors.notation.lexicon import tokens_of
 from processors.reply.closing import Closing
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.nulling import Nulling
-from processors.reply.steps import Revision, Step
+from processors.reply.tokens import Revision, SampledToken
 from processors.tokens.vocabulary import Vocabulary
 
 Cause = Literal["closing", "nulling"]
@@ -38,14 +38,14 @@ class Reviser:
         self.is_closed = False  # and its ending is ours
         self.lacks_room = False  # not even the shortest reply fits
         self.edits: dict[tuple[int, int], Edit] = {}  # by its document's start, and its end there
-        self._steps: list[Step] = []
+        self._steps: list[SampledToken] = []
         self._taken = 0
         self._closing = Closing(vocabulary, budget) if closes else None
         self._nulling = Nulling() if nulls else None
         if self._closing:
             self._closing.follow(self.matcher, self.tokens)
 
-    def add(self, step: Step) -> bool:
+    def add(self, step: SampledToken) -> bool:
         """Returns whether tokens were taken back. The model must then go on from `tokens`."""
         runs, is_revised = self.matcher.documents_in_progress, False
         nulling = self._nulling if len(runs) == 1 else None
@@ -63,7 +63,7 @@ class Reviser:
         self.is_finished = True
         return is_revised
 
-    def take(self) -> list[Step]:
+    def take(self) -> list[SampledToken]:
         """The steps that have become final since the last call."""
         settled = len(self.tokens)
         if self._closing and not self.is_finished:
@@ -74,7 +74,7 @@ class Reviser:
         self._taken += len(steps)
         return steps
 
-    def _append(self, step: Step) -> None:
+    def _append(self, step: SampledToken) -> None:
         self.tokens.append(step.token)
         self._steps.append(step)
         try:
@@ -106,5 +106,5 @@ class Reviser:
             self._closing.forget_after(revision.tokens, revision.kept)
             self._closing.resume(self.matcher)
         for token in tokens:
-            self._append(Step(token, is_ours=True))
+            self._append(SampledToken(token, is_ours=True))
         return True

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from vllm.v1.outputs import LogprobsLists
 
-from processors.reply.steps import Odds
+from processors.reply.tokens import TokenLogprobs
 
 SKIPPED = 1.0  # no log probability is above 0
 
@@ -20,9 +20,11 @@ def padded(given: LogprobsLists, tokens: Sequence[int], sampled: range) -> Logpr
     return whole
 
 
-def odds_of(token: int, entries: Mapping[int, Any], top: int) -> Odds | None:
+def odds_of(token: int, entries: Mapping[int, Any], top: int) -> TokenLogprobs | None:
     """From the entries that vLLM's front end has made for one token."""
     if entries[token].logprob == SKIPPED:
         return None
     ranked = sorted(entries, key=lambda each: entries[each].rank)[:top]
-    return Odds(entries[token].logprob, tuple((each, entries[each].logprob) for each in ranked))
+    return TokenLogprobs(
+        entries[token].logprob, tuple((each, entries[each].logprob) for each in ranked)
+    )

@@ -7,7 +7,7 @@ from vllm.logging_utils import dump_input
 from vllm.v1.engine.core import EngineCore
 
 from processors.vllm.fairness import FairShares
-from processors.vllm.jumps import Jumps
+from processors.vllm.jump_forward import Jumps
 from processors.vllm.loading import load_grammar
 
 

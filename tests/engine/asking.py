@@ -17,8 +17,8 @@ from deployments.protocol.requests import (
 from processors import compile_object, compile_schema
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.reviser import Reviser
-from processors.reply.script import document_script
-from processors.reply.steps import Step
+from processors.reply.structure import document_structure
+from processors.reply.tokens import SampledToken
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record, text_of
 
 ANY_OBJECT = {"type": "object"}
@@ -66,7 +66,7 @@ def greedy_reference(rig, schema, request):
     constraint = (
         compile_object(vocabulary) if schema == ANY_OBJECT else compile_schema(schema, vocabulary)
     )
-    new_matcher = partial(ReplyMatcher, document_script(""), {"": constraint}, vocabulary)
+    new_matcher = partial(ReplyMatcher, document_structure(""), {"": constraint}, vocabulary)
     reply = Reviser(new_matcher, vocabulary, budget, request.on_length == "close", nulls=False)
     while not reply.is_finished:
         tokens = reply.tokens
@@ -77,7 +77,7 @@ def greedy_reference(rig, schema, request):
         logits -= sampling.frequency_penalty * counts + sampling.presence_penalty * (counts > 0)
         (run,) = reply.matcher.documents_in_progress
         logits[~torch.from_numpy(run.matcher.allowed())] = -torch.inf
-        reply.add(Step(int(logits.argmax())))
+        reply.add(SampledToken(int(logits.argmax())))
     return text_of(vocabulary, reply.tokens), len(reply.tokens)
 
 

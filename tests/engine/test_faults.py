@@ -11,7 +11,7 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Logprob
 from deployments.replica import self_check
 from deployments.replica.self_check import SelfCheckError, disagreement, start_checked
-from processors.reply.script import Script
+from processors.reply.structure import OutputStructure
 from tests import hub
 from tests.driving import INTEGER, is_valid, record
 from tests.engine.asking import complete, request_for
@@ -40,7 +40,9 @@ def test_wrong_jumps_are_turned_off_wrong_masks_refuse_and_a_crash_logs_no_token
             assert is_valid(schema, choice.text) and choice.finish.forced_tokens == 0
 
             with monkeypatch.context() as patch:
-                patch.setattr(Script, "is_plain", True)  # so the engine is told of no script
+                patch.setattr(
+                    OutputStructure, "is_plain", True
+                )  # so the engine is told of no structure
                 patch.setattr(self_check, "Model", lambda _: model)
                 patch.setattr(model.engine, "shutdown", lambda: None)
                 with pytest.raises(SelfCheckError, match=r"Masking does not work.*left the schema"):

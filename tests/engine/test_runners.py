@@ -22,7 +22,7 @@ from deployments.protocol.requests import (
     Sampling,
     Tool,
 )
-from deployments.replica.sequence import Sequence
+from deployments.replica.output.processor import Sequence
 from processors.vllm.setup import uses_v2_runner
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
 from tests.engine.asking import (
@@ -106,12 +106,12 @@ def test_log_probabilities_keep_their_places_among_skipped_tokens(rig):
 
     request = request_for(WORDS, [7], 60, "error", temperature=0)._replace(confidence=True)
     steps = rig.run(steps_of(request))
-    assert 5 < sum(step.odds is None for step in steps) < len(steps) - 5
+    assert 5 < sum(step.logprobs is None for step in steps) < len(steps) - 5
     for index, step in enumerate(steps):
-        if step.odds:
+        if step.logprobs:
             own = reference_logits(rig, [7, *(s.token for s in steps[:index])]).log_softmax(0)
-            assert step.odds.chosen == pytest.approx(float(own[step.token]), abs=0.01)
-            assert step.odds.top[0][0] == own.argmax()
+            assert step.logprobs.chosen == pytest.approx(float(own[step.token]), abs=0.01)
+            assert step.logprobs.top[0][0] == own.argmax()
 
 
 def test_each_request_copies_from_its_own_text_with_one_grammar(rig):

@@ -7,7 +7,7 @@ import pytest
 
 from processors import compile_object, compile_schema
 from processors.reply.matcher import ReplyMatcher
-from processors.reply.script import END, Phase, Script, document_script
+from processors.reply.structure import END, OutputStructure, Segment, document_structure
 from processors.tokens import bitmask
 from tests.driving import BOOLEAN, INTEGER, STRING, after, array, record, tokens_of
 
@@ -19,12 +19,12 @@ SCHEMAS = {
     "number": INTEGER,
     "any object": None,
 }
-THINK_THEN_CALLS = Script(
+THINK_THEN_CALLS = OutputStructure(
     (
-        Phase("free", "reasoning", "</think>", (1,), limit=3),
-        Phase("fixed", "marker", "<call>\n", (2,)),
-        Phase("document", "calls", "", (3,)),
-        Phase("fixed", "marker", "</call>", (END, 1)),
+        Segment("free", "reasoning", "</think>", (1,), limit=3),
+        Segment("fixed", "marker", "<call>\n", (2,)),
+        Segment("document", "calls", "", (3,)),
+        Segment("fixed", "marker", "</call>", (END, 1)),
     ),
     (0, 1),
 )
@@ -47,13 +47,15 @@ def draw(random, mask, vocabulary):
     )
 
 
-@pytest.mark.parametrize("script", [document_script(""), THINK_THEN_CALLS], ids=["alone", "phases"])
+@pytest.mark.parametrize(
+    "structure", [document_structure(""), THINK_THEN_CALLS], ids=["alone", "segments"]
+)
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_drafts_leave_no_trace(vocabulary, name, script):
+def test_drafts_leave_no_trace(vocabulary, name, structure):
     schema = SCHEMAS[name]
     constraint = compile_schema(schema, vocabulary) if schema else compile_object(vocabulary)
     for random in map(Random, range(2)):
-        drafting, plain = (ReplyMatcher(script, {"": constraint}, vocabulary) for _ in "ab")
+        drafting, plain = (ReplyMatcher(structure, {"": constraint}, vocabulary) for _ in "ab")
         for _ in range(40):
             restore = drafting.checkpoint()
             for _ in range(random.randrange(4)):

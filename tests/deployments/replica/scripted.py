@@ -1,4 +1,4 @@
-"""A scripted model behind the real masks, scripts and reader."""
+"""A scripted model behind the real masks, structures and reader."""
 
 import json
 import pickle
@@ -15,14 +15,14 @@ from deployments.config import Markers
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, Tool
-from deployments.replica import scripts
+from deployments.replica import structures
 from deployments.replica.families import FAMILIES
-from deployments.replica.sequence import ReplyPlan, Sequence
+from deployments.replica.output.processor import ReplyPlan, Sequence
 from processors import Vocabulary
 from processors.notation.calls import written_as
 from processors.notation.matcher import constraint_for
 from processors.reply.matcher import smallest_budget
-from processors.reply.steps import Odds, Step
+from processors.reply.tokens import SampledToken, TokenLogprobs
 from processors.tokens import bitmask
 from processors.verbatim.binding import bind
 from tests.driving import INTEGER, STRING, record
@@ -84,17 +84,17 @@ def plan_for(
     if texts:
         constraints = {key: c.copying(bind(c.grammar, texts)) for key, c in constraints.items()}
     chat = Chat([], [{}] if tools else [], tools or "none", parallel)
-    script = scripts.answer_script(
+    structure = structures.answer_structure(
         chat, syntax, *(key if key in specs else None for key in ("document", "calls"))
     )
     if thinking != "off":
         shortest = partial(smallest_budget, constraints=constraints, vocabulary=vocabulary)
-        script = scripts.with_thinking(
-            script, syntax.thinking or THINK, thinking, budget, asked, shortest
+        structure = structures.with_thinking(
+            structure, syntax.thinking or THINK, thinking, budget, asked, shortest
         )
-    script = scripts.scored(script, "logprobs" in sampling, confidence or bool(texts))
+    structure = structures.scored(structure, "logprobs" in sampling, confidence or bool(texts))
     options = {"closes": close, "nulls": bool(texts), "rates": confidence}
-    return ReplyPlan(script, constraints, vocabulary, Sampling(**sampling), budget, **options)
+    return ReplyPlan(structure, constraints, vocabulary, Sampling(**sampling), budget, **options)
 
 
 @cache
@@ -116,14 +116,14 @@ def run(plan, model, on_step=lambda sequence, choice: None):
             for token in sequence.tokens:
                 leader.advance(token)
         if forced := leader.forced():
-            step = Step(forced[0])
+            step = SampledToken(forced[0])
         else:
             leader.fill(mask)
             wishes = sorted(model(sequence.tokens).items(), key=lambda each: -each[1])
             top = tuple((token, log(probability)) for token, probability in wishes)
             ranked = chain(dict(top), vocabulary.end_tokens, bitmask.first_tokens(mask, 1))
             token = next(each for each in ranked if bitmask.has(mask, each))
-            step = Step(token, Odds(dict(top).get(token, -20), top))
+            step = SampledToken(token, TokenLogprobs(dict(top).get(token, -20), top))
         leader.advance(step.token)
         leader = None if sequence.add(step) else leader
         for event in sequence.reader.take():

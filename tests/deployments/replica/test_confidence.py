@@ -4,8 +4,8 @@ import pytest
 from pytest import approx
 
 from deployments.protocol.requests import Format
-from deployments.replica.sequence import Sequence
-from processors.reply.steps import Odds, Step
+from deployments.replica.output.processor import Sequence
+from processors.reply.tokens import SampledToken, TokenLogprobs
 from tests.deployments.replica.scripted import marked_vocabulary, plan_for, play, run, writer_of
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record
 
@@ -83,7 +83,7 @@ def test_a_sampled_second_choice_is_no_overruling(vocabulary):
     plan = plan_for(vocabulary, schema=BOOLEAN, confidence=True)
     true, false = vocabulary.encode("true") + vocabulary.encode("false")
     sequence = Sequence(0, plan)
-    sequence.add(Step(false, Odds(-2, ((true, -0.2), (false, -2)))))
+    sequence.add(SampledToken(false, TokenLogprobs(-2, ((true, -0.2), (false, -2)))))
     sequence.conclude()
     assert sequence.finish.fields.ratings[""] == (
         approx(0.135, abs=1e-3),

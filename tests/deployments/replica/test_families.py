@@ -1,4 +1,4 @@
-"""Each family's notation, through the real masks, scripts and reader."""
+"""Each family's notation, through the real masks, structures and reader."""
 
 import json
 
@@ -186,7 +186,7 @@ def test_harmonys_document_goes_in_the_final_channel_even_unbidden():
 def test_a_cut_call_is_truncated_or_closed_within_any_budget(family):
     wish, vocabulary = [NATIVE[family].text], marked_vocabulary()
     plan = plan_for(vocabulary, family, "required", offered=TOOLS)
-    least = smallest_budget(plan.script, plan.constraints, vocabulary)
+    least = smallest_budget(plan.structure, plan.constraints, vocabulary)
     most = len(vocabulary.encode(wish[0])) - 4
     assert written(family, wish, "required", budget=most // 2)[0].finish.reason == "truncated"
     for budget in range(least, most, 5):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deployments.replica.stops import StopStrings
+from deployments.replica.output.stops import StopStrings
 from tests.deployments.replica.scripted import play
 from tests.driving import STRING, record
 

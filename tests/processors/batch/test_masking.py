@@ -9,7 +9,7 @@ from processors.batch.grammars import GrammarStore
 from processors.batch.masking import BatchMasker
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
-from processors.reply.script import document_script
+from processors.reply.structure import document_structure
 from processors.tokens import bitmask
 from tests.driving import STRING, after, record, text_of, tokens_of
 
@@ -28,7 +28,7 @@ class Fixed:
 
 
 def params(output=(), key="known", name="reply"):
-    return ReplyParams(name, document_script(key), output=tuple(output))
+    return ReplyParams(name, document_structure(key), output=tuple(output))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 
-from processors.syntax import parser
+from processors.backends import llguidance_loader
 
 BYTES = LLTokenizer("byte")
 COUNTS = [(0, None), (0, None), (1, None), (0, 1), (2, None), (1, 2), (2, 2)]
@@ -90,7 +90,7 @@ def all_texts(alphabet, longest):
 
 @lru_cache(2)  # a test may compare two
 def bytewise(lowered) -> LLMatcher:
-    return parser.load(lowered, BYTES)
+    return llguidance_loader.load(lowered, BYTES)
 
 
 def accepts(lowered, text):

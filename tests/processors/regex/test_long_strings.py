@@ -7,7 +7,7 @@ import pytest
 from llguidance import LLParserLimits
 
 from processors import compile_schema
-from processors.syntax import parser
+from processors.backends import llguidance_loader
 from tests.driving import STRING, is_valid, passes, sample, text_of
 
 
@@ -30,7 +30,7 @@ def test_the_shortcut_adds_no_string(vocabulary, tail):
 
 
 def test_a_lexer_that_is_full_of_states_starts_afresh(vocabulary, monkeypatch):
-    monkeypatch.setattr(parser, "LIMITS", LLParserLimits(max_lexer_states=30_000))
+    monkeypatch.setattr(llguidance_loader, "LIMITS", LLParserLimits(max_lexer_states=30_000))
     schema = STRING | {"pattern": "[a-z].{30}$"}
     constraint = compile_schema(schema, vocabulary)
     text = "".join(random.Random(0).choices("abc ABC1", k=500)) + "a" * 31

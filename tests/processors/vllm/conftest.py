@@ -7,7 +7,7 @@ from vllm import SamplingParams
 
 from processors import compile_object
 from processors.batch.params import ARGUMENT, ReplyParams
-from processors.reply.script import document_script
+from processors.reply.structure import document_structure
 from tests.driving import walk
 from tests.processors.vllm.simulation import store
 
@@ -24,7 +24,7 @@ def constrained():
     assert store().state("object", 60) == "ready"
 
     def params(name="reply", output=()):
-        reply = ReplyParams(name, document_script("object"), output=tuple(output))
+        reply = ReplyParams(name, document_structure("object"), output=tuple(output))
         return SamplingParams(extra_args={ARGUMENT: reply})
 
     return params

@@ -30,7 +30,7 @@ from benchmarks.servers import SMALL_MODEL
 from processors import compile_schema
 from processors.batch.params import ARGUMENT, ReplyParams
 from processors.reply.matcher import ReplyMatcher
-from processors.reply.script import document_script
+from processors.reply.structure import document_structure
 from processors.vllm import setup, v2
 from processors.vllm.loading import store_of_this_process
 
@@ -112,12 +112,12 @@ def document_job(name, prompt, schema, text, may_jump=True):
         wish.append(fitting[-1] if fitting else int(allowed.argmax()))
         rest = rest.removeprefix(vocabulary.tokens[wish[-1]])
         matcher.advance(wish[-1])
-    script, opening = document_script(key), []
-    follower = ReplyMatcher(script, {key: constraint}, vocabulary)
+    structure, opening = document_structure(key), []
+    follower = ReplyMatcher(structure, {key: constraint}, vocabulary)
     while may_jump and (forced := follower.forced()):
         opening.append(forced[0])
         follower.advance(forced[0])
-    reply = ReplyParams(name, script, may_jump, tuple(opening))
+    reply = ReplyParams(name, structure, may_jump, tuple(opening))
     return Job(name, prompt, wish, reply)
 
 

@@ -1,4 +1,4 @@
-"""One matcher for each kind of phase."""
+"""One matcher for each kind of segment."""
 
 from functools import cached_property
 
@@ -9,14 +9,14 @@ from processors.document.position import IN_ATOM, IN_RAW_TEXT, IN_STRING
 from processors.errors import MatchError
 from processors.matcher import Matcher
 from processors.regex.terms import Words
-from processors.reply.script import Phase
+from processors.reply.structure import Segment
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
 
-class Run:
-    """A phase in progress. As it stands, it is the end of the reply."""
+class SegmentMatcher:
+    """A segment in progress. As it stands, it is the end of the reply."""
 
     is_over = False
 
@@ -31,7 +31,7 @@ class Run:
         return []
 
     def advance(self, token: int) -> bytes:
-        """Returns the text that is now known to belong to the phase."""
+        """Returns the text that is now known to belong to the segment."""
         if token not in self._vocabulary.end_tokens:
             raise MatchError(f"token {token} comes after the end of the reply")
         return b""
@@ -43,10 +43,10 @@ class Run:
         return checkpoint(self)
 
 
-class FixedRun(Run):
-    def __init__(self, vocabulary: Vocabulary, phase: Phase) -> None:
+class FixedSegmentMatcher(SegmentMatcher):
+    def __init__(self, vocabulary: Vocabulary, segment: Segment) -> None:
         super().__init__(vocabulary)
-        self._rest = marker_of(vocabulary, phase.text).tokens
+        self._rest = marker_of(vocabulary, segment.text).tokens
 
     def forced(self) -> list[int]:
         return self._rest
@@ -59,7 +59,7 @@ class FixedRun(Run):
         return b""
 
 
-class DocumentRun(Run):
+class DocumentSegmentMatcher(SegmentMatcher):
     def __init__(self, vocabulary: Vocabulary, matcher: Matcher, start: int) -> None:
         super().__init__(vocabulary)
         self.matcher = matcher
@@ -96,7 +96,7 @@ class DocumentRun(Run):
 
 
 class Marker:
-    """Text that ends a free phase, however it is split into tokens."""
+    """Text that ends a free segment, however it is split into tokens."""
 
     def __init__(self, vocabulary: Vocabulary, text: str) -> None:
         self._vocabulary = vocabulary
@@ -139,11 +139,11 @@ def _opening_braces(vocabulary: Vocabulary) -> Mask:
     return vocabulary.where(lambda text: text.lstrip().startswith(b"{"))
 
 
-class FreeRun(Run):
-    def __init__(self, vocabulary: Vocabulary, phase: Phase) -> None:
+class FreeSegmentMatcher(SegmentMatcher):
+    def __init__(self, vocabulary: Vocabulary, segment: Segment) -> None:
         super().__init__(vocabulary)
-        self.marker = marker_of(vocabulary, phase.text)
-        self._phase = phase
+        self.marker = marker_of(vocabulary, segment.text)
+        self._segment = segment
         self._count = 0
         self._held = b""  # what may be the start of the marker
         self._is_blank = True
@@ -152,20 +152,20 @@ class FreeRun(Run):
 
     @property
     def may_stop(self) -> bool:
-        return self._phase.may_end and not self._held
+        return self._segment.may_end and not self._held
 
     def fill(self, mask: Mask) -> None:
         if self.forced():
             super().fill(mask)
             return
-        mask[:] = self.marker.mask(len(self._held), may_finish=bool(self._phase.next))
-        if not self._phase.may_end:
+        mask[:] = self.marker.mask(len(self._held), may_finish=bool(self._segment.next))
+        if not self._segment.may_end:
             bitmask.forbid(mask, self._vocabulary.end_tokens)
-        if self._phase.shuns_brace and self._is_blank:
+        if self._segment.shuns_brace and self._is_blank:
             mask &= ~self._vocabulary.table(_opening_braces)
 
     def forced(self) -> list[int]:
-        limit = self._phase.limit
+        limit = self._segment.limit
         return (
             []
             if limit is None or self._count < limit
@@ -177,7 +177,7 @@ class FreeRun(Run):
         text = self._held + vocabulary.text(token)
         if self._is_blank and text.strip():
             self._is_blank = False
-            if self._phase.shuns_brace and text.lstrip().startswith(b"{"):
+            if self._segment.shuns_brace and text.lstrip().startswith(b"{"):
                 raise MatchError("prose cannot open with a brace here")
         self._count += 1
         overlap = self.marker.overlap(text)
@@ -186,7 +186,7 @@ class FreeRun(Run):
             text = self._held
         shown = len(text) - overlap
         self._held = b"" if self.is_over else text[shown:]
-        if self._phase.label != "text" or not self._phase.next:
+        if self._segment.label != "text" or not self._segment.next:
             return text[:shown]
         text, self._blanks = self._blanks + text[:shown], b""
         if self._has_spoken or text.strip():

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from processors import compile_object
+from processors.backends.json_machine import json_machine
+from processors.backends.json_tables import JsonTables
 from processors.schema.layout import MAX_DEPTH, MAX_GAP
-from processors.syntax.json_machine import json_machine
-from processors.syntax.json_tables import JsonTables
 from processors.tokens import bitmask
 from tests.driving import after, passes, sample, strict_loads, text_of
 

@@ -10,17 +10,17 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from deployments.protocol.events import Delta, Finish, Text
-from deployments.replica.sequence import Output, ReplyPlan, Sequence
+from deployments.replica.output.processor import Output, ReplyPlan, Sequence
 from processors.errors import MatchError
 from processors.matcher import Constraint
-from processors.reply.script import PROSE, document_script
+from processors.reply.structure import PROSE, document_structure
 
 LONG_OPENING = 256  # tokens
 
 _openings: WeakKeyDictionary[Constraint, list[int] | None] = WeakKeyDictionary()
 
 
-class Relay:
+class PassthroughDetokenizer:
     """It stands in for a `Sequence`, and gives the same events."""
 
     rates = False
@@ -31,7 +31,7 @@ class Relay:
         self.forced_tokens = len(opening)
         self.finish = Finish(choice, "truncated", 0)  # until it has concluded
         self._vocabulary, self._budget = plan.vocabulary, plan.budget
-        self._is_prose = plan.script == PROSE
+        self._is_prose = plan.structure == PROSE
         goes_on = self._is_prose and plan.sampling.ignore_eos
         self._ends = () if goes_on else plan.vocabulary.end_tokens
         self._reason: Literal["stop", "length", "truncated"] | None = None
@@ -72,20 +72,20 @@ class Relay:
         )
 
 
-Follower = Relay | Sequence
+OutputProcessor = PassthroughDetokenizer | Sequence
 
 
-def follower_for(choice: int, plan: ReplyPlan) -> Follower:
+def output_processor_for(choice: int, plan: ReplyPlan) -> OutputProcessor:
     shows_tokens = plan.marks_forced or plan.returns_ids or not plan.sampling.skip_special_tokens
     if shows_tokens or plan.may_interrupt:
         return Sequence(choice, plan)
-    if plan.script == PROSE:
-        return Relay(choice, plan, [])
-    key = plan.script.phases[0].text
-    opening = _opening(plan.constraints[key]) if plan.script == document_script(key) else None
+    if plan.structure == PROSE:
+        return PassthroughDetokenizer(choice, plan, [])
+    key = plan.structure.segments[0].text
+    opening = _opening(plan.constraints[key]) if plan.structure == document_structure(key) else None
     if opening is None or len(opening) >= plan.budget:
         return Sequence(choice, plan)
-    return Relay(choice, plan, opening if plan.jumps else [])
+    return PassthroughDetokenizer(choice, plan, opening if plan.jumps else [])
 
 
 def _opening(constraint: Constraint) -> list[int] | None:

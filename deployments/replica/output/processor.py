@@ -6,14 +6,14 @@ from typing import NamedTuple
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Delta, Finish
 from deployments.protocol.requests import Sampling
-from deployments.replica.reader import Reader
-from deployments.replica.reports import field_reports
+from deployments.replica.output.parser import OutputParser
+from deployments.replica.output.reports import field_reports
 from processors.errors import BudgetError, MatchError
 from processors.matcher import Constraint
 from processors.reply.matcher import ReplyMatcher, smallest_budget
 from processors.reply.reviser import Reviser
-from processors.reply.script import Script
-from processors.reply.steps import Odds, Step
+from processors.reply.structure import OutputStructure
+from processors.reply.tokens import SampledToken, TokenLogprobs
 from processors.tokens.vocabulary import Vocabulary
 
 
@@ -21,14 +21,14 @@ class Output(NamedTuple):
     """What the engine has added to a choice."""
 
     tokens: list[int]
-    odds: list[Odds | None] | None = None  # of each token, if they were asked for
+    odds: list[TokenLogprobs | None] | None = None  # of each token, if they were asked for
     is_complete: bool = False  # the engine has ended the reply, and not for its length
 
 
 class ReplyPlan(NamedTuple):
     """What the choices of one prompt share."""
 
-    script: Script
+    structure: OutputStructure
     constraints: dict[str, Constraint]
     vocabulary: Vocabulary
     sampling: Sampling
@@ -47,15 +47,15 @@ class ReplyPlan(NamedTuple):
         return self.closes or self.nulls or bool(self.sampling.stop or self.sampling.stop_token_ids)
 
     def matcher(self) -> ReplyMatcher:
-        return ReplyMatcher(self.script, self.constraints, self.vocabulary)
+        return ReplyMatcher(self.structure, self.constraints, self.vocabulary)
 
-    def reader(self, choice: int) -> Reader:
+    def reader(self, choice: int) -> OutputParser:
         vocabulary = self.vocabulary
         if not self.sampling.skip_special_tokens:
             vocabulary = copy(vocabulary)  # which shares its tables
             vocabulary.silent = set()
-        matcher = ReplyMatcher(self.script, self.constraints, vocabulary)
-        return Reader(
+        matcher = ReplyMatcher(self.structure, self.constraints, vocabulary)
+        return OutputParser(
             choice,
             matcher,
             vocabulary,
@@ -91,15 +91,15 @@ class Sequence:
     def receive(self, output: Output) -> bool:
         """Returns whether this run of the engine is over."""
         for index, token in enumerate(output.tokens):
-            odds = output.odds[index] if output.odds else None
-            if self.add(Step(token, odds)) or self.is_finished:
+            odds = output.logprobs[index] if output.logprobs else None
+            if self.add(SampledToken(token, odds)) or self.is_finished:
                 return True
         return False
 
     def take(self) -> list[Delta]:
         return self.reader.take()
 
-    def add(self, step: Step) -> bool:
+    def add(self, step: SampledToken) -> bool:
         """Returns whether tokens were taken back, so that the engine must start again."""
         if is_revised := self._pass_on(step):
             self._add_forced()
@@ -109,8 +109,8 @@ class Sequence:
         reader, reviser = self.reader, self._reviser
         assert reader.reason
         steps, forced = reader.steps, self.forced_tokens
-        if any(step.odds for step in steps):  # this also counts the runs that were broken off
-            forced = sum(step.odds is None for step in steps)
+        if any(step.logprobs for step in steps):  # this also counts the runs that were broken off
+            forced = sum(step.logprobs is None for step in steps)
         edits = reviser.edits if reviser else {}
         documents = reader.matcher.documents_so_far if edits or self.rates else []
         self.finish = Finish(
@@ -125,7 +125,7 @@ class Sequence:
             reader.stop,
         )
 
-    def _pass_on(self, step: Step) -> bool:
+    def _pass_on(self, step: SampledToken) -> bool:
         reader, reviser, plan = self.reader, self._reviser, self._plan
         if reviser is None:
             reader.read(step)
@@ -134,7 +134,7 @@ class Sequence:
             reviser.is_finished = True
         is_revised = reviser.add(step)
         if reviser.lacks_room:
-            needed = smallest_budget(plan.script, plan.constraints, plan.vocabulary)
+            needed = smallest_budget(plan.structure, plan.constraints, plan.vocabulary)
             if needed > plan.budget:
                 rule = f"the budget is {plan.budget} tokens, but {BudgetError(needed)}"
                 raise field_error("invalid_value", plan.budget_param, rule)
@@ -152,7 +152,7 @@ class Sequence:
         while self._plan.jumps and not self.is_finished and (run := self._forced()):
             for token in run:
                 self.forced_tokens += 1
-                if self._pass_on(Step(token)) or self.is_finished:
+                if self._pass_on(SampledToken(token)) or self.is_finished:
                     break
 
     def _forced(self) -> list[int]:

@@ -9,8 +9,8 @@ from vllm import SamplingParams
 
 from deployments.protocol.errors import ApiError
 from deployments.replica.engine import Engine, EnginePrompt
-from deployments.replica.relay import Follower
-from deployments.replica.sequence import Output
+from deployments.replica.output.passthrough import OutputProcessor
+from deployments.replica.output.processor import Output
 from processors.vllm.odds import odds_of
 
 LONG_REPLY = 256  # tokens; a longer one is rated on a thread
@@ -21,7 +21,7 @@ async def decode(
     name: str,
     prompt: EnginePrompt,
     params_after: Callable[[str, list[int]], SamplingParams],
-    sequence: Follower,
+    sequence: OutputProcessor,
     on_progress: Callable[[], None],
 ) -> None:
     """A revision ends one run of the engine. The next finds most of its tokens cached."""
@@ -41,7 +41,7 @@ async def _run(
     name: str,
     prompt: EnginePrompt,
     params: SamplingParams,
-    sequence: Follower,
+    sequence: OutputProcessor,
     on_progress: Callable[[], None],
 ) -> None:
     given = known = len(sequence.tokens)  # which the engine's first output repeats
@@ -52,7 +52,7 @@ async def _run(
                 raise ApiError("internal_error", "The engine dropped the request.")
             if sequence.cached_tokens is None:
                 sequence.cached_tokens = output.num_cached_tokens or 0
-            if isinstance(sample.stop_reason, str):  # see processors.vllm.jumps
+            if isinstance(sample.stop_reason, str):  # see processors.vllm.jump_forward
                 sequence.forced_tokens += int(sample.stop_reason) - given
             tokens, odds = sample.token_ids[known:], None
             if sample.logprobs:

@@ -5,7 +5,7 @@ import pytest
 from deployments.protocol.requests import Chat
 from deployments.replica.families import FAMILIES
 from deployments.replica.recognition import USUAL_THINKING
-from deployments.replica.scripts import reply_script
+from deployments.replica.structures import reply_structure
 
 FINAL, ANALYSIS = "<|channel|>final<|message|>", "<|channel|>analysis<|message|>"
 RESPONSE = "<|open|>response<|sep|>"
@@ -27,6 +27,8 @@ RESPONSE = "<|open|>response<|sep|>"
 )
 def test_a_reply_opens_as_the_prompt_leaves_it(family, ending, chat, openings):
     family = FAMILIES[family]._replace(thinking=FAMILIES[family].thinking or USUAL_THINKING[0])
-    script = reply_script(Chat([], **chat), family, ending, "key", None, 99, lambda _: 9)
-    first = [script.phases[index] for index in script.first]
-    assert {phase.text if phase.kind == "fixed" else phase.label for phase in first} == openings
+    structure = reply_structure(Chat([], **chat), family, ending, "key", None, 99, lambda _: 9)
+    first = [structure.segments[index] for index in structure.first]
+    assert {
+        segment.text if segment.kind == "fixed" else segment.label for segment in first
+    } == openings

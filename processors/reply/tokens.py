@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 
-class Odds(NamedTuple):
+class TokenLogprobs(NamedTuple):
     """Log probabilities from before the masks."""
 
     chosen: float
     top: tuple[tuple[int, float], ...]  # the likeliest tokens, from the first choice down
 
 
-class Step(NamedTuple):
+class SampledToken(NamedTuple):
     token: int
-    odds: Odds | None = None  # None if the token skipped the model, or nobody asked
+    odds: TokenLogprobs | None = None  # None if the token skipped the model, or nobody asked
     is_ours: bool = False  # a revision wrote it
 
 

@@ -8,12 +8,12 @@ from processors.document.outline import Value, outline
 from processors.reply.confidence import Rating, rate
 from processors.reply.matcher import Document
 from processors.reply.reviser import Edit
-from processors.reply.steps import Step
+from processors.reply.tokens import SampledToken
 
 
 def field_reports(
     documents: Sequence[Document],
-    steps: Sequence[Step],
+    steps: Sequence[SampledToken],
     edits: Mapping[tuple[int, int], Edit],
     rates: bool,
 ) -> FieldReports:

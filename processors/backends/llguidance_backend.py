@@ -2,14 +2,14 @@
 
 from functools import partial
 
+from processors.backends.llguidance_loader import Loaded
 from processors.checkpoint import Restore
 from processors.errors import MatchError, shorten
-from processors.syntax.parser import Loaded
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 
 
-class GrammarSyntax:
+class LlguidanceBackend:
     """Where its bytes are forced, so are their canonical tokens."""
 
     def __init__(self, loaded: Loaded) -> None:

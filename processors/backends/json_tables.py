@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from processors.backends.json_machine import REFUSE, Configuration, json_machine
 from processors.checkpoint import Restore, checkpoint
 from processors.errors import MatchError
 from processors.schema.layout import MAX_DEPTH, Whitespace
-from processors.syntax.json_machine import REFUSE, Configuration, json_machine
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
@@ -68,7 +68,7 @@ class JsonTables:
         return mask
 
 
-class ObjectSyntax:
+class JsonMachineBackend:
     """The syntax of any JSON object."""
 
     def __init__(self, tables: JsonTables) -> None:

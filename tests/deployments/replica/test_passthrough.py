@@ -6,9 +6,9 @@ import pytest
 
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Format
-from deployments.replica.relay import Relay, follower_for
-from deployments.replica.sequence import Output, Sequence
-from processors.reply.steps import Step
+from deployments.replica.output.passthrough import PassthroughDetokenizer, output_processor_for
+from deployments.replica.output.processor import Output, Sequence
+from processors.reply.tokens import SampledToken
 from processors.tokens import bitmask
 from tests.deployments.replica.scripted import marked_vocabulary, plan_for
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record
@@ -62,8 +62,8 @@ def test_it_gives_the_text_and_the_finish_of_a_sequence(schema):
         budget, ignores = random.choice([5, 6, 8, 12, 60]), random.random() < 0.3
         plan = plan_for(marked_vocabulary(), schema=schema, budget=budget, ignore_eos=ignores)
         plan = plan._replace(jumps=random.random() < 0.8)
-        relay, reply = follower_for(0, plan), random_reply(plan, random)
-        assert isinstance(relay, Relay)
+        relay, reply = output_processor_for(0, plan), random_reply(plan, random)
+        assert isinstance(relay, PassthroughDetokenizer)
         text, finish = followed(relay, reply, random)
         assert (text, finish) == followed(Sequence(0, plan), reply, random)
         reasons.add(finish.reason)
@@ -88,11 +88,11 @@ def test_it_gives_the_text_and_the_finish_of_a_sequence(schema):
     ids=lambda needs: "-".join(needs),
 )
 def test_a_reply_that_needs_following_gets_a_sequence(needs):
-    assert isinstance(follower_for(0, plan_for(marked_vocabulary(), **needs)), Sequence)
+    assert isinstance(output_processor_for(0, plan_for(marked_vocabulary(), **needs)), Sequence)
 
 
 def test_a_sequence_takes_no_token_after_its_end():
     vocabulary = marked_vocabulary()
     sequence = Sequence(0, plan_for(vocabulary, stop=("two",)))
     assert sequence.receive(Output(vocabulary.encode("one two three")))
-    assert sequence.reader.steps == list(map(Step, vocabulary.encode("one two")))
+    assert sequence.reader.steps == list(map(SampledToken, vocabulary.encode("one two")))

@@ -6,18 +6,18 @@ from typing import Literal
 
 from deployments.protocol.events import Arguments, Delta, Logprob, Reasoning, Text, TokenIds
 from deployments.protocol.requests import Sampling
-from deployments.replica.calls import CallSplitter
-from deployments.replica.stops import StopStrings
+from deployments.replica.output.calls import CallSplitter
+from deployments.replica.output.stops import StopStrings
 from processors.errors import MatchError
 from processors.reply.matcher import Piece, ReplyMatcher
-from processors.reply.script import Label
-from processors.reply.steps import Step
+from processors.reply.structure import Label
+from processors.reply.tokens import SampledToken
 from processors.tokens.vocabulary import Vocabulary
 
 LEAST_LOGPROB = -9999.0  # JSON has no infinity
 
 
-class Reader:
+class OutputParser:
     def __init__(
         self,
         choice: int,
@@ -29,7 +29,7 @@ class Reader:
         returns_ids: bool = False,
     ) -> None:
         self.choice, self.matcher, self.budget = choice, matcher, budget
-        self.steps: list[Step] = []
+        self.steps: list[SampledToken] = []
         self.reasoning_tokens = 0
         self.is_closed = False  # whether closing has given its last document an ending
         self.reason: Literal["stop", "length", "truncated"] | None = None
@@ -47,7 +47,7 @@ class Reader:
         self._deltas: list[Delta] = []
         self._ids_taken = 0
 
-    def read(self, step: Step) -> None:
+    def read(self, step: SampledToken) -> None:
         token, labels = step.token, self.matcher.labels
         self.steps.append(step)
         may_stop = "text" in labels and len(self.steps) > self._sampling.min_tokens
@@ -85,7 +85,7 @@ class Reader:
             self._ids_taken += len(steps)
         return deltas
 
-    def _was_forced(self, step: Step) -> bool:
+    def _was_forced(self, step: SampledToken) -> bool:
         """Whether the model had no say in a document's token, even if the token took a step."""
         if self.matcher.labels != ["document"]:
             return False
@@ -103,14 +103,14 @@ class Reader:
                 self._write(self.matcher.advance(token))
         self._end("stop")
 
-    def _logprob(self, step: Step) -> Logprob:
+    def _logprob(self, step: SampledToken) -> Logprob:
         def of(token: int, logprob: float) -> Logprob:
             return Logprob(self._vocabulary.text(token), max(LEAST_LOGPROB, logprob), id=token)
 
-        if step.odds is None:  # a revision wrote it
+        if step.logprobs is None:  # a revision wrote it
             return of(step.token, LEAST_LOGPROB)
-        top = tuple(of(*each) for each in step.odds.top[: self._sampling.logprobs])
-        return of(step.token, step.odds.chosen)._replace(top=top)
+        top = tuple(of(*each) for each in step.logprobs.top[: self._sampling.logprobs])
+        return of(step.token, step.logprobs.chosen)._replace(top=top)
 
     def _end(self, reason: Literal["stop", "length", "truncated"]) -> None:
         self.reason = reason

@@ -5,8 +5,8 @@ from itertools import groupby
 import pytest
 
 from deployments.protocol.events import Text
-from deployments.replica.sequence import Sequence
-from processors.reply.steps import Step
+from deployments.replica.output.processor import Sequence
+from processors.reply.tokens import SampledToken
 from tests.deployments.replica.scripted import marked_vocabulary, plan_for, play, run, writer_of
 from tests.driving import INTEGER, STRING, record
 
@@ -56,7 +56,7 @@ def test_token_ids_come_once_each_and_logprobs_carry_theirs(vocabulary):
 def marked_texts(plan, tokens):
     sequence = Sequence(0, plan._replace(marks_forced=True))
     for token in tokens[len(sequence.tokens) :]:
-        sequence.add(Step(token))
+        sequence.add(SampledToken(token))
     return [
         (each.text, each.is_forced) for each in sequence.reader.take() if isinstance(each, Text)
     ]

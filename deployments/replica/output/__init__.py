@@ -1,0 +1,1 @@
+"""Turns the tokens that the engine generates into the events of a reply."""
