@@ -1,27 +1,32 @@
-"""Follows one document token by token: its syntax, and then all that narrows it."""
+"""A grammar made ready for a vocabulary, and the matchers that follow its documents."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cache, cached_property, partial
-from typing import Any, Protocol, get_args
+from functools import cached_property, partial
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from processors.backends import llguidance_loader
+from processors.backends.interface import Backend
 from processors.backends.json_tables import JsonMachineBackend, JsonTables
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.checkpoint import Restore, checkpoint
+from processors.checkpoint import Restore
 from processors.closing.closer import Closer
 from processors.closing.places import Place, places_in
 from processors.closing.shortest import fewest_tokens
 from processors.compile import object_grammar, schema_grammar
 from processors.document.endings import Ending
 from processors.document.guards import Guards
+from processors.document.json_parser import JsonParser
+from processors.document.position import Position
 from processors.document.usual_tokens import UsualTokens
 from processors.document.walker import Walker
-from processors.errors import MatchError
+from processors.masking.cursor import Cursor, Parser
+from processors.masking.table import P, StateTable
+from processors.masking.token_mask import MaskPool, TokenMask
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.source import Source, serialise
@@ -32,19 +37,8 @@ from processors.verbatim.binding import Binding
 from processors.verbatim.copier import Copier, Copy
 
 
-class Syntax(Protocol):
-    @property
-    def is_whole(self) -> bool: ...
-    @property
-    def is_over(self) -> bool: ...
-    def checkpoint(self) -> Restore: ...
-    def fill(self, mask: Mask) -> None: ...
-    def forced(self) -> list[int]: ...
-    def advance(self, token: int) -> None: ...
-
-
 class Constraint:
-    """A grammar made ready for one vocabulary. It is shared by all the rows that use it."""
+    """A grammar made ready for one vocabulary. All the rows that use it share its states."""
 
     def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
         self.grammar, self.vocabulary = grammar, vocabulary
@@ -55,16 +49,19 @@ class Constraint:
             for lone_brackets in (False, True)
         }
         self.copier: Copier | None = None
-        self.new_syntax = self._loaded_syntax()
+        self.new_backend = self._load_backend()
+        # There is a table for each way to mask unusual tokens. None leaves that to the matcher.
+        self._tables: dict[UsualTokens | None, tuple[StateTable[Position], JsonParser]] = {
+            usual: (StateTable(), JsonParser(self.walker, vocabulary, self.guards, usual))
+            for usual in (None, *self.usual_tokens.values())
+        }
 
-    def _loaded_syntax(self) -> Callable[[], Syntax]:
+    def _load_backend(self) -> Callable[[], Backend]:
         grammar, vocabulary = self.grammar, self.vocabulary
         if grammar.lark is None:
             return partial(JsonMachineBackend, vocabulary.table(JsonTables, grammar.whitespace))
-        return partial(
-            LlguidanceBackend,
-            llguidance_loader.Loaded(grammar.lark, vocabulary.native, grammar.has_own_rules),
-        )
+        loaded = llguidance_loader.Loaded(grammar.lark, vocabulary.native, grammar.has_own_rules)
+        return partial(LlguidanceBackend, loaded)
 
     @property
     def checked_after(self) -> tuple[str, ...]:
@@ -77,17 +74,20 @@ class Constraint:
 
     @cached_property
     def smallest_budget(self) -> int:
-        return len(self.tokens_of(self.written(self.start().place, self.shortest_ending.text)))
+        return len(self.tokens_of(self.written(self.first_place, self.shortest_ending.text)))
 
-    def start(
-        self, budget: int | None = None, *, lone_brackets: bool = True, track: bool = True
-    ) -> "Matcher":
+    def start(self, budget: int | None = None, *, lone_brackets: bool = True) -> "Matcher":
         """With a `budget`, the document is steered to end within it, or BudgetError is raised.
 
         Turn `lone_brackets` off when a model is writing: see `processors.document.usual_tokens`.
-        `track` has no effect, for a matcher always knows its position.
         """
-        return Matcher(self, budget, lone_brackets)
+        usual_tokens = self.usual_tokens[lone_brackets]
+        if self.copier:
+            assert budget is None, "an ending that fits a budget may not be in the request's text"
+            return VerbatimMatcher(self, *self._tables[None], self.copier, usual_tokens)
+        if budget is None:
+            return JsonMatcher(self, *self._tables[usual_tokens])
+        return BudgetMatcher(self, *self._tables[usual_tokens], budget)
 
     def copying(self, binding: Binding) -> "Constraint":
         """For one request, whose text the `x-verbatim` strings are held to. It takes no budget."""
@@ -104,6 +104,10 @@ class Constraint:
         return bound
 
     # Between the model's text and JSON. They differ only in `processors.notation`.
+
+    @property
+    def first_place(self) -> Place:
+        return Place(self.walker.start, 0)
 
     def place_after(self, before: Place, text: bytes) -> Place | None:
         """None if `text` breaks a rule that the walker knows."""
@@ -130,107 +134,138 @@ class Constraint:
         return [self.vocabulary.tokens[token] for token in tokens]
 
 
-class Matcher:
-    def __init__(self, constraint: Constraint, budget: int | None, lone_brackets: bool) -> None:
-        self.constraint, self._vocabulary = constraint, constraint.vocabulary
-        self._syntax = constraint.new_syntax()
-        self._walker, self._guards = constraint.walker, constraint.guards
-        self._usual_tokens, self._copier = constraint.usual_tokens[lone_brackets], constraint.copier
-        self._closer = None
-        if budget is not None:
-            shortest = constraint.shortest_ending
-            self._closer = Closer(self._walker, self._vocabulary, budget, shortest)
-        self._ended = False
-        self._copy: Copy | None = None  # the `x-verbatim` string in progress
-        self.position = self._walker.start
-        self.latest = b""  # the JSON that the last token has settled
-        self._size = 0
+class Matcher(Cursor[Any]):
+    """Follows one document token by token."""
+
+    def __init__(self, constraint: Constraint, table: StateTable[P], parser: Parser[P]) -> None:
+        super().__init__(table, parser, constraint.new_backend, constraint.vocabulary)
+        self.constraint = constraint
 
     @property
     def place(self) -> Place:
-        return Place(self.position, self._size)
+        raise NotImplementedError
+
+    @property
+    def position(self) -> Position:
+        return self.place.position
+
+    @property
+    def held(self) -> bytes:
+        """The JSON that is not settled yet, and that ending the document here would add."""
+        return b""
 
     @property
     def is_whole(self) -> bool:
         """Whether the document may end here."""
-        return self._syntax.is_whole and bool(self._walker.settle(self.position))
+        return self.state.is_whole
 
     @property
     def is_over(self) -> bool:
         """Whether the document must end here."""
-        return self._ended or self._syntax.is_over
-
-    @property
-    def closed_early(self) -> bool:
-        return self._closer is not None and self._closer.narrowed
+        return self.state.is_over
 
     def allowed(self) -> NDArray[np.bool_]:
-        return bitmask.unpack(self._mask(), self._vocabulary.size)
-
-    def asker(self) -> Callable[[int], bool]:
-        """Says whether a token is allowed, until the next `advance`. The mask is made if asked."""
-        mask = cache(self._mask)
-        return lambda token: bitmask.has(mask(), token)
+        bits = self._vocabulary.table(MaskPool).bits_of(self.mask())
+        return bitmask.unpack(bits, self._vocabulary.size)
 
     def fill(self, mask: Mask) -> None:
         """Like `allowed`, but packed into a row that the caller owns."""
-        if self._ended:
-            mask[:] = 0
-            bitmask.allow(mask, self._vocabulary.end_tokens)
-            return
-        self._syntax.fill(mask)
-        if self._guards:
-            self._guards.apply(self.position, mask)
-        if self._copier:
-            self._copier.apply(self.position, self._copy, mask)
-        self._usual_tokens.apply(self.position, mask)
-        if self._closer:
-            self._closer.apply(mask)
+        self.mask().write(mask)
 
-    def forced(self) -> list[int]:
+    def forced(self) -> tuple[int, ...]:
         """The next tokens, as far as the masks are known to leave no choice."""
-        if self._closer is None and not (self._guards and self._guards.is_too_deep(self.position)):
-            return self._syntax.forced()
-        if self._closer and not self._closer.is_pressed and not self._syntax.forced():
-            return []
-        mask = self._mask()
-        only = bitmask.tokens_in(mask) if bitmask.count(mask) == 1 else []
-        return [token for token in only if token not in self._vocabulary.end_tokens]
+        return self.state.forced
+
+
+class JsonMatcher(Matcher):
+    @property
+    def place(self) -> Place:
+        return Place(self.state.position, self.size)
+
+
+class VerbatimMatcher(JsonMatcher):
+    """Narrows the shared masks to one request's text."""
+
+    def __init__(
+        self,
+        constraint: Constraint,
+        table: StateTable[Position],
+        parser: JsonParser,
+        copier: Copier,
+        usual_tokens: UsualTokens,
+    ) -> None:
+        super().__init__(constraint, table, parser)
+        self._copier, self._usual_tokens = copier, usual_tokens
+        self._copy: Copy | None = None  # the `x-verbatim` string in progress
+
+    def mask(self) -> TokenMask:
+        shared, position = super().mask(), self.state.position
+        if self.state.is_over:
+            return shared
+        pool = self._vocabulary.table(MaskPool)
+        bits = pool.bits_of(shared)
+        self._copier.apply(position, self._copy, bits)
+        self._usual_tokens.apply(position, bits)
+        return pool.intern(bits)
 
     def advance(self, token: int) -> None:
-        """Raises MatchError for a token that cannot come next."""
-        vocabulary = self._vocabulary
-        text = vocabulary.tokens[token] if 0 <= token < vocabulary.size else b""
-        if self._closer and self._closer.is_pressed and not self._closer.narrowed:
-            self._mask()  # so that a follower that never asks for masks learns of the narrowing
-        if not text or self._ended:
-            if token not in vocabulary.end_tokens or not self.is_whole:
-                raise MatchError(f"token {token} is not text, and the document cannot end here")
-            self._ended, self.latest = True, b""
-            return
-        self._syntax.advance(token)
-        position = self._walker.walk(self.position, text)
-        if position is None:
-            raise MatchError(f"token {token} breaks a rule on keys, items or multiples")
-        if self._copier:
-            self._copy = self._copier.after(self._copy, self.position, text, position)
-        if self._closer:
-            self._closer.advance(position, token)
-        self.position, self.latest = position, text
-        self._size += len(text)
-
-    def flush(self) -> bytes:
-        """The JSON that was not settled, now that no more tokens will come."""
-        return b""
+        before = self.state.position
+        super().advance(token)
+        self._copy = self._copier.after(self._copy, before, self.latest, self.state.position)
 
     def checkpoint(self) -> Restore:
-        closing = [self._closer.checkpoint()] if self._closer else []
-        return checkpoint(self, self._syntax.checkpoint(), *closing)
+        restore_cursor, copy_in_progress = super().checkpoint(), self._copy
 
-    def _mask(self) -> Mask:
-        mask = np.empty(self._vocabulary.words, np.uint32)
-        self.fill(mask)
-        return mask
+        def restore() -> None:
+            restore_cursor()
+            self._copy = copy_in_progress
+
+        return restore
+
+
+class BudgetMatcher(JsonMatcher):
+    """Narrows the shared masks so that the document ends within a budget."""
+
+    def __init__(
+        self, constraint: Constraint, table: StateTable[Position], parser: JsonParser, budget: int
+    ) -> None:
+        super().__init__(constraint, table, parser)
+        walker, shortest = constraint.walker, constraint.shortest_ending
+        self._closer = Closer(walker, constraint.vocabulary, budget, shortest)
+
+    @property
+    def closed_early(self) -> bool:
+        return self._closer.narrowed
+
+    def mask(self) -> TokenMask:
+        if self.state.is_over:
+            return super().mask()
+        pool = self._vocabulary.table(MaskPool)
+        bits = pool.bits_of(super().mask())
+        self._closer.apply(bits)
+        return pool.intern(bits)
+
+    def forced(self) -> tuple[int, ...]:
+        if not (self._closer.is_pressed or self.state.forced):
+            return ()
+        token = self.mask().only_token
+        return () if token is None or token in self._vocabulary.end_tokens else (token,)
+
+    def advance(self, token: int) -> None:
+        if self._closer.is_pressed and not self._closer.narrowed:
+            self.mask()  # so that a caller who never asks for masks learns of the narrowing
+        super().advance(token)
+        if self.latest:
+            self._closer.advance(self.state.position, token)
+
+    def checkpoint(self) -> Restore:
+        restore_cursor, restore_closer = super().checkpoint(), self._closer.checkpoint()
+
+        def restore() -> None:
+            restore_cursor()
+            restore_closer()
+
+        return restore
 
 
 def compile_schema(

@@ -12,8 +12,8 @@ from benchmarks.servers import ROOT
 
 PARTS = {
     "processors": """
-        errors checkpoint tokens regex schema backends grammars document verbatim closing compile
-        matcher __init__ notation reply batch transformers vllm
+        errors checkpoint tokens regex schema backends masking grammars document verbatim closing
+        compile matcher __init__ notation reply transformers vllm
     """,
     "deployments": """
         __init__ cache children garbage local protocol visit turns usage config placement routing
@@ -76,7 +76,7 @@ def test_in_processors_only_one_folder_imports_vllm():
 @pytest.mark.parametrize(
     ("module", "banned"),
     [
-        ("processors.batch.rows, processors.batch.masking", {"ray", "fastapi", "vllm"}),
+        ("processors.reply.request_state, processors.masking.device", {"ray", "fastapi", "vllm"}),
         ("deployments.ingress.api.routes", {"ray", "vllm"}),
         ("deployments.cli.batch", {"ray", "fastapi", "processors"}),
         ("deployments.app", {"vllm", "torch"}),

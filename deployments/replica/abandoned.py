@@ -7,7 +7,7 @@ from contextlib import suppress
 import ray
 
 from deployments.protocol.requests import ReplicaRequest
-from deployments.replica.output.passthrough import OutputProcessor
+from deployments.replica.output.processor import OutputProcessor
 from deployments.usage import TokenCounters, Usage
 
 

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, NamedTuple
 
 import ray
-from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
+from vllm import AsyncEngineArgs, SamplingParams
 from vllm.config import VllmConfig
 from vllm.exceptions import VLLMClientError
 from vllm.lora.request import LoRARequest
@@ -19,10 +20,13 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.replica.adapters import Adapters, keep_the_last_slot_empty
+from deployments.replica.output.engine_output import EngineOutput
 from deployments.replica.pulse import Pulse
-from processors.batch.grammars import LoadState
-from processors.vllm import setup
-from processors.vllm.loading import vocabulary_of
+from processors.reply.params import ARGUMENT
+from processors.reply.tokens import ReplyUpdate, SampledToken
+from processors.vllm import patches, setup
+from processors.vllm.grammar_store import vocabulary_of
+from processors.vllm.jump_policy import capture_room_for_jumps
 
 
 class EnginePrompt(NamedTuple):
@@ -31,6 +35,18 @@ class EnginePrompt(NamedTuple):
     input: dict[str, Any]
     adapter: LoRARequest | None = None
     priority: int = 0
+
+
+@dataclass
+class _Updates:
+    """The scheduler's reports of a reply. They wait here for vLLM to hand out their tokens."""
+
+    reported: list[SampledToken] = field(default_factory=list)
+    skipped_steps: int = 0
+
+    def take(self, count: int) -> list[SampledToken]:
+        taken, self.reported = self.reported[:count], self.reported[count:]
+        return taken
 
 
 def _lost() -> ApiError:
@@ -47,6 +63,11 @@ def check_reservation(settings: ModelSettings, config: VllmConfig) -> None:
         )
 
 
+def _sets_graph_sizes(engine_arguments: dict[str, Any]) -> bool:
+    given = engine_arguments | (engine_arguments.get("compilation_config") or {})
+    return bool(given.get("cudagraph_capture_sizes") or given.get("max_cudagraph_capture_size"))
+
+
 class Engine:
     def __init__(self, settings: ModelSettings) -> None:
         setup.check_version()
@@ -55,6 +76,9 @@ class Engine:
         check_reservation(settings, config)
         keep_the_last_slot_empty(config, settings)
         setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
+        if settings.jump_forward and not _sets_graph_sizes(settings.engine_arguments):
+            capture_room_for_jumps(config)
+        patches.decode_reply_updates()
         self.pulse = pulse = Pulse()
         metrics = [RayPrometheusStatLogger] if ray.is_initialized() else []
         self.llm = AsyncLLM.from_vllm_config(
@@ -65,33 +89,57 @@ class Engine:
         self.vocabulary = vocabulary_of(config.model_config)
         self.adapters = Adapters(settings)
         self._stall_timeout = settings.stall_timeout_s
-        self._active = 0
+        self._updates: dict[str, _Updates] = {}  # of the replies that are being generated
+        patches.on_reply_updates(self.llm.engine_core, self._receive_updates)
+
+    async def start(self) -> None:
+        """Raises ValueError if an adapter cannot be loaded."""
+        await self.llm.collective_rpc("patch_runner")
+        await self.adapters.load(self.llm)
 
     async def generate(
         self, prompt: EnginePrompt, params: SamplingParams, name: str
-    ) -> AsyncGenerator[RequestOutput, None]:
+    ) -> AsyncGenerator[EngineOutput, None]:
         """Closing the generator aborts the request."""
-        if not self._active:
+        if not self._updates:
             self.pulse.beat()
-        self._active += 1
+        updates = self._updates[name] = _Updates()
+        # The first output repeats the tokens that the reply started from.
+        known = len(params.extra_args[ARGUMENT].output) if params.extra_args else 0
         outputs = self.llm.generate(
             prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
         )
         try:
             async with aclosing(outputs):
                 async for output in outputs:
-                    yield output
+                    (sample,) = output.outputs
+                    if sample.finish_reason in ("abort", "error"):
+                        raise ApiError("internal_error", "The engine dropped the request.")
+                    tokens, known = sample.token_ids[known:], 0
+                    yield EngineOutput(
+                        tokens,
+                        updates.take(len(tokens)),
+                        sample.finish_reason,
+                        updates.skipped_steps,
+                        output.num_cached_tokens or 0,
+                    )
         except EngineDeadError:
             raise _lost() from None
         except VLLMClientError as error:  # such as an image with more tokens than its encoder takes
             raise ApiError("invalid_value", f"The engine refuses it: {error}") from None
         finally:
-            self._active -= 1
+            del self._updates[name]
 
-    async def load_grammar(self, key: str, pickled: bytes | None, unload: list[str]) -> LoadState:
-        """In the scheduler and in every worker. With no grammar, it only asks how far they are."""
+    def _receive_updates(self, by_reply: dict[str, ReplyUpdate]) -> None:
+        for name, update in by_reply.items():
+            if updates := self._updates.get(name):
+                updates.reported += update.tokens
+                updates.skipped_steps = update.skipped_steps
+
+    async def load_grammar(self, handle: str, pickled: bytes, unload: list[str]) -> bool:
+        """Returns whether the scheduler has built it."""
         ask = self.llm.engine_core.call_utility_async
-        answer = asyncio.create_task(ask("load_grammar", key, pickled, unload))
+        answer = asyncio.create_task(ask("load_grammar", handle, pickled, unload))
         # vLLM leaves a call unanswered if the engine dies, but its output handler ends.
         await asyncio.wait([answer, self.llm.output_handler], return_when=asyncio.FIRST_COMPLETED)
         if answer.cancel() or isinstance(answer.exception(), EngineDeadError):
@@ -106,7 +154,7 @@ class Engine:
         stalled = f"its engine made no progress for {self._stall_timeout:g} s"
         if self.llm.errored:
             return "its engine is dead"
-        if self._active:
+        if self._updates:
             return stalled if self.pulse.silence > self._stall_timeout else None
         try:
             await asyncio.wait_for(asyncio.shield(self.llm.is_paused()), self._stall_timeout)

@@ -19,11 +19,11 @@ from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.grammars import Entry, GrammarCache
 from deployments.replica.load import Load
 from deployments.replica.output.decoding import decode
-from deployments.replica.output.passthrough import output_processor_for
-from deployments.replica.output.processor import ReplyPlan
+from deployments.replica.output.plan import ReplyPlan
+from deployments.replica.output.processor import output_processor_for
 from deployments.replica.pacing import UNWATCHED_TOKENS, Choices, Pace, stream_pace
 from deployments.replica.prompts import Prompt, Prompter
-from deployments.replica.sampling import SamplingTranslator, vetoes_of
+from deployments.replica.sampling import SamplingTranslator, bans_of
 from processors.reply.matcher import smallest_budget
 from processors.vllm.fairness import sequence_id
 from processors.vllm.setup import obstacle_to_jumps
@@ -59,7 +59,7 @@ class Model:
         self._check(generation)
         with ExitStack() as stack:
             stack.enter_context(self.load.admit(generation.choices, request.caller.share))
-            loading = stack.enter_context(self._grammars.lend(request))
+            loading = stack.enter_context(self._grammars.acquire(request))
             entries = {key: await entry for key, entry in loading.items()}
             schema = entries[request.document_key].schema if request.document_key else None
             prompts = await self._prompter.prompts(
@@ -84,7 +84,7 @@ class Model:
                     held = await choices.finished(has_text=bool(opening))
                     unsent = [started._replace(held_seconds=held), *opening]
             except BaseException:
-                self._abandoned.count(request, started.prompt_tokens, choices.followers)
+                self._abandoned.count(request, started.prompt_tokens, choices.processors)
                 raise
             yield [*unsent, *choices.deltas(), *choices.finishes()]
 
@@ -129,23 +129,21 @@ class Model:
         entries: Mapping[str, Entry],
         stack: ExitStack,
     ) -> ReplyPlan:
-        generation, has_odds = request.generation, bool(self._sampling.odds_tokens)
+        generation = request.generation
         budget = self._prompter.budget(generation, prompt)
-        keys, constraints = {}, {}
-        for key, (constraint, _) in entries.items():
-            keys[key] = key
-            if constraint.grammar.verbatim:
-                texts = generation.own_texts(index)
-                keys[key], constraint = await self._grammars.bound(key, constraint, texts, stack)
-            constraints[keys[key]] = constraint
+        handles, constraints = {}, {}
+        for key, entry in entries.items():
+            if entry.constraint.grammar.verbatim:
+                entry = await self._grammars.bound(entry, generation.own_texts(index), stack)
+            handles[key], constraints[entry.handle] = entry.handle, entry.constraint
         rates = request.confidence and bool(constraints)
-        if rates and not has_odds:
+        if rates and not self._sampling.confidence_logprobs:
             rule = "this model's `logprobs_mode` or `max_logprobs` withholds the probabilities"
             raise field_error("unsupported_parameter", "json_options.confidence", rule)
         nodes = (node for each in constraints.values() for node in each.grammar.verbatim.values())
-        nulls = has_odds and any(node.others.matches("null") for node in nodes)
+        nulls = any(node.others.matches("null") for node in nodes)
         document_key, calls_key = (
-            keys.get(k or "") for k in (request.document_key, request.calls_key)
+            handles.get(key or "") for key in (request.document_key, request.calls_key)
         )
         chat = generation.prompts if isinstance(generation.prompts, Chat) else None
         shortest = partial(
@@ -174,16 +172,19 @@ class Model:
     ) -> None:
         generation, request_name = request.generation, secrets.token_hex(8)
         adapter = self.engine.adapters.named(request.adapter)
-        vetoes = vetoes_of(generation.sampling, self.engine.vocabulary)
+        bans = bans_of(generation.sampling, self.engine.vocabulary)
         salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
+        openings = [plan.opening() for plan in plans]
         per_output = self._pace().tokens_per_output if generation.stream else UNWATCHED_TOKENS
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
             name, plan = sequence_id(request_name, index, request.caller.share), plans[which]
-            params_after = partial(self._sampling.params, plan, per_output, vetoes, sample)
-            follower = output_processor_for(index, plan)
+            params_after = partial(self._sampling.params, plan, per_output, bans, sample)
+            processor = output_processor_for(index, plan, openings[which])
             prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
-            decoding = decode(self.engine, name, prompt, params_after, follower, into.note_progress)
-            into.add(follower, decoding)
+            decoding = decode(
+                self.engine, name, prompt, params_after, processor, into.note_progress
+            )
+            into.add(processor, decoding)
 
     def _pace(self) -> Pace:
         longest_gap = self.settings.stream_gap_ms / 1000

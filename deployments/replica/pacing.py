@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
 from deployments.protocol.events import Event
-from deployments.replica.output.passthrough import OutputProcessor
+from deployments.replica.output.processor import OutputProcessor
 
 GAP_PER_STREAM = 0.016  # seconds, so that a replica sends about 60 messages a second in all
 UNWATCHED_TOKENS = 32  # in one output of the engine, when nobody is waiting for each
@@ -32,12 +32,12 @@ class Choices:
     """One request's, while they are decoded."""
 
     def __init__(self) -> None:
-        self.followers: list[OutputProcessor] = []
+        self.processors: list[OutputProcessor] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._progress = asyncio.Event()
 
-    def add(self, follower: OutputProcessor, decoding: Coroutine[Any, Any, None]) -> None:
-        self.followers.append(follower)
+    def add(self, processor: OutputProcessor, decoding: Coroutine[Any, Any, None]) -> None:
+        self.processors.append(processor)
         self._tasks.append(asyncio.create_task(decoding))
 
     def note_progress(self) -> None:
@@ -49,10 +49,10 @@ class Choices:
 
     def deltas(self) -> list[Event]:
         """What is new since the last call."""
-        return [delta for each in self.followers for delta in each.take()]
+        return [delta for each in self.processors for delta in each.take()]
 
     def finishes(self) -> Iterable[Event]:
-        return (each.finish for each in self.followers)
+        return (each.finish for each in self.processors)
 
     async def streamed(
         self, opening: list[Event], pace: Callable[[], Pace]

@@ -8,23 +8,22 @@ from vllm.sampling_params import RequestOutputKind
 
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Generation, Sampling
-from deployments.replica.output.processor import ReplyPlan
-from processors.batch.params import ARGUMENT, ReplyParams
+from deployments.replica.output.plan import ReplyPlan
+from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.token_bans import BanParams
 from processors.tokens.vocabulary import Vocabulary
-from processors.vllm import vetoes
-from processors.vllm.vetoes import VetoParams
 
-ODDS_TOKENS = 10  # that `confidence` looks at, at each step
+CONFIDENCE_LOGPROBS = 10  # that `confidence` looks at, at each step
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
-def vetoes_of(sampling: Sampling, vocabulary: Vocabulary) -> VetoParams | None:
+def bans_of(sampling: Sampling, vocabulary: Vocabulary) -> BanParams | None:
     """A bad word is banned as the tokenizer would write it, with a space before it and without."""
     words = [word.lstrip() or word for word in sampling.bad_words if word]
     spellings = [vocabulary.encode(space + word) for word in words for space in ("", " ")]
     if not (spellings or sampling.allowed_token_ids):
         return None
-    return VetoParams([each for each in spellings if each], sampling.allowed_token_ids)
+    return BanParams([each for each in spellings if each], sampling.allowed_token_ids)
 
 
 class SamplingTranslator:
@@ -34,9 +33,13 @@ class SamplingTranslator:
         self._speculates = config.speculative_config is not None
         self._has_priorities = config.scheduler_config.policy == "priority"
         model = config.model_config
-        most = ODDS_TOKENS if model.max_logprobs < 0 else min(model.max_logprobs, ODDS_TOKENS)
+        most = (
+            CONFIDENCE_LOGPROBS
+            if model.max_logprobs < 0
+            else min(model.max_logprobs, CONFIDENCE_LOGPROBS)
+        )
         # How many of the model's first choices the engine can tell, as they were before the masks.
-        self.odds_tokens = most if model.logprobs_mode == "raw_logprobs" else 0
+        self.confidence_logprobs = most if model.logprobs_mode == "raw_logprobs" else 0
 
     def check(self, generation: Generation) -> None:
         if generation.priority and not self._has_priorities:
@@ -56,18 +59,28 @@ class SamplingTranslator:
         self,
         plan: ReplyPlan,
         tokens_per_output: int,
-        vetoed: VetoParams | None,
+        bans: BanParams | None,
         sample: int,
         name: str,
         tokens: list[int],
     ) -> SamplingParams:
         """`sample` numbers the choices of one prompt, so that each has a seed of its own."""
         sampling = plan.sampling
-        reply = ReplyParams(name, plan.structure, plan.jumps, tuple(tokens))
-        is_shown = any(segment.scored == "all" for segment in plan.structure.segments)
-        wanted = (
-            [sampling.logprobs or 0] * is_shown + [self.odds_tokens] * plan.rates + [1] * plan.nulls
+        reply = ReplyParams(
+            name,
+            plan.structure,
+            may_jump=plan.jumps,
+            output=tuple(tokens),
+            bans=bans,
+            wants_reports=plan.needs_reports,
+            wants_mask_effects=plan.nulls,
+            shows_special_tokens=not sampling.skip_special_tokens,
         )
+        logprobs = None
+        if any(segment.scored == "all" for segment in plan.structure.segments):
+            logprobs = sampling.logprobs or 0
+        if plan.rates:
+            logprobs = max(logprobs or 0, self.confidence_logprobs)
         chosen: dict[str, Any] = self._defaults | {
             name: value for name in _DEFAULTED if (value := getattr(sampling, name)) is not None
         }
@@ -77,15 +90,15 @@ class SamplingTranslator:
             chosen["seed"] = (sampling.seed + sample) % 2**63  # -1 would mean no seed
         if reply.structure.is_plain:
             chosen["stop_token_ids"] = list(sampling.stop_token_ids)
-        if vetoed or not reply.structure.is_plain:
-            chosen["extra_args"] = {ARGUMENT: reply, vetoes.ARGUMENT: vetoed}
+        if bans or reply.wants_reports or not reply.structure.is_plain:
+            chosen["extra_args"] = {ARGUMENT: reply}
         return SamplingParams(
             **chosen,
             max_tokens=plan.budget,
             frequency_penalty=sampling.frequency_penalty,
             presence_penalty=sampling.presence_penalty,
             logit_bias=sampling.logit_bias or None,
-            logprobs=max(wanted, default=None),
+            logprobs=logprobs,
             min_tokens=sampling.min_tokens,
             ignore_eos=sampling.ignore_eos,
             detokenize=False,

@@ -39,7 +39,7 @@ async def start_checked(settings: ModelSettings) -> Model:
     """Raises SelfCheckError if masking is wrong. If only jumps are, the model does without."""
     model = Model(settings)
     try:
-        await model.engine.adapters.load(model.engine.llm)
+        await model.engine.start()
     except ValueError:
         model.engine.shutdown()
         raise

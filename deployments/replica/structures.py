@@ -151,9 +151,11 @@ def with_thinking(
     return draft.structure((*first, *declined, *answer.first))
 
 
-def scored(structure: OutputStructure, shows_logprobs: bool, needs_odds: bool) -> OutputStructure:
+def scored(
+    structure: OutputStructure, shows_logprobs: bool, scores_values: bool
+) -> OutputStructure:
     """A client sees the log probabilities of text and documents, so calls jump all the same."""
-    in_documents: Scored = "in_values" if needs_odds else "none"
+    in_documents: Scored = "in_values" if scores_values else "none"
     labels: dict[Label, Scored] = {"document": in_documents, "calls": in_documents}
     return structure.scoring(
         labels | {"document": "all", "text": "all"} if shows_logprobs else labels

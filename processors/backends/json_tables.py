@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from processors.backends.interface import Status
 from processors.backends.json_machine import REFUSE, Configuration, json_machine
-from processors.checkpoint import Restore, checkpoint
 from processors.errors import MatchError
 from processors.schema.layout import MAX_DEPTH, Whitespace
 from processors.tokens import bitmask
@@ -69,31 +69,28 @@ class JsonTables:
 
 
 class JsonMachineBackend:
-    """The syntax of any JSON object."""
+    """The backend for any JSON object. It forces no tokens."""
 
     def __init__(self, tables: JsonTables) -> None:
         self._tables = tables
-        self._configuration = tables.machine.start
+        self._configurations = [tables.machine.start]  # at the start, and after each token
+        self.tokens: list[int] = []
 
-    @property
-    def is_whole(self) -> bool:
-        return self._configuration.state == self._tables.machine.done
+    def consume(self, tokens: list[int]) -> None:
+        run, texts = self._tables.machine.run, self._tables.vocabulary.tokens
+        for token in tokens:
+            following = run(self._configurations[-1], texts[token])
+            if following is None:
+                raise MatchError(f"token {token} does not continue a JSON object")
+            self._configurations.append(following)
+        self.tokens += tokens
 
-    is_over = is_whole
+    def rollback(self, length: int) -> None:
+        del self.tokens[length:], self._configurations[length + 1 :]
 
-    def checkpoint(self) -> Restore:
-        return checkpoint(self)
+    def status(self) -> Status:
+        is_done = self._configurations[-1].state == self._tables.machine.done
+        return Status(is_whole=is_done, is_over=is_done)
 
     def fill(self, mask: Mask) -> None:
-        mask[:] = self._tables.mask(self._configuration)
-
-    def forced(self) -> list[int]:
-        return []
-
-    def advance(self, token: int) -> None:
-        following = self._tables.machine.run(
-            self._configuration, self._tables.vocabulary.tokens[token]
-        )
-        if following is None:
-            raise MatchError(f"token {token} does not continue a JSON object")
-        self._configuration = following
+        mask[:] = self._tables.mask(self._configurations[-1])

@@ -26,6 +26,7 @@ from processors.document.readings import Automata, Reading, Slot
 from processors.document.spelling import canonical
 from processors.document.text_sets import Taken
 from processors.schema.grammar import Grammar
+from processors.schema.lark import Embedded
 from processors.tokens.quotes import (
     BACKSLASH,
     CLOSE_BRACE,
@@ -53,6 +54,19 @@ class Walker:
             self.start = Position(_TOP, BEFORE_VALUE, b": ")  # as if after a key and its colon
         else:
             self.start = Position(_TOP, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
+        # The grammar and the walker follow different languages for the scalars of these nodes.
+        self._inexact_nodes = {
+            index
+            for index, node in enumerate(self._nodes)
+            if not node.scalars.lowerable or isinstance(node.scalars, Embedded)
+        }
+        if not grammar.is_json and grammar.has_own_rules:
+            self._inexact_nodes.add(0)
+
+    def mirrors_grammar(self, position: Position) -> bool:
+        """Whether the position holds all that the grammar knows of the text before it."""
+        frame, inexact = position.frame, self._inexact_nodes
+        return not (frame.diverged or (inexact and any(s.node in inexact for s in frame.slots)))
 
     def walk(self, start: Position, data: bytes) -> Position | None:
         """None if `data` repeats a key or an item, or leaves no reading for another reason."""

@@ -10,7 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from processors.document.endings import EndingSearch
-from processors.document.guards import MAX_EFFORT, MAX_REMEMBERED, MAX_SUSPECTS
+from processors.document.guards import MAX_EFFORT, MAX_SUSPECTS
 from processors.document.languages import is_free
 from processors.document.position import Position
 from processors.document.safety import is_safe
@@ -35,7 +35,6 @@ class Sieve:
         self._suspects = Suspects(self._walker, self._vocabulary)
         self._is_safe = partial(is_safe, self._walker)
         self._intricate = self._vocabulary.table(token_sets.intricate)
-        self._verdicts: dict[object, Mask] = {}
         contents = [step for step in steps if isinstance(step, Content) and step != NAME]
         self._closers = np.zeros(self._vocabulary.words, np.uint32)  # they may end a string
         for content in contents:
@@ -45,15 +44,8 @@ class Sieve:
                 self._vocabulary.table(token_sets.staying, content.stops, content.barred, held)
 
     def apply(self, readings: Readings, mask: Mask) -> None:
-        places = tuple((each.stack, each.held, each.position, each.copy) for each in readings)
-        question = places, hash(mask.tobytes())
-        if (kept := self._verdicts.get(question)) is None:
-            if len(self._verdicts) >= MAX_REMEMBERED:
-                self._verdicts.clear()
-            is_simple = all(map(self._risks_only_a_repeat, readings))
-            judge = self._without_repeats if is_simple else self._kept
-            kept = self._verdicts[question] = judge(readings, mask)
-        mask &= kept
+        is_simple = all(map(self._risks_only_a_repeat, readings))
+        mask &= self._without_repeats(readings, mask) if is_simple else self._kept(readings, mask)
 
     def _risks_only_a_repeat(self, reading: Reading) -> bool:
         position, frame = reading.position, reading.position.frame

@@ -19,8 +19,6 @@ from processors.regex.terms import NOTHING, Words
 from processors.schema.lark import alternatives
 from processors.verbatim import copier
 
-MAX_SHARERS = 1000
-
 _ESCAPED = [json_escaped(bytes([code])) for code in range(256)]
 
 
@@ -54,14 +52,10 @@ Readings = tuple[Reading, ...]  # the first is the one that counts
 class Transcriber:
     def __init__(self, rules: Rules, walker: Walker, copies: copier.Copier | None = None) -> None:
         self._rules, self._walker, self._copier = rules, walker, copies
-        self._start, self._starts = start_of(rules), 0
 
     def start(self) -> Readings:
-        """Replies share their stacks, and so the sieve's verdicts, but not without bound."""
-        self._starts += 1
-        if self._starts % MAX_SHARERS == 0:
-            self._start = start_of(self._rules)
-        return (Reading(self._start, b"", self._walker.start),)
+        """Each call makes new stacks, which are freed with the last reading that uses them."""
+        return (Reading(start_of(self._rules), b"", self._walker.start),)
 
     def read(self, readings: Readings, text: bytes) -> Readings:
         if len(readings) == 1 and (inside := self._within_content(readings[0], text)):

@@ -18,7 +18,7 @@ from processors.document.position import IN_RAW_TEXT, IN_STRING, Position
 from processors.matcher import Constraint
 from processors.notation.lexicon import token_bytes
 from processors.reply.matcher import ReplyMatcher
-from processors.reply.tokens import Revision
+from processors.reply.revision import Revision
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from processors.document.outline import Value, outline
 from processors.document.position import AFTER_VALUE, Position
-from processors.matcher import Constraint, Matcher
+from processors.matcher import Constraint
+from processors.notation.lexicon import token_bytes
 from processors.regex.terms import Words
 from processors.reply.tokens import SampledToken
 from processors.reply.wishes import Remainder, remainder
@@ -37,10 +38,10 @@ class _Tally:
         self._probability, self._overruled = 1.0, False
         self._shares = dict.fromkeys(self._others, 0.0)
 
-    def count(self, step: SampledToken, offset: int, matcher: Matcher) -> None:
+    def count(self, step: SampledToken, offset: int, texts: list[bytes]) -> None:
         if step.logprobs is None:
             return
-        texts, is_allowed = matcher.constraint.vocabulary.tokens, matcher.asker()
+        masked = step.logprobs.masked
         left = remainder(self._text, self.value.start, self.value.end, offset, self._is_json)
         rivals = cache(partial(self._rivals, offset))
         agreeing = exp(step.logprobs.chosen)
@@ -48,10 +49,10 @@ class _Tally:
             text = texts[token]
             if token == step.token:
                 continue
-            if left.is_spelled_by(text) or (left.is_meant_by(text) and not is_allowed(token)):
+            if left.is_spelled_by(text) or (left.is_meant_by(text) and token in masked):
                 agreeing += exp(logprob)
                 continue
-            self._overruled |= rank == 0 and not is_allowed(token)
+            self._overruled |= rank == 0 and token in masked
             meant = [word for word, rest in rivals() if rest.is_meant_by(text)]
             for word in meant:
                 self._shares[word] += self._probability * exp(logprob) / len(meant)
@@ -86,7 +87,7 @@ def rate(constraint: Constraint, steps: Sequence[SampledToken]) -> dict[str, Rat
     for value in values:
         if value.is_scalar and steps:
             starting.setdefault(_first_step(value, text, offsets), []).append(value)
-    matcher, ratings = constraint.start(lone_brackets=False), {}
+    vocabulary, place, ratings = constraint.vocabulary, constraint.first_place, {}
     tallies: list[_Tally] = []
     position: Position | None = walker.start  # where the latest value starts
     walked = 0
@@ -97,13 +98,14 @@ def rate(constraint: Constraint, steps: Sequence[SampledToken]) -> dict[str, Rat
             tallies.append(_Tally(value, text, _words(constraint, position), is_json))
         for tally in list(tallies):
             is_closed = is_json and text.startswith(b'"', tally.value.start)
-            is_closed |= matcher.position.mode is AFTER_VALUE
+            is_closed |= place.position.mode is AFTER_VALUE
             if offset + is_closed > tally.value.end:  # an atom is ended by the token after it
                 ratings[tally.value.pointer] = tally.rating()
                 tallies.remove(tally)
             else:
-                tally.count(step, offset, matcher)
-        matcher.advance(step.token)
+                tally.count(step, offset, vocabulary.tokens)
+        if step.token not in vocabulary.end_tokens:
+            place = constraint.place_after(place, token_bytes(vocabulary, step.token)) or place
     return ratings | {tally.value.pointer: tally.rating() for tally in tallies}
 
 

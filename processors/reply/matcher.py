@@ -1,17 +1,12 @@
-"""Follows a whole reply through its structure.
+"""Follows a whole reply through its structure: thinking, prose, markers and documents."""
 
-Its state depends on the structure and the tokens alone. So an engine worker can rebuild it
-after a preemption, and the replica learns what the masks did by running one of its own.
-"""
-
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
-from processors.checkpoint import Restore, checkpoint
+from processors.checkpoint import Restore
 from processors.errors import MatchError
+from processors.masking.token_mask import MaskPool, TokenMask
 from processors.matcher import Constraint
 from processors.reply.segments import (
     DocumentSegmentMatcher,
@@ -20,35 +15,33 @@ from processors.reply.segments import (
     SegmentMatcher,
     marker_of,
 )
-from processors.reply.structure import END, Label, OutputStructure, Segment
-from processors.tokens.bitmask import Mask
+from processors.reply.structure import END, OutputStructure, Segment
+from processors.reply.tokens import Completeness, DocumentSpan, Piece, Progress, TokenReport
 from processors.tokens.vocabulary import Vocabulary
 
-Piece = tuple[Label, bytes]
+_END_SEGMENT = Segment("fixed", "marker", "", ())
 
 
-class _Reading(NamedTuple):
+class _Alternative(NamedTuple):
     """One way to read the tokens so far. Its text is held back while there are others."""
 
-    segment: int
-    run: SegmentMatcher
-    pieces: list[Piece]
+    number: int  # of its segment in the structure, or END
+    segment: Segment
+    matcher: SegmentMatcher
+    held: tuple[Piece, ...] = ()
 
 
-class Document(NamedTuple):
-    """One of a reply's documents, and the tokens that it spans."""
-
-    label: Label
-    constraint: Constraint
-    start: int
-    end: int
+@lru_cache(maxsize=1024)
+def _documents_ahead(structure: OutputStructure) -> dict[int, float]:
+    """From the start of each segment, the fewest documents with which the reply can end."""
+    return structure.distances(lambda segment: segment.kind == "document")
 
 
 def smallest_budget(
     structure: OutputStructure, constraints: Mapping[str, Constraint], vocabulary: Vocabulary
 ) -> int:
     """A reply is whole without the markers that follow its last document."""
-    documents_ahead = structure.distances(lambda segment: segment.kind == "document")
+    documents_ahead = _documents_ahead(structure)
 
     def cost(segment: Segment) -> int:
         if segment.kind == "document":
@@ -66,154 +59,166 @@ class ReplyMatcher:
         structure: OutputStructure,
         constraints: Mapping[str, Constraint],
         vocabulary: Vocabulary,
+        shows_special_tokens: bool = False,
     ) -> None:
         self._structure, self._constraints, self._vocabulary = structure, constraints, vocabulary
+        self._shows_special_tokens = shows_special_tokens
         self._count = 0
-        self.documents: tuple[Document, ...] = ()  # that have ended
-        self._readings: list[_Reading] = []
+        self.documents: tuple[DocumentSpan, ...] = ()  # that have ended
+        self._progress: Progress | None = None
         self._enter(structure.first)
 
     @property
-    def is_over(self) -> bool:
-        return all(reading.segment == END for reading in self._readings)
-
-    @property
-    def labels(self) -> list[Label]:
-        """What the next token may be part of."""
-        return [self._label(index) for index, _, _ in self._readings if index != END]
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether nothing but closing markers is missing. A number that could go on is not."""
-        return any(map(self._is_whole, self._readings))
-
-    @property
-    def owes_document(self) -> bool:
-        """Whether ending here would break a document off, or leave a needed one out."""
-        free = (
-            i
-            for i, run, _ in self._readings
-            if isinstance(run, FreeSegmentMatcher | FixedSegmentMatcher)
-        )
-        return not self.is_whole and all(self._documents_ahead[index] for index in free)
+    def progress(self) -> Progress:
+        """It is the same object until the reply enters, leaves or rules out a segment."""
+        if self._progress is None:
+            labels = tuple(each.segment.label for each in self._alternatives if each.number != END)
+            documents, only = self.documents, self._only
+            if only and isinstance(only.matcher, DocumentSegmentMatcher):
+                documents += (_span(only.segment, only.matcher, None),)
+            self._progress = Progress(labels, self._completeness(), documents)
+        return self._progress
 
     @property
     def may_stop(self) -> bool:
         """Whether it could end here with nothing broken off, not even a marker."""
-        runs = (reading.run for reading in self._readings)
-        return self.is_whole or any(
-            isinstance(run, FreeSegmentMatcher) and run.may_stop for run in runs
+        return any(
+            self._is_whole(each)
+            or (isinstance(each.matcher, FreeSegmentMatcher) and each.matcher.may_stop)
+            for each in self._alternatives
         )
 
     @property
     def documents_in_progress(self) -> list[DocumentSegmentMatcher]:
         """More than one only while a call and a document read alike."""
-        return [each.run for each in self._readings if isinstance(each.run, DocumentSegmentMatcher)]
+        matchers = (each.matcher for each in self._alternatives)
+        return [each for each in matchers if isinstance(each, DocumentSegmentMatcher)]
 
-    @property
-    def documents_so_far(self) -> list[Document]:
-        """With the one in progress, if that is all that the tokens can be."""
-        index, run, _ = self._readings[0]
-        if len(self._readings) > 1 or not isinstance(run, DocumentSegmentMatcher):
-            return list(self.documents)
-        return [*self.documents, self._document(index, run)]
+    def mask(self) -> TokenMask:
+        if self._only:
+            return self._only.matcher.mask()
+        masks = tuple([each.matcher.mask() for each in self._alternatives])
+        return self._vocabulary.table(MaskPool).union(masks)
 
-    def fill(self, mask: Mask) -> None:
-        self._readings[0].run.fill(mask)
-        for reading in self._readings[1:]:
-            other = np.empty_like(mask)
-            reading.run.fill(other)
-            mask |= other
-
-    def forced(self) -> list[int]:
+    def forced(self) -> tuple[int, ...]:
         """The next tokens, as far as the masks are known to leave no choice and none is scored."""
-        index, run, _ = self._readings[0]
-        if len(self._readings) > 1 or index == END:
-            return []
-        scored = self._structure.segments[index].scored
-        if (
-            scored == "in_values"
-            and isinstance(run, DocumentSegmentMatcher)
-            and run.is_in_open_value
-        ):
-            return []
-        return [] if scored == "all" else run.forced()
+        if not self._only or not (run := self._only.matcher.forced()):
+            return ()
+        _, segment, matcher, _ = self._only
+        if segment.scored == "in_values" and isinstance(matcher, DocumentSegmentMatcher):
+            return () if matcher.is_in_open_value else run
+        return () if segment.scored == "all" else run
 
-    def advance(self, token: int) -> list[Piece]:
-        """Returns the text that the token settles. Raises MatchError if no reading is left."""
+    def advance(self, token: int) -> Sequence[Piece]:
+        """Returns the text that the token settles. Raises MatchError if the token is refused."""
         self._count += 1
-        if len(self._readings) == 1:  # nearly always, and then no text is held back
-            index, run, _ = self._readings[0]
-            text = run.advance(token)
-            settled = [(self._structure.segments[index].label, text)] if text else []
-            return self._leave(index, run, settled) if run.is_over else settled
-        survivors: list[_Reading] = []
-        for reading in self._readings:
-            index, run, pieces = reading
-            try:
-                text = run.advance(token)
-            except MatchError:
-                if survivors or reading is not self._readings[-1]:
-                    continue
-                raise
-            if text:
-                pieces.append((self._label(index), text))
-            if run.is_over:  # the first reading to finish a segment is the true one
-                return self._leave(index, run, pieces)
-            survivors.append(reading)
-        self._readings = survivors
-        if len(survivors) > 1:
-            return []
-        self._readings = [survivors[0]._replace(pieces=[])]
-        return survivors[0].pieces
+        only = self._only
+        if only is None:
+            return self._advance_alternatives(token)
+        _, segment, matcher, _ = only
+        text = matcher.advance(token)
+        if matcher.is_over:
+            self._leave(only)
+        return ((segment.label, text),) if text else ()
 
-    def flush(self) -> list[Piece]:
-        """What was held back, now that no more tokens will come."""
-        whole = [
-            r for r in self._readings if self._is_whole(r) or isinstance(r.run, FreeSegmentMatcher)
-        ]
-        index, run, pieces = (whole or self._readings)[0]
-        return [*pieces, (self._label(index), held)] if (held := run.flush()) else pieces
+    def advance_and_report(self, token: int) -> TokenReport:
+        before, only = self.progress, self._only
+        is_in_document = only is not None and only.segment.label == "document"
+        is_forced = bool(only and is_in_document and only.matcher.forced()[:1] == (token,))
+        pieces = self.advance(token)
+        after = self.progress
+        return TokenReport(pieces, self._held(), is_forced, None if after is before else after)
 
     def checkpoint(self) -> Restore:
-        restore = checkpoint(self, *(reading.run.checkpoint() for reading in self._readings))
-        self._readings = [each._replace(pieces=list(each.pieces)) for each in self._readings]
+        count, documents, alternatives = self._count, self.documents, self._alternatives
+        restores = [each.matcher.checkpoint() for each in alternatives]
+
+        def restore() -> None:
+            for restore_segment in restores:
+                restore_segment()
+            self._count, self.documents = count, documents
+            if self._alternatives is not alternatives:
+                self._set_alternatives(alternatives)
+
         return restore
 
-    def _leave(self, index: int, run: SegmentMatcher, settled: list[Piece]) -> list[Piece]:
-        if isinstance(run, DocumentSegmentMatcher):
-            self.documents += (self._document(index, run),)
-        self._enter(self._structure.segments[index].next)
-        return settled
+    def _advance_alternatives(self, token: int) -> Sequence[Piece]:
+        survivors = []
+        for each in self._alternatives:
+            try:
+                text = each.matcher.advance(token)
+            except MatchError:
+                continue
+            held = (*each.held, (each.segment.label, text)) if text else each.held
+            if each.matcher.is_over:  # the first alternative to finish its segment is the true one
+                self._leave(each)
+                return held
+            survivors.append(each._replace(held=held))
+        if not survivors:
+            raise MatchError(f"token {token} continues none of the segments that may come here")
+        if len(survivors) > 1:
+            self._set_alternatives(survivors)
+            return ()
+        self._set_alternatives([survivors[0]._replace(held=())])
+        return survivors[0].held
 
-    def _document(self, index: int, run: DocumentSegmentMatcher) -> Document:
-        return Document(self._label(index), run.matcher.constraint, run.start, self._count)
-
-    def _enter(self, indices: tuple[int, ...]) -> None:
-        self._readings = [_Reading(index, self._start(index), []) for index in indices]
-
-    def _start(self, index: int) -> SegmentMatcher:
-        vocabulary = self._vocabulary
-        if index == END:
-            return SegmentMatcher(vocabulary)
-        segment = self._structure.segments[index]
-        if segment.kind == "document":
-            matcher = self._constraints[segment.text].start(lone_brackets=False)
-            return DocumentSegmentMatcher(vocabulary, matcher, self._count)
-        return (FixedSegmentMatcher if segment.kind == "fixed" else FreeSegmentMatcher)(
-            vocabulary, segment
+    def _held(self) -> Sequence[Piece]:
+        likeliest = self._only or next(
+            (
+                each
+                for each in self._alternatives
+                if self._is_whole(each) or isinstance(each.matcher, FreeSegmentMatcher)
+            ),
+            self._alternatives[0],
         )
+        text = likeliest.matcher.held
+        return (*likeliest.held, (likeliest.segment.label, text)) if text else likeliest.held
 
-    def _label(self, index: int) -> Label:
-        return self._structure.segments[index].label
+    def _leave(self, finished: _Alternative) -> None:
+        if isinstance(finished.matcher, DocumentSegmentMatcher):
+            self.documents += (_span(finished.segment, finished.matcher, self._count),)
+        self._enter(finished.segment.next)
 
-    def _is_whole(self, reading: _Reading) -> bool:
-        index, run, _ = reading
-        if index == END:
+    def _enter(self, numbers: tuple[int, ...]) -> None:
+        self._set_alternatives([self._start(number) for number in numbers])
+
+    def _set_alternatives(self, alternatives: list[_Alternative]) -> None:
+        self._alternatives = alternatives
+        self._only = alternatives[0] if len(alternatives) == 1 else None  # as nearly always
+        self._progress = None
+        self.is_over = all(each.number == END for each in alternatives)
+
+    def _start(self, number: int) -> _Alternative:
+        vocabulary = self._vocabulary
+        if number == END:
+            return _Alternative(END, _END_SEGMENT, SegmentMatcher(vocabulary))
+        segment = self._structure.segments[number]
+        matcher: SegmentMatcher
+        if segment.kind == "document":
+            document = self._constraints[segment.text].start(lone_brackets=False)
+            matcher = DocumentSegmentMatcher(vocabulary, document, self._count)
+        elif segment.kind == "fixed":
+            matcher = FixedSegmentMatcher(vocabulary, segment)
+        else:
+            matcher = FreeSegmentMatcher(vocabulary, segment, self._shows_special_tokens)
+        return _Alternative(number, segment, matcher)
+
+    def _completeness(self) -> Completeness:
+        if self.is_over:
+            return "over"
+        if any(map(self._is_whole, self._alternatives)):
+            return "whole"
+        ahead = _documents_ahead(self._structure)
+        return "owes_document" if all(ahead[each.number] for each in self._alternatives) else "open"
+
+    def _is_whole(self, alternative: _Alternative) -> bool:
+        """Whether nothing but closing markers is missing. A number that could go on is not."""
+        if alternative.number == END:
             return True
-        is_trailing = isinstance(run, FixedSegmentMatcher) and not self._documents_ahead[index]
+        is_marker = alternative.segment.kind == "fixed"
+        is_trailing = is_marker and not _documents_ahead(self._structure)[alternative.number]
         return is_trailing and bool(self.documents)
 
-    @cached_property
-    def _documents_ahead(self) -> dict[int, float]:
-        return self._structure.distances(lambda segment: segment.kind == "document")
+
+def _span(segment: Segment, matcher: DocumentSegmentMatcher, end: int | None) -> DocumentSpan:
+    return DocumentSpan(segment.label, segment.text, matcher.start, end)

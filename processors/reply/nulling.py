@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from processors.closing.places import Place
 from processors.document.position import IN_STRING
 from processors.matcher import Constraint
+from processors.reply.revision import Revision
 from processors.reply.segments import DocumentSegmentMatcher
-from processors.reply.tokens import Revision, SampledToken
+from processors.reply.tokens import SampledToken
 from processors.reply.wishes import Remainder
 from processors.tokens.quotes import closing_quote
 
@@ -44,9 +45,8 @@ class Nulling:
         texts = matcher.constraint.vocabulary.tokens
         text, copy = texts[step.token], self._copy
         if copy:
-            wish = step.logprobs.top[0][0] if step.logprobs and step.logprobs.top else step.token
-            if wish != step.token and not matcher.asker()(wish):
-                copy.doubts.append((len(copy.content), texts[wish]))
+            if (effect := step.mask_effect) and effect.is_first_choice_masked:
+                copy.doubts.append((len(copy.content), texts[effect.first_choice]))
             copy.content += text
             end = closing_quote(copy.content) if b'"' in text else None
             if _is_overruled(copy, end):

@@ -1,6 +1,7 @@
 """Holds a reply's latest tokens back while they may yet be revised, and makes the revisions."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from processors.errors import MatchError
@@ -8,7 +9,8 @@ from processors.notation.lexicon import tokens_of
 from processors.reply.closing import Closing
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.nulling import Nulling
-from processors.reply.tokens import Revision, SampledToken
+from processors.reply.revision import Revision
+from processors.reply.tokens import REFUSED, SampledToken, TokenReport
 from processors.tokens.vocabulary import Vocabulary
 
 Cause = Literal["closing", "nulling"]
@@ -45,6 +47,10 @@ class Reviser:
         if self._closing:
             self._closing.follow(self.matcher, self.tokens)
 
+    def add_forced(self, token: int) -> bool:
+        """Like `add`, for a token that no run of the engine has reported."""
+        return self.add(_unreported(token))
+
     def add(self, step: SampledToken) -> bool:
         """Returns whether tokens were taken back. The model must then go on from `tokens`."""
         runs, is_revised = self.matcher.documents_in_progress, False
@@ -55,7 +61,7 @@ class Reviser:
             self._append(step)
         if len(self.tokens) < self._budget or self.is_finished:
             return is_revised
-        if self._closing and self.matcher.owes_document:
+        if self._closing and self.matcher.progress.completeness == "owes_document":
             if revision := self._closing.revision(self.tokens):
                 self.has_closed = True
                 return self._revise(revision, "closing")
@@ -75,11 +81,13 @@ class Reviser:
         return steps
 
     def _append(self, step: SampledToken) -> None:
+        report = REFUSED
+        if not step.report.is_refused:
+            with suppress(MatchError):
+                report = self.matcher.advance_and_report(step.token)
         self.tokens.append(step.token)
-        self._steps.append(step)
-        try:
-            self.matcher.advance(step.token)
-        except MatchError:  # the processor has given this row up; the final check will say so
+        self._steps.append(step._replace(report=report))
+        if report.is_refused:  # the final check will say what is wrong with the reply
             self.is_finished = True
             return
         self.is_finished |= self.matcher.is_over
@@ -106,5 +114,10 @@ class Reviser:
             self._closing.forget_after(revision.tokens, revision.kept)
             self._closing.resume(self.matcher)
         for token in tokens:
-            self._append(SampledToken(token, is_ours=True))
+            self._append(_unreported(token)._replace(is_ours=True))
         return True
+
+
+def _unreported(token: int) -> SampledToken:
+    """The reviser's own matcher fills the report in."""
+    return SampledToken(token, TokenReport(()), took_step=False)

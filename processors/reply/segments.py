@@ -4,31 +4,36 @@ from functools import cached_property
 
 import numpy as np
 
-from processors.checkpoint import Restore, checkpoint
+from processors.checkpoint import Restore
 from processors.document.position import IN_ATOM, IN_RAW_TEXT, IN_STRING
 from processors.errors import MatchError
+from processors.masking.token_mask import MaskPool, TokenMask
 from processors.matcher import Matcher
 from processors.regex.terms import Words
 from processors.reply.structure import Segment
 from processors.tokens import bitmask
-from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
 
 class SegmentMatcher:
-    """A segment in progress. As it stands, it is the end of the reply."""
+    """Follows one segment. This base class stands for the reply's end, where no text may come."""
 
     is_over = False
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
 
-    def fill(self, mask: Mask) -> None:
-        mask[:] = 0
-        bitmask.allow(mask, self.forced()[:1] or self._vocabulary.end_tokens)
+    @property
+    def held(self) -> bytes:
+        """The text that is not settled yet, and that ending the reply here would add."""
+        return b""
 
-    def forced(self) -> list[int]:
-        return []
+    def mask(self) -> TokenMask:
+        pool, forced = self._vocabulary.table(MaskPool), self.forced()
+        return pool.single(forced[0]) if forced else pool.end_tokens
+
+    def forced(self) -> tuple[int, ...]:
+        return ()
 
     def advance(self, token: int) -> bytes:
         """Returns the text that is now known to belong to the segment."""
@@ -36,11 +41,8 @@ class SegmentMatcher:
             raise MatchError(f"token {token} comes after the end of the reply")
         return b""
 
-    def flush(self) -> bytes:
-        return b""
-
     def checkpoint(self) -> Restore:
-        return checkpoint(self)
+        return lambda: None
 
 
 class FixedSegmentMatcher(SegmentMatcher):
@@ -48,7 +50,7 @@ class FixedSegmentMatcher(SegmentMatcher):
         super().__init__(vocabulary)
         self._rest = marker_of(vocabulary, segment.text).tokens
 
-    def forced(self) -> list[int]:
+    def forced(self) -> tuple[int, ...]:
         return self._rest
 
     def advance(self, token: int) -> bytes:
@@ -58,12 +60,24 @@ class FixedSegmentMatcher(SegmentMatcher):
         self.is_over = not self._rest
         return b""
 
+    def checkpoint(self) -> Restore:
+        saved = self._rest, self.is_over
+
+        def restore() -> None:
+            self._rest, self.is_over = saved
+
+        return restore
+
 
 class DocumentSegmentMatcher(SegmentMatcher):
     def __init__(self, vocabulary: Vocabulary, matcher: Matcher, start: int) -> None:
         super().__init__(vocabulary)
         self.matcher = matcher
         self.start = start  # the reply's tokens before it
+
+    @property
+    def held(self) -> bytes:
+        return self.matcher.held
 
     @property
     def is_in_open_value(self) -> bool:
@@ -77,22 +91,26 @@ class DocumentSegmentMatcher(SegmentMatcher):
         terms = (nodes[slot.node].scalars.after(opener) for slot in position.frame.slots)
         return not all(isinstance(term, Words) for term in terms)
 
-    def fill(self, mask: Mask) -> None:
-        self.matcher.fill(mask)
+    def mask(self) -> TokenMask:
+        return self.matcher.mask()
 
-    def forced(self) -> list[int]:
-        return self.matcher.forced()
+    def forced(self) -> tuple[int, ...]:
+        return self.matcher.state.forced
 
     def advance(self, token: int) -> bytes:
-        self.matcher.advance(token)
-        self.is_over = self.matcher.is_over
-        return self.matcher.latest
-
-    def flush(self) -> bytes:
-        return self.matcher.flush()
+        matcher = self.matcher
+        matcher.advance(token)
+        self.is_over = matcher.state.is_over
+        return matcher.latest
 
     def checkpoint(self) -> Restore:
-        return checkpoint(self, self.matcher.checkpoint())
+        restore_matcher, was_over = self.matcher.checkpoint(), self.is_over
+
+        def restore() -> None:
+            restore_matcher()
+            self.is_over = was_over
+
+        return restore
 
 
 class Marker:
@@ -101,8 +119,8 @@ class Marker:
     def __init__(self, vocabulary: Vocabulary, text: str) -> None:
         self._vocabulary = vocabulary
         self.text = text.encode()
-        self.tokens = vocabulary.encode(text)
-        self._masks: dict[tuple[int, bool], Mask] = {}
+        self.tokens = tuple(vocabulary.encode(text))
+        self._masks: dict[tuple[int, bool, bool, bool], TokenMask] = {}
 
     @cached_property
     def finishers(self) -> list[int]:
@@ -115,66 +133,69 @@ class Marker:
 
     def overlap(self, text: bytes) -> int:
         """How much of the marker `text` ends with."""
+        if not self.text or self.text[0] not in text:  # as for nearly every token
+            return 0
         sizes = range(min(len(text), len(self.text)), 0, -1)
         return next((size for size in sizes if text.endswith(self.text[:size])), 0)
 
-    def mask(self, overlap: int, may_finish: bool) -> Mask:
-        """All tokens but those that would run on past the marker, or finish it unbidden."""
-        if (overlap, may_finish) not in self._masks:
+    def mask(self, overlap: int, may_finish: bool, may_end: bool, bans_brace: bool) -> TokenMask:
+        """All tokens but those that would run on past the marker, or do what the flags forbid."""
+        key = overlap, may_finish, may_end, bans_brace
+        if key not in self._masks:
             vocabulary = self._vocabulary
             allowed = np.array([bool(text) for text in vocabulary.tokens])
             allowed[list(vocabulary.controls)] = True
             for token in self.finishers:
                 text = self.text[:overlap] + vocabulary.text(token)
                 allowed[token] = self.text not in (text[:-1] if may_finish else text)
-            self._masks[overlap, may_finish] = bitmask.pack(allowed)
-        return self._masks[overlap, may_finish]
+            bits = bitmask.pack(allowed)
+            if not may_end:
+                bitmask.forbid(bits, vocabulary.end_tokens)
+            if bans_brace:
+                bits &= ~vocabulary.where(lambda text: text.lstrip().startswith(b"{"))
+            self._masks[key] = vocabulary.table(MaskPool).intern(bits)
+        return self._masks[key]
 
 
 def marker_of(vocabulary: Vocabulary, text: str) -> Marker:
     return vocabulary.table(Marker, text)
 
 
-def _opening_braces(vocabulary: Vocabulary) -> Mask:
-    return vocabulary.where(lambda text: text.lstrip().startswith(b"{"))
-
-
 class FreeSegmentMatcher(SegmentMatcher):
-    def __init__(self, vocabulary: Vocabulary, segment: Segment) -> None:
+    def __init__(self, vocabulary: Vocabulary, segment: Segment, shows_special: bool) -> None:
         super().__init__(vocabulary)
         self.marker = marker_of(vocabulary, segment.text)
         self._segment = segment
+        self._hidden = () if shows_special else vocabulary.silent
         self._count = 0
-        self._held = b""  # what may be the start of the marker
+        self._overlap = b""  # what may be the start of the marker
         self._is_blank = True
-        self._blanks = b""  # that open prose. If calls follow at once, they are not shown
-        self._has_spoken = False
+        # The blanks that open prose are held, and are not shown if calls follow at once.
+        self._blanks: bytes | None = b"" if segment.label == "text" and segment.next else None
 
     @property
     def may_stop(self) -> bool:
-        return self._segment.may_end and not self._held
+        return self._segment.may_end and not self._overlap
 
-    def fill(self, mask: Mask) -> None:
+    @property
+    def held(self) -> bytes:
+        return (self._blanks or b"") + self._overlap
+
+    def mask(self) -> TokenMask:
+        segment = self._segment
         if self.forced():
-            super().fill(mask)
-            return
-        mask[:] = self.marker.mask(len(self._held), may_finish=bool(self._segment.next))
-        if not self._segment.may_end:
-            bitmask.forbid(mask, self._vocabulary.end_tokens)
-        if self._segment.shuns_brace and self._is_blank:
-            mask &= ~self._vocabulary.table(_opening_braces)
+            return super().mask()
+        bans_brace = segment.shuns_brace and self._is_blank
+        return self.marker.mask(len(self._overlap), bool(segment.next), segment.may_end, bans_brace)
 
-    def forced(self) -> list[int]:
+    def forced(self) -> tuple[int, ...]:
         limit = self._segment.limit
-        return (
-            []
-            if limit is None or self._count < limit
-            else self.marker.tokens[self._count - limit :]
-        )
+        if limit is None or self._count < limit:
+            return ()
+        return self.marker.tokens[self._count - limit :]
 
     def advance(self, token: int) -> bytes:
-        vocabulary = self._vocabulary
-        text = self._held + vocabulary.text(token)
+        text = self._overlap + self._vocabulary.text(token)
         if self._is_blank and text.strip():
             self._is_blank = False
             if self._segment.shuns_brace and text.lstrip().startswith(b"{"):
@@ -182,19 +203,23 @@ class FreeSegmentMatcher(SegmentMatcher):
         self._count += 1
         overlap = self.marker.overlap(text)
         self.is_over = 0 < overlap == len(self.marker.text)
-        if token in vocabulary.silent and not overlap:
-            text = self._held
+        if token in self._hidden and not overlap:
+            text = self._overlap
         shown = len(text) - overlap
-        self._held = b"" if self.is_over else text[shown:]
-        if self._segment.label != "text" or not self._segment.next:
+        self._overlap = b"" if self.is_over else text[shown:]
+        if self._blanks is None:
             return text[:shown]
-        text, self._blanks = self._blanks + text[:shown], b""
-        if self._has_spoken or text.strip():
-            self._has_spoken = True
+        text = self._blanks + text[:shown]
+        if text.strip():
+            self._blanks = None
             return text
         self._blanks = text
         return b""
 
-    def flush(self) -> bytes:
-        held, self._held, self._blanks = self._blanks + self._held, b"", b""
-        return held
+    def checkpoint(self) -> Restore:
+        saved = self._count, self._overlap, self._is_blank, self._blanks, self.is_over
+
+        def restore() -> None:
+            self._count, self._overlap, self._is_blank, self._blanks, self.is_over = saved
+
+        return restore

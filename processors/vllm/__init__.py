@@ -1,4 +1,4 @@
-"""All that runs inside vLLM: a logits processor for each model runner, and the scheduler.
+"""All that runs inside vLLM: the scheduler, and a logits processor for each model runner.
 
-`setup.attach` puts them into an engine's config.
+`setup.attach` puts them into an engine's config, and `patches` connects them.
 """

@@ -18,7 +18,7 @@ from processors import compile_object, compile_schema
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.reviser import Reviser
 from processors.reply.structure import document_structure
-from processors.reply.tokens import SampledToken
+from processors.reply.tokens import SampledToken, TokenReport
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record, text_of
 
 ANY_OBJECT = {"type": "object"}
@@ -77,7 +77,7 @@ def greedy_reference(rig, schema, request):
         logits -= sampling.frequency_penalty * counts + sampling.presence_penalty * (counts > 0)
         (run,) = reply.matcher.documents_in_progress
         logits[~torch.from_numpy(run.matcher.allowed())] = -torch.inf
-        reply.add(SampledToken(int(logits.argmax())))
+        reply.add(SampledToken(int(logits.argmax()), TokenReport(())))
     return text_of(vocabulary, reply.tokens), len(reply.tokens)
 
 

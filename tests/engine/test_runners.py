@@ -102,7 +102,7 @@ def test_log_probabilities_keep_their_places_among_skipped_tokens(rig):
             Sequence, "conclude", autospec=True, side_effect=Sequence.conclude
         ) as spy:
             await complete(rig.model, request)
-        return spy.call_args.args[0].reader.steps
+        return spy.call_args.args[0].parser.steps
 
     request = request_for(WORDS, [7], 60, "error", temperature=0)._replace(confidence=True)
     steps = rig.run(steps_of(request))
@@ -253,18 +253,25 @@ def test_a_grammar_whose_load_failed_is_loaded_for_the_next_request(rig, monkeyp
     request = request_for(schema, [7], 20, temperature=0)
     with monkeypatch.context() as patch, pytest.raises(ApiError, match="failed to load"):
         patch.setattr(
-            rig.model.engine, "load_grammar", lambda key, data, old: load(key, data and b"?", old)
+            rig.model.engine, "load_grammar", lambda handle, _, old: load(handle, b"?", old)
         )
         together(rig, request)
     assert is_valid(schema, together(rig, request)[0].text)
 
 
-def test_a_row_whose_grammar_is_gone_ends_alone(rig):
+def test_a_row_whose_grammar_is_gone_is_our_error_and_harms_no_other(rig):
     doomed = request_for(record(lost=BOOLEAN), [7], 20, temperature=0)
     together(rig, doomed)
-    rig.run(rig.model.engine.load_grammar("", None, [doomed.document_key]))
-    ended, healthy = together(rig, doomed, request_for(SCHEMAS[0], [8], 24, temperature=0))
-    assert '{"lost": '.startswith(ended.text) and is_valid(SCHEMAS[0], healthy.text)
+    handle = rig.model._grammars._handles[doomed.document_key]
+    rig.run(rig.model.engine.load_grammar("", b"", [handle]))
+
+    async def both():
+        requests = doomed, request_for(SCHEMAS[0], [8], 24, temperature=0)
+        replies = (complete(rig.model, each) for each in requests)
+        return await asyncio.gather(*replies, return_exceptions=True)
+
+    error, (healthy,) = rig.run(both())
+    assert error.code == "internal_error" and is_valid(SCHEMAS[0], healthy.text)
 
 
 def test_leaving_aborts_the_request(rig):

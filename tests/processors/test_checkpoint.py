@@ -32,7 +32,7 @@ THINK_THEN_CALLS = OutputStructure(
 
 def mask_of(matcher, vocabulary):
     mask = np.empty(vocabulary.words, np.uint32)
-    matcher.fill(mask)
+    matcher.mask().write(mask)
     return mask
 
 

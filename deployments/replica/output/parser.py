@@ -1,46 +1,36 @@
-"""Turns one choice's tokens into events, following the same matcher as the engine's processor."""
+"""Turns one choice's tokens into events, by what the scheduler has reported of each."""
 
 import codecs
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Literal
 
 from deployments.protocol.events import Arguments, Delta, Logprob, Reasoning, Text, TokenIds
-from deployments.protocol.requests import Sampling
 from deployments.replica.output.calls import CallSplitter
+from deployments.replica.output.plan import ReplyPlan
 from deployments.replica.output.stops import StopStrings
-from processors.errors import MatchError
-from processors.reply.matcher import Piece, ReplyMatcher
 from processors.reply.structure import Label
-from processors.reply.tokens import SampledToken
-from processors.tokens.vocabulary import Vocabulary
+from processors.reply.tokens import Piece, Progress, SampledToken, TokenReport
 
 LEAST_LOGPROB = -9999.0  # JSON has no infinity
 
 
 class OutputParser:
-    def __init__(
-        self,
-        choice: int,
-        matcher: ReplyMatcher,
-        vocabulary: Vocabulary,
-        sampling: Sampling,
-        budget: int,
-        marks_forced: bool = False,
-        returns_ids: bool = False,
-    ) -> None:
-        self.choice, self.matcher, self.budget = choice, matcher, budget
+    def __init__(self, choice: int, plan: ReplyPlan, progress: Progress) -> None:
+        sampling, vocabulary = plan.sampling, plan.vocabulary
+        self.choice, self.budget, self.progress = choice, plan.budget, progress
         self.steps: list[SampledToken] = []
         self.reasoning_tokens = 0
         self.is_closed = False  # whether closing has given its last document an ending
         self.reason: Literal["stop", "length", "truncated"] | None = None
         self.stop: str | int | None = None  # the client's stop string or token that ended it
         self._sampling, self._vocabulary = sampling, vocabulary
-        self._marks_forced, self._returns_ids = marks_forced, returns_ids
+        self._marks_forced, self._returns_ids = plan.marks_forced, plan.returns_ids
         self._ends = () if sampling.ignore_eos else vocabulary.end_tokens
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._stops = StopStrings(sampling.stop, sampling.include_stop_str_in_output)
         self._calls = CallSplitter(choice)
         self._label: Label | None = None
+        self._held: Sequence[Piece] = ()
         self._trims_space = False
         self._is_forced = False  # the latest token
         self._logprobs: list[Logprob] = []
@@ -48,35 +38,34 @@ class OutputParser:
         self._ids_taken = 0
 
     def read(self, step: SampledToken) -> None:
-        token, labels = step.token, self.matcher.labels
+        token, report, labels = step.token, step.report, self.progress.labels
         self.steps.append(step)
         may_stop = "text" in labels and len(self.steps) > self._sampling.min_tokens
-        self._is_forced = self._marks_forced and self._was_forced(step)
+        is_forced = report.is_forced or (step.is_ours and labels == ("document",))
+        self._is_forced = self._marks_forced and is_forced
         if token in self._ends or (may_stop and token in self._sampling.stop_token_ids):
-            self._stop_at(token)
+            self._stop_at(step)
             return
-        if labels == ["reasoning"]:
+        if labels == ("reasoning",):
             self.reasoning_tokens += 1
             self._trims_space = True
-        try:
-            pieces = self.matcher.advance(token)
-        except MatchError:  # the processor has given this row up; the final check will say so
+        if report.is_refused:  # the final check will say what is wrong with the reply
             self._end("stop")
             return
         if self._sampling.logprobs is not None and ("text" in labels or "document" in labels):
             self._logprobs.append(self._logprob(step))
-        self._write(pieces)
-        if self._stops.has_fired or self.matcher.is_over:
+        self._accept(report)
+        if self._stops.has_fired or self.progress.completeness == "over":
             self.stop = self._stops.fired
             self._end("stop")
         elif len(self.steps) == self.budget:
             self.end_at_budget()
 
     def end_at_budget(self) -> None:
-        if self.matcher.owes_document:
+        if self.progress.completeness == "owes_document":
             self._end("stop" if self.is_closed else "truncated")
         else:
-            self._end("stop" if self.matcher.is_whole else "length")
+            self._end("length" if self.progress.completeness == "open" else "stop")
 
     def take(self) -> list[Delta]:
         deltas, self._deltas = self._deltas, []
@@ -85,22 +74,16 @@ class OutputParser:
             self._ids_taken += len(steps)
         return deltas
 
-    def _was_forced(self, step: SampledToken) -> bool:
-        """Whether the model had no say in a document's token, even if the token took a step."""
-        if self.matcher.labels != ["document"]:
-            return False
-        with suppress(MatchError):  # `read` meets the same
-            return step.is_ours or self.matcher.documents_in_progress[0].forced()[:1] == [
-                step.token
-            ]
-        return False
+    def _accept(self, report: TokenReport) -> None:
+        self._held, self.progress = report.held, report.progress or self.progress
+        self._write(report.pieces)
 
-    def _stop_at(self, token: int) -> None:
-        self.stop = None if token in self._ends else token
+    def _stop_at(self, step: SampledToken) -> None:
+        self.stop = None if step.token in self._ends else step.token
         # In a document it ends a root number or a regex, and is rated with that.
-        if "document" in self.matcher.labels or self._sampling.include_stop_str_in_output:
-            with suppress(MatchError):
-                self._write(self.matcher.advance(token))
+        is_kept = "document" in self.progress.labels or self._sampling.include_stop_str_in_output
+        if is_kept and not step.report.is_refused:
+            self._accept(step.report)
         self._end("stop")
 
     def _logprob(self, step: SampledToken) -> Logprob:
@@ -115,12 +98,12 @@ class OutputParser:
     def _end(self, reason: Literal["stop", "length", "truncated"]) -> None:
         self.reason = reason
         if not self._stops.has_fired:
-            self._write(self.matcher.flush())
+            self._write(self._held)
             self._leave_phase()
         if self._logprobs:
             self._say("")
 
-    def _write(self, pieces: list[Piece]) -> None:
+    def _write(self, pieces: Sequence[Piece]) -> None:
         for label, data in pieces:
             if label != self._label:
                 self._leave_phase()

@@ -1,162 +1,116 @@
-"""One choice in progress: its tokens go to its reader, by way of a reviser if it has one."""
-
-from copy import copy
-from typing import NamedTuple
+"""One choice in progress: its tokens go to its parser, by way of a reviser if it has one."""
 
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Delta, Finish
-from deployments.protocol.requests import Sampling
+from deployments.replica.output.engine_output import EngineOutput
 from deployments.replica.output.parser import OutputParser
+from deployments.replica.output.passthrough import PassthroughDetokenizer
+from deployments.replica.output.plan import Opening, ReplyPlan
 from deployments.replica.output.reports import field_reports
-from processors.errors import BudgetError, MatchError
-from processors.matcher import Constraint
-from processors.reply.matcher import ReplyMatcher, smallest_budget
+from processors.errors import BudgetError
+from processors.reply.matcher import smallest_budget
 from processors.reply.reviser import Reviser
-from processors.reply.structure import OutputStructure
-from processors.reply.tokens import SampledToken, TokenLogprobs
-from processors.tokens.vocabulary import Vocabulary
-
-
-class Output(NamedTuple):
-    """What the engine has added to a choice."""
-
-    tokens: list[int]
-    odds: list[TokenLogprobs | None] | None = None  # of each token, if they were asked for
-    is_complete: bool = False  # the engine has ended the reply, and not for its length
-
-
-class ReplyPlan(NamedTuple):
-    """What the choices of one prompt share."""
-
-    structure: OutputStructure
-    constraints: dict[str, Constraint]
-    vocabulary: Vocabulary
-    sampling: Sampling
-    budget: int
-    budget_param: str = "max_tokens"
-    jumps: bool = True
-    closes: bool = False
-    nulls: bool = False
-    rates: bool = False
-    marks_forced: bool = False
-    returns_ids: bool = False
-
-    @property
-    def may_interrupt(self) -> bool:
-        """Whether the replica may end or revise a reply that the engine would go on with."""
-        return self.closes or self.nulls or bool(self.sampling.stop or self.sampling.stop_token_ids)
-
-    def matcher(self) -> ReplyMatcher:
-        return ReplyMatcher(self.structure, self.constraints, self.vocabulary)
-
-    def reader(self, choice: int) -> OutputParser:
-        vocabulary = self.vocabulary
-        if not self.sampling.skip_special_tokens:
-            vocabulary = copy(vocabulary)  # which shares its tables
-            vocabulary.silent = set()
-        matcher = ReplyMatcher(self.structure, self.constraints, vocabulary)
-        return OutputParser(
-            choice,
-            matcher,
-            vocabulary,
-            self.sampling,
-            self.budget,
-            self.marks_forced,
-            self.returns_ids,
-        )
+from processors.reply.tokens import SampledToken
 
 
 class Sequence:
-    def __init__(self, choice: int, plan: ReplyPlan) -> None:
-        self.reader = plan.reader(choice)
+    """It goes by the scheduler's reports. Only its reviser runs a matcher."""
+
+    def __init__(self, choice: int, plan: ReplyPlan, opening: Opening) -> None:
+        self.parser = OutputParser(choice, plan, opening.progress)
         self.rates = plan.rates
         self.cached_tokens: int | None = None
-        self.forced_tokens = 0
         self.finish = Finish(choice, "truncated", 0)  # until it has concluded
         self._plan, self._reviser = plan, None
         closes = plan.closes and all(each.grammar.is_closable for each in plan.constraints.values())
         if closes or plan.nulls:
             self._reviser = Reviser(plan.matcher, plan.vocabulary, plan.budget, closes, plan.nulls)
-        self._add_forced()
+            self._add_forced(self._reviser)
+            return
+        for step in opening.tokens:
+            if not self.is_finished:
+                self.parser.read(step)
 
     @property
     def is_finished(self) -> bool:
-        return self.reader.reason is not None
+        return self.parser.reason is not None
 
     @property
     def tokens(self) -> list[int]:
         """What the engine is to go on from."""
-        return self._reviser.tokens if self._reviser else [step.token for step in self.reader.steps]
+        return self._reviser.tokens if self._reviser else [step.token for step in self.parser.steps]
 
-    def receive(self, output: Output) -> bool:
+    @property
+    def forced_tokens(self) -> int:
+        return sum(not step.took_step for step in self.parser.steps)
+
+    def receive(self, output: EngineOutput) -> bool:
         """Returns whether this run of the engine is over."""
-        for index, token in enumerate(output.tokens):
-            odds = output.logprobs[index] if output.logprobs else None
-            if self.add(SampledToken(token, odds)) or self.is_finished:
-                return True
-        return False
+        return any(self.add(step) or self.is_finished for step in output.reported)
 
     def take(self) -> list[Delta]:
-        return self.reader.take()
+        return self.parser.take()
 
     def add(self, step: SampledToken) -> bool:
         """Returns whether tokens were taken back, so that the engine must start again."""
-        if is_revised := self._pass_on(step):
-            self._add_forced()
-        return is_revised
-
-    def conclude(self) -> None:
-        reader, reviser = self.reader, self._reviser
-        assert reader.reason
-        steps, forced = reader.steps, self.forced_tokens
-        if any(step.logprobs for step in steps):  # this also counts the runs that were broken off
-            forced = sum(step.logprobs is None for step in steps)
-        edits = reviser.edits if reviser else {}
-        documents = reader.matcher.documents_so_far if edits or self.rates else []
-        self.finish = Finish(
-            reader.choice,
-            reader.reason,
-            len(steps),
-            reader.reasoning_tokens,
-            min(forced, len(steps)),
-            self.cached_tokens or 0,
-            bool(reviser and reviser.has_closed),
-            field_reports(documents, steps, edits, self.rates) if reviser or self.rates else None,
-            reader.stop,
-        )
-
-    def _pass_on(self, step: SampledToken) -> bool:
-        reader, reviser, plan = self.reader, self._reviser, self._plan
+        reviser, plan = self._reviser, self._plan
         if reviser is None:
-            reader.read(step)
+            self.parser.read(step)
             return False
         if step.token in plan.vocabulary.end_tokens and not plan.sampling.ignore_eos:
             reviser.is_finished = True
         is_revised = reviser.add(step)
+        self._read_settled(reviser)
+        if is_revised:
+            self._add_forced(reviser)
+        return is_revised
+
+    def conclude(self) -> None:
+        parser, reviser = self.parser, self._reviser
+        assert parser.reason
+        fields = None
+        if reviser or self.rates:
+            edits = reviser.edits if reviser else {}
+            documents = parser.progress.documents if edits or self.rates else ()
+            constraints = self._plan.constraints
+            fields = field_reports(documents, constraints, parser.steps, edits, self.rates)
+        self.finish = Finish(
+            parser.choice,
+            parser.reason,
+            len(parser.steps),
+            parser.reasoning_tokens,
+            self.forced_tokens,
+            self.cached_tokens or 0,
+            bool(reviser and reviser.has_closed),
+            fields,
+            parser.stop,
+        )
+
+    def _read_settled(self, reviser: Reviser) -> None:
+        parser, plan = self.parser, self._plan
         if reviser.lacks_room:
             needed = smallest_budget(plan.structure, plan.constraints, plan.vocabulary)
             if needed > plan.budget:
                 rule = f"the budget is {plan.budget} tokens, but {BudgetError(needed)}"
                 raise field_error("invalid_value", plan.budget_param, rule)
-        reader.is_closed = reviser.is_closed
-        for each in reviser.take():
-            self.forced_tokens += each.is_ours
-            if not reader.reason:
-                reader.read(each)
-        if reviser.is_finished and not reader.reason:
-            reader.end_at_budget()
-        return is_revised
+        parser.is_closed = reviser.is_closed
+        for step in reviser.take():
+            if not parser.reason:
+                parser.read(step)
+        if reviser.is_finished and not parser.reason:
+            parser.end_at_budget()
 
-    def _add_forced(self) -> None:
+    def _add_forced(self, reviser: Reviser) -> None:
         """These tokens wait for no step."""
-        while self._plan.jumps and not self.is_finished and (run := self._forced()):
-            for token in run:
-                self.forced_tokens += 1
-                if self._pass_on(SampledToken(token)) or self.is_finished:
-                    break
+        while self._plan.jumps and not self.is_finished and (run := reviser.matcher.forced()):
+            reviser.add_forced(run[0])
+            self._read_settled(reviser)
 
-    def _forced(self) -> list[int]:
-        try:
-            return (self._reviser or self.reader).matcher.forced()
-        except MatchError:  # the processor will meet the same, and end the row
-            return []
+
+OutputProcessor = PassthroughDetokenizer | Sequence
+
+
+def output_processor_for(choice: int, plan: ReplyPlan, opening: Opening) -> OutputProcessor:
+    if plan.needs_reports or opening.ends_reply:
+        return Sequence(choice, plan, opening)
+    return PassthroughDetokenizer(choice, plan, opening)

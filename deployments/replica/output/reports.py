@@ -5,20 +5,22 @@ from collections.abc import Mapping, Sequence
 
 from deployments.protocol.events import FieldReport, FieldReports
 from processors.document.outline import Value, outline
+from processors.matcher import Constraint
 from processors.reply.confidence import Rating, rate
-from processors.reply.matcher import Document
 from processors.reply.reviser import Edit
-from processors.reply.tokens import SampledToken
+from processors.reply.tokens import DocumentSpan, SampledToken
 
 
 def field_reports(
-    documents: Sequence[Document],
+    documents: Sequence[DocumentSpan],
+    constraints: Mapping[str, Constraint],
     steps: Sequence[SampledToken],
     edits: Mapping[tuple[int, int], Edit],
     rates: bool,
 ) -> FieldReports:
     reports = FieldReports([], [], [], {} if rates else None)
-    for number, (label, constraint, start, end) in enumerate(documents):
+    for number, (label, key, start, end) in enumerate(documents):
+        constraint = constraints[key]
         is_json = constraint.grammar.is_json
         text = b"".join(constraint.texts_of([step.token for step in steps[start:end]]))
         ratings = rate(constraint, steps[start:end]) if rates else {}

@@ -7,7 +7,6 @@ from functools import cache, partial
 from itertools import chain
 from math import log
 
-import numpy as np
 from transformers import AutoTokenizer
 
 from benchmarks.servers import SMALL_MODEL
@@ -17,12 +16,14 @@ from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, Tool
 from deployments.replica import structures
 from deployments.replica.families import FAMILIES
-from deployments.replica.output.processor import ReplyPlan, Sequence
+from deployments.replica.output.plan import ReplyPlan
+from deployments.replica.output.processor import Sequence
 from processors import Vocabulary
+from processors.masking.token_mask import MaskPool
 from processors.notation.calls import written_as
 from processors.notation.matcher import constraint_for
 from processors.reply.matcher import smallest_budget
-from processors.reply.tokens import SampledToken, TokenLogprobs
+from processors.reply.tokens import MaskEffect, SampledToken, TokenLogprobs
 from processors.tokens import bitmask
 from processors.verbatim.binding import bind
 from tests.driving import INTEGER, STRING, record
@@ -108,31 +109,55 @@ def run(plan, model, on_step=lambda sequence, choice: None):
 
     If the masks allow none of those, it takes an end token or the first that is allowed.
     """
-    vocabulary, sequence, transcript = plan.vocabulary, Sequence(0, plan), Transcript(1)
-    mask, leader = np.empty(vocabulary.words, np.uint32), None
+    vocabulary, sequence, transcript = plan.vocabulary, sequence_for(plan), Transcript(1)
+    scheduler = None
     while not sequence.is_finished:
-        if leader is None:
-            leader = plan.matcher()
-            for token in sequence.tokens:
-                leader.advance(token)
-        if forced := leader.forced():
-            step = SampledToken(forced[0])
+        scheduler = scheduler or scheduler_after(plan, sequence.tokens)
+        if forced := scheduler.forced():
+            step = SampledToken(forced[0], scheduler.advance_and_report(forced[0]), took_step=False)
         else:
-            leader.fill(mask)
-            wishes = sorted(model(sequence.tokens).items(), key=lambda each: -each[1])
-            top = tuple((token, log(probability)) for token, probability in wishes)
-            ranked = chain(dict(top), vocabulary.end_tokens, bitmask.first_tokens(mask, 1))
-            token = next(each for each in ranked if bitmask.has(mask, each))
-            step = SampledToken(token, TokenLogprobs(dict(top).get(token, -20), top))
-        leader.advance(step.token)
-        leader = None if sequence.add(step) else leader
-        for event in sequence.reader.take():
+            step = _sampled(scheduler, model(sequence.tokens), vocabulary)
+        scheduler = None if sequence.add(step) else scheduler
+        for event in sequence.take():
             transcript.add(event)
         on_step(sequence, transcript.choices[0])
     sequence.conclude()
-    for event in (*sequence.reader.take(), sequence.finish):
+    for event in (*sequence.take(), sequence.finish):
         transcript.add(event)
     return transcript.choices[0], sequence.tokens
+
+
+def sequence_for(plan):
+    return Sequence(0, plan, plan.opening())
+
+
+def scheduler_after(plan, tokens):
+    """The matcher that the scheduler would have."""
+    matcher = plan.matcher()
+    for token in tokens:
+        matcher.advance(token)
+    return matcher
+
+
+def reported(plan, tokens, start=0):
+    """The tokens from `start` on, as the scheduler would report them if each took a step."""
+    matcher = scheduler_after(plan, tokens[:start])
+    return [SampledToken(token, matcher.advance_and_report(token)) for token in tokens[start:]]
+
+
+def _sampled(matcher, wishes, vocabulary):
+    mask = matcher.mask()
+    top = tuple((t, log(p)) for t, p in sorted(wishes.items(), key=lambda each: -each[1]))
+    first_allowed = bitmask.first_tokens(vocabulary.table(MaskPool).bits_of(mask), 1)
+    token = next(filter(mask.allows, chain(dict(top), vocabulary.end_tokens, first_allowed)))
+    masked = tuple(each for each, _ in top if not mask.allows(each))
+    first_choice = top[0][0] if top else token
+    return SampledToken(
+        token,
+        matcher.advance_and_report(token),
+        TokenLogprobs(dict(top).get(token, -20), top, masked),
+        MaskEffect(first_choice, first_choice in masked, sum(map(wishes.get, masked))),
+    )
 
 
 def play(vocabulary, wish, *arguments, **options):

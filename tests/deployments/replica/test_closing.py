@@ -89,8 +89,8 @@ def test_a_stream_holds_back_little_and_takes_nothing_back(vocabulary):
     lags = []
 
     def watch(sequence, _):
-        lags.append(len(sequence.tokens) - len(sequence.reader.steps))
-        assert [step.token for step in sequence.reader.steps] == sequence.tokens[
+        lags.append(len(sequence.tokens) - len(sequence.parser.steps))
+        assert [step.token for step in sequence.parser.steps] == sequence.tokens[
             : -lags[-1] or None
         ]
 

@@ -4,9 +4,16 @@ import pytest
 from pytest import approx
 
 from deployments.protocol.requests import Format
-from deployments.replica.output.processor import Sequence
-from processors.reply.tokens import SampledToken, TokenLogprobs
-from tests.deployments.replica.scripted import marked_vocabulary, plan_for, play, run, writer_of
+from processors.reply.tokens import TokenLogprobs
+from tests.deployments.replica.scripted import (
+    marked_vocabulary,
+    plan_for,
+    play,
+    reported,
+    run,
+    sequence_for,
+    writer_of,
+)
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record
 
 MOODS = {"enum": ["positive", "negative", "neutral"]}
@@ -82,8 +89,8 @@ def test_a_string_where_the_model_wanted_null_is_overruled(vocabulary):
 def test_a_sampled_second_choice_is_no_overruling(vocabulary):
     plan = plan_for(vocabulary, schema=BOOLEAN, confidence=True)
     true, false = vocabulary.encode("true") + vocabulary.encode("false")
-    sequence = Sequence(0, plan)
-    sequence.add(SampledToken(false, TokenLogprobs(-2, ((true, -0.2), (false, -2)))))
+    sequence, (step,) = sequence_for(plan), reported(plan, [false])
+    sequence.add(step._replace(logprobs=TokenLogprobs(-2, ((true, -0.2), (false, -2)))))
     sequence.conclude()
     assert sequence.finish.fields.ratings[""] == (
         approx(0.135, abs=1e-3),

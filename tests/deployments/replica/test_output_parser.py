@@ -5,9 +5,16 @@ from itertools import groupby
 import pytest
 
 from deployments.protocol.events import Text
-from deployments.replica.output.processor import Sequence
-from processors.reply.tokens import SampledToken
-from tests.deployments.replica.scripted import marked_vocabulary, plan_for, play, run, writer_of
+from deployments.replica.output.engine_output import EngineOutput
+from tests.deployments.replica.scripted import (
+    marked_vocabulary,
+    plan_for,
+    play,
+    reported,
+    run,
+    sequence_for,
+    writer_of,
+)
 from tests.driving import INTEGER, STRING, record
 
 PERSON = record(name=STRING, age=INTEGER)
@@ -54,12 +61,9 @@ def test_token_ids_come_once_each_and_logprobs_carry_theirs(vocabulary):
 
 
 def marked_texts(plan, tokens):
-    sequence = Sequence(0, plan._replace(marks_forced=True))
-    for token in tokens[len(sequence.tokens) :]:
-        sequence.add(SampledToken(token))
-    return [
-        (each.text, each.is_forced) for each in sequence.reader.take() if isinstance(each, Text)
-    ]
+    sequence = sequence_for(plan._replace(marks_forced=True))
+    sequence.receive(EngineOutput([], reported(plan, tokens, len(sequence.tokens))))
+    return [(each.text, each.is_forced) for each in sequence.take() if isinstance(each, Text)]
 
 
 @pytest.mark.parametrize("jumps", [True, False])

@@ -1,4 +1,4 @@
-"""A relay, told only what the engine knows, says what a sequence finds out with its matcher."""
+"""A passthrough detokenizer, given no reports, says what a sequence says with them."""
 
 from random import Random
 
@@ -6,11 +6,20 @@ import pytest
 
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Format
-from deployments.replica.output.passthrough import PassthroughDetokenizer, output_processor_for
-from deployments.replica.output.processor import Output, Sequence
-from processors.reply.tokens import SampledToken
+from deployments.replica.families import FAMILIES
+from deployments.replica.output.engine_output import EngineOutput
+from deployments.replica.output.passthrough import PassthroughDetokenizer
+from deployments.replica.output.processor import Sequence, output_processor_for
+from processors.masking.cursor import Cursor
+from processors.reply.matcher import ReplyMatcher
 from processors.tokens import bitmask
-from tests.deployments.replica.scripted import marked_vocabulary, plan_for
+from tests.deployments.replica.scripted import (
+    calls_of,
+    marked_vocabulary,
+    plan_for,
+    reported,
+    sequence_for,
+)
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record
 
 PERSON = record(name=STRING | {"maxLength": 6}, age=INTEGER, ok=BOOLEAN)
@@ -31,7 +40,7 @@ def random_reply(plan, random):
     liked = [*ends, *list(vocabulary.controls)[:6], *vocabulary.tokenize("😀".encode())]
     liked += [token for mark in '"},]' for token in vocabulary.encode(mark)]
     while len(reply) < plan.budget and not (reply and reply[-1][1]):
-        matcher.fill(mask)
+        matcher.mask().write(mask)
         allowed = bitmask.unpack(mask, vocabulary.size)
         usual = [token for token in liked if allowed[token] and random.random() < 0.2]
         token = int((matcher.forced() or usual or [random.choice(allowed.nonzero()[0])])[0])
@@ -40,16 +49,21 @@ def random_reply(plan, random):
     return reply
 
 
-def followed(follower, reply, random):
-    transcript, rest = Transcript(1), reply[len(follower.tokens) :]
-    while not follower.is_finished:
+def followed(plan, processor, reply, random):
+    transcript, start = Transcript(1), len(processor.tokens)
+    rest = list(
+        zip(reported(plan, [token for token, _ in reply], start), reply[start:], strict=True)
+    )
+    while not processor.is_finished:
         size = random.randint(1, 4)
         batch, rest = rest[:size], rest[size:]
-        follower.receive(Output([token for token, _ in batch], None, batch[-1][1]))
-        for event in follower.take() if random.random() < 0.7 else ():
+        steps, (_, (_, stops)) = [step for step, _ in batch], batch[-1]
+        tokens = [step.token for step in steps]
+        processor.receive(EngineOutput(tokens, steps, "stop" if stops else None))
+        for event in processor.take() if random.random() < 0.7 else ():
             transcript.add(event)
-    follower.conclude()
-    for event in (*follower.take(), follower.finish):
+    processor.conclude()
+    for event in (*processor.take(), processor.finish):
         transcript.add(event)
     return transcript.choices[0].text, transcript.choices[0].finish
 
@@ -62,10 +76,13 @@ def test_it_gives_the_text_and_the_finish_of_a_sequence(schema):
         budget, ignores = random.choice([5, 6, 8, 12, 60]), random.random() < 0.3
         plan = plan_for(marked_vocabulary(), schema=schema, budget=budget, ignore_eos=ignores)
         plan = plan._replace(jumps=random.random() < 0.8)
-        relay, reply = output_processor_for(0, plan), random_reply(plan, random)
-        assert isinstance(relay, PassthroughDetokenizer)
-        text, finish = followed(relay, reply, random)
-        assert (text, finish) == followed(Sequence(0, plan), reply, random)
+        passthrough, reply = (
+            output_processor_for(0, plan, plan.opening()),
+            random_reply(plan, random),
+        )
+        assert isinstance(passthrough, PassthroughDetokenizer)
+        text, finish = followed(plan, passthrough, reply, random)
+        assert (text, finish) == followed(plan, sequence_for(plan), reply, random)
         reasons.add(finish.reason)
     assert "stop" in reasons
 
@@ -83,16 +100,35 @@ def test_it_gives_the_text_and_the_finish_of_a_sequence(schema):
         {"schema": PERSON, "confidence": True},
         {"schema": PERSON, "budget": 2},
         {"schema": {"const": "nothing is left to the model"}},
-        {"schema": record(**{"a b " * 300: INTEGER}), "budget": 2000},
     ],
     ids=lambda needs: "-".join(needs),
 )
 def test_a_reply_that_needs_following_gets_a_sequence(needs):
-    assert isinstance(output_processor_for(0, plan_for(marked_vocabulary(), **needs)), Sequence)
+    plan = plan_for(marked_vocabulary(), **needs)
+    assert isinstance(output_processor_for(0, plan, plan.opening()), Sequence)
 
 
 def test_a_sequence_takes_no_token_after_its_end():
     vocabulary = marked_vocabulary()
-    sequence = Sequence(0, plan_for(vocabulary, stop=("two",)))
-    assert sequence.receive(Output(vocabulary.encode("one two three")))
-    assert sequence.reader.steps == list(map(SampledToken, vocabulary.encode("one two")))
+    plan = plan_for(vocabulary, stop=("two",))
+    sequence, tokens = sequence_for(plan), vocabulary.encode("one two three")
+    assert sequence.receive(EngineOutput(tokens, reported(plan, tokens)))
+    assert sequence.tokens == vocabulary.encode("one two")
+
+
+def test_a_sequence_that_revises_nothing_runs_no_matcher(monkeypatch):
+    vocabulary = marked_vocabulary()
+    plan = plan_for(vocabulary, "qwen3_coder", "auto", thinking="open", confidence=True)
+    call = FAMILIES["qwen3_coder"].written([("add", '{"a": 1, "b": 2}')])
+    tokens = vocabulary.encode(f"hm</think>\n\n{call}") + list(vocabulary.end_tokens)
+    opening, steps = plan.opening(), reported(plan, tokens)
+    monkeypatch.delattr(ReplyMatcher, "advance")
+    monkeypatch.delattr(Cursor, "advance")
+    sequence, transcript = Sequence(0, plan, opening), Transcript(1)
+    assert sequence.receive(EngineOutput(tokens, steps))
+    sequence.conclude()
+    for event in (*sequence.take(), sequence.finish):
+        transcript.add(event)
+    (choice,) = transcript.choices
+    assert (choice.reasoning, calls_of(choice)) == ("hm", [("add", {"a": 1, "b": 2})])
+    assert set(choice.finish.fields.ratings) == {"0#/a", "0#/b"}

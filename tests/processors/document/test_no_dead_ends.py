@@ -45,11 +45,11 @@ def check_walk(seed, schema, constraint, has_budget):
 def check_masks(seed, schema, constraint):
     """Guards skip most tokens, and share verdicts. Here each token gets a whole search."""
     vocabulary, walker, random = constraint.vocabulary, constraint.walker, Random(seed)
-    matcher, syntax, text = constraint.start(), constraint.new_syntax(), b""
+    matcher, backend, text = constraint.start(), constraint.new_backend(), b""
     grammatical = np.empty(vocabulary.words, np.uint32)
     while not matcher.is_over and len(text) < 40:
         allowed = matcher.allowed()
-        syntax.fill(grammatical)
+        backend.fill(grammatical)
         tokens = [t for t in bitmask.tokens_in(grammatical) if vocabulary.tokens[t]]
         longer = [t for t in tokens if len(vocabulary.tokens[t]) > 1]
         for token in longer + random.sample(tokens, min(len(tokens), 12)):
@@ -61,7 +61,7 @@ def check_masks(seed, schema, constraint):
         if not vocabulary.tokens[token]:
             return
         matcher.advance(int(token))
-        syntax.advance(int(token))
+        backend.consume([int(token)])
         text += vocabulary.tokens[token]
 
 

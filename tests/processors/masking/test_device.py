@@ -3,12 +3,12 @@ import pickle
 import numpy as np
 import pytest
 import torch
-
-from processors import Matcher, MatchError, Vocabulary, compile_object, compile_schema
 from processors.batch.grammars import GrammarStore
 from processors.batch.masking import BatchMasker
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
+
+from processors import Matcher, MatchError, Vocabulary, compile_object, compile_schema
 from processors.reply.structure import document_structure
 from processors.tokens import bitmask
 from tests.driving import STRING, after, record, text_of, tokens_of

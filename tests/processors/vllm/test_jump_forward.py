@@ -42,7 +42,7 @@ def _template(document, may_jump):
 def job_of(document, name="job", prompt=(5, 6, 7), may_jump=True):
     job = _template(document, may_jump)
     reply = job.reply._replace(name=name)
-    return replace(job, name=name, prompt=list(prompt), reply=reply, output=[])
+    return replace(job, name=name, prompt=list(prompt), reply=reply, output=[], reported=[])
 
 
 def alone(job, is_async, **options):
@@ -57,8 +57,8 @@ def alone(job, is_async, **options):
 @pytest.mark.parametrize("document", DOCUMENTS)
 def test_a_jumping_request_takes_no_more_steps_and_reports_those_it_saved(document, is_async):
     jumped, plain = (alone(job_of(document, may_jump=each), is_async) for each in (True, False))
-    assert plain.steps == len(plain.wish) + is_async and plain.last.stop_reason == "0"
-    assert jumped.steps == plain.steps - int(jumped.last.stop_reason)
+    assert plain.steps == len(plain.wish) + is_async and plain.skipped_steps == 0
+    assert jumped.steps == plain.steps - len(jumped.reply.output) - jumped.skipped_steps
     assert jumped.steps < plain.steps or document in ("free keys", "five enum values")
 
 

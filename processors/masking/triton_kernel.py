@@ -1,0 +1,91 @@
+"""The masking kernel for a GPU. One program masks a row of logits, and measures it if asked."""
+
+import torch
+import triton
+import triton.language as tl
+
+from processors.masking import step_masks
+
+BLOCK_TOKENS = 8192
+WARPS = 16
+
+NO_MASK = tl.constexpr(step_masks.NO_MASK)
+ONLY_TOKEN = tl.constexpr(step_masks.ONLY_TOKEN)
+LEAST_LOGIT = tl.constexpr(-3e38)  # a finite start for the maximum, so that no `inf - inf` arises
+
+
+def apply_masks(
+    logits: torch.Tensor,
+    slots: torch.Tensor,
+    offsets: torch.Tensor,
+    mask_ids: torch.Tensor,
+    masks: torch.Tensor,
+    measurements: torch.Tensor,
+) -> None:
+    """The arguments are described in `processors.masking.device`."""
+    mask_rows[(len(logits),)](
+        logits,
+        logits.stride(0),
+        slots,
+        offsets,
+        mask_ids,
+        masks,
+        measurements,
+        VOCABULARY_SIZE=logits.shape[1],
+        WORDS=masks.shape[1],
+        ROWS_PER_REQUEST=measurements.shape[1],
+        BLOCK=BLOCK_TOKENS,
+        num_warps=WARPS,
+    )
+
+
+@triton.jit
+def mask_rows(
+    logits: tl.tensor,
+    logits_stride: int,
+    slots: tl.tensor,
+    offsets: tl.tensor,
+    mask_ids: tl.tensor,
+    masks: tl.tensor,
+    measurements: tl.tensor,
+    VOCABULARY_SIZE: tl.constexpr,
+    WORDS: tl.constexpr,
+    ROWS_PER_REQUEST: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A row that is not measured is never read. One that is gets an online softmax."""
+    index = tl.program_id(0)
+    slot, offset = tl.load(slots + index), tl.load(offsets + index)
+    request = mask_ids + slot * (ROWS_PER_REQUEST + 1)
+    mask_id = tl.load(request + offset)
+    is_measured = tl.load(request + ROWS_PER_REQUEST) != 0
+    if mask_id == NO_MASK:
+        return
+    row = logits + index.to(tl.int64) * logits_stride
+    mask = masks + tl.maximum(mask_id, 0).to(tl.int64) * WORDS
+
+    highest = tl.full((), LEAST_LOGIT, tl.float32)
+    first_choice = tl.zeros((), tl.int32)
+    total = tl.zeros((), tl.float32)  # this and `removed` are sums of exp(logit - highest)
+    removed = tl.zeros((), tl.float32)
+    for start in range(0, VOCABULARY_SIZE, BLOCK):
+        tokens = start + tl.arange(0, BLOCK)
+        exists = tokens < VOCABULARY_SIZE
+        places = start // 32 + tl.arange(0, BLOCK // 32)
+        words = tl.load(mask + places, mask=(places < WORDS) & (mask_id >= 0), other=0)
+        bits = tl.reshape((words[:, None] >> tl.arange(0, 32)[None, :]) & 1, (BLOCK,))
+        is_banned = (bits == 0) & (tokens != ONLY_TOKEN - mask_id)
+        if is_measured:
+            values = tl.load(row + tokens, mask=exists, other=-float("inf"))
+            block_highest, place = tl.max(values, 0, return_indices=True)
+            first_choice = tl.where(block_highest > highest, start + place, first_choice)
+            new_highest = tl.maximum(highest, block_highest)
+            weights, rescale = tl.exp(values - new_highest), tl.exp(highest - new_highest)
+            total = total * rescale + tl.sum(weights, 0)
+            removed = removed * rescale + tl.sum(tl.where(is_banned, weights, 0.0), 0)
+            highest = new_highest
+        tl.store(row + tokens, -float("inf"), mask=exists & is_banned)
+    if is_measured:
+        out = measurements + (slot * ROWS_PER_REQUEST + offset) * 2
+        tl.store(out, first_choice.to(tl.float32))  # exact, as no vocabulary has 2**24 tokens
+        tl.store(out + 1, removed / total)

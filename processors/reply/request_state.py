@@ -1,0 +1,151 @@
+"""The one matcher that follows a request's tokens in the engine."""
+
+import logging
+import traceback
+from collections.abc import Callable, Sequence
+
+from processors.errors import MatchError
+from processors.masking.token_mask import MaskPool, TokenMask
+from processors.matcher import Constraint
+from processors.reply.matcher import ReplyMatcher
+from processors.reply.params import ReplyParams
+from processors.reply.token_bans import TokenBans
+from processors.reply.tokens import REFUSED, TokenReport
+from processors.tokens.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+class RequestGrammarState:
+    """It never raises, for that would kill the engine. Once it has failed, the reply may only end.
+
+    It may be ahead of the request by a forced run, which the request then jumps or is masked to.
+    So the methods are told the `length` of the request's own output.
+    """
+
+    def __init__(
+        self, params: ReplyParams, lookup: Callable[[str], Constraint], vocabulary: Vocabulary
+    ) -> None:
+        self.params, self._vocabulary, self._pool = params, vocabulary, vocabulary.table(MaskPool)
+        self.tokens = list(params.output)
+        self.reports: dict[int, TokenReport] = {}  # by place, until the scheduler takes them
+        self.is_over = False  # no token is wanted after `tokens`
+        self.has_crashed = False  # it has failed by a fault of ours, and not at a limit
+        self._bans: TokenBans | None = None
+        self._matcher: ReplyMatcher | None = None
+        try:
+            self._bans = TokenBans(params.bans, vocabulary) if params.bans else None
+            constraints = {key: lookup(key) for key in params.structure.keys}
+            shows_special = params.shows_special_tokens
+            matcher = ReplyMatcher(params.structure, constraints, vocabulary, shows_special)
+            for token in params.output:
+                matcher.advance(token)
+            self._matcher = matcher
+        except Exception as error:
+            self._fail(error)
+
+    def follow(self, length: int, sampled: Sequence[int]) -> None:
+        """Takes the tokens that were sampled after the first `length`, up to the reply's end."""
+        tokens = self.tokens
+        for token in sampled:
+            if length < len(tokens):
+                if tokens[length] != token:  # as when every logit of the row is NaN
+                    del tokens[length:]
+                    self._refuse(token)
+                    return
+            elif self.is_over:
+                return
+            elif not self._advance(token):
+                self._refuse(token)
+                return
+            length += 1
+
+    def run_ahead(self, limit: int) -> None:
+        """Follows the tokens that the masks would force one by one, up to `limit` tokens in all."""
+        while self._matcher and (run := self._matcher.forced()) and len(self.tokens) < limit:
+            for token in run[: limit - len(self.tokens)]:
+                if not self._advance(token):
+                    return
+
+    def masks(self, length: int, drafts: Sequence[int] = ()) -> list[TokenMask]:
+        """The next mask, and then the one after each draft token.
+
+        They stop at a draft that is masked: it will be rejected, and the later rows go unused.
+        """
+        ahead, masks = self.tokens[length : length + len(drafts) + 1], []
+        for place, token in enumerate(ahead):
+            masks.append(self._pool.single(token))
+            if place == len(drafts) or drafts[place] != token:
+                return masks
+        masks.append(self._next_mask())
+        if len(masks) <= len(drafts):
+            masks += self._masks_after(masks[-1], drafts[len(ahead) :])
+        return masks
+
+    def with_bans(
+        self, masks: list[TokenMask], length: int, drafts: Sequence[int]
+    ) -> list[TokenMask]:
+        """What the sampler is held to, given the result of `masks`."""
+        if self._bans is None:
+            return masks
+        reply = [*self.tokens[:length], *drafts]
+        return [self._bans.narrow(mask, reply[:end]) for end, mask in enumerate(masks, length)]
+
+    def _next_mask(self) -> TokenMask:
+        if self._matcher:
+            try:
+                if not (mask := self._matcher.mask()).is_empty:
+                    return mask
+                raise MatchError("no token is allowed")
+            except Exception as error:
+                self._fail(error)
+        return self._pool.end_tokens
+
+    def _masks_after(self, mask: TokenMask, drafts: Sequence[int]) -> list[TokenMask]:
+        """A failure after a draft ends the reply only if that draft is accepted."""
+        matcher, masks = self._matcher, []
+        if matcher is None:
+            return []
+        restore = matcher.checkpoint()
+        try:
+            for token in drafts:
+                if not (0 <= token < self._vocabulary.size and mask.allows(token)):
+                    break
+                matcher.advance(token)
+                mask = matcher.mask()
+                masks.append(self._pool.end_tokens if mask.is_empty else mask)
+        except Exception:
+            masks.append(self._pool.end_tokens)
+        restore()
+        return masks
+
+    def _advance(self, token: int) -> bool:
+        matcher = self._matcher
+        if matcher is None:
+            return False
+        try:
+            if self.params.wants_reports:
+                self.reports[len(self.tokens)] = matcher.advance_and_report(token)
+            else:
+                matcher.advance(token)
+        except Exception as error:
+            self._fail(error)
+            return False
+        self.tokens.append(token)
+        self.is_over = matcher.is_over
+        return True
+
+    def _refuse(self, token: int) -> None:
+        self.reports[len(self.tokens)] = REFUSED
+        self.tokens.append(token)
+        self._matcher, self.is_over = None, True
+
+    def _fail(self, error: Exception) -> None:
+        """The log leaves out the error's message, which may quote a client's text."""
+        self._matcher, name = None, self.params.name
+        if isinstance(error, MatchError):
+            logger.warning("Ending the reply %s, whose grammar cannot go on.", name)
+            return
+        self.has_crashed = True
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("Ending the reply %s after a %s:\n%s", name, type(error).__name__, frames)

@@ -1,0 +1,29 @@
+"""The logits processor for vLLM's V2 model runner, where a request may have several rows."""
+
+import torch
+from vllm.config import VllmConfig
+from vllm.sampling_params import SamplingParams
+from vllm.v1.worker.gpu.sample.logits_processor.interface import (
+    LogitsContext,
+    LogitsProcessor,
+    LogitsProcRequestState,
+)
+
+from processors.masking.device import DeviceMasker
+from processors.reply.params import ARGUMENT
+from processors.vllm.messages import batch_shape
+
+
+class JsonLogitsProcessor(LogitsProcessor):
+    """It keeps nothing of any request. It applies the masks that the scheduler gave this step."""
+
+    def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
+        self.masker = DeviceMasker(batch_shape(vllm_config), req_states.device)
+
+    def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
+        """The scheduler has replaced the reply's parameters with whether it will be masked."""
+        return bool((sampling_params.extra_args or {}).get(ARGUMENT))
+
+    def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
+        self.masker.apply(logits, ctx.expanded_idx_mapping, ctx.expanded_local_pos)
+        return logits
