@@ -16,8 +16,8 @@ PARTS = {
         compile matcher __init__ notation reply transformers vllm
     """,
     "deployments": """
-        __init__ cache children garbage local protocol visit turns usage config placement routing
-        ingress replica app reference batch cli
+        __init__ cache children garbage local protocol visit turns threads usage config placement
+        routing ingress replica app reference batch cli
     """,
 }
 LAYERS = [f"{package}.{name}" for package, names in PARTS.items() for name in names.split()]
