@@ -74,3 +74,4 @@ class ReplyUpdate(NamedTuple):
 
     tokens: list[SampledToken]  # the new ones, if the reply's parameters ask for reports
     skipped_steps: int  # so far, by jumps
+    exceeded_limit: str | None = None  # the limit on the parser's work that has ended the reply
