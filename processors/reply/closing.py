@@ -7,13 +7,14 @@ the model go on. If it runs out again it gets more room, and in the end the valu
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 
 from processors.closing.closer import MAX_RESERVE, USUAL_CHOICES, growth
 from processors.closing.places import Outlook, Place, outlook
-from processors.document.endings import Ending, EndingSearch
+from processors.document.endings import BYTES_IN_A_UNIT, Ending, EndingSearch
 from processors.document.position import IN_RAW_TEXT, IN_STRING, Position
 from processors.matcher import Constraint
 from processors.notation.lexicon import token_bytes
@@ -25,6 +26,11 @@ from processors.tokens.vocabulary import Vocabulary
 SHARES = (0.5, 1, 2)  # of the reserve that the model gets for the values still owed, try by try
 WINDOW = 64  # tokens that may be given up to drop an unfinished item
 _FAR = WINDOW + MAX_RESERVE * SHARES[-1]  # spare tokens, with which a place is never given up
+# A plan costs as much as its ending is long, so one for each token could cost the square of the
+# reply's length. A reply earns effort with each token, and passes over places while it has none.
+FIRST_EFFORT = 10_000
+EFFORT_PER_TOKEN = 50
+KNOWN_STEPS_IN_A_UNIT = 4  # of effort, for the moves of an ending that needed no search
 
 
 @dataclass
@@ -46,6 +52,11 @@ class _Place:
     document: int = -1  # the number of tokens before that
     follows_a_call: bool = False
 
+    @property
+    def is_start(self) -> bool:
+        """Whether it is before the first byte of its document."""
+        return self.tokens == self.document and not self.partial
+
 
 class Closing:
     def __init__(self, vocabulary: Vocabulary, budget: int) -> None:
@@ -54,7 +65,8 @@ class Closing:
         self._plans: dict[int, _Plan | None] = {}  # by the id of a place
         self._known: dict[Constraint, dict[Position, Ending]] = {}  # along the last ending
         self._sure_spare = 0  # the latest place has at least so many tokens to spare
-        self._shares = iter(SHARES)
+        self._shares = list(SHARES)  # that are yet to be tried
+        self._effort_left: float = FIRST_EFFORT
         self._before: list[tuple[Constraint, Place, int]] = []
 
     @property
@@ -62,10 +74,19 @@ class Closing:
         """So many tokens will not be taken back."""
         return self._places[0].tokens if self._places else 0
 
+    def fork(self) -> "Closing":
+        twin = copy(self)
+        twin._places, twin._plans = self._places.copy(), self._plans.copy()
+        twin._known, twin._shares = self._known.copy(), self._shares.copy()
+        return twin
+
     def follow(self, matcher: ReplyMatcher, tokens: list[int]) -> None:
         """At the start, and after each token."""
+        self._effort_left += EFFORT_PER_TOKEN
         for place in self._new_places(matcher, tokens):
-            self._add(place)
+            is_free = place.constraint is None or self._sure_spare > _FAR
+            if is_free or place.is_start or self._effort_left > 0:
+                self._add(place)
         self.resume(matcher)
 
     def resume(self, matcher: ReplyMatcher) -> None:
@@ -78,8 +99,8 @@ class Closing:
 
     def revision(self, tokens: list[int]) -> Revision | None:
         """For a reply that has used up its budget. None if no ending fits."""
-        for share in self._shares:
-            place = self._best(share)
+        while self._shares:
+            place = self._best(self._shares.pop(0))
             if not place or not (plan := self._plan(place)):
                 break
             if not plan.outlook.reserve:
@@ -117,7 +138,9 @@ class Closing:
             for size, within in constraint.places_in(before, tokens[-1]):
                 at = (count, b"") if size == len(text) else (count - 1, text[:size])
                 yield _Place(*at, constraint, within, start, follows_a_call)
-        if matcher.may_stop:
+        # Where prose needs a marker of its own, the reply can stop before an optional call as well.
+        starts_here = any(run.start == count for run in runs)
+        if matcher.may_stop or (starts_here and matcher.progress.completeness == "open"):
             yield _Place(count, follows_a_call=follows_a_call)
         for run in runs:
             if run.start == count:
@@ -173,16 +196,19 @@ class Closing:
         constraint, within = place.constraint, place.within
         if constraint is None or within is None:
             return _Plan(b"", place.tokens, Outlook(b"", 0, 0, []), 0)
-        walker, is_start = constraint.walker, place.tokens == place.document and not place.partial
+        walker, is_start = constraint.walker, place.is_start
         position = within.position
         search = EndingSearch(walker, known=self._known.get(constraint, {}))
         ending = constraint.shortest_ending if is_start else search.ending(position)
+        self._effort_left -= search.effort
         if ending is None:
             return None
         if position.mode in (IN_STRING, IN_RAW_TEXT) and not is_start and len(ending.move) > 1:
             return None  # it would need characters that the model never wrote
         self._known[constraint] = {step.start: step for step in ending.steps()}
         json, prospect = ending.text, outlook(walker, ending)
+        steps = len(self._known[constraint])
+        self._effort_left -= steps / KNOWN_STEPS_IN_A_UNIT + len(json) / BYTES_IN_A_UNIT
         text = place.partial + constraint.written(within, json)
         size = place.tokens + len(constraint.tokens_of(text))
         return _Plan(json, size, prospect, prospect.harm + place.follows_a_call)

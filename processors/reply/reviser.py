@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy, deepcopy
 from typing import Literal, NamedTuple
 
+from processors.checkpoint import Restore
 from processors.errors import MatchError
 from processors.notation.lexicon import tokens_of
 from processors.reply.closing import Closing
@@ -42,10 +44,26 @@ class Reviser:
         self.edits: dict[tuple[int, int], Edit] = {}  # by its document's start, and its end there
         self._steps: list[SampledToken] = []
         self._taken = 0
+        self._checkpoints: dict[int, Restore] = {}  # of the matcher, before each unsettled token
         self._closing = Closing(vocabulary, budget) if closes else None
         self._nulling = Nulling() if nulls else None
         if self._closing:
             self._closing.follow(self.matcher, self.tokens)
+
+    def fork(self) -> "Reviser":
+        """Another choice's reviser, after the same forced opening. Nothing is planned again."""
+        twin = copy(self)
+        twin.tokens, twin._steps = self.tokens.copy(), self._steps.copy()
+        twin.edits, twin._nulling = self.edits.copy(), deepcopy(self._nulling)
+        twin._closing = self._closing and self._closing.fork()
+        twin.matcher, twin._checkpoints = self._new_matcher(), {}
+        settled = self._settled()
+        for place, step in enumerate(self._steps):
+            if place >= settled:
+                twin._checkpoints[place] = twin.matcher.checkpoint()
+            if not step.report.is_refused:
+                twin.matcher.advance(step.token)
+        return twin
 
     def add_forced(self, token: int) -> bool:
         """Like `add`, for a token that no run of the engine has reported."""
@@ -71,16 +89,23 @@ class Reviser:
 
     def take(self) -> list[SampledToken]:
         """The steps that have become final since the last call."""
+        steps = self._steps[self._taken : self._settled()]
+        for place in range(self._taken, self._taken + len(steps)):
+            self._checkpoints.pop(place, None)
+        self._taken += len(steps)
+        return steps
+
+    def _settled(self) -> int:
+        """So many tokens will not be taken back."""
         settled = len(self.tokens)
         if self._closing and not self.is_finished:
             settled = self._closing.settled
         if self._nulling and self._nulling.unsettled is not None and not self.is_finished:
             settled = min(settled, self._nulling.unsettled)
-        steps = self._steps[self._taken : settled]
-        self._taken += len(steps)
-        return steps
+        return settled
 
     def _append(self, step: SampledToken) -> None:
+        self._checkpoints[len(self.tokens)] = self.matcher.checkpoint()
         report = REFUSED
         if not step.report.is_refused:
             with suppress(MatchError):
@@ -100,13 +125,12 @@ class Reviser:
             tokens = tokens_of(self._vocabulary, revision.text, briefly=True)
         if revision.tokens + len(tokens) > self._budget:
             return False
+        if revision.tokens < len(self.tokens):
+            self._checkpoints[revision.tokens]()
         del self.tokens[revision.tokens :], self._steps[revision.tokens :]
         document, stop = revision.document, revision.stop
         self.edits = {end: edit for end, edit in self.edits.items() if end <= (document, stop)}
         self.edits |= {(document, end): Edit(cause, stop) for end in revision.edits}
-        self.matcher = self._new_matcher()
-        for token in self.tokens:
-            self.matcher.advance(token)
         if self._nulling:
             self._nulling.forget()
         self.is_finished = self.is_closed = revision.is_final
