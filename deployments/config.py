@@ -126,6 +126,9 @@ class ModelSettings(_Scaled):
     """An engine that makes no progress for so long is replaced."""
     grammar_cache_mb: PositiveFloat = 32
     """Serialised grammars that a replica keeps loaded."""
+    grammar_cpu_s: PositiveFloat = 10
+    """CPU time in which a replica must write tools' grammar in the model's notation, or match
+    `x-verbatim` strings against a prompt."""
     log_crashed_batch: bool = False
     """Let vLLM log the batch of an engine that crashes. It holds token ids of clients' text."""
 

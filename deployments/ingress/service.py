@@ -47,6 +47,8 @@ from deployments.usage import Usage
 from deployments.visit import current_visit
 from processors.errors import SchemaError
 
+MAX_DETOKENIZED = 1_000_000  # A tokenizer holds the interpreter's lock while it decodes.
+
 
 def _spec(subject: Format | tuple[Tool, ...], options: JsonOptions) -> GrammarSpec:
     whitespace = masked_whitespace(options)
@@ -100,12 +102,18 @@ class Service:
         async with finishing_by(self._deadline()):
             _, document, _ = await self._replica_request(task, options, must_enclose=False)
         schema = document.schema if document else None
-        request = PromptRequest(generation, schema, options.schema_in_prompt)
+        request = PromptRequest(
+            generation, schema, options.schema_in_prompt, current_visit().caller
+        )
         method = self._bases[task.model].tokenize
         return await ask(method, request, with_names, patience=self._limits.queue_timeout_s)
 
     async def detokenize(self, model: str, ids: list[int]) -> str:
-        return await ask(self._bases[model].detokenize, ids, patience=self._limits.queue_timeout_s)
+        if len(ids) > MAX_DETOKENIZED:
+            rule = f"the limit is {MAX_DETOKENIZED:,} token ids; got {len(ids):,}"
+            raise field_error("invalid_value", "tokens", rule)
+        method, caller = self._bases[model].detokenize, current_visit().caller
+        return await ask(method, ids, caller, patience=self._limits.queue_timeout_s)
 
     async def run(self, task: Task, transcript: Transcript) -> AsyncGenerator[list[Delta], None]:
         """Yields only for a stream. A lost replica is retried once, if nothing has been sent."""

@@ -138,6 +138,7 @@ class PromptRequest(NamedTuple):
     generation: Generation
     schema: str | None = None
     schema_in_prompt: bool | Literal["auto"] = False
+    caller: Caller = ANONYMOUS
 
 
 class ReplicaRequest(NamedTuple):

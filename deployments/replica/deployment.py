@@ -13,11 +13,15 @@ from ray.serve.metrics import Gauge
 from deployments.children import kill_children
 from deployments.config import ModelSettings
 from deployments.garbage import collect_less_often
+from deployments.ingress.faults import describe
 from deployments.protocol.autoscaling import EXTRA_SEQUENCES
+from deployments.protocol.callers import Caller
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
 from deployments.protocol.requests import PromptRequest, ReplicaRequest
+from deployments.replica.watchdog import watch_loop
 from deployments.routing.reserve import keep_reserve
+from deployments.visit import VISIT, Visit
 from processors.errors import SchemaError
 
 logger = logging.getLogger("ray.serve")
@@ -35,11 +39,20 @@ def _keeping_the_log() -> Iterator[None]:
             handler.flush()
 
 
-async def _answer(work: Awaitable[Any]) -> list[Any]:
+def _as_api_error(failure: Exception) -> ApiError:
+    """Serve would log an exception with its message, which may quote a client."""
+    if isinstance(failure, ApiError):
+        return failure
+    logger.error("The request failed with %s", describe(failure))
+    return ApiError("internal_error", "The replica failed.")
+
+
+async def _answer(work: Awaitable[Any], caller: Caller) -> list[Any]:
+    VISIT.set(Visit(caller))
     try:
         return [await work]
-    except ApiError as error:
-        return [error]
+    except Exception as failure:
+        return [_as_api_error(failure)]
 
 
 class Replica:
@@ -60,27 +73,30 @@ class Replica:
         enable_envs_cache()  # or vLLM reads the environment for every token
         self._jumps = Gauge("strictserve_jumps_enabled", "1 if a replica jumps.", ("model",))
         self._jumps.set_default_tags({"model": settings.name})
+        watch_loop()
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
-        """A refusal is an event: Serve would log an exception, with the client's text in it."""
+        """A refusal or a fault is sent as an event."""
+        VISIT.set(Visit(request.caller))  # API keys take turns at the threads and the sandbox.
         try:
             async with aclosing(self._model.generate(request)) as batches:
                 async for events in batches:
                     yield events
-        except ApiError as error:
-            if error.code == "replica_lost":
-                self._leave("its engine is dead")
-            yield [error]
         except SchemaError as error:  # the schema has no document for this request's text
             yield [error]
+        except Exception as failure:
+            refusal = _as_api_error(failure)
+            if refusal.code == "replica_lost":
+                self._leave("its engine is dead")
+            yield [refusal]
 
     async def tokenize(
         self, request: PromptRequest, with_names: bool
     ) -> AsyncGenerator[list[Any], None]:
-        yield await _answer(self._model.tokenize(request, with_names))
+        yield await _answer(self._model.tokenize(request, with_names), request.caller)
 
-    async def detokenize(self, ids: list[int]) -> AsyncGenerator[list[Any], None]:
-        yield await _answer(self._model.detokenize(ids))
+    async def detokenize(self, ids: list[int], caller: Caller) -> AsyncGenerator[list[Any], None]:
+        yield await _answer(self._model.detokenize(ids), caller)
 
     async def max_model_len(self) -> AsyncGenerator[list[int], None]:
         yield [self._model.engine.config.model_config.max_model_len]

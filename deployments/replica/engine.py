@@ -43,6 +43,7 @@ class _Updates:
 
     reported: list[SampledToken] = field(default_factory=list)
     skipped_steps: int = 0
+    exceeded_limit: str | None = None
 
     def take(self, count: int) -> list[SampledToken]:
         taken, self.reported = self.reported[:count], self.reported[count:]
@@ -51,6 +52,14 @@ class _Updates:
 
 def _lost() -> ApiError:
     return ApiError("replica_lost", "The replica's engine died. Try again.")
+
+
+def _too_ambiguous(limit: str) -> ApiError:
+    message = (
+        f"Following the grammar takes more than the limit of {limit}. Make it less ambiguous, "
+        "as by a separator between the parts that repeat, or ask for fewer choices."
+    )
+    return ApiError("schema_too_complex", message)
 
 
 def check_reservation(settings: ModelSettings, config: VllmConfig) -> None:
@@ -115,6 +124,8 @@ class Engine:
                     (sample,) = output.outputs
                     if sample.finish_reason in ("abort", "error"):
                         raise ApiError("internal_error", "The engine dropped the request.")
+                    if limit := updates.exceeded_limit:
+                        raise _too_ambiguous(limit)
                     tokens, known = sample.token_ids[known:], 0
                     yield EngineOutput(
                         tokens,
@@ -135,6 +146,7 @@ class Engine:
             if updates := self._updates.get(name):
                 updates.reported += update.tokens
                 updates.skipped_steps = update.skipped_steps
+                updates.exceeded_limit = update.exceeded_limit
 
     async def load_grammar(self, handle: str, pickled: bytes, unload: list[str]) -> bool:
         """Returns whether the scheduler has built it."""

@@ -4,25 +4,33 @@ import asyncio
 import pickle
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from ray.serve import metrics
 
 from deployments.cache import SizedCache
-from deployments.protocol.errors import ApiError
-from deployments.protocol.requests import Compiled, ReplicaRequest
+from deployments.config import ModelSettings
+from deployments.ingress.sandbox.errors import LimitError
+from deployments.ingress.sandbox.pool import Pool
+from deployments.protocol.errors import ApiError, field_error
+from deployments.protocol.limits import MEMORY_MB
+from deployments.protocol.requests import Chat, Compiled, Generation, ReplicaRequest
 from deployments.replica.engine import Engine
 from deployments.replica.family import Family
+from deployments.replica.offload import offload
+from deployments.replica.sandbox_jobs import bind_texts, lower_calls
 from processors.errors import SchemaError
 from processors.matcher import Constraint
-from processors.notation.calls import written_as
+from processors.notation.lexicon import lexicon_of
 from processors.notation.matcher import constraint_for
 from processors.schema.grammar import Grammar
-from processors.verbatim.binding import bind
 from processors.vllm.grammar_store import Bound
 
+MAX_VERBATIM_WORK = 10_000_000  # a request's distinct `x-verbatim` rules, times its characters
+LONG_ENDING = 1000  # bytes
 _ENTRY_BYTES = 32 << 10  # a loaded grammar has lexer tables, however small its text
 
 
@@ -30,6 +38,24 @@ class Entry(NamedTuple):
     handle: str  # by which the scheduler knows it
     constraint: Constraint
     schema: str | None
+    pickled: bytes  # its grammar
+    is_heavy: bool  # its forced opening, or one search for an ending, may take long
+
+
+def check_verbatim_work(entries: Collection[Entry], generation: Generation) -> None:
+    """A binding holds a number for each rule and each character."""
+    grammars = (entry.constraint.grammar for entry in entries)
+    rules = sum(len({node.rules for node in each.verbatim.values()}) for each in grammars)
+    if not rules:
+        return
+    prompts = 1 if isinstance(generation.prompts, Chat) else len(generation.prompts)
+    size = sum(len(text) for index in range(prompts) for text in generation.own_texts(index))
+    if rules * size > MAX_VERBATIM_WORK:
+        rule = (
+            f"its {size:,} characters, times {rules} `x-verbatim` strings that differ in pattern "
+            f"or length, exceed the limit of {MAX_VERBATIM_WORK:,}"
+        )
+        raise field_error("schema_too_complex", generation.prompt_param, rule)
 
 
 class GrammarCache:
@@ -39,8 +65,9 @@ class GrammarCache:
     the eviction unloads, whichever message reaches the engine first.
     """
 
-    def __init__(self, engine: Engine, limit: float, family: Family) -> None:
-        self._engine, self._family = engine, family
+    def __init__(self, engine: Engine, settings: ModelSettings, family: Family) -> None:
+        self._engine, self._family, self._cpu_seconds = engine, family, settings.grammar_cpu_s
+        limit = settings.grammar_cache_mb * 2**20
         self._builds = metrics.Counter("strictserve_grammar_builds", "Grammars loaded.")
         self._pins: Counter[str] = Counter()
         self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
@@ -65,59 +92,86 @@ class GrammarCache:
             }
         finally:
             self._pins -= Counter(request.keys)
+            for key in request.keys:
+                if key not in self._pins:
+                    self._drop_unless_loaded(key)
 
     async def bound(self, base: Entry, texts: list[str], stack: ExitStack) -> Entry:
         """A loaded grammar, held to `texts` until `stack` closes. Raises SchemaError."""
+        lexicon = self._engine.vocabulary.table(lexicon_of, base.constraint.grammar.whitespace)
+        purpose = "The `x-verbatim` strings cannot be matched against the prompt"
+        binding = await self._in_sandbox(purpose, bind_texts, base.pickled, texts, lexicon)
 
-        def build() -> tuple[bytes, Constraint]:
-            binding = bind(base.constraint.grammar, texts)
-            return pickle.dumps(Bound(base.handle, binding)), base.constraint.copying(binding)
+        def build() -> tuple[Constraint, bool]:
+            constraint = base.constraint.copying(pickle.loads(binding))
+            return constraint, _is_heavy(constraint.grammar)
 
-        pickled, constraint = await asyncio.to_thread(build)
+        constraint, is_heavy = await offload(build)
+        handle = await self.load_for_request(pickle.dumps(Bound(base.handle, binding)), stack)
+        return base._replace(handle=handle, constraint=constraint, is_heavy=is_heavy)
+
+    async def load_for_request(self, pickled: bytes, stack: ExitStack) -> str:
+        """The handle of a binding or of token bans, which the engine keeps until `stack` closes."""
         handle = _new_handle()
         stack.callback(lambda: self._unused.append(handle))
         await self._load_in_engine(handle, pickled)
-        return Entry(handle, constraint, base.schema)
+        return handle
+
+    @cached_property
+    def _sandbox(self) -> Pool:
+        """Its processes start with the first request that has tools or `x-verbatim`."""
+        return Pool(3, self._cpu_seconds, MEMORY_MB, per_key=2)
+
+    async def _in_sandbox(self, purpose: str, job: Callable[..., bytes], *arguments: Any) -> bytes:
+        try:
+            return await self._sandbox.run(job, *arguments)
+        except LimitError as error:
+            raise ApiError("schema_too_complex", f"{purpose}: {error}.") from None
 
     def _add(self, compiled: Compiled) -> None:
         size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_BYTES
         self._unused += map(self._handles.pop, self._entries.make_room(size))
         self._builds.inc()
-        self._handles[compiled.key] = _new_handle()
-        self._pins[compiled.key] += 1  # its request may leave before it is built
-        self._entries.put(compiled.key, asyncio.create_task(self._load(compiled)), size)
+        handle = self._handles[compiled.key] = _new_handle()
+        self._entries.put(compiled.key, asyncio.create_task(self._load(compiled, handle)), size)
 
-    async def _load(self, compiled: Compiled) -> Entry:
-        def own_grammar() -> tuple[Grammar, bytes]:
-            grammar = pickle.loads(compiled.grammar)
-            if not grammar.most_calls:
-                return grammar, compiled.grammar
-            grammar = written_as(grammar, self._family.form)
-            return grammar, pickle.dumps(grammar)
-
-        key, handle = compiled.key, self._handles[compiled.key]
-        try:
-            grammar, pickled = await asyncio.to_thread(own_grammar)
-            _, constraint = await asyncio.gather(
-                self._load_in_engine(handle, pickled),
-                asyncio.to_thread(constraint_for, grammar, self._engine.vocabulary),
-            )
-        except Exception as error:
-            self._entries.discard(key)  # so that the next request tries again
+    def _drop_unless_loaded(self, key: str) -> None:
+        """Cancels a load that no request waits for, and forgets one that has failed."""
+        task = self._entries.get(key)
+        if task and (task.cancel() or task.exception()):
+            self._entries.discard(key)
             self._unused.append(self._handles.pop(key))
-            if isinstance(error, SchemaError):
-                message = f"The grammar cannot be loaded: {error.detail}."
-                raise ApiError(error.code, message) from None
-            raise
-        finally:
-            self._pins -= Counter([key])
-        return Entry(handle, constraint, compiled.schema)
+
+    async def _load(self, compiled: Compiled, handle: str) -> Entry:
+        pickled, vocabulary = compiled.grammar, self._engine.vocabulary
+
+        def build() -> Entry:
+            constraint = constraint_for(grammar, vocabulary)
+            return Entry(handle, constraint, compiled.schema, pickled, _is_heavy(grammar))
+
+        try:
+            grammar = await offload(lambda: pickle.loads(pickled))
+            if grammar.most_calls:
+                purpose = "The tools cannot be written in this model's notation"
+                form, lexicon = self._family.form, vocabulary.table(lexicon_of, grammar.whitespace)
+                pickled = await self._in_sandbox(purpose, lower_calls, pickled, form, lexicon)
+                grammar = await offload(lambda: pickle.loads(pickled))
+            entry, _ = await asyncio.gather(offload(build), self._load_in_engine(handle, pickled))
+        except SchemaError as error:
+            raise ApiError(error.code, f"The grammar cannot be loaded: {error.detail}.") from None
+        return entry
 
     async def _load_in_engine(self, handle: str, pickled: bytes) -> None:
         """The call goes on if its request leaves, or the handles that it unloads would be lost."""
         unload, self._unused = self._unused, []
         if not await asyncio.shield(self._engine.load_grammar(handle, pickled, unload)):
             raise ApiError("internal_error", "The engine failed to load the grammar. Try again.")
+
+
+def _is_heavy(grammar: Grammar) -> bool:
+    """The graph says nothing of the text that a client's own rules force."""
+    longest = max(grammar.graph.node_costs[0], grammar.widest_step)
+    return longest > LONG_ENDING or not grammar.is_closable
 
 
 def _new_handle() -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import pickle
 import secrets
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack
@@ -12,19 +13,21 @@ from deployments.config import ModelSettings
 from deployments.protocol.content import texts_in
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
-from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest
+from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest, Sampling
 from deployments.replica import structures
 from deployments.replica.abandoned import Abandoned
 from deployments.replica.engine import Engine, EnginePrompt
-from deployments.replica.grammars import Entry, GrammarCache
+from deployments.replica.grammars import Entry, GrammarCache, check_verbatim_work
 from deployments.replica.load import Load
-from deployments.replica.output.decoding import decode
-from deployments.replica.output.plan import ReplyPlan
+from deployments.replica.offload import offload, offload_if
+from deployments.replica.output.decoding import Decoder
+from deployments.replica.output.plan import Opening, ReplyPlan
 from deployments.replica.output.processor import output_processor_for
 from deployments.replica.pacing import UNWATCHED_TOKENS, Choices, Pace, stream_pace
-from deployments.replica.prompts import Prompt, Prompter
-from deployments.replica.sampling import SamplingTranslator, bans_of
+from deployments.replica.prompts import LONG_TEXT, Prompt, Prompter
+from deployments.replica.sampling import SamplingTranslator, SharedParams, bans_of
 from processors.reply.matcher import smallest_budget
+from processors.reply.structure import OutputStructure
 from processors.vllm.fairness import sequence_id
 from processors.vllm.setup import obstacle_to_jumps
 
@@ -41,9 +44,7 @@ class Model:
             logger.warning("This model decodes without jumps: %s.", obstacle)
             self.jumps = False
         self._prompter = Prompter(engine.llm.renderer, engine.vocabulary, settings)
-        self._grammars = GrammarCache(
-            engine, settings.grammar_cache_mb * 2**20, self._prompter.family
-        )
+        self._grammars = GrammarCache(engine, settings, self._prompter.family)
         self._sampling = SamplingTranslator(engine.config)
         self._abandoned = Abandoned(settings.name)
 
@@ -61,6 +62,7 @@ class Model:
             stack.enter_context(self.load.admit(generation.choices, request.caller.share))
             loading = stack.enter_context(self._grammars.acquire(request))
             entries = {key: await entry for key, entry in loading.items()}
+            check_verbatim_work(entries.values(), generation)
             schema = entries[request.document_key].schema if request.document_key else None
             prompts = await self._prompter.prompts(
                 PromptRequest(generation, schema, request.schema_in_prompt)
@@ -69,13 +71,16 @@ class Model:
                 await self._plan(request, index, prompt, entries, stack)
                 for index, prompt in enumerate(prompts)
             ]
+            openings = await _openings(plans)
             echoes = await self._echoes(generation, prompts) if generation.echo else []
+            bans = await self._load_bans(generation.sampling, stack)
             choices = Choices()
             stack.callback(choices.cancel)
-            self._launch(request, plans, prompts, choices)
-            started, opening = _started(generation, prompts, plans), [*echoes, *choices.deltas()]
+            started = _started(generation, prompts, plans)
             unsent: list[Event] = [started]
             try:
+                first = await self._launch(request, plans, openings, prompts, bans, choices)
+                opening: list[Event] = [*echoes, *first]
                 if generation.stream:
                     async for deltas in choices.streamed(opening, self._pace):
                         yield [*unsent, *deltas]
@@ -93,17 +98,27 @@ class Model:
         (prompt,) = await prompter.prompts(request)
         names = None
         if with_names:
-            names = await asyncio.to_thread(prompter.tokenizer.convert_ids_to_tokens, prompt.tokens)
+            names = await offload(partial(prompter.tokenizer.convert_ids_to_tokens, prompt.tokens))
         return Tokenized(prompt.tokens, names, prompter.context)
 
     async def detokenize(self, ids: list[int]) -> str:
         self._prompter.check_ids(ids, "tokens")
-        return await asyncio.to_thread(self._prompter.tokenizer.decode, ids)
+        return await offload(partial(self._prompter.tokenizer.decode, ids))
 
     def _check(self, generation: Generation) -> None:
         self._sampling.check(generation)
         for name in ("logit_bias", "stop_token_ids", "allowed_token_ids"):
             self._prompter.check_ids(getattr(generation.sampling, name), name)
+
+    async def _load_bans(self, sampling: Sampling, stack: ExitStack) -> str | None:
+        """The engine is sent them once, and each choice names them by the handle."""
+        if not (sampling.bad_words or sampling.allowed_token_ids):
+            return None
+        size = sum(map(len, sampling.bad_words)) + len(sampling.allowed_token_ids)
+        pickled = await offload_if(
+            size > LONG_TEXT, lambda: pickle.dumps(bans_of(sampling, self.engine.vocabulary))
+        )
+        return await self._grammars.load_for_request(pickled, stack)
 
     async def _echoes(self, generation: Generation, prompts: list[Prompt]) -> list[Text]:
         """As in vLLM, a chat echoes its last message only if that is the assistant's."""
@@ -131,11 +146,12 @@ class Model:
     ) -> ReplyPlan:
         generation = request.generation
         budget = self._prompter.budget(generation, prompt)
-        handles, constraints = {}, {}
+        handles, constraints, is_heavy = {}, {}, False
         for key, entry in entries.items():
             if entry.constraint.grammar.verbatim:
                 entry = await self._grammars.bound(entry, generation.own_texts(index), stack)
             handles[key], constraints[entry.handle] = entry.handle, entry.constraint
+            is_heavy |= entry.is_heavy
         rates = request.confidence and bool(constraints)
         if rates and not self._sampling.confidence_logprobs:
             rule = "this model's `logprobs_mode` or `max_logprobs` withholds the probabilities"
@@ -149,8 +165,12 @@ class Model:
         shortest = partial(
             smallest_budget, constraints=constraints, vocabulary=self.engine.vocabulary
         )
-        structure = structures.reply_structure(
-            chat, self._prompter.family, prompt.ending, document_key, calls_key, budget, shortest
+        family = self._prompter.family
+        structure = await offload_if(
+            bool(chat and family.thinking and constraints),  # It may search for a shortest reply.
+            lambda: structures.reply_structure(
+                chat, family, prompt.ending, document_key, calls_key, budget, shortest
+            ),
         )
         return ReplyPlan(
             structures.scored(structure, generation.sampling.logprobs is not None, rates or nulls),
@@ -165,30 +185,52 @@ class Model:
             rates=rates,
             marks_forced=request.mark_forced,
             returns_ids=generation.return_token_ids,
+            is_heavy=is_heavy,
         )
 
-    def _launch(
-        self, request: ReplicaRequest, plans: list[ReplyPlan], prompts: list[Prompt], into: Choices
-    ) -> None:
+    async def _launch(
+        self,
+        request: ReplicaRequest,
+        plans: list[ReplyPlan],
+        openings: list[Opening],
+        prompts: list[Prompt],
+        bans: str | None,
+        into: Choices,
+    ) -> list[Event]:
+        """Returns the openings' events. The event loop serves others between two choices."""
         generation, request_name = request.generation, secrets.token_hex(8)
         adapter = self.engine.adapters.named(request.adapter)
-        bans = bans_of(generation.sampling, self.engine.vocabulary)
         salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
-        openings = [plan.opening() for plan in plans]
         per_output = self._pace().tokens_per_output if generation.stream else UNWATCHED_TOKENS
+        shared = SharedParams(request_name, generation.choices, per_output, bans)
+        decoder, events = Decoder(self.engine, into.note_progress), list[Event]()
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
+            if index:
+                await asyncio.sleep(0)
             name, plan = sequence_id(request_name, index, request.caller.share), plans[which]
-            params_after = partial(self._sampling.params, plan, per_output, bans, sample)
-            processor = output_processor_for(index, plan, openings[which])
-            prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
-            decoding = decode(
-                self.engine, name, prompt, params_after, processor, into.note_progress
+            params_after = partial(self._sampling.params, plan, shared, sample)
+            processor = await offload_if(
+                plan.is_heavy and plan.needs_reports,
+                partial(output_processor_for, index, plan, openings[which]),
             )
-            into.add(processor, decoding)
+            events += processor.take()
+            prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
+            into.add(processor, decoder.decode(name, prompt, params_after, processor))
+        return events
 
     def _pace(self) -> Pace:
         longest_gap = self.settings.stream_gap_ms / 1000
         return stream_pace(self.load.requests, longest_gap, self.engine.pulse.step_seconds)
+
+
+async def _openings(plans: list[ReplyPlan]) -> list[Opening]:
+    """Prompts with the same structure and budget share one. Raises ApiError."""
+    found: dict[tuple[OutputStructure, int], Opening] = {}
+    for plan in plans:
+        if (key := (plan.structure, plan.budget)) not in found:
+            is_long = plan.is_heavy or plan.closes or bool(found)
+            found[key] = await offload_if(is_long and bool(plan.constraints), plan.opening)
+    return [found[plan.structure, plan.budget] for plan in plans]
 
 
 def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:

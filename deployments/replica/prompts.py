@@ -2,7 +2,8 @@
 
 import asyncio
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,13 +15,17 @@ from deployments.protocol.errors import Code, field_error
 from deployments.protocol.requests import Chat, Generation, PromptRequest
 from deployments.replica.chat.encoder import ChatEncoder
 from deployments.replica.images import ImageProcessor
+from deployments.replica.offload import offload, offload_if
+from deployments.replica.render_limit import limited_rendering
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 
 SCHEMA_SHARE = 0.25  # of the context, under `schema_in_prompt: auto`
 REPLY_SHARE = 0.25  # of the context, that truncation leaves at most to a reply with no set budget
-LONG_TEXT = 4096  # characters; longer text is tokenized on a thread
+LONG_TEXT = 4096  # characters; a request with more is tokenized on a thread
 ENDING = 64  # tokens
+CUT_MARGIN = 64  # tokens beside a cut in the text. They may differ from the whole text's.
+CHARACTERS_PER_TOKEN = 8  # a first guess at how much text a truncated prompt needs
 
 
 class Prompt(NamedTuple):
@@ -52,7 +57,11 @@ class Prompter:
         generation = request.generation
         if isinstance(generation.prompts, Chat):
             return [await self._chat(generation.prompts, request)]
-        return [await self._raw(given, generation) for given in generation.prompts]
+        is_long = sum(map(len, generation.prompts)) > LONG_TEXT
+        return [
+            await offload_if(is_long, partial(self._raw, given, generation))
+            for given in generation.prompts
+        ]
 
     def budget(self, generation: Generation, prompt: Prompt) -> int:
         used, needed = len(prompt.tokens), _least_budget(generation)
@@ -75,10 +84,11 @@ class Prompter:
             code: Code = "invalid_token_id" if param == "prompt" else "invalid_value"
             raise field_error(code, param, rule)
 
-    async def _raw(self, given: str | list[int], generation: Generation) -> Prompt:
+    def _raw(self, given: str | list[int], generation: Generation) -> Prompt:
         if isinstance(given, str):
-            self._check_length(given, generation)
-            given = await self._encode(given, generation.add_special_tokens is not False)
+            adds = generation.add_special_tokens is not False
+            encode = partial(self.tokenizer.encode, add_special_tokens=adds)
+            given = self._tokens(given, len(given), encode, generation, self._limit(generation))
         self.check_ids(given, "prompt")
         return Prompt(tokens_input(self._truncated(given, generation)))
 
@@ -100,13 +110,20 @@ class Prompter:
         if len(schema) > self._longest_text * SCHEMA_SHARE:
             return False
         if (tokens := self._schema_tokens.get(schema)) is None:
-            tokens = len(await self._encode(schema, False))
+            encode = partial(self.tokenizer.encode, schema, add_special_tokens=False)
+            tokens = len(await offload_if(len(schema) > LONG_TEXT, encode))
             self._schema_tokens.put(schema, tokens, len(schema) + 200)
         return tokens <= self.context * SCHEMA_SHARE
 
     async def _render(self, chat: Chat, schema: str | None, generation: Generation) -> Prompt:
         write = partial(self._write, chat, schema, generation)
-        tokens, pixels = write() if _is_brief(chat, schema) else await asyncio.to_thread(write)
+        if _is_brief(chat, schema):
+            tokens, pixels = write(nullcontext())
+        else:
+            task = asyncio.current_task()
+            assert task
+            time_limit = limited_rendering(task.cancelling, generation.prompt_param)
+            tokens, pixels = await offload(partial(write, time_limit))
         if pixels:
             limit = self._limit(generation)
             kept = await self._images.expanded(tokens, pixels, chat.images, generation, limit)
@@ -118,27 +135,43 @@ class Prompter:
         return Prompt(kept, ending, shows_schema=schema is not None and not is_cut)
 
     def _write(
-        self, chat: Chat, schema: str | None, generation: Generation
+        self,
+        chat: Chat,
+        schema: str | None,
+        generation: Generation,
+        time_limit: AbstractContextManager[None],
     ) -> tuple[list[int], Any]:
         """The tokens, and the decoded images. It blocks."""
-        with self._images.naming_the_broken(chat.images):
+        with self._images.naming_the_broken(chat.images), time_limit:
             prompt, pixels = self._chats.write(chat, schema, generation.prompt_param)
         if not isinstance(prompt, str):
             return prompt, pixels
-        self._check_length(self._chats.plain(prompt), generation)
-        return self._chats.tokens(prompt, bool(generation.add_special_tokens)), pixels
+        encode = partial(self._chats.tokens, add_special_tokens=bool(generation.add_special_tokens))
+        limit = None if pixels else self._limit(generation)  # vLLM needs every image's placeholder.
+        return self._tokens(
+            prompt, len(self._chats.plain(prompt)), encode, generation, limit
+        ), pixels
 
-    def _check_length(self, text: str, generation: Generation) -> None:
-        """Before the time goes into tokenizing it."""
-        if len(text) > self._longest_text and not generation.truncate_prompt_tokens:
-            rule = f"{len(text)} characters cannot fit the context of {self.context} tokens"
+    def _tokens(
+        self,
+        text: str,
+        characters: int,
+        encode: Callable[[str], list[int]],
+        generation: Generation,
+        limit: int | None,
+    ) -> list[int]:
+        """Under a `limit`, only enough of the text is tokenized, at the end that is kept."""
+        if characters > self._longest_text and not (limit and limit <= self.context):
+            rule = f"{characters} characters cannot fit the context of {self.context} tokens"
             raise field_error("context_length_exceeded", generation.prompt_param, rule)
-
-    async def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        def encode() -> list[int]:
-            return self.tokenizer.encode(text, add_special_tokens=add_special_tokens)
-
-        return await asyncio.to_thread(encode) if len(text) > LONG_TEXT else encode()
+        if limit:
+            size = (limit + CUT_MARGIN) * CHARACTERS_PER_TOKEN
+            while size < len(text):
+                part = text[-size:] if generation.truncation_side == "left" else text[:size]
+                if len(tokens := encode(part)) >= limit + CUT_MARGIN:
+                    return tokens
+                size *= 2
+        return encode(text)
 
     def _limit(self, generation: Generation) -> int | None:
         """How many of a prompt's tokens are kept."""
@@ -157,8 +190,13 @@ class Prompter:
 
 
 def _is_brief(chat: Chat, schema: str | None) -> bool:
-    """Then writing it costs less than the trip to a thread. A template may loop on a variable."""
-    if chat.images or any(type(each) is not bool for each in chat.template_arguments.values()):
+    """Then writing it costs less than the trip to a thread.
+
+    A template may loop on a variable, or recurse into a tool or a call, so those need a time limit.
+    """
+    if chat.images or chat.tools or any(each.get("tool_calls") for each in chat.messages):
+        return False
+    if any(type(each) is not bool for each in chat.template_arguments.values()):
         return False
     return len(pickle.dumps(chat)) + len(schema or "") <= LONG_TEXT
 

@@ -1,6 +1,6 @@
 """A request's sampling, as vLLM's parameters for one of its choices."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm import SamplingParams
 from vllm.config import VllmConfig
@@ -17,12 +17,19 @@ CONFIDENCE_LOGPROBS = 10  # that `confidence` looks at, at each step
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
-def bans_of(sampling: Sampling, vocabulary: Vocabulary) -> BanParams | None:
+class SharedParams(NamedTuple):
+    """What all the choices of one request have in common."""
+
+    request: str  # its name
+    choices: int
+    tokens_per_output: int
+    bans: str | None  # their handle in the engine
+
+
+def bans_of(sampling: Sampling, vocabulary: Vocabulary) -> BanParams:
     """A bad word is banned as the tokenizer would write it, with a space before it and without."""
     words = [word.lstrip() or word for word in sampling.bad_words if word]
     spellings = [vocabulary.encode(space + word) for word in words for space in ("", " ")]
-    if not (spellings or sampling.allowed_token_ids):
-        return None
     return BanParams([each for each in spellings if each], sampling.allowed_token_ids)
 
 
@@ -58,8 +65,7 @@ class SamplingTranslator:
     def params(
         self,
         plan: ReplyPlan,
-        tokens_per_output: int,
-        bans: BanParams | None,
+        shared: SharedParams,
         sample: int,
         name: str,
         tokens: list[int],
@@ -71,10 +77,12 @@ class SamplingTranslator:
             plan.structure,
             may_jump=plan.jumps,
             output=tuple(tokens),
-            bans=bans,
+            bans=shared.bans,
             wants_reports=plan.needs_reports,
             wants_mask_effects=plan.nulls,
             shows_special_tokens=not sampling.skip_special_tokens,
+            request=shared.request,
+            choices=shared.choices,
         )
         logprobs = None
         if any(segment.scored == "all" for segment in plan.structure.segments):
@@ -90,7 +98,7 @@ class SamplingTranslator:
             chosen["seed"] = (sampling.seed + sample) % 2**63  # -1 would mean no seed
         if reply.structure.is_plain:
             chosen["stop_token_ids"] = list(sampling.stop_token_ids)
-        if bans or reply.wants_reports or not reply.structure.is_plain:
+        if reply.bans or reply.wants_reports or not reply.structure.is_plain:
             chosen["extra_args"] = {ARGUMENT: reply}
         return SamplingParams(
             **chosen,
@@ -103,6 +111,6 @@ class SamplingTranslator:
             ignore_eos=sampling.ignore_eos,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
-            stream_interval=1 if plan.may_interrupt else tokens_per_output,
+            stream_interval=1 if plan.may_interrupt else shared.tokens_per_output,
             skip_clone=True,
         )

@@ -2,7 +2,12 @@
 
 from typing import NamedTuple, Protocol
 
+from processors.errors import MatchError
 from processors.tokens.bitmask import Mask
+
+
+class WorkLimitError(MatchError):
+    """The parser has met a limit on its work. The message names it, and holds no client's text."""
 
 
 class Status(NamedTuple):

@@ -5,12 +5,16 @@ from typing import TypeVar
 
 from llguidance import LLMatcher
 
-from processors.backends.interface import Status
+from processors.backends.interface import Status, WorkLimitError
 from processors.backends.llguidance_loader import Loaded
 from processors.errors import MatchError, shorten
 from processors.tokens.bitmask import Mask
 
 T = TypeVar("T")
+
+# Each state of a forced run holds the rest of that run, so a run's memory is its length squared.
+# A longer run is reported in parts, and then its states fit in the table.
+MAX_FORCED_TOKENS = 256
 
 
 class LlguidanceBackend:
@@ -22,6 +26,7 @@ class LlguidanceBackend:
     def consume(self, tokens: list[int]) -> None:
         self.tokens += tokens
         if not (self._native.consume_tokens(tokens) or self._recover()):
+            self._check_item_limit()
             raise MatchError(f"token {tokens[-1]} does not continue the document")
 
     def rollback(self, length: int) -> None:
@@ -55,8 +60,13 @@ class LlguidanceBackend:
         if self._native.is_error() and self._recover():
             answer = question(self._native)
         if self._native.is_error():
+            self._check_item_limit()
             raise MatchError(shorten(self._native.get_error()))
         return answer
+
+    def _check_item_limit(self) -> None:
+        if "Too many items" in self._native.get_error():
+            raise WorkLimitError(f"{self._loaded.max_items:,} parser items for one token")
 
     def _recover(self) -> bool:
         """Whether the shared lexer had failed, and a fresh one has consumed the tokens.
@@ -71,5 +81,5 @@ class LlguidanceBackend:
 
 def _status_of(native: LLMatcher) -> Status:
     has_forced_bytes = bool(native.compute_ff_bytes())
-    forced = tuple(native.compute_ff_tokens()) if has_forced_bytes else ()
+    forced = tuple(native.compute_ff_tokens()[:MAX_FORCED_TOKENS]) if has_forced_bytes else ()
     return Status(native.is_accepting(), native.is_stopped(), has_forced_bytes, forced)

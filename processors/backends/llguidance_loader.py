@@ -43,6 +43,7 @@ class Loaded:
 
     def __init__(self, lark: str, tokenizer: LLTokenizer, has_own_rules: bool = False) -> None:
         self._load = partial(load, lark, tokenizer, has_own_rules)
+        self.max_items = (FOR_OWN_RULES if has_own_rules else LIMITS).step_max_items
         self._first = self._load()  # never advanced
 
     def start(self) -> LLMatcher:

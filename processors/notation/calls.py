@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
 
-from processors.notation import writer
+from processors.notation import lowering, writer
 from processors.notation.lexicon import Lexicon
 from processors.notation.rules import rules_of
 from processors.notation.stacks import start_of
@@ -31,6 +31,14 @@ class NotatedGrammar(Grammar):
     """Its graph is a JSON array of calls. Its Lark depends on the vocabulary, and comes later."""
 
     notation: Notation = field(kw_only=True)
+    # `replace` does not copy this field, so a grammar with another graph is lowered again.
+    _lowered: str | None = field(default=None, init=False)
+
+    def lower(self, lexicon: Lexicon) -> str:
+        """The result is pickled with the grammar, so a sandbox can do this work ahead."""
+        if self._lowered is None:
+            self._lowered = lowering.lower(self.graph, self.notation, lexicon)
+        return self._lowered
 
 
 def written_as(calls: Grammar, form: JsonCalls | Notation) -> Grammar:

@@ -10,7 +10,7 @@ from processors.closing.places import Place, may_be_cut
 from processors.document.position import AFTER_VALUE, IN_ATOM, OPENED, Position
 from processors.masking.table import StateTable
 from processors.matcher import Constraint, Matcher
-from processors.notation import lowering, writer
+from processors.notation import writer
 from processors.notation.calls import NotatedGrammar
 from processors.notation.lexicon import lexicon_of, token_bytes, tokens_of
 from processors.notation.parser import NotationParser
@@ -34,7 +34,7 @@ class NotatedConstraint(Constraint):
         grammar = self.grammar
         lexicon = self.vocabulary.table(lexicon_of, grammar.whitespace)
         self._rules = rules_of(grammar.notation, lexicon)
-        lark = lowering.lower(grammar.graph, grammar.notation, lexicon)
+        lark = grammar.lower(lexicon)
         return partial(
             LlguidanceBackend,
             llguidance_loader.Loaded(lark, self.vocabulary.native, grammar.has_own_rules),

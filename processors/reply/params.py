@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from processors.reply.structure import OutputStructure
-from processors.reply.token_bans import BanParams
 
 ARGUMENT = "strictserve"  # the key in vLLM's `extra_args`
 
@@ -15,10 +14,12 @@ class ReplyParams(NamedTuple):
     structure: OutputStructure
     may_jump: bool = False
     output: tuple[int, ...] = ()  # the forced opening, or what is left after a revision
-    bans: BanParams | None = None
+    bans: str | None = None  # the handle of the request's `TokenBans` in the engine
     wants_reports: bool = False  # whether the replica is sent a `SampledToken` for each token
     wants_mask_effects: bool = False  # in those
     shows_special_tokens: bool = False  # in the reports' text
+    request: str = ""  # The replies of one request share a limit on their parsers' work.
+    choices: int = 1  # of that request
 
     @classmethod
     def decode(cls, nested_lists: Any) -> "ReplyParams":

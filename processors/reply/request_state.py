@@ -3,7 +3,12 @@
 import logging
 import traceback
 from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
+from typing import Any
 
+from processors.backends.interface import WorkLimitError
+from processors.backends.metering import MeteredBackend, ParserMeter
 from processors.errors import MatchError
 from processors.masking.token_mask import MaskPool, TokenMask
 from processors.matcher import Constraint
@@ -24,18 +29,24 @@ class RequestGrammarState:
     """
 
     def __init__(
-        self, params: ReplyParams, lookup: Callable[[str], Constraint], vocabulary: Vocabulary
+        self,
+        params: ReplyParams,
+        lookup: Callable[[str], Any],
+        vocabulary: Vocabulary,
+        meter: ParserMeter | None = None,
     ) -> None:
+        """`lookup` gives the `Constraint` or the `TokenBans` that was loaded under a handle."""
         self.params, self._vocabulary, self._pool = params, vocabulary, vocabulary.table(MaskPool)
         self.tokens = list(params.output)
         self.reports: dict[int, TokenReport] = {}  # by place, until the scheduler takes them
         self.is_over = False  # no token is wanted after `tokens`
         self.has_crashed = False  # it has failed by a fault of ours, and not at a limit
+        self.exceeded_limit: str | None = None
         self._bans: TokenBans | None = None
         self._matcher: ReplyMatcher | None = None
         try:
-            self._bans = TokenBans(params.bans, vocabulary) if params.bans else None
-            constraints = {key: lookup(key) for key in params.structure.keys}
+            self._bans = lookup(params.bans) if params.bans else None
+            constraints = {key: _metered(lookup(key), meter) for key in params.structure.keys}
             shows_special = params.shows_special_tokens
             matcher = ReplyMatcher(params.structure, constraints, vocabulary, shows_special)
             for token in params.output:
@@ -88,8 +99,8 @@ class RequestGrammarState:
         """What the sampler is held to, given the result of `masks`."""
         if self._bans is None:
             return masks
-        reply = [*self.tokens[:length], *drafts]
-        return [self._bans.narrow(mask, reply[:end]) for end, mask in enumerate(masks, length)]
+        tail = self.tokens[max(0, length - self._bans.lookback) : length]
+        return [self._bans.narrow(mask, [*tail, *drafts[:at]]) for at, mask in enumerate(masks)]
 
     def _next_mask(self) -> TokenMask:
         if self._matcher:
@@ -143,9 +154,20 @@ class RequestGrammarState:
     def _fail(self, error: Exception) -> None:
         """The log leaves out the error's message, which may quote a client's text."""
         self._matcher, name = None, self.params.name
+        if isinstance(error, WorkLimitError):
+            self.exceeded_limit = str(error)
         if isinstance(error, MatchError):
             logger.warning("Ending the reply %s, whose grammar cannot go on.", name)
             return
         self.has_crashed = True
         frames = "".join(traceback.format_tb(error.__traceback__))
         logger.error("Ending the reply %s after a %s:\n%s", name, type(error).__name__, frames)
+
+
+def _metered(constraint: Constraint, meter: ParserMeter | None) -> Constraint:
+    """The copy shares the constraint's table of states."""
+    if meter is None or constraint.grammar.is_closable:  # It has no rules of a client's own.
+        return constraint
+    metered = copy(constraint)
+    metered.new_backend = partial(MeteredBackend, constraint.new_backend, meter)
+    return metered

@@ -11,7 +11,7 @@ from processors.masking.token_mask import MaskPool, TokenMask
 from processors.tokens import bitmask
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_REMEMBERED = 32  # narrowed masks of one reply
+MAX_REMEMBERED = 128  # narrowed masks of one request
 
 
 class BanParams(NamedTuple):
@@ -20,6 +20,8 @@ class BanParams(NamedTuple):
 
 
 class TokenBans:
+    """It holds nothing of any one reply, so all the choices of a request share it."""
+
     def __init__(self, params: BanParams, vocabulary: Vocabulary) -> None:
         self._pool = vocabulary.table(MaskPool)
         self._allowed = (
@@ -28,14 +30,18 @@ class TokenBans:
         self._endings: dict[tuple[int, ...], list[int]] = {}
         for *start, last in params.words:
             self._endings.setdefault(tuple(start), []).append(last)
-        self._lengths = sorted({len(start) for start in self._endings})
+        self._lengths: dict[int, set[int]] = {}  # of the words' starts, by their last token
+        for each in filter(None, self._endings):
+            self._lengths.setdefault(each[-1], set()).add(len(each))
+        self.lookback = max(map(len, self._endings), default=0)  # tokens that `narrow` may read
         self._narrowed: dict[tuple[TokenMask, tuple[tuple[int, ...], ...]], TokenMask] = {}
 
     def narrow(self, mask: TokenMask, reply: Sequence[int]) -> TokenMask:
-        """`reply` has the tokens before the one that is sampled."""
+        """`reply` has the tokens before the one that is sampled. The last `lookback` will do."""
         if mask.only_token is not None:
             return mask
-        tails = (tuple(reply[len(reply) - size :]) for size in self._lengths if size <= len(reply))
+        sizes = (0, *self._lengths.get(reply[-1], ())) if reply else (0,)
+        tails = (tuple(reply[len(reply) - size :]) for size in sizes if size <= len(reply))
         starts = tuple(tail for tail in tails if tail in self._endings)
         if (mask, starts) not in self._narrowed:
             if len(self._narrowed) >= MAX_REMEMBERED:

@@ -1,4 +1,4 @@
-"""The grammars that the scheduler has loaded. The workers have none."""
+"""The grammars and token bans that the scheduler has loaded. The workers have none."""
 
 import pickle
 from collections.abc import Iterable
@@ -10,9 +10,9 @@ from vllm.tokenizers import cached_tokenizer_from_config
 
 from processors.matcher import Constraint
 from processors.notation.matcher import constraint_for
+from processors.reply.token_bans import BanParams, TokenBans
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
-from processors.verbatim.binding import Binding
 
 BUILD_THREADS = 4
 
@@ -31,7 +31,7 @@ class Bound(NamedTuple):
     """In place of a grammar: one that is loaded already, for the texts of one request."""
 
     base: str
-    binding: Binding
+    binding: bytes  # a pickled `Binding`
 
 
 class GrammarStore:
@@ -43,7 +43,7 @@ class GrammarStore:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self._builds: dict[str, Future[Constraint]] = {}
+        self._builds: dict[str, Future[Constraint | TokenBans]] = {}
         self._builders = ThreadPoolExecutor(BUILD_THREADS, "grammar")
 
     def load(self, handle: str, pickled: bytes, unload: Iterable[str] = ()) -> Future[bool]:
@@ -55,14 +55,16 @@ class GrammarStore:
         build.add_done_callback(lambda _: outcome.set_result(build.exception() is None))
         return outcome
 
-    def lookup(self, handle: str) -> Constraint:
+    def lookup(self, handle: str) -> Any:
         return self._builds[handle].result(timeout=0)
 
-    def _build(self, pickled: bytes) -> Constraint:
+    def _build(self, pickled: bytes) -> Constraint | TokenBans:
         match pickle.loads(pickled):
             case Bound(base, binding):
-                constraint = self.lookup(base).copying(binding)
+                constraint = self.lookup(base).copying(pickle.loads(binding))
                 constraint.start(lone_brackets=False)  # here, and not while a batch waits
                 return constraint
+            case BanParams() as bans:
+                return TokenBans(bans, self.vocabulary)
             case grammar:
                 return constraint_for(grammar, self.vocabulary)

@@ -7,6 +7,7 @@ of vLLM's own structured output, so masks are looked up while the device is busy
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import msgspec
 from vllm.v1.core.sched.output import SchedulerOutput
@@ -15,6 +16,7 @@ from vllm.v1.metrics.stats import PrefillStats
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
+from processors.backends.metering import ParserMeter
 from processors.masking.step_masks import MaskIds, StepMasks
 from processors.masking.token_mask import TokenMask
 from processors.reply.params import ARGUMENT, ReplyParams
@@ -58,6 +60,7 @@ class ConstrainedScheduler(Scheduler):
         super().__init__(**arguments)
         self.grammars = grammars
         self._replies: dict[str, Reply] = {}
+        self._meters = WeakValueDictionary[str, ParserMeter]()  # by `ReplyParams.request`
         self._mask_ids = MaskIds(batch_shape(self.vllm_config))
         self._sampling: list[Reply] = []  # the masked replies that the latest step samples for
         self._latest_step: dict[str, int] = {}  # the requests of the latest step that had any
@@ -67,7 +70,9 @@ class ConstrainedScheduler(Scheduler):
         extra_args = request.sampling_params.extra_args or {}
         if ARGUMENT in extra_args:
             params = ReplyParams.decode(extra_args[ARGUMENT])
-            state = RequestGrammarState(params, self.grammars.lookup, self.grammars.vocabulary)
+            meter = self._meters.setdefault(params.request, ParserMeter(params.choices))
+            grammars = self.grammars
+            state = RequestGrammarState(params, grammars.lookup, grammars.vocabulary, meter)
             is_masked = params.bans is not None or not params.structure.is_plain
             limit = min(request.max_tokens, self.max_model_len - request.num_prompt_tokens)
             reply = Reply(request, state, is_masked, limit, len(params.output))
@@ -146,7 +151,9 @@ class ConstrainedScheduler(Scheduler):
         elif not stopped and len(state.tokens) > end:
             self._offer_jump(reply)
         places, reply.sent = range(reply.sent, reply.length), reply.length
-        if state.params.wants_reports or (stopped and reply.skipped_steps):
+        if state.params.wants_reports or (
+            stopped and (reply.skipped_steps or state.exceeded_limit)
+        ):
             self._to_report.append(_NewTokens(reply, places, range(first, end)))
         return state.tokens[places.start : places.stop], stopped
 
@@ -187,7 +194,9 @@ class ConstrainedScheduler(Scheduler):
                 if logprobs and request.sampling_params.logprobs is not None:
                     own = logprobs.slice_request(rows[request.request_id], len(new.sampled))
                 tokens = _sampled_tokens(new, own, measurements.get(request.request_id))
-            outputs.reply_updates[params.name] = ReplyUpdate(tokens, new.reply.skipped_steps)
+            outputs.reply_updates[params.name] = ReplyUpdate(
+                tokens, new.reply.skipped_steps, new.reply.state.exceeded_limit
+            )
         self._to_report.clear()
         return by_client
 

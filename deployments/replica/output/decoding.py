@@ -3,50 +3,71 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
+from functools import partial
 from itertools import count
 
 from vllm import SamplingParams
 
 from deployments.protocol.errors import ApiError
 from deployments.replica.engine import Engine, EnginePrompt
-from deployments.replica.output.processor import OutputProcessor
+from deployments.replica.offload import offload, offload_if
+from deployments.replica.output.engine_output import EngineOutput
+from deployments.replica.output.processor import OutputProcessor, Sequence
 
-LONG_REPLY = 256  # tokens; a longer one is rated on a thread
-
-
-async def decode(
-    engine: Engine,
-    name: str,
-    prompt: EnginePrompt,
-    params_after: Callable[[str, list[int]], SamplingParams],
-    sequence: OutputProcessor,
-    on_progress: Callable[[], None],
-) -> None:
-    """A revision ends one run of the engine. The next finds most of its tokens cached."""
-    for number in count():
-        if sequence.is_finished:
-            break
-        params = params_after(f"{name}.{number}", sequence.tokens)
-        await _run(engine, f"{name}.{number}", prompt, params, sequence, on_progress)
-    if sequence.rates and len(sequence.tokens) > LONG_REPLY:
-        await asyncio.to_thread(sequence.conclude)
-    else:
-        sequence.conclude()
+TOKENS_IN_A_TURN = 32  # that a choice reads before the event loop serves others
 
 
-async def _run(
-    engine: Engine,
-    name: str,
-    prompt: EnginePrompt,
-    params: SamplingParams,
-    sequence: OutputProcessor,
-    on_progress: Callable[[], None],
-) -> None:
-    async with aclosing(engine.generate(prompt, params, name)) as outputs:
-        async for output in outputs:
-            if sequence.cached_tokens is None:
-                sequence.cached_tokens = output.cached_tokens
-            if sequence.receive(output):
-                return
-            on_progress()
-    raise ApiError("internal_error", "The engine ended the reply without a cause.")
+class Decoder:
+    """One request's. Its choices do long work one at a time, so `n` takes no more of a replica."""
+
+    def __init__(self, engine: Engine, on_progress: Callable[[], None]) -> None:
+        self._engine, self._on_progress = engine, on_progress
+        self._turn = asyncio.Lock()
+
+    async def decode(
+        self,
+        name: str,
+        prompt: EnginePrompt,
+        params_after: Callable[[str, list[int]], SamplingParams],
+        sequence: OutputProcessor,
+    ) -> None:
+        """A revision ends one run of the engine. The next finds most of its tokens cached."""
+        for number in count():
+            if sequence.is_finished:
+                break
+            params = params_after(f"{name}.{number}", sequence.tokens)
+            await self._run(f"{name}.{number}", prompt, params, sequence)
+        if isinstance(sequence, Sequence) and (sequence.rates or sequence.is_edited):
+            async with self._turn:
+                await offload(sequence.conclude)
+        else:
+            sequence.conclude()
+
+    async def _run(
+        self, name: str, prompt: EnginePrompt, params: SamplingParams, sequence: OutputProcessor
+    ) -> None:
+        async with aclosing(self._engine.generate(prompt, params, name)) as outputs:
+            async for output in outputs:
+                if sequence.cached_tokens is None:
+                    sequence.cached_tokens = output.cached_tokens
+                is_long = len(output.reported) > TOKENS_IN_A_TURN
+                if isinstance(sequence, Sequence) and (sequence.revises or is_long):
+                    is_over = await self._receive_in_turns(sequence, output)
+                else:
+                    is_over = sequence.receive(output)
+                if is_over:
+                    return
+                self._on_progress()
+        raise ApiError("internal_error", "The engine ended the reply without a cause.")
+
+    async def _receive_in_turns(self, sequence: Sequence, output: EngineOutput) -> bool:
+        for start in range(0, len(output.reported), TOKENS_IN_A_TURN):
+            part = output._replace(reported=output.reported[start : start + TOKENS_IN_A_TURN])
+            async with self._turn:
+                sequence.is_on_thread = sequence.revises and sequence.is_heavy
+                is_over = await offload_if(sequence.is_on_thread, partial(sequence.receive, part))
+                sequence.is_on_thread = False
+                await asyncio.sleep(0)
+            if is_over:
+                return True
+        return False

@@ -16,8 +16,6 @@ from processors.reply.structure import PROSE
 class PassthroughDetokenizer:
     """It stands in for a `Sequence`, and gives the same events."""
 
-    rates = False
-
     def __init__(self, choice: int, plan: ReplyPlan, opening: Opening) -> None:
         self.tokens = [step.token for step in opening.tokens]
         self.cached_tokens: int | None = None
@@ -28,6 +26,9 @@ class PassthroughDetokenizer:
         goes_on = self._is_prose and plan.sampling.ignore_eos
         self._ends = () if goes_on else plan.vocabulary.end_tokens
         self._reason: Literal["stop", "length", "truncated"] | None = None
+        if opening.ends_reply:
+            progress = (opening.tokens and opening.tokens[-1].report.progress) or opening.progress
+            self._reason = "stop" if progress.completeness == "over" else "truncated"
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._taken = 0  # tokens
 

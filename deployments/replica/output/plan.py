@@ -3,10 +3,12 @@
 from contextlib import suppress
 from typing import NamedTuple
 
+from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.requests import Sampling
-from processors.errors import MatchError
+from processors.errors import BudgetError, MatchError
 from processors.matcher import Constraint
-from processors.reply.matcher import ReplyMatcher
+from processors.reply.matcher import ReplyMatcher, smallest_budget
+from processors.reply.reviser import Reviser
 from processors.reply.structure import PROSE, OutputStructure, document_structure
 from processors.reply.tokens import Progress, SampledToken
 from processors.tokens.vocabulary import Vocabulary
@@ -18,6 +20,7 @@ class Opening(NamedTuple):
     progress: Progress  # before them
     tokens: list[SampledToken]
     ends_reply: bool
+    reviser: Reviser | None = None  # It has taken them, and each choice forks it.
 
 
 class ReplyPlan(NamedTuple):
@@ -33,6 +36,7 @@ class ReplyPlan(NamedTuple):
     rates: bool = False
     marks_forced: bool = False
     returns_ids: bool = False
+    is_heavy: bool = False  # its opening, or revising one token, may be too long for the event loop
 
     @property
     def may_interrupt(self) -> bool:
@@ -52,7 +56,14 @@ class ReplyPlan(NamedTuple):
         return ReplyMatcher(self.structure, self.constraints, self.vocabulary, shows_special_tokens)
 
     def opening(self) -> Opening:
-        """After a grammar's first request, each of its tokens is a lookup."""
+        """Raises ApiError if the reply is to be closed, and not even the shortest one fits."""
+        closes = self.closes and all(each.grammar.is_closable for each in self.constraints.values())
+        if closes:
+            needed = smallest_budget(self.structure, self.constraints, self.vocabulary)
+            if needed > self.budget:
+                raise self.budget_error(str(BudgetError(needed)))
+        if closes or self.nulls:
+            return self._revisable_opening(closes)
         matcher, tokens = self.matcher(), list[SampledToken]()
         progress = matcher.progress
         with suppress(MatchError):  # the scheduler will meet the same, and end the reply
@@ -60,3 +71,14 @@ class ReplyPlan(NamedTuple):
                 report = matcher.advance_and_report(run[0])
                 tokens.append(SampledToken(run[0], report, took_step=False))
         return Opening(progress, tokens, matcher.is_over or len(tokens) == self.budget)
+
+    def budget_error(self, need: str) -> ApiError:
+        rule = f"the budget is {self.budget} tokens, but {need}"
+        return field_error("invalid_value", self.budget_param, rule)
+
+    def _revisable_opening(self, closes: bool) -> Opening:
+        reviser = Reviser(self.matcher, self.vocabulary, self.budget, closes, self.nulls)
+        progress = reviser.matcher.progress
+        while self.jumps and not reviser.is_finished and (run := reviser.matcher.forced()):
+            reviser.add_forced(run[0])
+        return Opening(progress, [], reviser.is_finished, reviser)

@@ -1,14 +1,11 @@
 """One choice in progress: its tokens go to its parser, by way of a reviser if it has one."""
 
-from deployments.protocol.errors import field_error
 from deployments.protocol.events import Delta, Finish
 from deployments.replica.output.engine_output import EngineOutput
 from deployments.replica.output.parser import OutputParser
 from deployments.replica.output.passthrough import PassthroughDetokenizer
 from deployments.replica.output.plan import Opening, ReplyPlan
 from deployments.replica.output.reports import field_reports
-from processors.errors import BudgetError
-from processors.reply.matcher import smallest_budget
 from processors.reply.reviser import Reviser
 from processors.reply.tokens import SampledToken
 
@@ -21,11 +18,11 @@ class Sequence:
         self.rates = plan.rates
         self.cached_tokens: int | None = None
         self.finish = Finish(choice, "truncated", 0)  # until it has concluded
-        self._plan, self._reviser = plan, None
-        closes = plan.closes and all(each.grammar.is_closable for each in plan.constraints.values())
-        if closes or plan.nulls:
-            self._reviser = Reviser(plan.matcher, plan.vocabulary, plan.budget, closes, plan.nulls)
-            self._add_forced(self._reviser)
+        self.is_on_thread = False  # Its events are not taken meanwhile.
+        self._plan, self._reviser = plan, opening.reviser and opening.reviser.fork()
+        self.revises, self.is_heavy = self._reviser is not None, plan.is_heavy
+        if self._reviser:
+            self._read_settled(self._reviser)
             return
         for step in opening.tokens:
             if not self.is_finished:
@@ -41,6 +38,10 @@ class Sequence:
         return self._reviser.tokens if self._reviser else [step.token for step in self.parser.steps]
 
     @property
+    def is_edited(self) -> bool:
+        return bool(self._reviser and self._reviser.edits)
+
+    @property
     def forced_tokens(self) -> int:
         return sum(not step.took_step for step in self.parser.steps)
 
@@ -49,7 +50,7 @@ class Sequence:
         return any(self.add(step) or self.is_finished for step in output.reported)
 
     def take(self) -> list[Delta]:
-        return self.parser.take()
+        return [] if self.is_on_thread else self.parser.take()
 
     def add(self, step: SampledToken) -> bool:
         """Returns whether tokens were taken back, so that the engine must start again."""
@@ -89,10 +90,10 @@ class Sequence:
     def _read_settled(self, reviser: Reviser) -> None:
         parser, plan = self.parser, self._plan
         if reviser.lacks_room:
-            needed = smallest_budget(plan.structure, plan.constraints, plan.vocabulary)
-            if needed > plan.budget:
-                rule = f"the budget is {plan.budget} tokens, but {BudgetError(needed)}"
-                raise field_error("invalid_value", plan.budget_param, rule)
+            runs = reviser.matcher.documents_in_progress
+            sizes = (run.start + run.matcher.constraint.smallest_budget for run in runs)
+            if (needed := min(sizes, default=0)) > plan.budget:
+                raise plan.budget_error(f"the reply that the model began takes {needed} tokens")
         parser.is_closed = reviser.is_closed
         for step in reviser.take():
             if not parser.reason:
@@ -111,6 +112,6 @@ OutputProcessor = PassthroughDetokenizer | Sequence
 
 
 def output_processor_for(choice: int, plan: ReplyPlan, opening: Opening) -> OutputProcessor:
-    if plan.needs_reports or opening.ends_reply:
+    if plan.needs_reports:
         return Sequence(choice, plan, opening)
     return PassthroughDetokenizer(choice, plan, opening)

@@ -7,13 +7,18 @@ import pytest
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Format
+from processors.document.endings import EndingSearch
+from processors.reply import closing
 from processors.reply.closing import WINDOW
+from processors.reply.matcher import ReplyMatcher
 from tests.deployments.replica.scripted import (
     calls_of,
     marked_vocabulary,
     plan_for,
     play,
+    reported,
     run,
+    sequence_for,
     writer_of,
 )
 from tests.driving import BOOLEAN, INTEGER, NUMBER, STRING, array, is_valid, record, tokens_of
@@ -153,6 +158,56 @@ def test_a_call_with_no_room_leaves_the_prose_before_it():
     wish = ['Let me see.<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}']
     choice, _ = play(marked_vocabulary(), wish, "hermes", "auto", budget=12, close=True)
     assert (choice.text, choice.calls, choice.finish.reason) == ("Let me see.", [], "length")
+
+
+HARMONY_CALL = '<|channel|>commentary to=functions.t <|constrain|>json<|message|>{"city":"Oslo"}'
+
+
+@pytest.mark.parametrize("budget", range(10, 19))
+def test_a_call_with_no_room_is_dropped_where_prose_needs_a_marker(budget):
+    options = {"offered": {"t": record(city=STRING, country=STRING)}, "close": True}
+    choice, _ = play(
+        marked_vocabulary(), [HARMONY_CALL], "harmony", "auto", budget=budget, **options
+    )
+    assert (choice.text, choice.calls, choice.finish.reason) == ("", [], "length")
+
+
+def test_a_document_with_no_room_states_its_budget_though_a_call_would_fit():
+    schema, wish = record(**dict.fromkeys("abcdefghijkl", INTEGER)), ['{"a": 1']
+    options = {"schema": schema, "close": True, "offered": {"t": record()}}
+    needed = plan_for(marked_vocabulary(), **options).constraints["document"].smallest_budget
+    with pytest.raises(ApiError, match=f"began takes {needed} tokens"):
+        play(marked_vocabulary(), wish, "hermes", "auto", budget=needed - 1, **options)
+
+
+def test_planning_grows_with_the_reply_and_not_with_its_square(vocabulary, monkeypatch):
+    schema, efforts = array(STRING, uniqueItems=True, minItems=80), []
+    budget = plan_for(vocabulary, schema=schema).constraints["document"].smallest_budget + 20
+    search = EndingSearch.ending
+
+    def counted(self, position):
+        ending = search(self, position)
+        efforts.append(self.effort)
+        return ending
+
+    monkeypatch.setattr(EndingSearch, "ending", counted)
+    choice, tokens = closed(vocabulary, schema, [f"item {at}" for at in range(80)], budget)
+    assert is_valid(schema, choice.text) and len(tokens) <= budget
+    runs = 1 + len(closing.SHARES)
+    assert sum(efforts) < closing.FIRST_EFFORT + closing.EFFORT_PER_TOKEN * budget * runs
+
+
+def test_a_revision_does_not_replay_the_reply(vocabulary, monkeypatch):
+    text = json.dumps({"text": "word " * 400, "floors": 7})
+    plan = plan_for(vocabulary, schema=TOWER, budget=300, close=True)
+    sequence = sequence_for(plan)
+    *steps, last = reported(plan, tokens_of(vocabulary, text)[:300], len(sequence.tokens))
+    assert not any(map(sequence.add, steps))
+    advance, advanced = ReplyMatcher.advance, []
+    monkeypatch.setattr(
+        ReplyMatcher, "advance", lambda self, token: advanced.append(token) or advance(self, token)
+    )
+    assert sequence.add(last) and len(advanced) < 20
 
 
 @pytest.mark.parametrize("whitespace", ["spaced", "compact", "flexible"])

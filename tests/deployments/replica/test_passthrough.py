@@ -98,14 +98,24 @@ def test_it_gives_the_text_and_the_finish_of_a_sequence(schema):
         {"thinking": "open"},
         {"schema": PERSON, "close": True},
         {"schema": PERSON, "confidence": True},
-        {"schema": PERSON, "budget": 2},
-        {"schema": {"const": "nothing is left to the model"}},
     ],
     ids=lambda needs: "-".join(needs),
 )
 def test_a_reply_that_needs_following_gets_a_sequence(needs):
     plan = plan_for(marked_vocabulary(), **needs)
     assert isinstance(output_processor_for(0, plan, plan.opening()), Sequence)
+
+
+@pytest.mark.parametrize(
+    "needs", [{"schema": PERSON, "budget": 2}, {"schema": {"const": "all of it is forced"}}]
+)
+def test_a_reply_that_ends_in_its_opening_is_not_parsed_and_says_the_same(needs):
+    plan = plan_for(marked_vocabulary(), **needs)
+    passthrough = output_processor_for(0, plan, plan.opening())
+    assert passthrough.is_finished and not isinstance(passthrough, Sequence)
+    assert followed(plan, passthrough, [], Random(0)) == followed(
+        plan, sequence_for(plan), [], Random(0)
+    )
 
 
 def test_a_sequence_takes_no_token_after_its_end():

@@ -1,12 +1,16 @@
 """Prompts against the context: truncation, budgets, and what a client may set."""
 
+import asyncio
+import threading
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 
 from deployments.protocol.content import Image
 from deployments.protocol.errors import ApiError
-from deployments.protocol.requests import Chat
+from deployments.protocol.requests import Chat, PromptRequest
+from deployments.replica import render_limit
 from tests.deployments.replica.rendering import CONTEXT, Writer, generation_of, say
 
 TEMPLATE = """{% for message in messages %}<|im_start|>{{ message.content }}<|im_end|>{% endfor %}
@@ -42,6 +46,72 @@ def test_text_far_beyond_the_context_is_refused_unless_it_is_to_be_truncated(wri
     chat = Chat([say("user", "\n" * CONTEXT * 90 + " end")])
     assert refusal(writer.prompt, chat) == ("context_length_exceeded", "messages")
     assert writer.prompt(chat, truncate_prompt_tokens=3).ending == " end<|im_end|><|im_start|>"
+
+
+@pytest.fixture
+def encoded(writer, monkeypatch):
+    """The size of each text that is tokenized, and whether that was on the event loop."""
+    calls, encode = [], writer.prompter.tokenizer.encode
+
+    def noting(text, **options):
+        calls.append((len(text), threading.current_thread() is threading.main_thread()))
+        return encode(text, **options)
+
+    monkeypatch.setattr(writer.prompter.tokenizer, "encode", noting)
+    return calls
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("is_chat", [False, True])
+def test_text_that_truncation_drops_is_not_tokenized(writer, encoded, is_chat, side):
+    def kept(repeats, **fields):
+        text = "Start. " + "Some words, and more. " * repeats + "End."
+        return writer.prompt(Chat([say("user", text)]) if is_chat else text, **fields).tokens
+
+    tokens = kept(50_000, truncate_prompt_tokens=100, truncation_side=side)
+    assert sum(size for size, _ in encoded) < 5000
+    assert tokens == (kept(100)[-100:] if side == "left" else kept(100)[:100])
+
+
+def test_truncation_to_more_than_the_context_does_not_lift_the_length_check(writer):
+    refused = refusal(writer.prompt, "\n" * CONTEXT * 90, truncate_prompt_tokens=2**30)
+    assert refused == ("context_length_exceeded", "messages")
+
+
+@pytest.mark.parametrize(("count", "is_on_loop"), [(1, True), (8, False)])
+def test_short_prompts_leave_the_loop_by_their_total_size(writer, encoded, count, is_on_loop):
+    generation = replace(generation_of(""), prompts=["word " * 800] * count)
+    asyncio.run(writer.prompter.prompts(PromptRequest(generation)))
+    assert encoded == [(4000, is_on_loop)] * count
+
+
+@pytest.fixture(scope="module")
+def looping():
+    loops = "{% for a in rows %}{% for b in rows %}{% for c in rows %}" + "{% endfor %}" * 3
+    chat = Chat([say("user", "Hi")], template_arguments={"rows": [0] * 10_000})
+    return Writer.of_template(loops + TEMPLATE), chat
+
+
+def test_rendering_has_a_limit(looping, monkeypatch):
+    writer, chat = looping
+    monkeypatch.setattr(render_limit, "RENDER_SECONDS", 0.05)
+    with pytest.raises(ApiError, match=r"the limit of 0\.05 s of CPU time"):
+        writer.prompt(chat)
+
+
+def test_rendering_stops_when_its_client_leaves(looping, monkeypatch):
+    writer, chat = looping
+    started = threading.Event()
+    monkeypatch.setattr(render_limit, "thread_time", lambda: started.set() or 0)  # No time passes.
+
+    async def leave():
+        task = asyncio.create_task(writer.prompter.prompts(PromptRequest(generation_of(chat))))
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+        await asyncio.wait([task])  # It ends only when its thread is free.
+        return task.cancelled()
+
+    assert asyncio.run(leave())
 
 
 def test_a_schema_that_truncation_would_cut_is_left_out(writer):
