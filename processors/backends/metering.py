@@ -21,10 +21,13 @@ class ParserMeter:
     def __init__(self, choices: int) -> None:
         self._refill = SECONDS_PER_STEP / choices + SECONDS_PER_MASK
         self._seconds_left = BURST_SECONDS
+        self.exceeded_limit: str | None = None  # One choice has met it, so all of them end.
 
     @contextmanager
     def charging(self, is_mask: bool = False) -> Iterator[None]:
         """Raises WorkLimitError if the bucket is empty. It then stays empty."""
+        if self.exceeded_limit:
+            raise WorkLimitError(self.exceeded_limit)
         if self._seconds_left < 0:
             raise WorkLimitError(
                 f"{SECONDS_PER_STEP * 1000:g} ms of CPU time a step and "

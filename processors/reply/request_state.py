@@ -42,6 +42,7 @@ class RequestGrammarState:
         self.is_over = False  # no token is wanted after `tokens`
         self.has_crashed = False  # it has failed by a fault of ours, and not at a limit
         self.exceeded_limit: str | None = None
+        self._meter = meter
         self._bans: TokenBans | None = None
         self._matcher: ReplyMatcher | None = None
         try:
@@ -156,6 +157,8 @@ class RequestGrammarState:
         self._matcher, name = None, self.params.name
         if isinstance(error, WorkLimitError):
             self.exceeded_limit = str(error)
+            if self._meter:
+                self._meter.exceeded_limit = self.exceeded_limit
         if isinstance(error, MatchError):
             logger.warning("Ending the reply %s, whose grammar cannot go on.", name)
             return

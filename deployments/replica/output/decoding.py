@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from itertools import count
 
@@ -15,6 +15,9 @@ from deployments.replica.output.engine_output import EngineOutput
 from deployments.replica.output.processor import OutputProcessor, Sequence
 
 TOKENS_IN_A_TURN = 32  # that a choice reads before the event loop serves others
+# The engine hashes and replays the tokens that a choice starts from, between two of its steps.
+LONG_START = 256  # tokens
+LONG_STARTS_AT_ONCE = 8  # of one request
 
 
 class Decoder:
@@ -23,6 +26,7 @@ class Decoder:
     def __init__(self, engine: Engine, on_progress: Callable[[], None]) -> None:
         self._engine, self._on_progress = engine, on_progress
         self._turn = asyncio.Lock()
+        self._long_starts = asyncio.Semaphore(LONG_STARTS_AT_ONCE)
 
     async def decode(
         self,
@@ -46,8 +50,12 @@ class Decoder:
     async def _run(
         self, name: str, prompt: EnginePrompt, params: SamplingParams, sequence: OutputProcessor
     ) -> None:
-        async with aclosing(self._engine.generate(prompt, params, name)) as outputs:
+        outputs = self._engine.generate(prompt, params, name)
+        async with aclosing(outputs), AsyncExitStack() as until_first_output:
+            if len(sequence.tokens) > LONG_START:
+                await until_first_output.enter_async_context(self._long_starts)
             async for output in outputs:
+                await until_first_output.aclose()
                 if sequence.cached_tokens is None:
                     sequence.cached_tokens = output.cached_tokens
                 is_long = len(output.reported) > TOKENS_IN_A_TURN

@@ -27,6 +27,7 @@ from deployments.replica import model as model_module
 from deployments.replica.adapters import Adapters
 from deployments.replica.deployment import Replica
 from deployments.replica.engine import Engine
+from deployments.replica.output.decoding import LONG_STARTS_AT_ONCE
 from deployments.replica.pulse import Pulse
 from processors import Vocabulary
 from processors.backends import metering
@@ -161,6 +162,30 @@ def test_a_long_forced_opening_stays_in_the_table(model_with, run, monkeypatch):
     assert choice.finish.tokens > 3000 and not consumed
 
 
+def test_choices_with_a_long_opening_reach_the_engine_a_few_at_a_time(model_with, run):
+    model, schema = model_with(), record(text={"const": "some words " * 300}, ok=BOOLEAN)
+    sample, waiting, stepping = model.engine.llm.generate, [], asyncio.Event()
+
+    async def held(*arguments, **options):
+        waiting.append(arguments)
+        await stepping.wait()
+        async for output in sample(*arguments, **options):
+            yield output
+
+    async def count_waiting():
+        task = asyncio.create_task(complete(model, request_for(schema, budget=1000, n=20)))
+        while not waiting:
+            await asyncio.sleep(0)
+        for _ in range(100):
+            await asyncio.sleep(0)
+        before_first_step = len(waiting)
+        stepping.set()
+        return before_first_step, len(await task)
+
+    model.engine.llm.generate = held
+    assert run(count_waiting()) == (LONG_STARTS_AT_ONCE, 20)
+
+
 def test_the_loop_serves_others_between_two_choices(model_with, run, monkeypatch):
     started, seen = counting(monkeypatch, model_module, "output_processor_for"), set()
 
@@ -210,6 +235,23 @@ def test_the_schedulers_choices_share_one_limit_on_parser_time(monkeypatch):
     engine.run()
     assert all("after a burst of 1 s" in state.exceeded_limit for state in states)
     assert next(clock) < 3
+
+
+def test_a_choice_that_meets_the_item_limit_spares_its_siblings_the_work(monkeypatch):
+    _, vocabulary = parts()
+    grammar = request_for(Format("gbnf", AMBIGUOUS, "")).enclosed[0].grammar
+    store, meter, random = GrammarStore(vocabulary), metering.ParserMeter(2), Random(0)
+    assert store.load("own", grammar).result(60)
+    monkeypatch.setattr(metering, "thread_time", lambda: 0)
+    reply = ReplyParams("", document_structure("own"))
+    first, second = (RequestGrammarState(reply, store.lookup, vocabulary, meter) for _ in "12")
+    while not first.is_over:
+        (mask,) = first.masks(len(first.tokens))
+        allowed = [token for token in range(vocabulary.size) if mask.allows(token)]
+        first.follow(len(first.tokens), [random.choice(allowed)])
+    consumed = counting(monkeypatch, LlguidanceBackend, "consume")
+    second.follow(0, vocabulary.encode("other"))
+    assert "parser items" in second.exceeded_limit and not consumed
 
 
 VERBATIM = STRING | {"x-verbatim": True}
