@@ -86,7 +86,7 @@ HEAVY: dict[str, Callable[[float, int], Request]] = {
     "no-room-to-close": lambda scale, n: _unique_items(4000 * scale, 2000 * scale)._replace(
         refusals=("invalid_value",)
     ),
-    "closing": lambda scale, n: _unique_items(200 * scale, 1000 * scale),
+    "closing": lambda scale, n: _unique_items(50 * scale, 300 * scale),
     "verbatim": _verbatim,
     "forced-text": _forced,
     "bad-words": _bad_words,

@@ -67,7 +67,7 @@ FEATURES = {
     *("schemas", "JSON mode", "grammars", "prose", "x-verbatim", "thinking"),
     *("tools", "tools by the model's choice", "custom tools", "images", "adapters"),
     *("key order auto", "key order schema", "key order any", "closing", "partial", "jumps"),
-    *("streams", "n", "logprobs", "stops", "confidence"),
+    *("streams", "n", "logprobs", "stops", "confidence", "heavy requests"),
 }
 JUDGED_MEMORY = ("proxy", "ingresses", "largest sandbox", "store", "replicas", "engines")
 

@@ -1,13 +1,16 @@
 """One client's requests. It raises `Refused` at an error, and AssertionError at a fault."""
 
 import json
+import re
 from collections import Counter
 
 import httpx
 
+from benchmarks.neighbours import HEAVY
 from tests.cluster.traffic.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, final_response
 from tests.cluster.traffic.judging import judge
 from tests.cluster.traffic.questions import draw
+from tests.driving import is_valid
 from tests.live.asking import events_of
 
 MISTAKES = [
@@ -19,6 +22,7 @@ MISTAKES = [
     ({"text": "long " * 5000}, "context_length_exceeded"),
 ]
 RETRIED = {429, 503}
+HEAVY_SCALE, HEAVY_CHOICES = 0.02, 4  # The soak's model has a short context and a small cache.
 
 
 class Refused(Exception):
@@ -53,7 +57,7 @@ def excuse(question, error):
     if error["code"] == "json_validate_failed":
         assert (on_length, error["reason"]) == ("error", "truncated"), json.dumps(error)
         return "cut by its budget"
-    if on_length == "close" and "the shortest valid reply takes" in error["message"]:
+    if on_length == "close" and re.search(r"the budget is \d+ tokens, but", error["message"]):
         return "cut by its budget"
     return None
 
@@ -69,7 +73,8 @@ class Client:
     def visit(self):
         """Returns the outcome."""
         weights = {
-            self._generate: 72,
+            self._generate: 70,
+            self._ask_for_much: 2,
             self._converse: 4,
             self._tokenize: 4,
             self._make_a_mistake: 10,
@@ -79,7 +84,7 @@ class Client:
         try:
             return action()
         except Refused as refusal:
-            if outcome := excuse(self.question, refusal.error):
+            if action != self._ask_for_much and (outcome := excuse(self.question, refusal.error)):
                 return outcome
             raise
 
@@ -104,6 +109,26 @@ class Client:
     def _generate(self):
         dialect = self._random.choice((CHAT, *DIALECTS))
         self._ask(dialect, self._draw(dialect))
+        return "valid"
+
+    def _ask_for_much(self):
+        """One of the heavy requests of `benchmarks/neighbours.py`."""
+        self.question = self._random.choice(list(HEAVY))
+        path, body, refusals = HEAVY[self.question](HEAVY_SCALE, HEAVY_CHOICES)
+        body = body | ({} if path == "/detokenize" else {"truncate_prompt_tokens": 100})
+        try:
+            reply = self._post(path, body).json()
+        except Refused as refusal:
+            if refusal.code in refusals:
+                return "too heavy, refused"
+            raise
+        if format := body.get("response_format"):
+            may_be_cut = body["json_options"].get("on_length") == "partial"
+            for choice in reply["choices"]:
+                is_excused = may_be_cut and choice["finish_reason"] == "length"
+                schema, text = format["json_schema"]["schema"], choice["message"]["content"]
+                assert is_excused or is_valid(schema, text), f"an invalid 200: {text!r}"
+        self.features["heavy requests"] += 1
         return "valid"
 
     def _converse(self):
