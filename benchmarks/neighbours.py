@@ -42,7 +42,7 @@ def _chat(text: str = "Hi", schema: Any = None, **fields: Any) -> Request:
     if schema:
         shape = {"name": "out", "schema": schema}
         body["response_format"] = {"type": "json_schema", "json_schema": shape}
-        body["json_options"] = {"schema_in_prompt": False} | body.get("json_options", {})
+        body["json_options"] = {"schema_in_prompt": False} | fields.get("json_options", {})
     return Request(CHAT, body)
 
 
@@ -75,7 +75,7 @@ def _bad_words(scale: float, n: int) -> Request:
 
 
 def _ambiguous(scale: float, n: int) -> Request:
-    fields = {"max_tokens": 30, "json_options": {"on_length": "partial"}}
+    fields: dict[str, Any] = {"max_tokens": 30, "json_options": {"on_length": "partial"}}
     request = _chat(grammar=AMBIGUOUS, n=max(1, int(n * scale)), **fields)
     return request._replace(refusals=("schema_too_complex",))
 
