@@ -13,48 +13,17 @@ import llguidance.torch
 import numpy as np
 import torch
 from llguidance import LLMatcher
-
-from benchmarks.common import print_table, tekken
-from benchmarks.workloads import CITIES, FAULTS, GOODS, INTEGER, JOBS, NAMES, STRING, one_of, record
-from processors import Vocabulary, compile_object, compile_schema
 from processors.batch.masking import BatchMasker
 from processors.batch.params import ReplyParams
 from processors.batch.rows import Row
+
+from benchmarks.common import print_table, tekken
+from benchmarks.workloads import order, order_schema
+from processors import Vocabulary, compile_object, compile_schema
 from processors.reply.structure import document_structure
 
 Step = Callable[[list[int], torch.Tensor], object]  # each row's last token, then the logits
 STEPS = 60
-
-
-def order_schema(guarded: bool) -> dict[str, Any]:
-    item = record(product=STRING, quantity=INTEGER, state=one_of("packed", "shipped"))
-    stock = {"type": "object", "additionalProperties": INTEGER}
-    return record(
-        customer=STRING,
-        tags={"type": "array", "items": STRING} | ({"uniqueItems": True} if guarded else {}),
-        stock=stock if guarded else record(**dict.fromkeys(CITIES[:3], INTEGER)),
-        items={"type": "array", "items": item},
-        note=STRING,
-    )
-
-
-def order(random: Random) -> dict[str, Any]:
-    return {
-        "customer": random.choice(NAMES),
-        "tags": random.sample(JOBS, random.randrange(2, 7)),
-        "stock": {city: random.randrange(5000) for city in CITIES[:3]},
-        "items": [
-            {
-                "product": good,
-                "quantity": random.randrange(100),
-                "state": random.choice(["packed", "shipped"]),
-            }
-            for good in random.sample(GOODS, 3)
-        ],
-        "note": " ".join(
-            f"The {good} {random.choice(FAULTS)}." for good in random.sample(GOODS, 6)
-        ),
-    }
 
 
 class Engines:

@@ -12,13 +12,14 @@ from random import Random
 from statistics import mean
 from typing import Any, NamedTuple
 
+from processors.batch.params import ARGUMENT, ReplyParams
+
 from benchmarks import servers
 from benchmarks.common import print_table
 from benchmarks.load import DOCUMENT_BUDGET
 from benchmarks.workloads import WORKLOADS, Workload
 from deployments.local import local_environment
 from processors import compile_schema
-from processors.batch.params import ARGUMENT, ReplyParams
 from processors.reply.structure import document_structure
 
 

@@ -109,3 +109,35 @@ WORKLOADS = [
     ),
     Workload("mostly free text", record(title=STRING, summary=STRING), _story),
 ]
+
+
+def order_schema(guarded: bool) -> dict[str, Any]:
+    """For the benchmarks of masks. A `guarded` one has unique items and free keys."""
+    item = record(product=STRING, quantity=INTEGER, state=one_of("packed", "shipped"))
+    stock = {"type": "object", "additionalProperties": INTEGER}
+    return record(
+        customer=STRING,
+        tags={"type": "array", "items": STRING} | ({"uniqueItems": True} if guarded else {}),
+        stock=stock if guarded else record(**dict.fromkeys(CITIES[:3], INTEGER)),
+        items={"type": "array", "items": item},
+        note=STRING,
+    )
+
+
+def order(random: Random) -> dict[str, Any]:
+    return {
+        "customer": random.choice(NAMES),
+        "tags": random.sample(JOBS, random.randrange(2, 7)),
+        "stock": {city: random.randrange(5000) for city in CITIES[:3]},
+        "items": [
+            {
+                "product": good,
+                "quantity": random.randrange(100),
+                "state": random.choice(["packed", "shipped"]),
+            }
+            for good in random.sample(GOODS, 3)
+        ],
+        "note": " ".join(
+            f"The {good} {random.choice(FAULTS)}." for good in random.sample(GOODS, 6)
+        ),
+    }

@@ -71,8 +71,11 @@ def _build_scheduler(base: type, log_crashed_batch: bool, **arguments: Any) -> A
     # The dump has each request's sampling parameters, its forced tokens and its draft tokens.
     logging.getLogger(dump_input.__name__).disabled = not log_crashed_batch
     grammars = GrammarStore(vocabulary_of(arguments["vllm_config"].model_config))
-    scheduler = type(f"Strict{base.__name__}", (FairShares, JumpForward, base), {})
-    return scheduler(grammars=grammars, **arguments)
+    return with_our_mixins(base)(grammars=grammars, **arguments)
+
+
+def with_our_mixins(scheduler: type) -> type:
+    return type(f"Strict{scheduler.__name__}", (FairShares, JumpForward, scheduler), {})
 
 
 def obstacle_to_jumps(config: VllmConfig) -> str | None:

@@ -1,0 +1,194 @@
+"""vLLM's real asynchronous scheduler, ours or stock's, kept full of requests and timed."""
+
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import cache
+from itertools import count, cycle
+from random import Random
+from typing import Any
+
+import torch
+from vllm import SamplingParams
+from vllm.config import CacheConfig, DeviceConfig, ModelConfig, SchedulerConfig, VllmConfig
+from vllm.config.speculative import SpeculativeConfig
+from vllm.sampling_params import StructuredOutputsParams
+from vllm.utils.hashing import sha256
+from vllm.v1 import kv_cache_interface as layouts
+from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.request import Request
+from vllm.v1.serial_utils import MsgpackEncoder
+from vllm.v1.structured_output import StructuredOutputManager
+
+from benchmarks.host_time.documents import GRAMMAR, Document
+from benchmarks.host_time.runner import ScriptedRunner
+from benchmarks.host_time.simulation import Step
+from benchmarks.servers import SMALL_MODEL
+from benchmarks.step_loop import StepLoop
+from processors import Vocabulary
+from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.structure import OutputStructure
+from processors.vllm import setup
+from processors.vllm.grammar_store import Bound, GrammarStore, vocabulary_of
+from processors.vllm.jump_policy import capture_room_for_jumps
+
+TOKENIZER, VOCABULARY_SIZE = "ibm-granite/granite-4.0-350m", 100_352
+CONTEXT, BLOCK, BLOCKS, CHUNK = 18_432, 16, 20_000, 8192
+OWN_PROMPT_TOKENS = 32  # the rest of a prompt is shared, and comes from the prefix cache
+BUDGET = 2000
+RAMP_STEPS = 32  # over which the first requests arrive, so that they do not move in lockstep
+
+
+@cache
+def base_config() -> VllmConfig:
+    sizes = {"vocab_size": VOCABULARY_SIZE, "max_position_embeddings": CONTEXT}
+    model = ModelConfig(SMALL_MODEL, tokenizer=TOKENIZER, max_model_len=CONTEXT, hf_overrides=sizes)
+    model.try_get_generation_config = dict  # it is the other tokenizer's
+    init_none_hash(sha256)
+    return VllmConfig(
+        model_config=model,
+        scheduler_config=SchedulerConfig(max_model_len=CONTEXT, is_encoder_decoder=False),
+        cache_config=CacheConfig(block_size=BLOCK),
+        device_config=DeviceConfig("cpu"),
+    )
+
+
+@cache
+def vocabulary() -> Vocabulary:
+    return vocabulary_of(base_config().model_config)
+
+
+def _config(rows: int, drafts: int) -> VllmConfig:
+    """As on a GPU. Stock is given our larger graphs too, though it would not capture them."""
+    config = deepcopy(base_config())
+    limits, memory = config.scheduler_config, config.cache_config
+    limits.async_scheduling, limits.max_num_seqs = True, rows
+    limits.max_num_batched_tokens = limits.max_num_scheduled_tokens = CHUNK
+    memory.block_size, memory.num_gpu_blocks, memory.enable_prefix_caching = BLOCK, BLOCKS, True
+    config.compilation_config.cudagraph_capture_sizes = [min(2 * rows * (1 + drafts), 512)]
+    capture_room_for_jumps(config)
+    if drafts:
+        config.speculative_config = SpeculativeConfig(
+            method="ngram", num_speculative_tokens=drafts, prompt_lookup_max=2
+        )
+    return config
+
+
+class TimedEngine:
+    def __init__(
+        self, is_ours: bool, documents: list[Document], rows: int, prompt: int, drafts: int
+    ) -> None:
+        config = _config(rows, drafts)
+        self._is_ours, self._rows, self._drafts = is_ours, rows, drafts
+        self._max_graph_tokens = config.compilation_config.cudagraph_capture_sizes[-1]
+        self._manager, self._grammars = StructuredOutputManager(config), GrammarStore(vocabulary())
+        spec = layouts.FullAttentionSpec(
+            block_size=BLOCK, num_kv_heads=1, head_size=1, dtype=torch.float32
+        )
+        arguments = {
+            "vllm_config": config,
+            "kv_cache_config": layouts.KVCacheConfig(
+                BLOCKS, [], [layouts.KVCacheGroupSpec(["full"], spec)]
+            ),
+            "structured_output_manager": self._manager,
+            "block_size": BLOCK,
+            "hash_block_size": BLOCK,
+        }
+        self._scheduler: Any = (
+            setup.with_our_mixins(AsyncScheduler)(grammars=self._grammars, **arguments)
+            if is_ours
+            else AsyncScheduler(**arguments)
+        )
+        self._runner = ScriptedRunner(config, is_ours, vocabulary().end_tokens[0], self._timed)
+        self._loop, self._encoder = (
+            StepLoop(self._scheduler, self._runner, self._timed),
+            MsgpackEncoder(),
+        )
+        self._random, self._numbers, self._steps = Random(1), count(), 0
+        self._documents = cycle(self._random.sample(documents, len(documents)))
+        self._handles: dict[bytes, str] = {}
+        self._hasher = get_request_block_hasher(BLOCK, sha256)
+        self._shared = self._tokens(prompt - OWN_PROMPT_TOKENS)
+        params = SamplingParams(max_tokens=1)
+        self._shared_hashes = Request(
+            "", self._shared, params, None, block_hasher=self._hasher
+        ).block_hashes
+        self._loop_seconds = self._pool_seconds = 0.0
+
+    def step(self) -> Step:
+        self._loop_seconds = self._pool_seconds = 0.0
+        self._steps += 1
+        wanted = self._rows * min(self._steps, RAMP_STEPS) // RAMP_STEPS
+        for _ in range(wanted - len(self._scheduler.requests)):
+            self._add(next(self._documents))
+        tokens, ends = 0, vocabulary().end_tokens
+        for outputs in self._loop.step():
+            with self._timed():  # a thread of the engine core does this, and holds the GIL
+                self._encoder.encode(outputs)
+            for output in outputs.outputs:
+                assert not output.finished or output.finish_reason.name == "STOP"
+                tokens += sum(token not in ends for token in output.new_token_ids)
+        step = self._runner.step
+        fed, rows = step.total_num_scheduled_tokens, len(step.num_scheduled_tokens)
+        is_uniform = set(step.num_scheduled_tokens.values()) == {1 + self._drafts}
+        graph = "none" if fed > self._max_graph_tokens else "full" if is_uniform else "piecewise"
+        seconds = self._loop_seconds, self._pool_seconds
+        return Step(*seconds, tokens, fed - rows, graph, self._runner.bytes_sent)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        own, everyone = time.thread_time(), time.process_time()
+        yield
+        everyone, own = time.process_time() - everyone, time.thread_time() - own
+        self._loop_seconds += own
+        self._pool_seconds += max(everyone - own, 0)
+
+    def _add(self, document: Document) -> None:
+        """Neither engine is timed for hashing the prompt, or for compiling a schema."""
+        name = f"request{next(self._numbers)}-0-0"
+        self._runner.replies[name] = document.tokens
+        params = self._our_params(name, document) if self._is_ours else _stock_params(document)
+        params.update_from_generation_config({}, vocabulary().end_tokens[0])
+        request = Request(name, self._shared + self._tokens(OWN_PROMPT_TOKENS), params, None)
+        request.block_hashes, request._block_hasher = self._shared_hashes[:], self._hasher
+        request.update_block_hashes()
+        if not self._is_ours:
+            self._manager.grammar_init(request)
+            request.structured_output_request._grammar.result()
+        with self._timed():
+            self._scheduler.add_request(request)
+
+    def _our_params(self, name: str, document: Document) -> SamplingParams:
+        handle = self._handles.get(document.grammar)
+        if handle is None:
+            handle = self._handles[document.grammar] = name
+            self._grammars.load(handle, document.grammar).result()
+        if document.binding:
+            pickled, handle = pickle.dumps(Bound(handle, document.binding)), "bound"
+            started = time.process_time()  # on a thread, but in Python, so it counts in full
+            self._grammars.load(handle, pickled).result()
+            self._loop_seconds += time.process_time() - started
+        segments = tuple(
+            each._replace(text=handle) if each.text == GRAMMAR else each
+            for each in document.structure.segments
+        )
+        reply = ReplyParams(
+            name,
+            OutputStructure(segments, document.structure.first),
+            may_jump=True,
+            output=document.opening,
+            wants_reports=len(segments) > 1,
+        )
+        return SamplingParams(max_tokens=BUDGET, extra_args={ARGUMENT: reply})
+
+    def _tokens(self, count: int) -> list[int]:
+        return self._random.choices(range(300, 90_000), k=count)
+
+
+def _stock_params(document: Document) -> SamplingParams:
+    constraint = StructuredOutputsParams(**document.for_stock)
+    constraint._backend = "xgrammar"
+    return SamplingParams(max_tokens=BUDGET, structured_outputs=constraint)
