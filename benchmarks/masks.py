@@ -1,11 +1,11 @@
-"""Times a whole masking step (advance, mask, apply) on a 131,072-token vocabulary."""
+"""Times making a row's mask, and applying a batch's masks, on a 131,072-token vocabulary."""
 
 import argparse
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from random import Random
-from statistics import mean
+from statistics import median
 from typing import Any
 
 import llguidance.hf
@@ -13,140 +13,160 @@ import llguidance.torch
 import numpy as np
 import torch
 from llguidance import LLMatcher
-from processors.batch.masking import BatchMasker
-from processors.batch.params import ReplyParams
-from processors.batch.rows import Row
 
 from benchmarks.common import print_table, tekken
 from benchmarks.workloads import order, order_schema
-from processors import Vocabulary, compile_object, compile_schema
-from processors.reply.structure import document_structure
+from processors import Constraint, Vocabulary, compile_object, compile_schema
+from processors.masking.device import DeviceMasker
+from processors.masking.step_masks import BatchShape, MaskIds
 
-Step = Callable[[list[int], torch.Tensor], object]  # each row's last token, then the logits
-STEPS = 60
+Follow = Callable[[list[int]], None]  # makes the mask before each token of a document
+ROUNDS, DOCUMENTS_A_ROUND = 9, 20
+SCHEMAS = {
+    "json_object": None,
+    "schema": order_schema(False),
+    "unique items, free keys": order_schema(True),
+}
 
 
 class Engines:
-    """Each method starts one row for each of the `heads`, the tokens that it already has."""
+    """Each method compiles a schema anew. The peers are given it without `uniqueItems`."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._tokenizer = device, tekken()
+    def __init__(self) -> None:
+        self._tokenizer = tekken()
         self.vocabulary = Vocabulary.from_tokenizer(self._tokenizer)
-        self._native = llguidance.hf.from_tokenizer(self._tokenizer)
-        self._compiled: dict[tuple[str, str], Any] = {}
 
-    def writing(self, schema: Any, heads: list[list[int]]) -> Step:
-        return lambda _, logits: logits.fill_(-torch.inf)
+    def document(self, random: Random) -> list[int]:
+        return self.vocabulary.encode(json.dumps(order(random)))
 
-    def strictserve(self, schema: Any, heads: list[list[int]]) -> Step:
-        vocabulary = self.vocabulary
-        constraint = self._once(
-            "ours",
-            schema,
-            lambda: compile_schema(schema, vocabulary) if schema else compile_object(vocabulary),
+    def constraint(self, schema: Any) -> Constraint:
+        return (
+            compile_schema(schema, self.vocabulary) if schema else compile_object(self.vocabulary)
         )
-        masker = BatchMasker(vocabulary.words, self._device)
-        rows = [
-            Row(ReplyParams("", document_structure("")), lambda _: constraint, vocabulary)
-            for _ in heads
-        ]
-        for row, head in zip(rows, heads, strict=True):
-            row.extend(head)
 
-        def step(tokens: list[int], logits: torch.Tensor) -> None:
-            for row, token in zip(rows, tokens, strict=True):
-                row.extend([token])
-            masker.apply(logits, list(enumerate(rows)))
+    def strictserve(self, schema: Any) -> Follow:
+        constraint, mask = self.constraint(schema), np.empty(self.vocabulary.words, np.uint32)
 
-        return step
+        def follow(tokens: list[int]) -> None:
+            matcher = constraint.start()
+            for token in tokens:
+                matcher.fill(mask)
+                matcher.advance(token)
 
-    def llguidance(self, schema: Any, heads: list[list[int]]) -> Step:
-        grammar = LLMatcher.grammar_from_json_schema(schema or {"type": "object"})
-        matchers = [LLMatcher(self._native, grammar) for _ in heads]
-        for matcher, head in zip(matchers, heads, strict=True):
-            matcher.consume_tokens(head)
-        packed = llguidance.torch.allocate_token_bitmask(len(heads), self.vocabulary.size)
-        apply = self._stock_kernel()
+        return follow
 
-        def step(tokens: list[int], logits: torch.Tensor) -> None:
-            for index, (matcher, token) in enumerate(zip(matchers, tokens, strict=True)):
+    def llguidance(self, schema: Any) -> Follow:
+        grammar = LLMatcher.grammar_from_json_schema(_for_peers(schema))
+        first = LLMatcher(llguidance.hf.from_tokenizer(self._tokenizer), grammar)
+        mask = np.empty(self.vocabulary.words, np.uint32)
+        address = mask.ctypes.data
+
+        def follow(tokens: list[int]) -> None:
+            matcher = first.deep_copy()
+            for token in tokens:
+                matcher.unsafe_compute_mask_ptr(address, mask.nbytes)
                 matcher.consume_token(token)
-                llguidance.torch.fill_next_token_bitmask(matcher, packed, index)
-            apply(logits, packed.to(self._device, non_blocking=True))
+            assert matcher.is_accepting()
 
-        return step
+        return follow
 
-    def xgrammar(self, schema: Any, heads: list[list[int]]) -> Step:
+    def xgrammar(self, schema: Any) -> Follow:
         import xgrammar
 
-        compiler = self._once(
-            "xgrammar",
-            None,
-            lambda: xgrammar.GrammarCompiler(
-                xgrammar.TokenizerInfo.from_huggingface(self._tokenizer)
-            ),
-        )
-        grammar = compiler.compile_json_schema(json.dumps(schema or {"type": "object"}))
-        matchers = [xgrammar.GrammarMatcher(grammar) for _ in heads]
-        for matcher, head in zip(matchers, heads, strict=True):
-            all(map(matcher.accept_token, head))
-        packed = xgrammar.allocate_token_bitmask(len(heads), self.vocabulary.size)
+        info = xgrammar.TokenizerInfo.from_huggingface(self._tokenizer)
+        grammar = xgrammar.GrammarCompiler(info).compile_json_schema(_for_peers(schema))
+        mask = xgrammar.allocate_token_bitmask(1, self.vocabulary.size)
 
-        def step(tokens: list[int], logits: torch.Tensor) -> None:
-            for index, (matcher, token) in enumerate(zip(matchers, tokens, strict=True)):
+        def follow(tokens: list[int]) -> None:
+            matcher = xgrammar.GrammarMatcher(grammar)
+            for token in tokens:
+                matcher.fill_next_token_bitmask(mask)
                 matcher.accept_token(token)
-                matcher.fill_next_token_bitmask(packed, index)
-            xgrammar.apply_token_bitmask_inplace(logits, packed)
+            assert matcher.is_completed()
 
-        return step
-
-    def _stock_kernel(self) -> Callable[[torch.Tensor, torch.Tensor], None]:
-        """On a CPU, vLLM applies either backend's masks with xgrammar's kernel."""
-        if self._device.type != "cpu":
-            return llguidance.torch.apply_token_bitmask_inplace
-        import xgrammar
-
-        return xgrammar.apply_token_bitmask_inplace
-
-    def _once(self, name: str, schema: Any, build: Callable[[], Any]) -> Any:
-        if (key := (name, json.dumps(schema))) not in self._compiled:
-            self._compiled[key] = build()
-        return self._compiled[key]
+        return follow
 
 
-def time_steps(step: Step, tails: list[list[int]], logits: torch.Tensor) -> Iterator[float]:
-    for place in range(STEPS):
-        tokens = [tail[place] for tail in tails]
-        logits.zero_()
-        if logits.is_cuda:
-            torch.cuda.synchronize()
-        started = time.perf_counter()
-        step(tokens, logits)
-        if logits.is_cuda:
-            torch.cuda.synchronize()
-        yield (time.perf_counter() - started) * 1000
+def _for_peers(schema: Any) -> str:
+    return json.dumps(schema or {"type": "object"}).replace(', "uniqueItems": true', "")
 
 
-def measure(
-    engines: Engines, names: list[str], schema: Any, logits: torch.Tensor
-) -> dict[str, float]:
-    """The median over rounds of the mean step. Rows are at different places in new documents."""
-    rounds: dict[str, list[float]] = {name: [] for name in names}
-    for_peers = json.loads(json.dumps(schema).replace(', "uniqueItems": true', ""))  # they lack it
-    for seed in range(6 if len(logits) > 1 else 60):
-        random = Random(f"{seed} {len(logits)}")
-        documents = [
-            engines.vocabulary.encode(json.dumps(order(random))) for _ in range(len(logits))
-        ]
-        places = [random.randrange(len(tokens) - STEPS) for tokens in documents]
-        heads = [tokens[:place] for tokens, place in zip(documents, places, strict=True)]
-        tails = [tokens[place:] for tokens, place in zip(documents, places, strict=True)]
-        for name in names:
-            step = getattr(engines, name)(schema if name == "strictserve" else for_peers, heads)
-            rounds[name].append(mean(time_steps(step, tails, logits)))
-            if name != "writing" and not all(logits[i, t[STEPS]] == 0 for i, t in enumerate(tails)):
-                raise RuntimeError(f"{name} masked a valid document")
-    return {name: float(np.median(times[1:])) for name, times in rounds.items()}
+def microseconds_a_token(follow: Follow, documents: list[list[int]]) -> float:
+    started = time.thread_time()
+    for tokens in documents:
+        follow(tokens)
+    return 1e6 * (time.thread_time() - started) / sum(map(len, documents))
+
+
+def time_making(engines: Engines) -> None:
+    """Every document is new. The engines take turns on the same ones."""
+    table, random = [], Random(0)
+    makers = engines.strictserve, engines.llguidance, engines.xgrammar
+    for kind, schema in SCHEMAS.items():
+        follows, rounds = [make(schema) for make in makers], []
+        for _ in range(1 + ROUNDS):
+            documents = [engines.document(random) for _ in range(DOCUMENTS_A_ROUND)]
+            rounds.append([microseconds_a_token(follow, documents) for follow in follows])
+        times = [median(column) for column in zip(*rounds[1:], strict=True)]
+        table.append([kind, *(f"{each:.1f}" for each in times), f"{times[0] / times[2]:.2f}"])
+    print_table(
+        ["µs a token", "strictserve", "llguidance", "xgrammar", "ours over xgrammar"], table
+    )
+
+
+def kernels(engines: Engines, logits: torch.Tensor) -> dict[str, Callable[[], object]]:
+    """Each uploads what a step would, and masks `logits`. Each row is at its own place."""
+    import xgrammar
+
+    rows, device, random = len(logits), logits.device, Random(0)
+    constraint, masks = engines.constraint(SCHEMAS["schema"]), []
+    packed = xgrammar.allocate_token_bitmask(rows, engines.vocabulary.size)
+    for row in packed.numpy().view(np.uint32):
+        matcher, tokens = constraint.start(), engines.document(random)
+        for token in tokens[: random.randrange(len(tokens))]:
+            matcher.advance(token)
+        matcher.fill(row)
+        masks.append([matcher.mask()])
+    shape = BatchShape(rows, 1, engines.vocabulary.size)
+    mask_ids, masker = MaskIds(shape), DeviceMasker(shape, device)
+    slots = {str(row): row for row in range(rows)}
+    row_slots = torch.arange(rows, device=device)
+    offsets = torch.zeros_like(row_slots)
+
+    def ours(measured: list[int]) -> None:
+        masker.begin_step(mask_ids.encode(list(slots), masks, measured), slots)
+        masker.apply(logits, row_slots, offsets)
+
+    found: dict[str, Callable[[], object]] = {
+        "writing": lambda: logits.fill_(-torch.inf),
+        "strictserve": lambda: ours([]),
+        "measuring every row": lambda: ours(list(range(rows))),
+        "xgrammar": lambda: xgrammar.apply_token_bitmask_inplace(logits, packed.to(device)),
+    }
+    if logits.is_cuda:  # on a CPU, vLLM applies llguidance's masks with xgrammar's kernel
+        apply = llguidance.torch.apply_token_bitmask_inplace
+        found["llguidance"] = lambda: apply(logits, packed.to(device))
+    return found
+
+
+def milliseconds(kernel: Callable[[], object], logits: torch.Tensor) -> float:
+    wait = torch.cuda.synchronize if logits.is_cuda else lambda: None
+    logits.zero_()
+    wait()
+    started = time.perf_counter()
+    kernel()
+    wait()
+    return 1000 * (time.perf_counter() - started)
+
+
+def time_applying(engines: Engines, device: torch.device, row_counts: list[int]) -> None:
+    table = []
+    for rows in row_counts:
+        logits = torch.empty((rows, engines.vocabulary.size), device=device)
+        named = kernels(engines, logits)
+        rounds = [[milliseconds(k, logits) for k in named.values()] for _ in range(1 + ROUNDS)]
+        table.append([rows, *(f"{median(each):.3g}" for each in zip(*rounds[1:], strict=True))])
+    print_table(["ms a step, by rows", *named], table)
 
 
 def main() -> None:
@@ -155,32 +175,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 64, 256])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    engines = Engines(arguments.device)
-    peers = ["llguidance", "xgrammar"] if arguments.device.type == "cpu" else ["llguidance"]
-    names = ["writing", "strictserve", *peers]
-    schemas = {
-        "json_object": None,
-        "schema": order_schema(False),
-        "unique items, free keys": order_schema(True),
-    }
-    table = []
-    for rows in arguments.rows:
-        logits = torch.empty((rows, engines.vocabulary.size), device=arguments.device)
-        for kind, schema in schemas.items():
-            times = measure(engines, names, schema, logits)
-            ours = times["strictserve"]
-            comparisons = [ours / times["writing"], min(times[peer] for peer in peers) / ours]
-            table.append(
-                [
-                    kind,
-                    rows,
-                    *(f"{times[n]:.3g}" for n in names),
-                    *(f"{c:.1f}x" for c in comparisons),
-                ]
-            )
-    print_table(
-        ["ms a step", "rows", *names, "ours over writing", "the faster peer over ours"], table
-    )
+    engines = Engines()
+    time_making(engines)
+    time_applying(engines, arguments.device, arguments.rows)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,14 @@ from random import Random
 from statistics import mean
 from typing import Any, NamedTuple
 
-from processors.batch.params import ARGUMENT, ReplyParams
-
 from benchmarks import servers
 from benchmarks.common import print_table
 from benchmarks.load import DOCUMENT_BUDGET
 from benchmarks.workloads import WORKLOADS, Workload
 from deployments.local import local_environment
 from processors import compile_schema
+from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.request_state import RequestGrammarState
 from processors.reply.structure import document_structure
 
 
@@ -38,13 +38,14 @@ class SteppedEngine:
         from vllm.v1.executor import Executor
 
         from benchmarks.asynchronous import make_asynchronous
-        from processors.vllm import loading, setup
+        from processors.vllm import setup
 
         config = EngineArgs(model=servers.SMALL_MODEL, **servers.CPU_ENGINE).create_engine_config()
         setup.attach(make_asynchronous(config) if is_async else config)
         self.core = EngineCore(config, Executor.get_class(config), False)
         self._tokenizer = cached_tokenizer_from_config(config.model_config)
-        self._grammars = loading.store_of_this_process(config.model_config)
+        self._grammars = self.core.scheduler.grammars
+        self.core.collective_rpc("patch_runner")
 
     def replies(self, workload: Workload, count: int, may_jump: bool) -> list[Reply]:
         """One batch. A reply's steps are those that it was scheduled in."""
@@ -76,11 +77,10 @@ class SteppedEngine:
 
         name, key = secrets.token_hex(8), json.dumps(workload.schema)
         constraint = compile_schema(workload.schema, self._grammars.vocabulary)
-        self._grammars.load(key, pickle.dumps(constraint.grammar))
-        self._grammars.state(key, patience=60)
+        self._grammars.load(key, pickle.dumps(constraint.grammar)).result()
         reply = ReplyParams(name, document_structure(key), may_jump=may_jump)
         if may_jump:
-            opening = self._grammars.row(reply)
+            opening = RequestGrammarState(reply, self._grammars.lookup, self._grammars.vocabulary)
             opening.run_ahead(DOCUMENT_BUDGET)
             reply = reply._replace(output=tuple(opening.tokens))
         prompt = self._tokenizer.apply_chat_template(

@@ -7,9 +7,10 @@ import tempfile
 from itertools import product
 from pathlib import Path
 from statistics import mean
+from typing import get_args
 
 from benchmarks.common import print_table
-from benchmarks.host_time.simulation import Step, tokens_per_second
+from benchmarks.host_time.simulation import Kind, Step, tokens_per_second
 from deployments.local import local_environment
 
 DEVICE_MS = (5, 10, 20)
@@ -22,9 +23,9 @@ def microseconds_a_token(steps: list[Step]) -> float:
     return 1e6 * seconds / sum(step.tokens for step in steps)
 
 
-def cells(ours: list[Step], stock: list[Step]) -> list[str]:
+def cells(ours: list[Step], stock: list[Step], unconstrained: list[Step]) -> list[str]:
     both = ours, stock
-    times = [microseconds_a_token(steps) for steps in both]
+    times = [microseconds_a_token(steps) for steps in (*both, unconstrained)]
 
     def share(*graphs: str) -> str:
         return " / ".join(f"{mean(s.graph in graphs for s in steps):.0%}" for steps in both)
@@ -53,15 +54,25 @@ def measure(arguments: argparse.Namespace) -> None:
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # only now, or the config would ask for Triton
     leave_out_the_device()
     workloads = Documents(vocabulary(), tokenizer).workloads
-    header = ["ours / stock", "rows", "prompt", "µs a token", "ratio", "kB a step", "full graph"]
+    header = [
+        "ours / stock",
+        "rows",
+        "prompt",
+        "µs a token, and unconstrained",
+        "ratio",
+        "kB a step",
+        "full graph",
+    ]
     print_table([*header, "any graph", "simulated tokens/s over stock's: 5, 10, 20 ms"], [])
     for name in arguments.workloads or workloads:
         documents, drafts = workloads[name](), DRAFTS if name == "drafts" else 0
         for rows, prompt in product(arguments.rows, arguments.prompts):
-            engines = [TimedEngine(ours, documents, rows, prompt, drafts) for ours in (True, False)]
+            engines = [
+                TimedEngine(kind, documents, rows, prompt, drafts) for kind in get_args(Kind)
+            ]
             gc.collect()
             gc.freeze()  # as vLLM's engine core does
-            steps: list[list[Step]] = [[], []]
+            steps: list[list[Step]] = [[] for _ in engines]
             for _ in range((arguments.warm_up + arguments.steps) // STEPS_A_TURN):
                 for engine, own in zip(engines, steps, strict=True):
                     own += [engine.step() for _ in range(STEPS_A_TURN)]

@@ -25,7 +25,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from benchmarks.host_time.documents import GRAMMAR, Document
 from benchmarks.host_time.runner import ScriptedRunner
-from benchmarks.host_time.simulation import Step
+from benchmarks.host_time.simulation import Kind, Step
 from benchmarks.servers import SMALL_MODEL
 from benchmarks.step_loop import StepLoop
 from processors import Vocabulary
@@ -79,10 +79,10 @@ def _config(rows: int, drafts: int) -> VllmConfig:
 
 class TimedEngine:
     def __init__(
-        self, is_ours: bool, documents: list[Document], rows: int, prompt: int, drafts: int
+        self, kind: Kind, documents: list[Document], rows: int, prompt: int, drafts: int
     ) -> None:
         config = _config(rows, drafts)
-        self._is_ours, self._rows, self._drafts = is_ours, rows, drafts
+        self._kind, self._rows, self._drafts, is_ours = kind, rows, drafts, kind == "ours"
         self._max_graph_tokens = config.compilation_config.cudagraph_capture_sizes[-1]
         self._manager, self._grammars = StructuredOutputManager(config), GrammarStore(vocabulary())
         spec = layouts.FullAttentionSpec(
@@ -150,18 +150,23 @@ class TimedEngine:
         """Neither engine is timed for hashing the prompt, or for compiling a schema."""
         name = f"request{next(self._numbers)}-0-0"
         self._runner.replies[name] = document.tokens
-        params = self._our_params(name, document) if self._is_ours else _stock_params(document)
+        params = SamplingParams(max_tokens=BUDGET)
+        if self._kind == "ours":
+            params.extra_args = {ARGUMENT: self._reply_params(name, document)}
+        elif self._kind == "stock":
+            params.structured_outputs = StructuredOutputsParams(**document.for_stock)
+            params.structured_outputs._backend = "xgrammar"
         params.update_from_generation_config({}, vocabulary().end_tokens[0])
         request = Request(name, self._shared + self._tokens(OWN_PROMPT_TOKENS), params, None)
         request.block_hashes, request._block_hasher = self._shared_hashes[:], self._hasher
         request.update_block_hashes()
-        if not self._is_ours:
+        if self._kind == "stock":
             self._manager.grammar_init(request)
             request.structured_output_request._grammar.result()
         with self._timed():
             self._scheduler.add_request(request)
 
-    def _our_params(self, name: str, document: Document) -> SamplingParams:
+    def _reply_params(self, name: str, document: Document) -> ReplyParams:
         handle = self._handles.get(document.grammar)
         if handle is None:
             handle = self._handles[document.grammar] = name
@@ -175,20 +180,13 @@ class TimedEngine:
             each._replace(text=handle) if each.text == GRAMMAR else each
             for each in document.structure.segments
         )
-        reply = ReplyParams(
+        return ReplyParams(
             name,
             OutputStructure(segments, document.structure.first),
             may_jump=True,
             output=document.opening,
             wants_reports=len(segments) > 1,
         )
-        return SamplingParams(max_tokens=BUDGET, extra_args={ARGUMENT: reply})
 
     def _tokens(self, count: int) -> list[int]:
         return self._random.choices(range(300, 90_000), k=count)
-
-
-def _stock_params(document: Document) -> SamplingParams:
-    constraint = StructuredOutputsParams(**document.for_stock)
-    constraint._backend = "xgrammar"
-    return SamplingParams(max_tokens=BUDGET, structured_outputs=constraint)

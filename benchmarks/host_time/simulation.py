@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+Kind = Literal["ours", "stock", "unconstrained"]
+
 RUNNER_MS = 1.0  # the host's work that is not measured: preparing inputs, and launching kernels
 POOL_THREADS = 8  # stock's most, which are taken to share their work perfectly
 EXTRA_TOKENS_A_STEP = 500  # so many tokens beyond one a row double the device's time

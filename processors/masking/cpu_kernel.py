@@ -27,29 +27,37 @@ def apply_masks(
     flat = logits.as_strided(((rows - 1) * stride + width,), (1,))  # rows may have padding between
     row_slots, row_offsets, table = slots.numpy(), offsets.numpy(), mask_ids.numpy()
     row_ids = table[row_slots, row_offsets]
-    measured = np.flatnonzero(table[row_slots, -1] & (row_ids != NO_MASK))
-    before = logits[measured] if len(measured) else None
-    _mask_rows(flat.numpy(), stride, width, row_ids, masks.numpy().view(np.uint32))
-    if before is not None:
-        removed = before.softmax(1).masked_fill_(logits[measured].isfinite(), 0).sum(1)
-        found = torch.stack([before.argmax(1).float(), removed], dim=1)
-        measurements[row_slots[measured], row_offsets[measured]] = found
+    bits = masks.numpy().view(np.uint32)
+    for row in np.flatnonzero(table[row_slots, -1] & (row_ids != NO_MASK)):
+        measured = _measure(logits[row].numpy(), row_ids[row : row + 1], bits)
+        measurements.numpy()[row_slots[row], row_offsets[row]] = measured
+    _mask_rows(flat.numpy(), stride, width, row_ids, bits, np.float32(-np.inf))
+
+
+def _measure(logits: Floats, mask_id: NDArray[np.int32], masks: Mask) -> tuple[int, float]:
+    """The first choice, and the probability that the mask removes."""
+    first_choice = int(logits.argmax())
+    weights = np.exp(logits - logits[first_choice])
+    total = weights.sum()
+    _mask_rows(weights, 0, len(weights), mask_id, masks, np.float32(0))
+    return first_choice, float(1 - weights.sum() / total)
 
 
 @numba.njit(nogil=True, cache=True)
-def _mask_rows(flat: Floats, stride: int, width: int, ids: NDArray[np.int32], masks: Mask) -> None:
+def _mask_rows(
+    flat: Floats, stride: int, width: int, ids: NDArray[np.int32], masks: Mask, banned: np.float32
+) -> None:
     for index, mask_id in enumerate(ids):
         row = flat[index * stride : index * stride + width]
         if mask_id > NO_MASK:
-            _mask_row(row, masks[mask_id])
+            _mask_row(row, masks[mask_id], banned)
         elif mask_id < NO_MASK:
-            row[: ONLY_TOKEN - mask_id] = -np.inf
-            row[ONLY_TOKEN - mask_id + 1 :] = -np.inf
+            row[: ONLY_TOKEN - mask_id] = banned
+            row[ONLY_TOKEN - mask_id + 1 :] = banned
 
 
 @numba.njit(nogil=True, cache=True, inline="always")
-def _mask_row(row: Floats, mask: Mask) -> None:
-    banned = np.float32(-np.inf)
+def _mask_row(row: Floats, mask: Mask, banned: np.float32) -> None:
     whole_words = len(row) // 32
     for index in range(whole_words):
         word = mask[index]

@@ -74,7 +74,7 @@ def mask_rows(
         places = start // 32 + tl.arange(0, BLOCK // 32)
         words = tl.load(mask + places, mask=(places < WORDS) & (mask_id >= 0), other=0)
         bits = tl.reshape((words[:, None] >> tl.arange(0, 32)[None, :]) & 1, (BLOCK,))
-        is_banned = (bits == 0) & (tokens != ONLY_TOKEN - mask_id)
+        is_banned = (bits == 0) & (tokens + mask_id != ONLY_TOKEN)
         if is_measured:
             values = tl.load(row + tokens, mask=exists, other=-float("inf"))
             block_highest, place = tl.max(values, 0, return_indices=True)

@@ -1,117 +1,138 @@
-import pickle
+"""Masks reach a device once, and each kernel changes exactly the banned logits."""
+
+import os
+import subprocess
+import sys
+from random import Random
 
 import numpy as np
 import pytest
 import torch
-from processors.batch.grammars import GrammarStore
-from processors.batch.masking import BatchMasker
-from processors.batch.params import ReplyParams
-from processors.batch.rows import Row
 
-from processors import Matcher, MatchError, Vocabulary, compile_object, compile_schema
-from processors.reply.structure import document_structure
+from processors.masking import step_masks
+from processors.masking.device import DeviceMasker
+from processors.masking.step_masks import BatchShape, MaskIds
+from processors.masking.token_mask import TokenMask
 from processors.tokens import bitmask
-from tests.driving import STRING, after, record, text_of, tokens_of
 
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
-
-
-class Fixed:
-    def __init__(self, allowed):
-        self.allowed = allowed
-
-    def fill(self, mask):
-        mask[:] = bitmask.pack(self.allowed)
-
-    def end(self, mask):
-        bitmask.allow(mask, [2])
+IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
-def params(output=(), key="known", name="reply"):
-    return ReplyParams(name, document_structure(key), output=tuple(output))
+@pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
+def new_masker(request):
+    def make(shape):
+        masker = DeviceMasker(shape, torch.device(request.param))
+        if IS_INTERPRETED:
+            from processors.masking.triton_kernel import apply_masks
+
+            masker._kernel = apply_masks
+        return masker
+
+    return make
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("indices", [[], [1, 3], [0, 1, 2, 3]])
-@pytest.mark.parametrize("size", [256, 301])
-def test_exactly_the_banned_logits_change(device, dtype, indices, size):
-    random = np.random.default_rng(size)
-    logits = torch.tensor(random.normal(size=(4, size)), dtype=dtype, device=device)
-    expected, rows = logits.clone(), []
-    for index in indices:
-        allowed = random.random(size) < 0.5
-        allowed[32:64], allowed[64:96] = True, False
-        expected[index, ~torch.tensor(allowed)] = -torch.inf
-        rows.append((index, Fixed(allowed)))
-    BatchMasker(-(-size // 32), torch.device(device)).apply(logits, rows)
-    assert torch.equal(logits, expected)
+def random_mask(random, size):
+    allowed = random.random(size) < 0.5
+    allowed[32:64], allowed[64:96] = True, False
+    return TokenMask(bitmask.pack(allowed))
 
 
-def test_a_row_with_nothing_allowed_is_ended():
-    logits = torch.zeros((1, 64))
-    BatchMasker(2, logits.device).apply(logits, [(0, Fixed(np.zeros(64, bool)))])
-    assert logits[0].isfinite().nonzero().tolist() == [[2]]
+def apply(masker, logits, places):
+    """`places` has each row's slot, and its offset among its request's rows."""
+    device = masker.measurements.device
+    slots, offsets = torch.tensor(places, device=device).T.contiguous()
+    padded = torch.zeros((len(logits), logits.shape[1] + 7), device=device)
+    rows = padded[:, :-7].copy_(logits)
+    masker.apply(rows, slots, offsets.int())
+    assert not padded[:, -7:].any()
+    return rows.cpu()
 
 
-def test_a_failed_row_ends_and_harms_no_other(vocabulary):
-    lookup = {"known": compile_object(vocabulary)}.__getitem__
-    healthy, misled, unknown = (
-        Row(each, lookup, vocabulary) for each in (params(), params(), params(key="?"))
+def masked(logits, mask):
+    allowed = torch.tensor([mask.allows(token) for token in range(len(logits))])
+    return logits.masked_fill(~allowed, -torch.inf)
+
+
+@pytest.mark.parametrize("size", [256, 301, 17_000])
+def test_kernel_changes_exactly_the_banned_logits(new_masker, size):
+    random, shape = np.random.default_rng(size), BatchShape(4, 3, size)
+    first, second, masker = random_mask(random, size), random_mask(random, size), new_masker(shape)
+    lowest, highest = TokenMask(only_token=0), TokenMask(only_token=size - 1)
+    step = MaskIds(shape).encode(["a", "b"], [[first, highest], [lowest, second, first]], [])
+    masker.begin_step(step, {"a": 3, "b": 0, "free": 1})
+    rows = {(1, 0): None, (3, 0): first, (3, 1): highest, (3, 2): None}
+    rows |= {(0, 0): lowest, (0, 1): second, (0, 2): first}
+    logits = torch.tensor(random.normal(size=(len(rows), size)), dtype=torch.float32)
+    expected = [masked(row, m) if m else row for row, m in zip(logits, rows.values(), strict=True)]
+    assert torch.equal(apply(masker, logits, list(rows)), torch.stack(expected))
+    masker.begin_step(None, {})
+    assert torch.equal(apply(masker, logits, list(rows)), logits)
+
+
+@pytest.mark.parametrize("size", [301, 17_000])
+def test_kernel_gives_the_first_choice_and_the_probability_that_it_removed(new_masker, size):
+    random, shape = np.random.default_rng(size), BatchShape(3, 2, size)
+    masks, masker = [random_mask(random, size), TokenMask(only_token=5)], new_masker(shape)
+    step = MaskIds(shape).encode(["quiet", "asks"], [masks, masks], [1])
+    masker.begin_step(step, {"quiet": 0, "asks": 2})
+    logits = torch.tensor(random.normal(size=(3, size)) * 4 + 90, dtype=torch.float32)
+    logits[1, size - 2], logits[2, : size // 2] = 120, -torch.inf
+    logits[2, 5] = 105
+    after = apply(masker, logits, [(0, 0), (2, 0), (2, 1)])
+    found = masker.fetch_measurements()()
+    assert list(found) == ["asks"]
+    for row, mask, (first_choice, removed) in zip((1, 2), masks, found["asks"], strict=True):
+        assert torch.equal(after[row], masked(logits[row], mask))
+        assert first_choice == logits[row].argmax()
+        kept = logits[row].double().softmax(0)[after[row].isfinite()].sum()
+        assert removed == pytest.approx(1 - float(kept), abs=1e-5)
+
+
+def test_kernel_finds_each_mask_after_others_have_taken_its_place(new_masker, monkeypatch):
+    monkeypatch.setattr(step_masks, "SPARE_MASKS", 1)
+    shape, random = BatchShape(3, 1, 128), Random(0)
+    masks = [random_mask(np.random.default_rng(seed), 128 + 40) for seed in range(7)]
+    ids, masker, uploads = MaskIds(shape), new_masker(shape), 0
+    for _ in range(20):
+        chosen = random.choices(masks, k=3)
+        step = ids.encode(list("abc"), [[mask] for mask in chosen], [])
+        masker.begin_step(step, {"a": 0, "b": 1, "c": 2})
+        after = apply(masker, torch.zeros((3, 128)), [(0, 0), (1, 0), (2, 0)])
+        assert torch.equal(after, torch.stack([masked(torch.zeros(128), m) for m in chosen]))
+        uploads += len(step.new_ids)
+    assert len(masks) < uploads < 40
+
+
+def test_a_step_uploads_only_the_masks_that_are_new():
+    ids, random = MaskIds(BatchShape(4, 1, 128)), np.random.default_rng(0)
+    old, new, forced = random_mask(random, 128), random_mask(random, 128), TokenMask(only_token=3)
+    assert len(ids.encode(list("ab"), [[old], [old]], []).new_masks) == 1
+    step = ids.encode(list("abc"), [[old], [new], [forced]], [])
+    assert np.array_equal(step.new_masks, [new.bits])
+
+
+def test_the_triton_kernel_passes_those_tests_in_its_interpreter():
+    """Triton reads the variable when it is imported, so this takes a process of its own."""
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", __file__, "-k", "test_kernel"]
+    result = subprocess.run(
+        command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True
     )
-    misled.extend(tokens_of(vocabulary, "no brace"))
-    logits = torch.zeros((3, vocabulary.size))
-    BatchMasker(vocabulary.words, logits.device).apply(
-        logits, list(enumerate([healthy, misled, unknown]))
-    )
-    allowed = [tuple(row.isfinite().nonzero()[:, 0].tolist()) for row in logits]
-    assert allowed[0] and all(vocabulary.tokens[token].startswith(b"{") for token in allowed[0])
-    assert allowed[1] == allowed[2] == vocabulary.end_tokens
+    assert result.returncode == 0, result.stdout
 
 
-def test_a_row_is_kept_after_a_jump_and_goes_back_if_its_tokens_were_dropped(vocabulary):
-    constraint, store = compile_object(vocabulary), GrammarStore(vocabulary)
-    store.load("known", pickle.dumps(constraint.grammar))
-    assert store.state("known", 60) == "ready"
-    tokens = tokens_of(vocabulary, '{"a": "one two", "b": 1}')
-    row = store.row(params(tokens[:2]))
-    for length in (7, 5):
-        assert store.row(params(tokens[:length]), row) is row
-        ((mask, _),) = row.with_drafts([])
-        expected = after(constraint, text_of(vocabulary, tokens[:length])).allowed()
-        assert row.tokens == tokens[:length] and np.array_equal(mask, bitmask.pack(expected))
-    assert store.row(params(name="another"), row).tokens == []
+def test_the_triton_kernel_compiles_for_an_h100(tmp_path, monkeypatch):
+    """The interpreter accepts some code that the compiler does not."""
+    import triton
+    from triton.backends.compiler import GPUTarget
 
+    from processors.masking import triton_kernel
 
-def test_a_failed_build_is_tried_again(vocabulary):
-    store = GrammarStore(vocabulary)
-    store.load("key", b"no pickle")
-    assert store.state("key", 60) == "failed"
-    store.load("key", pickle.dumps(compile_object(vocabulary).grammar))
-    assert store.state("key", 60) == "ready"
-
-
-def test_a_fault_at_a_draft_ends_the_reply_only_if_the_draft_is_accepted(vocabulary, monkeypatch):
-    constraint = compile_schema(record(a=STRING), vocabulary)
-    head, drafts = tokens_of(vocabulary, '{"a": "one'), tokens_of(vocabulary, " two three")
-    row = Row(params(head), lambda _: constraint, vocabulary)
-    advance = Matcher.advance
-
-    def failing(matcher, token):
-        advance(matcher, token)
-        if token == drafts[1]:
-            raise MatchError("a limit")
-
-    monkeypatch.setattr(Matcher, "advance", failing)
-    before = row.with_drafts([])[0].mask
-    assert [each.mask.any() for each in row.with_drafts(drafts)] == [True, True, False]
-    assert row.tokens == head and np.array_equal(row.with_drafts([])[0].mask, before)
-
-
-def test_padded_logits_and_several_end_tokens(tokenizer):
-    vocabulary = Vocabulary.from_tokenizer(tokenizer, size=len(tokenizer) + 77, end_tokens=[2, 0])
-    for constraint in (compile_object(vocabulary), compile_schema(record(a=STRING), vocabulary)):
-        inside = after(constraint, '{"a": "').allowed()
-        assert len(inside) == len(tokenizer) + 77
-        assert not inside[len(tokenizer) :].any() and not inside[:17].any()
-        assert after(constraint, '{"a": ""}').allowed().nonzero()[0].tolist() == [0, 2]
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    sizes = {"VOCABULARY_SIZE": 151_936, "WORDS": 4748, "ROWS_PER_REQUEST": 4}
+    sizes["BLOCK"] = triton_kernel.BLOCK_TOKENS
+    types = {"logits": "*fp32", "logits_stride": "i32", "slots": "*i64", "offsets": "*i32"}
+    types |= {"mask_ids": "*i32", "masks": "*i32", "measurements": "*fp32"}
+    types |= dict.fromkeys(sizes, "constexpr")
+    source = triton.compiler.ASTSource(triton_kernel.mask_rows, types, sizes)
+    options = {"num_warps": triton_kernel.WARPS}
+    assert triton.compile(source, GPUTarget("cuda", 90, 32), options).asm["cubin"]

@@ -7,8 +7,9 @@ from random import Random
 
 import pytest
 
+from processors.vllm.messages import FORCED_RUNS
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record
-from tests.processors.vllm.simulation import BLOCK, Engine, Job, document_job
+from tests.processors.vllm.simulation import BLOCK, NEVER_ALLOWED, Engine, Job, document_job, store
 
 both_schedulers = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
 LAYOUTS = {
@@ -29,6 +30,7 @@ DOCUMENTS = {
     "five enum values": (array({"enum": COLOURS}), COLOURS),
     "unique items": (array({"enum": COLOURS}, uniqueItems=True, minItems=5), COLOURS),
     "a forced ending": (record(n=INTEGER, kind={"const": "a long one"}), {"n": 5, "kind": ""}),
+    "a long string": (record(text=STRING), {"text": "one two three " * 14}),
     "free keys": ({"type": "object"}, {"a": [1, {"b": None}], "c": "d"}),
 }
 
@@ -99,6 +101,35 @@ def test_a_cache_hit_may_reach_into_the_opening(is_async):
     assert stats.num_cached_tokens == len(prompt)
 
 
+@both_schedulers
+def test_a_jump_sends_the_workers_only_its_run_however_long_the_prompt(is_async):
+    def sent(prompt_length):
+        engine = Engine(is_async, chunk=512)
+        engine.add(job_of("three four-field items", prompt=[5] * prompt_length))
+        engine.run()
+        first, *later = engine.runner.steps
+        assert first.scheduled_new_reqs and not any(step.scheduled_new_reqs for step in later)
+        return [run.tokens for step in later for run in getattr(step, FORCED_RUNS, ())]
+
+    assert sent(3) == sent(300) and len(sent(3)) > 5
+
+
+@both_schedulers
+@pytest.mark.parametrize("drafts", [0, 3])
+def test_each_token_after_the_opening_is_reported_once_with_its_text(is_async, drafts):
+    job = job_of("three four-field items")
+    job.reply = job.reply._replace(wants_reports=True, wants_mask_effects=True)
+    alone(job, is_async, drafts=drafts)
+    rest = job.wish[len(job.reply.output) :]
+    assert [step.token for step in job.reported] == rest
+    text = b"".join(text for step in job.reported for _, text in step.report.pieces)
+    assert text == store().vocabulary.join(rest)
+    assert job.reported[-1].report.progress.completeness == "over"
+    assert sum(not step.took_step for step in job.reported) == job.skipped_steps > 0
+    effects = {step.mask_effect[:2] for step in job.reported if step.mask_effect}
+    assert effects == {(NEVER_ALLOWED, True)}
+
+
 def crowd(engine, seed):
     """Requests that share prefixes come at random, and some leave at random."""
     random, jobs, aborted = Random(seed), [], set()
@@ -140,3 +171,10 @@ def test_drafts_change_no_token(layout, is_async):
     engine = Engine(is_async, **LAYOUTS[layout], chunk=24, drafts=3)
     crowd(engine, seed=layout)
     assert engine.runner.accepted_drafts > 50 < engine.runner.rejected_drafts
+
+
+@pytest.mark.parametrize("drafts", [0, 3])
+def test_runs_that_are_not_jumped_under_load_change_no_token(drafts):
+    engine = Engine(True, **LAYOUTS["full"], chunk=24, drafts=drafts, graph_tokens=64)
+    engine.scheduler._policy = engine.scheduler._policy._replace(mixed_step_cost=2)
+    crowd(engine, seed=drafts)

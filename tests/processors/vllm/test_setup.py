@@ -53,3 +53,12 @@ def test_only_state_outside_the_cache_blocks_stands_in_the_way_of_jumps(config):
     assert setup.obstacle_to_jumps(config) is None
     config.kv_transfer_config = KVTransferConfig("OffloadingConnector", kv_role="kv_both")
     assert "KV connector" in setup.obstacle_to_jumps(config)
+
+
+def test_a_model_that_does_not_write_from_left_to_right_is_refused_by_name(config):
+    config.model_config.runner_type = "pooling"
+    with pytest.raises(ValueError, match=r"SmolLM2-135M-Instruct is a pooling model"):
+        setup.attach(config)
+    config.model_config.is_diffusion = True
+    with pytest.raises(ValueError, match=r"SmolLM2-135M-Instruct is a diffusion model"):
+        setup.attach(config)
