@@ -18,9 +18,9 @@ def unpack(mask: Mask, size: int) -> NDArray[np.bool_]:
 
 
 def of_tokens(tokens: Iterable[int], size: int) -> Mask:
-    allowed = np.zeros(size, np.bool_)
+    allowed = np.zeros(size + -size % 32, np.bool_)
     allowed[list(tokens)] = True
-    return pack(allowed)
+    return np.packbits(allowed, bitorder="little").view(np.uint32)
 
 
 def of_array(tokens: NDArray[np.int64], words: int) -> Mask:

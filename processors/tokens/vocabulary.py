@@ -38,6 +38,10 @@ class Vocabulary:
             for token in range(self.size)
         ]
         self._by_text = {text: token for token, text in reversed(list(enumerate(self.tokens)))}
+        self._twins: dict[bytes, list[int]] = {}  # the later tokens of a text that has several
+        for token, text in enumerate(self.tokens):
+            if self._by_text[text] != token:
+                self._twins.setdefault(text, []).append(token)
         self._by_name = {name: token for token, name in controls.items()}
         self._ordered = sorted((text, token) for token, text in enumerate(self.tokens))
         self._longest = max(map(len, self.tokens))
@@ -109,13 +113,11 @@ class Vocabulary:
 
     def spelled(self, text: bytes) -> list[int] | None:
         """The tokens that are exactly `text`. None if no token even starts with it."""
+        if (token := self._by_text.get(text)) is not None:
+            return [token, *self._twins.get(text, ())]
         ordered = self._ordered
-        first = end = bisect_left(ordered, (text,))
-        if first == len(ordered) or not ordered[first][0].startswith(text):
-            return None
-        while end < len(ordered) and ordered[end][0] == text:
-            end += 1
-        return [token for _, token in ordered[first:end]]
+        first = bisect_left(ordered, (text,))
+        return [] if first < len(ordered) and ordered[first][0].startswith(text) else None
 
     def where(self, test: Callable[[bytes], Any]) -> Mask:
         found = (token for token, text in enumerate(self.tokens) if text and test(text))
