@@ -84,6 +84,7 @@ bench-answers: $(READY)
 	$(BIN)/python -m benchmarks.answers $(ARGS)
 
 bench-masks: $(READY)
+	$(BIN)/python -m benchmarks.host_time
 	$(BIN)/python -m benchmarks.masks
 	$(BIN)/python -m benchmarks.notations
 
