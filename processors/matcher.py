@@ -21,7 +21,7 @@ from processors.compile import object_grammar, schema_grammar
 from processors.document.endings import Ending
 from processors.document.guards import Guards
 from processors.document.json_parser import JsonParser
-from processors.document.position import Position
+from processors.document.position import IN_STRING, Position
 from processors.document.usual_tokens import UsualTokens
 from processors.document.walker import Walker
 from processors.masking.cursor import Cursor, Parser
@@ -103,6 +103,15 @@ class Constraint:
         bound.copier = Copier(binding, bound.walker, self.vocabulary)
         return bound
 
+    def is_copying(self, position: Position) -> bool:
+        """Whether the position is inside a string that may be an `x-verbatim` one."""
+        verbatim = self.grammar.verbatim
+        return position.mode is IN_STRING and any(s.node in verbatim for s in position.frame.slots)
+
+    def may_split_a_number(self, position: Position, text: bytes) -> bool:
+        """Whether ending a copy after `text` could leave out the rest of one of its numbers."""
+        return text[-1:] in b"0123456789.,-" and self.is_copying(position)
+
     # Between the model's text and JSON. They differ only in `processors.notation`.
 
     @property
@@ -116,10 +125,10 @@ class Constraint:
 
     def places_in(self, before: Place, token: int) -> Iterator[tuple[int, Place]]:
         """Where the document could be broken off, each with the token's bytes before it."""
-        for size, position in places_in(
-            self.walker, before.position, self.vocabulary.tokens[token]
-        ):
-            yield size, Place(position, before.size + size)
+        text = self.vocabulary.tokens[token]
+        for size, position in places_in(self.walker, before.position, text):
+            if not self.may_split_a_number(position, text):
+                yield size, Place(position, before.size + size)
 
     def written(self, place: Place, json: bytes, to_the_end: bool = True) -> bytes:
         """What the model would write for `json`, which may be all the rest of the document."""
@@ -202,9 +211,11 @@ class VerbatimMatcher(JsonMatcher):
         shared, position = super().mask(), self.state.position
         if self.state.is_over:
             return shared
+        mask = self._copier.narrowed(position, self._copy, shared)
+        if not self._usual_tokens.applies_at(position):
+            return mask
         pool = self._vocabulary.table(MaskPool)
-        bits = pool.bits_of(shared)
-        self._copier.apply(position, self._copy, bits)
+        bits = pool.bits_of(mask)
         self._usual_tokens.apply(position, bits)
         return pool.intern(bits)
 

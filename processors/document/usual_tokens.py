@@ -55,30 +55,36 @@ class UsualTokens:
         self._openers = [] if has_gaps else [b" "] if lone_brackets else vocabulary.table(_openers)
         self._verdicts: dict[Hashable, _Verdict | None] = {}
 
+    def applies_at(self, position: Position) -> bool:
+        return self._verdict_at(position) is not None
+
     def apply(self, position: Position, mask: Mask) -> None:
+        if verdict := self._verdict_at(position):
+            for token in verdict.usual:
+                if bitmask.has(mask, token):  # or the syntax insists on a spelling of its own
+                    mask[verdict.words] &= verdict.kept
+                    return
+
+    def _verdict_at(self, position: Position) -> _Verdict | None:
         frame, mode, text, rests, pending, _ = position
         place: Hashable
         if mode is IN_STRING or mode is IN_ATOM or mode is IN_RAW_TEXT:
             place = rests, mode
             if pending or not _are_words(rests):
-                return
+                return None
         elif mode is IN_KEY:
             place = frame.readings, text
             if pending or not _are_words(rests):
-                return
+                return None
         elif mode is AFTER_VALUE:
-            return
+            return None
         else:
             place = mode, frame.is_object, *[slot.node for slot in frame.slots]
         if place not in self._verdicts:
             if len(self._verdicts) >= MAX_REMEMBERED:
                 self._verdicts.clear()
             self._verdicts[place] = self._verdict(position)
-        if verdict := self._verdicts.get(place):
-            for token in verdict.usual:
-                if bitmask.has(mask, token):  # or the syntax insists on a spelling of its own
-                    mask[verdict.words] &= verdict.kept
-                    return
+        return self._verdicts.get(place)
 
     def _verdict(self, position: Position) -> _Verdict | None:
         if position.in_string or position.mode is IN_ATOM or position.mode is IN_RAW_TEXT:

@@ -23,7 +23,7 @@ from processors.notation.transcriber import Reading, Readings, Transcriber
 from processors.schema.layout import MAX_DEPTH
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
-from processors.verbatim.copier import MAX_TOKEN_BYTES
+from processors.verbatim.token_trie import MAX_TOKEN_BYTES
 
 
 class Sieve:
@@ -109,6 +109,8 @@ class Sieve:
                     case Pair(native):
                         suspects |= self._along(native[len(here.held) :])
                         continue
+                    case Copy() if self._copier:
+                        pass  # the grammar may allow these bytes only as the start of a bare string
                     case Skip(allowed) | Copy(allowed) if self._is_unguarded(here.position):
                         kept |= table(token_sets.made_of, allowed)
                 suspects |= table(token_sets.starting_with, stack.first_bytes)

@@ -1,7 +1,10 @@
 """Whether a token that the model wished for would have meant the value that was written."""
 
+import json
 import re
 from typing import NamedTuple
+
+from processors.reply.typography import with_plain_marks
 
 _PUNCTUATION = b' \t\r\n:,[{"'
 _GOES_ON = re.compile(rb"[\w.+-]")  # with a number or a literal
@@ -22,7 +25,7 @@ class Remainder(NamedTuple):
         return token.startswith(text) and self._ends(token[len(text) :])
 
     def is_meant_by(self, token: bytes) -> bool:
-        """But for case, and for the blanks and punctuation that open it."""
+        """But for case, escapes, typography, and the blanks and punctuation that open it."""
         content = self.content
         if self.lead is not None:
             if content == b"null" and self.closer is None and b'"' in token:
@@ -30,12 +33,25 @@ class Remainder(NamedTuple):
             if token and not token.lstrip(_PUNCTUATION):
                 return True
             token, content = token.lstrip(_PUNCTUATION), content.lstrip(_PUNCTUATION)
-        lowered = [each.decode(errors="surrogateescape").lower() for each in (content, token)]
-        content, token = (each.encode(errors="surrogateescape") for each in lowered)
-        return Remainder(None, content, self.closer).is_spelled_by(token)
+        spellings = (content, _escaped(content)) if b"\\" in token else (content,)
+        return any(
+            Remainder(None, _folded(each), self.closer).is_spelled_by(_folded(token))
+            for each in spellings
+        )
 
     def _ends(self, text: bytes) -> bool:
         return text.startswith(self.closer) if self.closer else not _GOES_ON.match(text)
+
+
+def _folded(text: bytes) -> bytes:
+    lowered = with_plain_marks(text).decode(errors="surrogateescape").lower()
+    return lowered.encode(errors="surrogateescape")
+
+
+def _escaped(content: bytes) -> bytes:
+    """With each character beyond ASCII as its escape."""
+    text = content.decode(errors="replace")
+    return "".join(each if each.isascii() else json.dumps(each)[1:-1] for each in text).encode()
 
 
 def remainder(text: bytes, start: int, end: int, offset: int, is_json: bool = True) -> Remainder:

@@ -41,12 +41,13 @@ MAX_LOOKAHEAD = 6  # levels of children that an emptiness test descends
 MAX_STEPS = 200_000  # subschemas applied to shapes, in all
 
 Handler = Callable[["Algebra", Any, Keywords, str, Role], Iterable[Shape]]
+_ANY_TYPE = "any"
 # Keywords, the type that they speak about, the first draft that has them, and their handler.
 _HANDLERS: list[tuple[str, str, int, Handler]] = [
     ("minLength maxLength", "string", 4, scalars.length),
     ("pattern format", "string", 4, scalars.matching),
     ("contentEncoding contentMediaType", "string", 6, scalars.content),
-    (VERBATIM, "string", 4, scalars.verbatim),
+    (VERBATIM, _ANY_TYPE, 4, scalars.verbatim),
     ("minimum maximum exclusiveMinimum exclusiveMaximum", "number", 4, scalars.bound),
     ("multipleOf", "number", 4, scalars.multiple),
     ("minItems maxItems", "array", 4, containers.count),
@@ -214,7 +215,7 @@ class Algebra:
                     for shape in shapes
                     for result in (
                         handler(self, shape, schema, keyword, role)
-                        if shape.kind == kind
+                        if kind in (shape.kind, _ANY_TYPE)
                         else [shape]
                     )
                 ]
@@ -323,7 +324,7 @@ class Algebra:
         match keyword:
             case _ if keyword in _TYPED:
                 kind, _, handler = _TYPED[keyword]
-                if shape.kind == kind:
+                if kind in (shape.kind, _ANY_TYPE):
                     yield from handler(self, shape, schema, keyword, Role.FAILS)
             case "type" | "enum" | "const":
                 yield from self._select(shape, schema, keyword, Role.FAILS)

@@ -11,7 +11,7 @@ from processors.schema import strings
 from processors.schema.algebra import Algebra
 from processors.schema.graph import AGAIN, Edge, Node, State
 from processors.schema.layout import KeyOrder
-from processors.schema.shapes import Array, Object, Refs, Scalar, Text
+from processors.schema.shapes import Array, Number, Object, Refs, Scalar, Text
 from processors.schema.strings import STRING, quote
 from processors.schema.verbatim import CopyRule, VerbatimNode
 
@@ -73,11 +73,13 @@ class Builder:
             starts += [self._array(algebra, s) for s in shapes if isinstance(s, Array)]
             scalars = either(*(s.text() for s in shapes if isinstance(s, Scalar)))
             self.nodes[number] = Node(scalars, tuple(dict.fromkeys(starts)))
-            if copied := [s for s in shapes if isinstance(s, Text) and s.verbatim]:
+            if copied := [s for s in shapes if isinstance(s, Scalar) and s.verbatim]:
                 others = (s.text() for s in shapes if isinstance(s, Scalar) and s not in copied)
-                rules = tuple(CopyRule(s.term, s.shortest, s.longest) for s in copied)
+                texts = (s for s in copied if isinstance(s, Text))
+                rules = tuple(CopyRule(s.term, s.shortest, s.longest) for s in texts)
+                numbers = either(*(s.text() for s in copied if isinstance(s, Number)))
                 place = algebra.source.tool, copied[0].verbatim or ""
-                self.verbatim[number] = VerbatimNode(rules, either(*others), *place)
+                self.verbatim[number] = VerbatimNode(rules, numbers, either(*others), *place)
 
     def object(self, algebra: Algebra, shape: Object) -> int:
         members = self._members(algebra, shape)

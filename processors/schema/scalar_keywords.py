@@ -7,7 +7,17 @@ from processors.regex.terms import NOTHING, both, other_than, words
 from processors.schema import numbers, strings
 from processors.schema.formats import format_term
 from processors.schema.numbers import Bound, decimal
-from processors.schema.shapes import Number, Role, Scalar, Shape, Text
+from processors.schema.shapes import (
+    Array,
+    Items,
+    Members,
+    Number,
+    Object,
+    Role,
+    Scalar,
+    Shape,
+    Text,
+)
 
 if TYPE_CHECKING:
     from processors.schema.algebra import Algebra
@@ -74,14 +84,22 @@ def matching(
 
 
 def verbatim(
-    algebra: "Algebra", shape: Text, schema: Keywords, key: str, role: Role
+    algebra: "Algebra", shape: Shape, schema: Keywords, key: str, role: Role
 ) -> Iterator[Shape]:
-    if role is not Role.FAILS:
-        pointer = algebra.source.pointer(schema, key)
-        yield shape.but(verbatim=pointer) if schema[key] is True else shape
-    elif schema[key] is True:  # no mask can say "not in the text"
+    """On an array or an object, it holds for each string and number inside."""
+    if schema[key] is not True or shape.kind in ("null", "boolean"):
+        yield from [] if role is Role.FAILS else [shape]
+    elif role is Role.FAILS:  # no mask can say "not in the text"
         algebra.leave(schema, key)
         yield shape
+    elif isinstance(shape, Array | Object):
+        inside = algebra.refs(algebra.source.only(schema, key), role)
+        if isinstance(shape, Array):
+            yield shape.but(rules=(*shape.rules, Items((), inside, evaluates=False)))
+        else:
+            yield shape.but(rules=(*shape.rules, Members({}, (), inside, evaluates=False)))
+    else:
+        yield shape.but(verbatim=algebra.source.pointer(schema, key))
 
 
 def content(

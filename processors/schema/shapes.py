@@ -56,6 +56,7 @@ class Shape:
 @dataclass(eq=False)
 class Scalar(Shape):
     term: Term = ANYTHING
+    verbatim: str | None = None  # the pointer to the `x-verbatim` that holds for it
 
     def within(self, term: Term) -> list[Shape]:
         # Every term that narrows a string is itself a set of strings.
@@ -72,7 +73,6 @@ class Scalar(Shape):
 class Text(Scalar):
     shortest: int = 0
     longest: float = inf
-    verbatim: str | None = None  # the pointer to the `x-verbatim` that holds for it
 
     def text(self) -> Term:
         return limited(self.term, self.shortest, self.longest)

@@ -99,6 +99,7 @@ class Source:
         if is_deeper_than(self.root, MAX_SCHEMA_DEPTH):
             raise self.error("schema_too_complex", _TOO_DEEP)
         self._pointers: dict[int, str] = {}
+        self._single_keywords: dict[tuple[str, str], dict[str, Any]] = {}
         self._bases: dict[int, str] = {}
         self._resources: dict[str, Schema] = {_BASE: self.root}
         self.dynamic_anchors: list[str] = []
@@ -128,6 +129,14 @@ class Source:
         return self._pointers.get(id(schema), "") + "".join(
             f"/{escape(s)}" for s in steps if s != ""
         )
+
+    def only(self, schema: dict[str, Any], keyword: str) -> dict[str, Any]:
+        """A schema with just this keyword of `schema`, and the same pointer."""
+        place = self.pointer(schema), keyword
+        if place not in self._single_keywords:
+            single = self._single_keywords[place] = {keyword: schema[keyword]}
+            self._pointers[id(single)] = place[0]
+        return self._single_keywords[place]
 
     def resolve(self, schema: dict[str, Any], keyword: str) -> Schema:
         reference = schema[keyword]

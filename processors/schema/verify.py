@@ -9,6 +9,7 @@ import jsonschema_rs
 
 from processors.errors import DocumentError, shorten, show
 from processors.schema.source import Source, escape, refuse_constant
+from processors.schema.verbatim import RequestTexts
 
 
 def parse(text: str) -> Any:
@@ -31,8 +32,8 @@ def check_object(text: str) -> dict[str, Any]:
 
 
 def check_value(value: Any, source: Source, texts: Sequence[str] | None = None) -> None:
-    """`texts` are those that `x-verbatim` strings come from. With None, any string will do."""
-    source.verbatim.texts = texts
+    """`texts` are those that `x-verbatim` values come from. With None, any value will do."""
+    source.verbatim.texts = None if texts is None else RequestTexts(texts)
     try:
         # Listing errors can be exponential where the verdict is not, so the verdict comes first.
         if not source.validator.is_valid(value):

@@ -5,6 +5,7 @@ import numpy as np
 from processors.errors import SchemaError
 from processors.regex.terms import NOTHING, Term
 from processors.schema.strings import STRING, quote
+from processors.schema.text_numbers import boundaries
 from processors.schema.verbatim import CopyRule
 from processors.verbatim.suffixes import Numbers
 
@@ -16,16 +17,20 @@ def last_ends(text: str, rule: CopyRule) -> Numbers:
     """For each start, where the longest fitting piece from there ends. -1 if there is none.
 
     So a piece can be finished exactly if it has not passed the last end of one of its occurrences.
+    No piece starts or ends inside a number.
     """
     starts, longest = np.arange(len(text) + 1), int(min(rule.longest, len(text)))
+    flags = boundaries(text)
+    is_boundary = np.frombuffer(flags, np.bool_)
     if rule.pattern is STRING:
-        ends = np.minimum(starts + longest, len(text))
+        last_boundaries = np.maximum.accumulate(starts * is_boundary)
+        ends = last_boundaries[np.minimum(starts + longest, len(text))]
     else:
-        ends = np.array(_last_matches(text, rule.pattern, longest))
-    return np.where(ends - starts >= rule.shortest, ends, -1).astype(np.int32)
+        ends = np.array(_last_matches(text, rule.pattern, longest, flags))
+    return np.where(is_boundary & (ends - starts >= rule.shortest), ends, -1).astype(np.int32)
 
 
-def _last_matches(text: str, pattern: Term, longest: int) -> list[int]:
+def _last_matches(text: str, pattern: Term, longest: int, is_boundary: bytearray) -> list[int]:
     """Runs the pattern from every start at once. A run that meets an older one follows it."""
     size, opened = len(text), pattern.after('"')
     spellings = {char: quote(char)[1:-1] for char in set(text)}
@@ -49,7 +54,7 @@ def _last_matches(text: str, pattern: Term, longest: int) -> list[int]:
             if rest is not NOTHING and runs.setdefault(rest, run) != run:
                 leaders[run] = runs[rest], place
         for rest, run in runs.items():
-            if rest.matches('"'):
+            if is_boundary[place] and rest.matches('"'):
                 last_match[run] = place
         if place >= longest:
             ends.append(last_so_far(place - longest))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from processors.schema.strings import quote
+from processors.schema.text_numbers import boundaries
 
 Numbers = NDArray[np.int32]
 
@@ -35,6 +36,10 @@ class Suffixes:
         wide = 2 + (codes >= 0x800) + (codes >= 0x10000)
         sizes = np.where(codes < 128, _ASCII_SIZES[codes & 127], wide)
         self.offsets: Numbers = (np.cumsum(sizes) - sizes).astype(np.int32)  # by character
+        self._codes = codes
+        flags = np.zeros(len(self.data), np.bool_)
+        flags[self.offsets] = np.frombuffer(b"".join(map(boundaries, texts)), np.bool_)
+        self.is_boundary = flags.tobytes()  # by byte: whether a piece may start or end before it
         levels = _ranks(self.data)
         self.order: Numbers = np.argsort(levels[-1][self.offsets]).astype(np.int32)  # characters
         self.starts: Numbers = self.offsets[self.order]
@@ -46,13 +51,22 @@ class Suffixes:
 
     def narrowed(self, matches: Matches, more: bytes) -> Matches:
         first, end, length = matches
+        data, starts, longer = self.data, self.starts.data, length + len(more)
 
         def ahead(start: int) -> bytes:
-            return self.data[start + length : start + length + len(more)]
+            return data[start + length : start + longer]
 
-        first = bisect_left(self.starts, more, first, end, key=ahead)
-        end = bisect_right(self.starts, more, first, end, key=ahead)
-        return Matches(first, end, length + len(more))
+        if first < end and not ahead(starts[first]) == more == ahead(starts[end - 1]):
+            first = bisect_left(starts, more, first, end, key=ahead)
+            end = bisect_right(starts, more, first, end, key=ahead)
+        return Matches(first, end, longer)
+
+    def next_non_ascii(self, matches: Matches, rooms: Numbers) -> list[str]:
+        """The characters beyond ASCII that a piece can go on with. It must end in a whole one."""
+        first, end, length = matches
+        places = self.starts[first:end][rooms[first:end] > length] + length
+        codes = np.unique(self._codes[self.offsets.searchsorted(places)])
+        return list(map(chr, codes[codes >= 0x80].tolist()))
 
 
 def _ranks(data: bytes) -> list[Numbers]:

@@ -162,6 +162,26 @@ def test_a_verbatim_string_is_a_piece_of_the_text(family):
     assert not passes(bound, {"quote": "She went", "n": 1})
 
 
+@pytest.mark.parametrize("family", UNLIKE)
+def test_random_copies_meet_no_dead_end(family):
+    schema = record(a=STRING, n=INTEGER, b={"type": ["string", "integer"]}) | {"x-verbatim": True}
+    base = constraint_of(family, json.dumps(schema), marked_vocabulary())
+    text = "Ann is 31 and lives in Tromsø."
+    bound = base.copying(bind(base.grammar, [text]))
+    for seed in range(4):
+        tokens, matcher = sample(bound, seed, 900, liked=b"7-\\<\"'")
+        (call,) = json.loads(b"".join(bound.texts_of(tokens)))
+        assert matcher.is_over and all(str(each) in text for each in call["arguments"].values())
+
+
+def test_a_bare_copy_cannot_start_with_a_digit_that_the_text_lacks():
+    vocabulary, schema = marked_vocabulary(), json.dumps(record(a=STRING | {"x-verbatim": True}))
+    base = constraint_of("qwen3_coder", schema, vocabulary)
+    matcher = base.copying(bind(base.grammar, ["Ann is 31."])).start()
+    assert walk(matcher, vocabulary.encode("\n<function=f>\n<parameter=a>\n"))
+    assert [each for each in "-137" if matcher.allowed()[vocabulary.encode(each)[0]]] == ["3"]
+
+
 @pytest.mark.parametrize(
     ("text", "value"),
     [("'it's'", "it's"), ("'a\nb\\nc'", "a\nb\nc"), ("'\\d+\\x41'", "\\d+A"), ('"it\'s"', "it's")],
