@@ -156,8 +156,7 @@ class Model:
         if rates and not self._sampling.confidence_logprobs:
             rule = "this model's `logprobs_mode` or `max_logprobs` withholds the probabilities"
             raise field_error("unsupported_parameter", "json_options.confidence", rule)
-        nodes = (node for each in constraints.values() for node in each.grammar.verbatim.values())
-        nulls = any(node.others.matches("null") for node in nodes)
+        nulls = any(each.grammar.verbatim for each in constraints.values())
         document_key, calls_key = (
             handles.get(key or "") for key in (request.document_key, request.calls_key)
         )

@@ -80,7 +80,9 @@ class NotatedConstraint(Constraint):
             has_moved = first.size > last.size and not first.held
             if has_moved and first.position.mode in (AFTER_VALUE, OPENED):
                 yield index + 1, _place(readings)
-        if len(readings) == 1 and not readings[0].held and may_be_cut(readings[0].position):
+        position = readings[0].position
+        may_end = may_be_cut(position) and not self.may_split_a_number(position, text)
+        if len(readings) == 1 and not readings[0].held and may_end:
             yield len(text), _place(readings)
 
     def written(self, place: Place, json: bytes, to_the_end: bool = True) -> bytes:

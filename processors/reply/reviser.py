@@ -13,6 +13,7 @@ from processors.reply.matcher import ReplyMatcher
 from processors.reply.nulling import Nulling
 from processors.reply.revision import Revision
 from processors.reply.tokens import REFUSED, SampledToken, TokenReport
+from processors.reply.typography import respelled
 from processors.tokens.vocabulary import Vocabulary
 
 Cause = Literal["closing", "nulling"]
@@ -73,6 +74,9 @@ class Reviser:
         """Returns whether tokens were taken back. The model must then go on from `tokens`."""
         runs, is_revised = self.matcher.documents_in_progress, False
         nulling = self._nulling if len(runs) == 1 else None
+        if nulling and (tokens := respelled(runs[0].matcher, step)):
+            self._add_ours(tokens)
+            return True
         if nulling and (revision := nulling.revision(runs[0], step, len(self.tokens))):
             is_revised = self._revise(revision, "nulling")
         if not is_revised:
@@ -103,6 +107,11 @@ class Reviser:
         if self._nulling and self._nulling.unsettled is not None and not self.is_finished:
             settled = min(settled, self._nulling.unsettled)
         return settled
+
+    def _add_ours(self, tokens: list[int]) -> None:
+        for token in tokens:
+            if self.add(_unreported(token)._replace(is_ours=True)) or self.is_finished:
+                return
 
     def _append(self, step: SampledToken) -> None:
         self._checkpoints[len(self.tokens)] = self.matcher.checkpoint()
