@@ -116,7 +116,9 @@ class _InStyle(Lowering):
         opening, closing = self._style.braces if state.is_object else self._style.brackets
         can_end, can_go_on = self._outlook(start)
         if can_end:
-            yield self.phrase(opening, closing)
+            # With two gaps in a row, whitespace beyond the first would leave only the closing.
+            has_two_gaps = opening.endswith("«gap»") and closing.startswith("«gap»")
+            yield self.phrase(opening.removesuffix("«gap»") if has_two_gaps else opening, closing)
         if can_go_on and state.bits:
             yield f"{self.phrase(opening)} {self._rule('u', start)}"
         elif can_go_on:

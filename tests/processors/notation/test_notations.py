@@ -202,6 +202,16 @@ def test_json_inside_tags_follows_the_requests_whitespace(whitespace):
     )
 
 
+@pytest.mark.parametrize("family", ["harmony", "glm47"])
+def test_whitespace_never_commits_an_array_to_being_a_repeated_empty_one(family):
+    schema = record(x=array(array({"type": "boolean"}), uniqueItems=True, minItems=2))
+    constraint = constraint_of(family, json.dumps(schema), marked_vocabulary(), "flexible")
+    for seed in range(3):
+        tokens, matcher = sample(constraint, seed, 400, liked=b"],\n")
+        (call,) = json.loads(b"".join(constraint.texts_of(tokens)))
+        assert matcher.is_over and is_valid(schema, json.dumps(call["arguments"]))
+
+
 def test_fixed_text_is_forced_and_drafts_can_be_taken_back():
     vocabulary = marked_vocabulary()
     matcher = constraint_of("qwen3_coder", json.dumps(record(city=STRING)), vocabulary).start()
