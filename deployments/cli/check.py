@@ -20,6 +20,7 @@ from deployments.protocol.requests import Format, GrammarSpec, Tool
 from processors import Constraint, SchemaError, Vocabulary
 from processors.compile import shortest_document
 from processors.errors import shorten, show
+from processors.schema.exact_numbers import parse_float
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.mistakes import likely_mistakes
@@ -70,7 +71,7 @@ class _Checker:
 
     async def check_file(self, text: str, file: str) -> bool:
         try:
-            value = json.loads(await self._in_sandbox(as_json, text, file))
+            value = json.loads(await self._in_sandbox(as_json, text, file), parse_float=parse_float)
         except SchemaError as error:
             print(f"Refused ({error.code}): {error.detail}")
             return False

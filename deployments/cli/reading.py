@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import yaml
 
 from processors.errors import SchemaError
+from processors.schema.exact_numbers import parse_float
 from processors.schema.source import refuse_constant, serialise
 
 _PLAIN_SCALARS = {
@@ -39,7 +40,9 @@ def as_json(text: str, file: str) -> str:
         raise SchemaError("invalid_schema", "the input is empty")
     try:
         if language == "JSON":
-            return serialise(json.loads(text, parse_constant=refuse_constant))
+            return serialise(
+                json.loads(text, parse_float=parse_float, parse_constant=refuse_constant)
+            )
         return serialise(yaml.load(text, _Loader))
     except (ValueError, yaml.YAMLError) as error:
         raise SchemaError("invalid_schema", f"this is not {language}: {_cause(error)}") from None

@@ -34,7 +34,7 @@ _DIGITS, _ZEROS = repeat(_DIGIT), repeat(word("0"))
 _FRACTION = exactly(r"(\.\d+)?")
 _E = exactly("[eE]")
 _EXPONENT = exactly(r"[eE][+-]?\d+")
-_ZERO = seq(exactly(r"-?0(\.0+)?"), _EXPONENT)
+_ZERO = seq(exactly(r"0(\.0+)?"), _EXPONENT)
 _POSITIVE = seq(exactly(r"[1-9]\d*(\.\d+)?|0\.0*[1-9]\d*"), _EXPONENT)
 _POINT = optional(word("."))
 _LEADING_ZEROS, _TRAILING_ZEROS = exactly(r"(0\.0*)?"), exactly(r"[0.]*")
@@ -42,10 +42,11 @@ _ANY_DIGITS = exactly(r"[\d.]*")
 
 
 def exponents_within(values: Interval) -> Term:
+    sign_of_zero = EMPTY if values.low else optional(word("-"))
     return either(
         _positive(values),
         seq(word("-"), _positive(values.negated())),
-        _ZERO if values.holds(Decimal(0)) else NOTHING,
+        seq(sign_of_zero, _ZERO) if values.holds(Decimal(0)) else NOTHING,
     )
 
 

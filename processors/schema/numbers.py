@@ -33,16 +33,23 @@ _MINUS = word("-")
 _FRACTION = exactly(r"(\.\d+)?")
 _ZEROS = exactly(r"(\.0+)?")
 _MAGNITUDE = exactly(r"(0|[1-9]\d*)(\.\d+)?")
+_NOT_ZERO = exactly(r"[0.]*[1-9][\d.]*")
 PLAIN = seq(optional(_MINUS), _MAGNITUDE)
 WHOLE = exactly(r"-?\d+(\.0+)?")
 
 
 @lru_cache(64)
 def number(digits: int = MAX_DIGITS) -> Term:
-    """Any number of so many digits. Its exponent stays small enough for a double to hold it."""
-    mantissa = rf"-?(?=(\.?\d){{1,{digits}}}([eE][\d+-]*)?$)(0|[1-9]\d*)(\.\d+)?"
-    near_the_limit = r"-?\d(\.\d{1,16})?[eE]\+?([12]\d\d|30[0-7])"
-    return exactly(rf"{mantissa}([eE](-\d{{1,3}}|\+?\d\d?))?|{near_the_limit}")
+    """Any number of so many digits. No exponent takes it to a double's infinity, or to its zero."""
+
+    def mantissa(most: int) -> str:
+        return rf"-?(?=(\.?\d){{1,{most}}}([eE][\d+-]*)?$)(0|[1-9]\d*)(\.\d+)?"
+
+    exponent = r"[eE](-([01]?\d?\d|2[0-7]\d)|\+?\d\d?)"
+    huge = r"-?\d(\.\d{1,16})?[eE]\+?([12]\d\d|30[0-7])"
+    tiny = r"-?([1-9](\.\d{1,16})?[eE]-(2[89]\d|3[01]\d|32[0-3])|[3-9](\.\d{1,16})?[eE]-324)"
+    longer = f"|(?!.*[eE]){mantissa(digits)}" if digits > MAX_DIGITS else ""
+    return exactly(rf"{mantissa(min(digits, MAX_DIGITS))}({exponent})?|{huge}|{tiny}{longer}")
 
 
 @lru_cache(64)
@@ -88,7 +95,10 @@ def interval(bounds: Sequence[tuple[Bound, bool]]) -> Interval:
 
 @lru_cache(1024)
 def within(values: Interval, exponents: bool) -> Term:
-    """Of JSON's numbers, those whose value is in the interval."""
+    """Of JSON's numbers, those whose value is in the interval.
+
+    Under a lower bound, zero has no sign. Otherwise `-0` would be what the bound leaves of `-12`.
+    """
     low, high = values
     sides = [_plain_beyond(bound, up) for bound, up in ((low, True), (high, False)) if bound]
     if not sides:
@@ -102,7 +112,11 @@ def _plain_beyond(bound: Bound, upward: bool) -> Term:
     if limit >= 0:
         strictly = seq(toward, _magnitudes(limit, larger=True))
     else:
-        strictly = either(seq(toward, _MAGNITUDE), seq(away, _magnitudes(limit, larger=False)))
+        smaller = _magnitudes(limit, larger=False)
+        smaller = both(smaller, _NOT_ZERO) if upward else smaller
+        strictly = either(seq(toward, _MAGNITUDE), seq(away, smaller))
+    if upward and bound.inclusive and not bound.value:
+        return either(strictly, seq(word("0"), _ZEROS))
     return either(strictly, every_spelling([bound.value] if bound.inclusive else []))
 
 

@@ -1,6 +1,7 @@
 """Mends what a metaschema refuses, where the author can only have meant one thing."""
 
 from collections.abc import Hashable, Iterator
+from decimal import Decimal
 from typing import Any, TypeGuard
 
 from processors.schema.subschemas import KEYWORDS_WITH_SCHEMAS, NAME_MAPS, slots
@@ -121,4 +122,4 @@ def mend_for_later_draft(schema: Keywords, draft: int) -> Mended:
 
 
 def _is_number(value: Any) -> TypeGuard[float]:
-    return type(value) in (int, float)
+    return type(value) in (int, float, Decimal)

@@ -11,6 +11,7 @@ import jsonschema_rs
 
 from processors.errors import SchemaCode, SchemaError, shorten, show
 from processors.schema import slips
+from processors.schema.exact_numbers import dumps, parse_exact
 from processors.schema.formats import NEWER_FORMATS, Overlap, overlap
 from processors.schema.portable import PortableSchema, parsed_patterns
 from processors.schema.subschemas import NAME_MAPS, slots
@@ -65,7 +66,7 @@ def is_deeper_than(value: Any, limit: int) -> bool:
 def serialise(schema: Any) -> str:
     """The text that stands for a schema in caches and messages. Key order is kept."""
     try:
-        return json.dumps(schema, ensure_ascii=False, allow_nan=False)
+        return dumps(schema)
     except RecursionError:
         raise SchemaError("schema_too_complex", _TOO_DEEP) from None
     except (TypeError, ValueError) as error:
@@ -89,7 +90,11 @@ class Source:
             detail = f"the schema has {size} bytes; the limit is {MAX_SCHEMA_BYTES}"
             raise self.error("schema_too_complex", detail)
         try:
-            self.root: Schema = json.loads(text, parse_constant=refuse_constant)
+            self.root: Schema = json.loads(
+                text, parse_float=parse_exact, parse_constant=refuse_constant
+            )
+        except OverflowError as error:
+            raise self.error("invalid_schema", shorten(str(error))) from None
         except ValueError as error:
             raise self.error("invalid_schema", f"the schema is not JSON: {error}") from None
         except RecursionError:

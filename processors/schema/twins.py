@@ -17,7 +17,7 @@ class Twins:
         if isinstance(schema, bool) or "oneOf" not in schema:
             return schema
         if id(schema) not in self._firsts:
-            text = json.dumps(schema)
+            text = json.dumps(schema, default=repr)
             is_local = '"$' in text  # a reference may mean something else in another place
             first = self._firsts[id(schema)] = (
                 schema if is_local else self._by_text.setdefault(text, schema)

@@ -17,6 +17,7 @@ from deployments.ingress import offload
 from deployments.protocol.errors import ApiError, Code, field_error
 from deployments.protocol.fields import Fields, Unknown
 from processors.errors import shorten, show
+from processors.schema.exact_numbers import parse_float
 from processors.schema.source import is_deeper_than
 
 MAX_BODY_DEPTH = 200  # room for the deepest schema, inside a tool
@@ -96,7 +97,7 @@ def _decode(body: bytes | bytearray) -> dict[str, Any]:
     try:
         text = body.decode(json.detect_encoding(body), "surrogatepass")
         _check_containers(text)
-        data = json.loads(text)
+        data = json.loads(text, parse_float=parse_float)
     except ValueError as error:
         raise ApiError("invalid_json", f"The body is not JSON: {shorten(str(error))}.") from None
     except RecursionError:

@@ -8,13 +8,14 @@ from itertools import product
 
 import pytest
 
-from processors import SchemaError, compile_schema
+from processors import Constraint, SchemaError, compile_schema
+from processors.compile import schema_grammar
 from processors.regex import search
 from processors.regex.terms import both
 from processors.schema import numbers, verify
 from processors.schema.numbers import Bound
 from processors.schema.source import Source
-from tests.driving import INTEGER, NUMBER, is_valid, passes, sample, text_of
+from tests.driving import INTEGER, NUMBER, after, is_valid, passes, sample, text_of
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,8 @@ def test_every_spelling_is_judged_by_its_value():
                 bound.inclusive if value == bound.value else (value > bound.value) == above
                 for bound, above in bounds
             )
+            is_signed_zero = value.is_signed() and not value
+            expected &= not (is_signed_zero and any(above for _, above in bounds))
             assert term.matches(text) == expected, (bounds, text)
 
 
@@ -134,3 +137,51 @@ def test_a_large_step_takes_little_search(kind, step, start):
     rest = both(kind, numbers.multiples(Decimal(step))).after(start)
     assert Fraction(start + search.shortest(rest)) % Fraction(step) == 0
     assert search.effort(rest) < 3000
+
+
+@pytest.mark.parametrize("rules", [{}, {"multipleOf": 0.01}, {"maximum": 5}])
+def test_a_minimum_of_zero_masks_the_sign(vocabulary, rules):
+    constraint = compile_schema(NUMBER | {"minimum": 0} | rules, vocabulary)
+    assert not constraint.start().allowed()[vocabulary.encode("-")[0]]
+    assert passes(constraint, "0") and passes(constraint, "0.00")
+
+
+def test_a_negative_minimum_leaves_no_signed_zero(vocabulary):
+    constraint = compile_schema(NUMBER | {"minimum": -0.001}, vocabulary)
+    assert not any(passes(constraint, text) for text in ("-0", "-0.00", "-0e1"))
+    assert passes(constraint, "-0.0005") and not after(constraint, "-0.0").is_whole
+
+
+@pytest.mark.parametrize("digits", [numbers.MAX_DIGITS, 302])
+def test_no_exponent_takes_a_number_out_of_a_doubles_range(digits):
+    mantissas = ["1", "2", "9.99", "33", "0.1", "0." + "0" * 38 + "1", "9" * 40, "9" * 300]
+    texts = (f"{mantissa}e{exponent}" for mantissa in mantissas for exponent in range(-999, 999))
+    allowed = list(filter(numbers.number(digits).matches, texts))
+    assert all(0 < float(text) < float("inf") for text in allowed)
+    assert {"1e-323", "9.99e-324", "9.99e307", "33e-279"} <= set(allowed)
+
+
+LONG = "12345678901234567.89"
+
+
+@pytest.mark.parametrize(
+    ("rules", "good", "bad"),
+    [
+        (f'"enum": [{LONG}]', LONG, "12345678901234568"),
+        (f'"oneOf": [{{"const": {LONG}}}, {{"type": "null"}}]', LONG, "12345678901234568"),
+        (f'"maximum": {LONG}', LONG, "12345678901234567.9"),
+        (f'"exclusiveMinimum": {LONG}', "12345678901234567.9", LONG),
+        ('"multipleOf": 0.10000000000000001', "0.3", "0.35"),
+    ],
+)
+def test_a_schemas_own_numbers_keep_their_digits(vocabulary, rules, good, bad):
+    source = Source(f"{{{rules}}}")
+    constraint = Constraint(schema_grammar(source, "spaced", False), vocabulary)
+    assert passes(constraint, good) and source.validator.is_valid(verify.parse(good))
+    assert not passes(constraint, bad) and not source.validator.is_valid(verify.parse(bad))
+
+
+@pytest.mark.parametrize("number", ["1e-400", "1e400"])
+def test_a_schemas_number_beyond_a_double_is_refused(number):
+    with pytest.raises(SchemaError, match="beyond the range of a double"):
+        Source(f'{{"maximum": {number}}}')
