@@ -139,8 +139,9 @@ class Choice:
 
 
 class Transcript:
-    def __init__(self, choices: int) -> None:
-        self._size = choices
+    def __init__(self, choices: int, n: int = 1) -> None:
+        """Each prompt has `n` of the choices."""
+        self._size, self._n = choices, n
         self.events = 0  # how many have been added
         self.add(Started(0, 0, False))
 
@@ -164,5 +165,11 @@ class Transcript:
             case Finish():
                 self.choices[event.choice].finish = event
 
-    def total(self, count: Literal["tokens", "reasoning_tokens", "cached_tokens"]) -> int:
+    def total(self, count: Literal["tokens", "reasoning_tokens"]) -> int:
         return sum(getattr(choice.finish, count) for choice in self.choices)
+
+    @property
+    def cached_tokens(self) -> int:
+        """A prompt counts once, by its choice that found the least: the others reuse its work."""
+        counts = [choice.finish.cached_tokens for choice in self.choices]
+        return sum(min(counts[at : at + self._n]) for at in range(0, len(counts), self._n))

@@ -111,7 +111,8 @@ class Exchange:
         self._headers = ignored_header(ignored + request.unused())
         size += await request.recall(self._memory)
         task = await offload_if_large(size, lambda: request.task(sent_as))
-        return task, self._dialect.writer(request, Transcript(task.generation.choices)), size
+        transcript = Transcript(task.generation.choices, task.generation.n)
+        return task, self._dialect.writer(request, transcript), size
 
     async def _stream(
         self, send: Send, writer: Writer, frames: Iterable[str], more: bool = True

@@ -91,7 +91,7 @@ def usage(transcript: Transcript) -> shapes.Usage:
         "prompt_tokens": prompt,
         "completion_tokens": completion,
         "total_tokens": prompt + completion,
-        "prompt_tokens_details": {"cached_tokens": transcript.total("cached_tokens")},
+        "prompt_tokens_details": {"cached_tokens": transcript.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": transcript.total("reasoning_tokens")},
     }
 
