@@ -11,6 +11,7 @@ from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Fields, refuse
 from deployments.protocol.requests import Tool
 from processors.errors import show
+from processors.schema.format_hints import with_format_hints
 from processors.schema.source import serialise
 
 MAX_TOOLS = 512
@@ -48,7 +49,8 @@ class Offer(NamedTuple):
         function = {
             "name": self.full_name,
             "description": self.description,
-            "parameters": self.parameters or {"type": "object", "properties": {}},
+            "parameters": with_format_hints(self.parameters)
+            or {"type": "object", "properties": {}},
         }
         return {"type": "function", "function": function}
 

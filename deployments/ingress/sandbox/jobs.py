@@ -14,6 +14,7 @@ from processors.grammars.front import Notation, notation_of, rules_of
 from processors.grammars.lowering import lower
 from processors.grammars.rules import Rules
 from processors.schema import verify
+from processors.schema.format_hints import text_with_format_hints
 from processors.schema.grammar import Grammar
 from processors.schema.source import Source
 from processors.schema.weight import weight_of
@@ -28,7 +29,7 @@ def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
     subject, shown = spec.subject, None
     if isinstance(subject, Format):
         grammar, weight = _format_grammar(subject, spec)
-        shown = subject.text if subject.kind == "schema" else None
+        shown = text_with_format_hints(subject.text) if subject.kind == "schema" else None
     else:
         grammar, weight = _calls_grammar(subject, spec)
     grammars.vet(grammar)
