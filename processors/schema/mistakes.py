@@ -6,6 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from processors.errors import show
+from processors.regex.patterns import containing
+from processors.regex.syntax import UnsupportedPatternError
 from processors.schema.keywords import ASSERTIONS, KEYWORDS, TYPES
 from processors.schema.source import Source
 from processors.schema.verbatim import VERBATIM
@@ -41,7 +43,7 @@ class Mistake(NamedTuple):
 
 
 def likely_mistakes(source: Source) -> list[Mistake]:
-    return [*_unknown_keywords(source), *_lack_of_constraints(source)]
+    return [*_unknown_keywords(source), *_loose_decimals(source), *_lack_of_constraints(source)]
 
 
 def _unknown_keywords(source: Source) -> Iterator[Mistake]:
@@ -76,6 +78,35 @@ def _meant_keyword(key: str) -> str | None:
     swaps = (letters[:i] + letters[i : i + 2][::-1] + letters[i + 2 :] for i in range(len(letters)))
     close = get_close_matches(letters, names, 1, _LIKENESS) or [s for s in swaps if s in names]
     return names[close[0]] if close else None
+
+
+def _loose_decimals(source: Source) -> Iterator[Mistake]:
+    """pydantic writes `Decimal` as a number or a string, and the number's rules skip the string."""
+    for schema in source.subschemas:
+        branches = schema.get("anyOf")
+        if not isinstance(branches, list) or not all(isinstance(each, dict) for each in branches):
+            continue
+        if [each.get("type") for each in branches if each != {"type": "null"}] != [
+            "number",
+            "string",
+        ]:
+            continue
+        index, text = next(each for each in enumerate(branches) if each[1]["type"] == "string")
+        if text.keys() <= {"type", "pattern"} and _takes_prose(text.get("pattern", "")):
+            detail = (
+                "this string branch takes text that is no number. If this is pydantic's Decimal, "
+                'use Annotated[Decimal, WithJsonSchema({"type": "number"})].'
+            )
+            yield Mistake(source.pointer(schema, "anyOf", index), detail)
+
+
+def _takes_prose(pattern: str) -> bool:
+    """Some of pydantic's patterns for a decimal are not anchored at their end."""
+    try:
+        term = containing(pattern).term
+    except UnsupportedPatternError:
+        return False
+    return any(map(term.matches, ("unknown", "1 dollar", "1.5 dollars")))
 
 
 def _lack_of_constraints(source: Source) -> Iterator[Mistake]:

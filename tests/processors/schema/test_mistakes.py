@@ -74,3 +74,18 @@ def test_what_is_meant_gets_no_warning(schema):
 def test_only_a_tool_says_by_empty_properties_that_it_takes_nothing():
     schema = {"type": "object", "properties": {}}
     assert mistakes(schema, "now") == [] and len(mistakes(schema)) == 1
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_loose"),
+    [
+        (None, True),
+        (r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,3}|\d{0,3}\.\d{0,2}0*$)", True),
+        (r"^\d+$", False),
+    ],
+)
+@pytest.mark.parametrize("more", [[], [{"type": "null"}]])
+def test_a_decimal_whose_string_branch_takes_any_text(pattern, is_loose, more):
+    text = STRING | ({"pattern": pattern} if pattern else {})
+    found = mistakes(record(total={"anyOf": [{"type": "number", "minimum": 0}, text, *more]}))
+    assert [each.pointer for each in found] == ["/properties/total/anyOf/1"] * is_loose
