@@ -4,6 +4,9 @@ A model that writes `n` means anything but `negative`, which it knows as one tok
 that through and then forbid what the model meant by it, the model is in text that it has never
 seen, and goes astray. So too with a lone blank, which means that a number is coming.
 
+Only a fragment of one or two letters is masked. A longer start, such as `charge` for
+`charged_twice`, says which word the model means, and masking it would hand the choice to another.
+
 A lone `{` or `[` means a line break. The tokenizer does make one before `"":` or `"**`, which is
 the junk that a model then falls into. So it is masked as well, but only where a model is writing.
 
@@ -34,6 +37,7 @@ from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
 HEAD = 32  # characters of a word, which settle its first token
+MAX_FRAGMENT = 2  # letters
 MAX_HEADS = 2000  # with more, tokenizing them would hold up the batch, and nothing is masked
 MAX_REMEMBERED = 4096  # places
 
@@ -115,7 +119,12 @@ class UsualTokens:
         Only a start that splits letters counts: punctuation may merge with what is around it.
         """
         usual = set(map(self._first_token, words))
-        starts = {text[: split.start()] for text in usual for split in _IN_A_WORD.finditer(text)}
+        starts = {
+            text[: split.start()]
+            for text in usual
+            for split in _IN_A_WORD.finditer(text)
+            if is_fragment(text[: split.start()], text)
+        }
         return usual, starts - usual
 
     def _before_a_value(self, position: Position) -> tuple[set[bytes], set[bytes]]:
@@ -143,6 +152,12 @@ class UsualTokens:
 
     def _first_token(self, text: bytes) -> bytes:
         return self._vocabulary.tokens[self._vocabulary.tokenize(text)[0]]
+
+
+def is_fragment(start: bytes, word: bytes) -> bool:
+    """Whether so little of the word is there that a model may have meant any other by it."""
+    letters, whole = (len(each.lstrip(b' _-"').decode(errors="ignore")) for each in (start, word))
+    return letters <= MAX_FRAGMENT and 2 * letters < whole
 
 
 def _are_words(rests: tuple[Term, ...]) -> bool:

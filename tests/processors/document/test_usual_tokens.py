@@ -28,15 +28,23 @@ def write(matcher, text):
 
 def test_a_label_is_not_picked_by_one_letter(vocabulary):
     constraint = Constraint(choice_grammar(["positive", "negative", "neutral"]), vocabulary)
-    assert allowed_texts(constraint) == {b"positive", b"negative", b"neutral"}
+    allowed = allowed_texts(constraint)
+    assert {b"positive", b"negative", b"neutral"} <= allowed and min(map(len, allowed)) > 2
+
+
+@pytest.mark.parametrize("more", [[], ["charged_a_fee"]])
+def test_a_start_that_says_which_label_is_meant_is_allowed(vocabulary, more):
+    labels = {"enum": ["card_payment_fee", "charged_twice", *more]}
+    assert b"charge" in allowed_texts(compile_schema(labels, vocabulary), '"')
 
 
 def test_nor_is_an_enum_value_or_an_optional_key(vocabulary):
     moods = {"enum": ["positive", "negative"]}
     schema = {"type": "object", "properties": {"name": moods, "number": INTEGER}}
     constraint = compile_schema(schema, vocabulary)
-    assert allowed_texts(constraint, '{"') == {b"name", b"number"}
-    assert allowed_texts(constraint, '{"name": "') == {b"positive", b"negative"}
+    assert allowed_texts(constraint, '{"') & {b"n", b"name", b"number"} == {b"name", b"number"}
+    allowed = allowed_texts(constraint, '{"name": "')
+    assert {b"positive", b"negative"} <= allowed and min(map(len, allowed)) > 2
 
 
 def test_a_short_token_stays_where_a_value_or_a_free_string_needs_it(vocabulary):
