@@ -33,7 +33,9 @@ def field_reports(
                 is_begun = value.start < edit.stop
                 kind = reports.cut if is_begun else reports.filled
                 (reports.nulled if edit.cause == "nulling" else kind).append(pointer)
-                rating = rating and Rating(rating.probability if is_begun else 0, overruled=True)
+                if value.is_scalar:
+                    probability = rating.probability if rating and is_begun else 0
+                    rating = Rating(probability, overruled=True)
             if rating and reports.ratings is not None:
                 reports.ratings[pointer] = _report(rating, is_json)
     return reports

@@ -102,7 +102,32 @@ def test_a_sampled_second_choice_is_no_overruling(vocabulary):
 def test_an_enum_lists_its_other_values_the_likeliest_first(vocabulary):
     wishes = ['["negative"]', '["neutral"]']
     rating = rated(vocabulary, array(MOODS), *wishes)["/0"]
-    assert rating.alternatives == [("neutral", approx(0.8 * 0.2)), ("positive", 0)]
+    assert rating.alternatives == [("neutral", approx(0.8 * 0.2))]
+
+
+def test_a_token_that_starts_several_values_is_credited_to_none(vocabulary):
+    labels = {"enum": ["lost_card", "card_fee", "card_arrival", "refund"]}
+    rating = rated(vocabulary, labels, '"lost_card"', '"card_fee"', '"refund"')[""]
+    assert [value for value, _ in rating.alternatives] == ["refund"]
+
+
+@pytest.mark.parametrize("second", ["Germany", "Australia"])
+def test_a_masked_letter_is_credited_to_no_value_that_starts_with_it(vocabulary, second):
+    plan = plan_for(vocabulary, schema={"enum": ["Australia", "Germany"]}, confidence=True)
+    (letter,), (word,) = vocabulary.encode("A"), vocabulary.encode(second)
+
+    def model(tokens):
+        is_at_the_word = vocabulary.join(tokens) == b'"'
+        return {letter: 0.99, word: 0.005} if is_at_the_word else {vocabulary.encode('"')[0]: 1}
+
+    rating = run(plan, model)[0].finish.fields.ratings[""]
+    assert rating == (approx(0.005), True, None)
+
+
+@pytest.mark.parametrize("fixed", [{"const": "v1"}, INTEGER | {"minimum": 1, "maximum": 1}])
+def test_a_value_that_the_schema_forces_has_no_rating(vocabulary, fixed):
+    ratings = rated(vocabulary, record(kind=fixed, n=INTEGER), '{"kind": 1, "n": 5}', '{"n": 5}')
+    assert list(ratings) == ["/n"]
 
 
 def test_a_choice_is_rated_as_a_whole(vocabulary):
