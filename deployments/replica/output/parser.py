@@ -12,6 +12,7 @@ from processors.reply.structure import Label
 from processors.reply.tokens import Piece, Progress, SampledToken, TokenReport
 
 LEAST_LOGPROB = -9999.0  # JSON has no infinity
+_CONTENT = ("text", "document")
 
 
 class OutputParser:
@@ -33,6 +34,7 @@ class OutputParser:
         self._held: Sequence[Piece] = ()
         self._trims_space = False
         self._is_forced = False  # the latest token
+        self._undecided: list[Logprob] = []  # of tokens that may yet turn out to be a marker
         self._logprobs: list[Logprob] = []
         self._deltas: list[Delta] = []
         self._ids_taken = 0
@@ -53,7 +55,7 @@ class OutputParser:
             self._end("stop")
             return
         if self._sampling.logprobs is not None and ("text" in labels or "document" in labels):
-            self._logprobs.append(self._logprob(step))
+            self._undecided.append(self._logprob(step))
         self._accept(report)
         if self._stops.has_fired or self.progress.completeness == "over":
             self.stop = self._stops.fired
@@ -104,11 +106,25 @@ class OutputParser:
             self._say("")
 
     def _write(self, pieces: Sequence[Piece]) -> None:
+        if pieces and self._undecided:
+            self._keep_logprobs_of(pieces)
         for label, data in pieces:
             if label != self._label:
                 self._leave_phase()
                 self._label = label
             self._emit(self._decoder.decode(data))
+
+    def _keep_logprobs_of(self, pieces: Sequence[Piece]) -> None:
+        """The latest tokens wrote the pieces and what is held. Any before those were markers."""
+        held = () if self.reason else self._held
+        content = b"".join(data for label, data in (*pieces, *held) if label in _CONTENT)
+        is_trimmed = self._trims_space and pieces[0][0] == "text"
+        size, first = len(content.lstrip() if is_trimmed else content), len(self._undecided)
+        while size > 0 and first:
+            first -= 1
+            size -= len(self._undecided[first].token)
+        self._logprobs += self._undecided[first:]
+        self._undecided.clear()
 
     def _leave_phase(self) -> None:
         self._emit(self._decoder.decode(b"", final=True))

@@ -5,8 +5,10 @@ from itertools import groupby
 import pytest
 
 from deployments.protocol.events import Text
+from deployments.replica.families import FAMILIES
 from deployments.replica.output.engine_output import EngineOutput
 from tests.deployments.replica.scripted import (
+    THINK,
     marked_vocabulary,
     plan_for,
     play,
@@ -83,3 +85,16 @@ def test_an_ending_that_closing_wrote_is_not_the_models(vocabulary):
     texts = marked_texts(plan, vocabulary.encode('{"a": "' + "one two " * 9)[:12])
     assert [forced for forced, _ in groupby(forced for _, forced in texts)] == [True, False, True]
     assert texts[-1] == ('"}', True)
+
+
+@pytest.mark.parametrize("family", ["qwen3_coder", "gemma4", "harmony"])
+@pytest.mark.parametrize("schema", [PERSON, None])
+@pytest.mark.parametrize("thought", ["", "hm", None])
+def test_logprobs_hold_the_contents_tokens_and_no_marker(family, schema, thought):
+    syntax = FAMILIES[family]
+    markers = syntax.thinking or THINK
+    opening = "" if thought is None else markers.start + thought
+    wish = [opening, markers.end, markers.gap, syntax.answer_opener, ADA]
+    options = {"schema": schema, "thinking": "optional", "logprobs": 0}
+    choice, _ = play(marked_vocabulary(), wish, family, **options)
+    assert choice.text and b"".join(each.token for each in choice.logprobs).decode() == choice.text
