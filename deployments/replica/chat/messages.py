@@ -31,11 +31,11 @@ def with_schema(messages: list[Message], schema: str) -> list[Message]:
 
 
 def with_tools(messages: list[Message], tools: list[Message], family: Family) -> list[Message]:
+    """The form of a call is left blank. A small model would copy any name or value from it."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-    example = family.written([("TOOL_NAME", '{"ARGUMENT": "VALUE"}')])
-    return with_preamble(
-        messages, f"You can call these tools:\n{listed}\n\nTo call one, write:\n{example}"
-    )
+    form = family.written([("", "{}")])
+    how = "To call one, write this, with its name and its arguments filled in"
+    return with_preamble(messages, f"You can call these tools:\n{listed}\n\n{how}:\n{form}")
 
 
 def decoded_arguments(text: str) -> dict[str, Any]:
