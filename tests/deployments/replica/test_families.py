@@ -206,4 +206,4 @@ def test_the_report_names_the_values_that_were_cut_or_overruled(family):
     assert (fields.cut, fields.filled) == (["0#/note"], [])
     overruled = {pointer: rating.overruled for pointer, rating in fields.ratings.items()}
     assert overruled == {"0#/size": False, "0#/count": False, "0#/note": True}
-    assert fields.ratings["0#/size"].alternatives == [("small", 0)]
+    assert fields.ratings["0#/size"].alternatives is None  # this model weighs no other token

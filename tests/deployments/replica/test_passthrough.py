@@ -12,6 +12,7 @@ from deployments.replica.output.passthrough import PassthroughDetokenizer
 from deployments.replica.output.processor import Sequence, output_processor_for
 from processors.masking.cursor import Cursor
 from processors.reply.matcher import ReplyMatcher
+from processors.reply.tokens import TokenLogprobs
 from processors.tokens import bitmask
 from tests.deployments.replica.scripted import (
     calls_of,
@@ -131,7 +132,8 @@ def test_a_sequence_that_revises_nothing_runs_no_matcher(monkeypatch):
     plan = plan_for(vocabulary, "qwen3_coder", "auto", thinking="open", confidence=True)
     call = FAMILIES["qwen3_coder"].written([("add", '{"a": 1, "b": 2}')])
     tokens = vocabulary.encode(f"hm</think>\n\n{call}") + list(vocabulary.end_tokens)
-    opening, steps = plan.opening(), reported(plan, tokens)
+    opening = plan.opening()
+    steps = [each._replace(logprobs=TokenLogprobs(-1, ())) for each in reported(plan, tokens)]
     monkeypatch.delattr(ReplyMatcher, "advance")
     monkeypatch.delattr(Cursor, "advance")
     sequence, transcript = Sequence(0, plan, opening), Transcript(1)
