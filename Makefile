@@ -82,6 +82,7 @@ bench: bench-answers bench-masks bench-coverage bench-serving
 
 bench-answers: $(READY)
 	$(BIN)/python -m benchmarks.answers $(ARGS)
+	$(BIN)/python -m benchmarks.alterations
 
 bench-masks: $(READY)
 	$(BIN)/python -m benchmarks.host_time

@@ -19,12 +19,13 @@ from processors.schema.source import Source
 MODEL = "ibm-granite/granite-4.0-350m"
 ENGINE = servers.CPU_ENGINE | {"block_size": 32}
 CLIENTS, BUDGET = 32, 256
-TASKS = ("slots", "labels", "calls")
+TASKS = ("slots", "labels", "calls", "receipts")
+FILES = ("answers.jsonl.xz", "receipts.jsonl.xz")
 OURS, STOCK, UNMASKED = "strictserve", "stock", "no masks"
 SHOWN, VERBATIM = "no masks, with our prompt", "strictserve, x-verbatim"
-FLEXIBLE = "strictserve, flexible whitespace"
+FLEXIBLE, ACCEPTING = "strictserve, flexible whitespace", "strictserve, on_altered: accept"
 
-Replies = dict[str, dict[str, Any]]  # the first choice, by case id
+Replies = dict[str, dict[str, Any]]  # the first choice or the error, by case id
 
 
 class System(NamedTuple):
@@ -41,6 +42,10 @@ def _constrained(case: Case) -> dict[str, Any]:
 
 def _rated(case: Case) -> dict[str, Any]:
     return _constrained(case) | {"json_options": {"confidence": True}}
+
+
+def _accepting(case: Case) -> dict[str, Any]:
+    return _constrained(case) | {"json_options": {"on_altered": "accept"}}
 
 
 def _flexible(case: Case) -> dict[str, Any] | None:
@@ -66,6 +71,7 @@ def _shown(case: Case) -> dict[str, Any] | None:
 # Stock vLLM masks nothing under `tool_choice: auto`, so its calls are the unmasked ones too.
 SYSTEMS = {
     OURS: System(OURS, _rated),
+    ACCEPTING: System(OURS, _accepting),
     VERBATIM: System(OURS, _verbatim),
     FLEXIBLE: System(OURS, _flexible),
     STOCK: System(STOCK, _constrained),
@@ -93,7 +99,7 @@ def ask(target: Target, system: System, cases: list[Case]) -> Replies:
     ]
     replies = load.replies(target, bodies, CLIENTS)
     return {
-        case["id"]: each.get("choices", [{}])[0]
+        case["id"]: each.get("choices", [each])[0]
         for (case, _), each in zip(asked, replies, strict=True)
     }
 
@@ -159,6 +165,18 @@ class Results:
         count = len(rated[True]) + len(rated[False])
         return f"{auroc(rated[True], rated[False]):.2f} of {count}" if count else ""
 
+    def refused(self, system: str, task: str) -> str:
+        """Of the replies that are right when altered values are accepted."""
+        pairs = self.pairs(ACCEPTING, system, task)
+        right = [case["id"] for case, accepted, _ in pairs if marks(case, accepted).f1 == 1]
+        return f"{sum('error' in self._replies[system][id] for id in right)} of {len(right)}"
+
+    def dates(self, system: str) -> list[object]:
+        answers = self.answers(system, "receipts")
+        dates = [(case["expected"]["date"], (given or {}).get("date")) for case, given in answers]
+        impossible = sum(not "2000" <= given[:4] <= "2029" for _, given in dates if given)
+        return [system, sum(expected == given for expected, given in dates), impossible, len(dates)]
+
     def report(self) -> None:
         def table(title: str, rows: list[tuple[str, ...]], cell: Callable[..., str]) -> None:
             cells = [[" against ".join(row), *(cell(*row, task) for task in TASKS)] for row in rows]
@@ -174,6 +192,9 @@ class Results:
         table(
             "same values as a valid reply with no masks", [(n,) for n in CONTROLS], self.agreement
         )
+        table("right replies that become errors", [(OURS,)], self.refused)
+        header = ["receipts' dates", "right", "impossible year", "of"]
+        print_table(header, map(self.dates, (OURS, ACCEPTING, STOCK)))
         table("AUROC of fields", [(OURS,), (VERBATIM,)], self.auroc)
 
 
@@ -183,10 +204,10 @@ def main() -> None:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--cases", type=int, default=100, help="of each task")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--servers", nargs="*", choices=[OURS, STOCK], default=[OURS, STOCK])
+    parser.add_argument("--systems", nargs="*", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--keep", type=Path, help="a folder of replies, which later runs add to")
     arguments = parser.parse_args()
-    everything = read_cases(arguments.answers / "answers.jsonl.xz")
+    everything = [case for name in FILES for case in read_cases(arguments.answers / name)]
     cases = [
         case
         for task in arguments.tasks
@@ -194,10 +215,10 @@ def main() -> None:
     ]
     files = {name: arguments.keep / f"{name}.json" for name in SYSTEMS} if arguments.keep else {}
     replies = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
-    for server in arguments.servers:
+    for server in dict.fromkeys(SYSTEMS[name].server for name in arguments.systems):
         with ExitStack() as stack:
             target = start(stack, server, arguments.model)
-            for name in (name for name, system in SYSTEMS.items() if system.server == server):
+            for name in (name for name in arguments.systems if SYSTEMS[name].server == server):
                 known = replies.setdefault(name, {})
                 known |= ask(target, SYSTEMS[name], [c for c in cases if c["id"] not in known])
                 if files:

@@ -1,4 +1,4 @@
-"""Judges replies against labelled cases: slots by F1, labels and calls by accuracy."""
+"""Judges replies against labelled cases: slots by F1, and the other tasks by accuracy."""
 
 import re
 from collections.abc import Sequence
@@ -25,6 +25,9 @@ def marks(case: Case, answer: Any) -> Marks:
         return Marks(len(given & expected), len(given), len(expected))
     if case["task"] == "labels":
         return Marks(answer == case["expected"], 1, 1)
+    if case["task"] == "receipts":
+        fields = len(case["expected"])
+        return Marks(sum(field_verdicts(case, answer or {}).values()), fields, fields)
     return Marks(_calls_match(answer or [], case["expected"]), 1, 1)
 
 
@@ -40,6 +43,8 @@ def pairs(document: Any) -> set[tuple[str, str]]:
 
 def field_verdicts(case: Case, answer: Any) -> dict[str, bool]:
     """Whether each of an answer's top-level values is right, by its pointer."""
+    if case["task"] == "receipts":
+        return {f"/{key}": _is_same(answer[key], case["expected"].get(key)) for key in answer}
     if case["task"] != "calls":
         expected, given = dict(pairs(case["expected"])), dict(pairs(answer))
         return {f"/{key}": given.get(key) == expected.get(key) for key in answer}

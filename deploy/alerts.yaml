@@ -33,12 +33,12 @@ groups:
 
       - alert: StrictserveInvalidOutput
         expr: |
-          sum by (model) (rate(ray_strictserve_check_failures_total{reason!="truncated"}[15m]))
+          sum by (model) (rate(ray_strictserve_check_failures_total{reason!~"truncated|value_altered"}[15m]))
             / sum by (model) (rate(ray_strictserve_requests_total[15m])) > 0.01
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Over 1% of {{ $labels.model }}'s replies fail the final check, and not for their length."
+          summary: "Over 1% of {{ $labels.model }}'s replies fail the final check, and not for their length or a bent value."
           description: "A schema relies on a keyword that is only checked afterwards, or the masks have a bug."
 
       - alert: StrictserveKeyAtItsLimit

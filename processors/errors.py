@@ -4,7 +4,7 @@ import json
 from typing import Any, Literal
 
 SchemaCode = Literal["invalid_schema", "unsatisfiable_schema", "schema_too_complex"]
-Reason = Literal["truncated", "not_json", "not_object", "schema_mismatch"]
+Reason = Literal["truncated", "not_json", "not_object", "schema_mismatch", "value_altered"]
 
 
 class ConstraintError(Exception):

@@ -13,7 +13,7 @@ from benchmarks.servers import ROOT
 PARTS = {
     "processors": """
         errors checkpoint tokens regex schema backends masking grammars document verbatim closing
-        compile matcher __init__ notation reply transformers vllm
+        compile matcher __init__ notation alteration reply transformers vllm
     """,
     "deployments": """
         __init__ cache children garbage local protocol visit turns threads usage config placement

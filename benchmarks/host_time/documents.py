@@ -27,6 +27,7 @@ from deployments.protocol.requests import Chat
 from deployments.replica.families import FAMILIES
 from deployments.replica.structures import answer_structure
 from processors import Constraint, MatchError, SchemaError, Vocabulary
+from processors.alteration.conflicts import ruled_nodes
 from processors.compile import calls_grammar, object_grammar, schema_grammar
 from processors.notation.calls import written_as
 from processors.notation.matcher import constraint_for
@@ -193,7 +194,10 @@ class Documents:
     ) -> tuple[list[int], tuple[int, ...]]:
         """`text` in the longest tokens that our masks allow, and the forced ones that open it."""
         vocabulary, rest = self._vocabulary, text.encode()
-        matcher = ReplyMatcher(structure, {GRAMMAR: constraint}, vocabulary)
+        is_watched = ruled_nodes(constraint.grammar).has_any_rule
+        matcher = ReplyMatcher(
+            structure, {GRAMMAR: constraint}, vocabulary, watches_rules=is_watched
+        )
         tokens: list[int] = []
         opening = None
         while rest:

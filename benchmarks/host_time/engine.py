@@ -25,10 +25,11 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from benchmarks.host_time.documents import GRAMMAR, Document
 from benchmarks.host_time.runner import ScriptedRunner
-from benchmarks.host_time.simulation import Kind, Step
+from benchmarks.host_time.simulation import Graph, Kind, Step
 from benchmarks.servers import SMALL_MODEL
 from benchmarks.step_loop import StepLoop
 from processors import Vocabulary
+from processors.alteration.conflicts import ruled_nodes
 from processors.reply.params import ARGUMENT, ReplyParams
 from processors.reply.structure import OutputStructure
 from processors.vllm import setup
@@ -134,7 +135,8 @@ class TimedEngine:
         step = self._runner.step
         fed, rows = step.total_num_scheduled_tokens, len(step.num_scheduled_tokens)
         is_uniform = set(step.num_scheduled_tokens.values()) == {1 + self._drafts}
-        graph = "none" if fed > self._max_graph_tokens else "full" if is_uniform else "piecewise"
+        graph: Graph = "full" if is_uniform else "piecewise"
+        graph = "none" if fed > self._max_graph_tokens else graph
         seconds = self._loop_seconds, self._pool_seconds
         return Step(*seconds, tokens, fed - rows, graph, self._runner.bytes_sent)
 
@@ -172,7 +174,7 @@ class TimedEngine:
             handle = self._handles[document.grammar] = name
             self._grammars.load(handle, document.grammar).result()
         if document.binding:
-            pickled, handle = pickle.dumps(Bound(handle, document.binding)), "bound"
+            pickled, handle = pickle.dumps(Bound(handle, pickle.dumps(document.binding))), "bound"
             started = time.process_time()  # on a thread, but in Python, so it counts in full
             self._grammars.load(handle, pickled).result()
             self._loop_seconds += time.process_time() - started
@@ -186,6 +188,7 @@ class TimedEngine:
             may_jump=True,
             output=document.opening,
             wants_reports=len(segments) > 1,
+            watches_rules=ruled_nodes(self._grammars.lookup(handle).grammar).has_any_rule,
         )
 
     def _tokens(self, count: int) -> list[int]:

@@ -18,7 +18,7 @@ from vllm.v1.worker.gpu.structured_outputs import _build_grammar_mapping
 
 from processors.vllm import patches
 from processors.vllm.logits_processor_v2 import JsonLogitsProcessor
-from processors.vllm.messages import FORCED_RUNS, batch_shape
+from processors.vllm.messages import FORCED_RUNS, MeasuredOutput, batch_shape
 
 RIGHT_DRAFTS = 0.7  # the chance of each draft token
 
@@ -72,7 +72,7 @@ class ScriptedRunner:
         self._latest_drafts, self._random = DraftTokenIds([], []), Random(0)
         rows = shape.max_requests * shape.rows_per_request
         self._stock_masks = torch.empty((rows, shape.words), dtype=torch.int32)
-        self._receive_masks: Callable[[Any], None] = self._upload_stock_masks
+        self._receive_masks: Callable[[Any], Any] = self._upload_stock_masks
         if is_ours:
             self._patch(JsonLogitsProcessor(config, self.req_states))
 
@@ -84,7 +84,7 @@ class ScriptedRunner:
             model_state=None,
             batch_sharder=None,
             add_requests=self._add_requests,
-            sample_tokens=lambda _: None,
+            sample_tokens=lambda _: ModelRunnerOutput(req_ids=[], req_id_to_index={}),
         )
         patches.patch_v2_runner(patched)
         self._add_requests = patched.add_requests  # type: ignore[method-assign]
@@ -131,12 +131,14 @@ class ScriptedRunner:
     def sample_tokens(self, masks: Any) -> ModelRunnerOutput:
         self.bytes_sent += len(pickle.dumps(masks, protocol=5))
         with self._timed():
-            self._receive_masks(masks)
+            measured = getattr(self._receive_masks(masks), "measurements", {})
         names = list(self.step.num_scheduled_tokens)
         sampled = [self._sample(name) for name in names]
         self._latest_drafts = DraftTokenIds(names, [self._sequences[n].drafts[:] for n in names])
         rows = {name: row for row, name in enumerate(names)}
-        return ModelRunnerOutput(req_ids=names, req_id_to_index=rows, sampled_token_ids=sampled)
+        # The model's first choice is always the token that it writes.
+        measurements = {name: [[token, 0.0] for token in sampled[rows[name]]] for name in measured}
+        return MeasuredOutput(names, rows, sampled, measurements=measurements)
 
     def take_draft_token_ids(self) -> DraftTokenIds:
         return self._latest_drafts

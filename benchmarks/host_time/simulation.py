@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+Graph = Literal["full", "piecewise", "none"]
 Kind = Literal["ours", "stock", "unconstrained"]
 
 RUNNER_MS = 1.0  # the host's work that is not measured: preparing inputs, and launching kernels
@@ -16,7 +17,7 @@ class Step(NamedTuple):
     pool_seconds: float  # on stock's threads for masks
     tokens: int  # of documents, that it has yielded
     extra_tokens: int  # that it has fed, beyond one a row
-    graph: Literal["full", "piecewise", "none"]
+    graph: Graph
     bytes_sent: int
 
 

@@ -158,7 +158,8 @@ class Prober:
     async def budgets(self, budget: int = 24) -> str:
         if (used := (await self.document(ENDLESS, budget)).tokens) > budget:
             raise ProbeError(f"a reply took {used} tokens of a budget of {budget}")
-        reply = await self._ask_for(TOO_LONG, max_tokens=8, json_options={"on_length": "error"})
+        options = {"on_length": "error", "on_altered": "accept"}
+        reply = await self._ask_for(TOO_LONG, max_tokens=8, json_options=options)
         with _reading(reply, 400):
             if (reason := reply.json()["error"]["reason"]) != "truncated":
                 raise ProbeError(f"a cut document was reported as {reason!a}")
@@ -185,6 +186,7 @@ class Prober:
             "messages": [{"role": "user", "content": prompt}],
             "max_tokens": BUDGET,
             "reasoning_effort": "none",
-            "json_options": {"on_length": "close"},
+            # The probes test the masks, whatever values a model has in mind.
+            "json_options": {"on_length": "close", "on_altered": "accept"},
         }
         return await self._http.post("chat/completions", json=body | fields)

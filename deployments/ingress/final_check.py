@@ -10,7 +10,7 @@ from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Call, Choice, Transcript
 from deployments.protocol.requests import Chat, Format, OnLength, Task
-from processors.errors import DocumentError, show
+from processors.errors import DocumentError, shorten, show
 from processors.schema.verbatim import VERBATIM
 
 
@@ -43,6 +43,23 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
         raise _failure(failed[1], text, format.param, transcript)
 
 
+def refuse_altered(task: Task, transcript: Transcript) -> None:
+    """Raises ApiError for the first value that a rule has bent."""
+    for choice in transcript.choices:
+        for pointer, keyword, demand, meant in choice.finish.altered:
+            detail = (
+                f"the model meant {show(meant)} at '{shorten(pointer)}', but '{keyword}' says that "
+                f"the value must {demand}. Correct the input or loosen that rule, or set "
+                "'json_options.on_altered' to 'accept' to get a value that fits in its place"
+            )
+            is_call = not pointer.startswith("/") and "#" in pointer
+            param = task.format.param if task.format and not is_call else "tools"
+            text = choice.calls[-1].arguments if choice.calls else choice.text
+            error = _failure(DocumentError("value_altered", detail), text, param, transcript)
+            error.facts |= {"pointer": pointer, "keyword": keyword, "meant": meant}
+            raise error
+
+
 def _has_own_grammar(task: Task) -> bool:
     """Then a reply cannot be closed."""
     if task.format and task.format.kind in ("grammar", "gbnf"):
@@ -68,7 +85,8 @@ class _DocumentFinder:
             raise _failure(error, choice.text, "tool_choice", self._transcript)
         if not format:
             return []
-        return [Checked(format, choice.text, format.kind == "object", self._texts(choice, format))]
+        text = self._task.generation.prefill + choice.text
+        return [Checked(format, text, format.kind == "object", self._texts(choice, format))]
 
     def _checked_call(self, choice: Choice, call: Call) -> Checked:
         if not (tool := self._tools.get(call.name)):

@@ -21,7 +21,8 @@ def is_respaced(task: Task, options: JsonOptions) -> bool:
     generation = task.generation
     # Tokens that the client sees must add up to the text.
     shows_tokens = generation.sampling.logprobs is not None or generation.return_token_ids
-    return options.whitespace == "auto" and is_json_mode and not shows_tokens
+    keeps_text = shows_tokens or bool(generation.prefill)
+    return options.whitespace == "auto" and is_json_mode and not keeps_text
 
 
 def masked_whitespace(options: JsonOptions) -> Whitespace:

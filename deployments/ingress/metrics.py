@@ -20,6 +20,9 @@ class Metrics:
         )
         self.check_failures = counter("check_failures", "Failed final checks.", "model", "reason")
         self.early_closes = counter("early_closes", "Choices closed early.", "model")
+        self.bent_values = counter(
+            "bent_values", "Values that a rule of the schema stood against.", "model", "outcome"
+        )
         self.tokens = TokenCounters()
         self.retries = counter("retries", "Requests retried after losing a replica.", "model")
         self.schema_lookups = counter("schema_lookups", "Uses of the schema cache.", "result")

@@ -216,6 +216,11 @@ class Service:
             spec = _spec(task.format, options)
             if is_respaced(task, options):
                 spec = spec._replace(whitespace="flexible")
+            if task.generation.prefill:  # The client has chosen a layout and an order of keys.
+                spec = spec._replace(
+                    whitespace="flexible" if options.whitespace == "auto" else spec.whitespace,
+                    key_order="any" if options.key_order == "auto" else spec.key_order,
+                )
             document = await compiled(spec)
         if isinstance(chat, Chat) and task.tools:
             spec = _spec(task.tools, options)._replace(parallel_calls=chat.parallel_calls)
@@ -238,6 +243,7 @@ class Service:
             options.mark_forced,
             self._bases[task.model].adapter(task.model),
             current_visit().caller,
+            options.on_altered,
         )
         return request, document, calls
 
@@ -255,7 +261,15 @@ class Service:
         current_visit().begin("check")
         if early_closes := sum(choice.finish.closed_early for choice in transcript.choices):
             metrics.early_closes.inc(early_closes, tags)
+        finishes = [choice.finish for choice in transcript.choices]
+        if rewritten := sum(len(finish.rewritten) for finish in finishes):
+            metrics.bent_values.inc(rewritten, tags | {"outcome": "rewritten"})
+        if altered := sum(len(finish.altered) for finish in finishes):
+            outcome = "accepted" if options.on_altered == "accept" else "refused"
+            metrics.bent_values.inc(altered, tags | {"outcome": outcome})
         try:
+            if options.on_altered == "error":
+                final_check.refuse_altered(task, transcript)
             await final_check.check(task, transcript, options.on_length, self._checkers)
         except ApiError as error:
             metrics.check_failures.inc(tags=tags | {"reason": error.facts["reason"]})

@@ -74,6 +74,15 @@ class FieldReports(NamedTuple):
     ratings: dict[str, FieldReport] | None  # None unless `confidence` is on
 
 
+class Alteration(NamedTuple):
+    """A value that a rule made another than the model meant."""
+
+    pointer: str
+    keyword: str
+    demand: str  # of the rule. It completes "The value must"
+    meant: str
+
+
 class Finish(NamedTuple):
     choice: int
     reason: Literal["stop", "length", "truncated"]  # the last: the budget ended inside a document
@@ -84,6 +93,8 @@ class Finish(NamedTuple):
     closed_early: bool = False
     fields: FieldReports | None = None
     stop: str | int | None = None  # which of `stop` or `stop_token_ids` ended it
+    altered: tuple[Alteration, ...] = ()  # unless they are accepted, the choice ends at the first
+    rewritten: tuple[str, ...] = ()  # pointers
 
 
 class Tokenized(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from deployments.protocol.fields import Fields
-from deployments.protocol.requests import OnLength
+from deployments.protocol.requests import OnAltered, OnLength
 from processors.schema.layout import KeyOrder, Whitespace
 
 
@@ -13,6 +13,9 @@ class JsonOptions(Fields):
     on_length: OnLength = "error"
     """When the budget ends inside a document: answer 400, go back to where a valid ending
     fits, or return the cut text with `finish_reason: length`."""
+    on_altered: OnAltered = "error"
+    """When a rule of the schema [would bend a value](alterations.md) that cannot be put right:
+    answer 400, or return the bent value and list it in `json_report.altered`."""
     whitespace: Literal["auto", Whitespace] = "auto"
     """`spaced` is `json.dumps`'s style. `flexible` lets the model choose, within a bound. `auto`
     returns `spaced` text, but in JSON mode the model writes its own layout first."""

@@ -9,6 +9,7 @@ from deployments.protocol.content import Image, images_in, texts_in
 from processors.schema.layout import KeyOrder, Whitespace
 
 OnLength = Literal["error", "close", "partial"]
+OnAltered = Literal["error", "accept"]
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,16 @@ class Generation:
     def choices(self) -> int:
         return self.n * (1 if isinstance(self.prompts, Chat) else len(self.prompts))
 
+    @property
+    def prefill(self) -> str:
+        """The assistant's text that the reply continues. Under a format, it starts the document."""
+        chat = self.prompts
+        if not (isinstance(chat, Chat) and chat.continue_final_message):
+            return ""
+        last = chat.messages[-1]
+        is_text = last["role"] == "assistant" and isinstance(last["content"], str)
+        return last["content"] if is_text and chat.tool_choice != "required" else ""
+
     def own_texts(self, prompt: int) -> list[str]:
         """What the `x-verbatim` strings in the replies to one of its prompts are pieces of."""
         if isinstance(self.prompts, Chat):
@@ -139,6 +150,7 @@ class PromptRequest(NamedTuple):
     schema: str | None = None
     schema_in_prompt: bool | Literal["auto"] = False
     caller: Caller = ANONYMOUS
+    on_altered: OnAltered = "error"
 
 
 class ReplicaRequest(NamedTuple):
@@ -154,6 +166,7 @@ class ReplicaRequest(NamedTuple):
     mark_forced: bool = False
     adapter: str | None = None
     caller: Caller = ANONYMOUS
+    on_altered: OnAltered = "error"
 
     @property
     def keys(self) -> list[str]:

@@ -16,9 +16,14 @@ class Abandoned:
         self._model, self._counters = model, TokenCounters()
 
     def count(
-        self, request: ReplicaRequest, prompt_tokens: int, sequences: Collection[OutputProcessor]
+        self,
+        request: ReplicaRequest,
+        prompt_tokens: int,
+        sequences: Collection[OutputProcessor],
+        prefill: tuple[int, ...] = (),
     ) -> None:
-        caller, completion = request.caller, sum(len(each.tokens) for each in sequences)
+        caller = request.caller
+        completion = sum(len(each.tokens[len(prefill) :]) for each in sequences)
         forced = min(completion, sum(each.forced_tokens for each in sequences))
         usage = Usage(prompt_tokens, completion, forced)
         self._counters.add(usage, request.adapter or self._model, caller)

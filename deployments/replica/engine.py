@@ -23,7 +23,7 @@ from deployments.replica.adapters import Adapters, keep_the_last_slot_empty
 from deployments.replica.output.engine_output import EngineOutput
 from deployments.replica.pulse import Pulse
 from processors.reply.params import ARGUMENT
-from processors.reply.tokens import ReplyUpdate, SampledToken
+from processors.reply.tokens import Conflict, ReplyUpdate, SampledToken
 from processors.vllm import patches, setup
 from processors.vllm.grammar_store import vocabulary_of
 from processors.vllm.jump_policy import capture_room_for_jumps
@@ -44,9 +44,16 @@ class _Updates:
     reported: list[SampledToken] = field(default_factory=list)
     skipped_steps: int = 0
     exceeded_limit: str | None = None
+    conflicts: list[Conflict] = field(default_factory=list)
 
     def take(self, count: int) -> list[SampledToken]:
         taken, self.reported = self.reported[:count], self.reported[count:]
+        return taken
+
+    def take_conflicts(self, length: int) -> tuple[Conflict, ...]:
+        """Those that end within the reply's first `length` tokens."""
+        taken = tuple(each for each in self.conflicts if each.end <= length)
+        del self.conflicts[: len(taken)]
         return taken
 
 
@@ -115,6 +122,7 @@ class Engine:
         updates = self._updates[name] = _Updates()
         # The first output repeats the tokens that the reply started from.
         known = len(params.extra_args[ARGUMENT].output) if params.extra_args else 0
+        length = 0
         outputs = self.llm.generate(
             prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
         )
@@ -126,6 +134,7 @@ class Engine:
                         raise ApiError("internal_error", "The engine dropped the request.")
                     if limit := updates.exceeded_limit:
                         raise _too_ambiguous(limit)
+                    length += len(sample.token_ids)
                     tokens, known = sample.token_ids[known:], 0
                     yield EngineOutput(
                         tokens,
@@ -133,6 +142,7 @@ class Engine:
                         sample.finish_reason,
                         updates.skipped_steps,
                         output.num_cached_tokens or 0,
+                        updates.take_conflicts(length),
                     )
         except EngineDeadError:
             raise _lost() from None
@@ -147,6 +157,7 @@ class Engine:
                 updates.reported += update.tokens
                 updates.skipped_steps = update.skipped_steps
                 updates.exceeded_limit = update.exceeded_limit
+                updates.conflicts += update.conflicts
 
     async def load_grammar(self, handle: str, pickled: bytes, unload: list[str]) -> bool:
         """Returns whether the scheduler has built it."""

@@ -5,13 +5,13 @@ import logging
 import pickle
 import secrets
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import product
 
 from deployments.config import ModelSettings
 from deployments.protocol.content import texts_in
-from deployments.protocol.errors import field_error
+from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
 from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest, Sampling
 from deployments.replica import structures
@@ -19,11 +19,14 @@ from deployments.replica.abandoned import Abandoned
 from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.grammars import Entry, GrammarCache, check_verbatim_work
 from deployments.replica.load import Load
+from deployments.replica.notes import with_notes
 from deployments.replica.offload import offload, offload_if
 from deployments.replica.output.decoding import Decoder
 from deployments.replica.output.plan import Opening, ReplyPlan
 from deployments.replica.output.processor import output_processor_for
+from deployments.replica.output.review import RequestFacts
 from deployments.replica.pacing import UNWATCHED_TOKENS, Choices, Pace, stream_pace
+from deployments.replica.prefill import split_prefill
 from deployments.replica.prompts import LONG_TEXT, Prompt, Prompter
 from deployments.replica.sampling import SamplingTranslator, SharedParams, bans_of
 from processors.reply.matcher import smallest_budget
@@ -53,10 +56,11 @@ class Model:
 
         Only a stream has more than one batch.
         """
-        generation = request.generation
         if self._grammars.lacks(request):
             yield [Resend()]
             return
+        request, prefill = split_prefill(request, self.engine.vocabulary)
+        generation = request.generation
         self._check(generation)
         with ExitStack() as stack:
             stack.enter_context(self.load.admit(generation.choices, request.caller.share))
@@ -67,6 +71,7 @@ class Model:
             prompts = await self._prompter.prompts(
                 PromptRequest(generation, schema, request.schema_in_prompt)
             )
+            prompts = [prompt._replace(prefill=prefill) for prompt in prompts]
             plans = [
                 await self._plan(request, index, prompt, entries, stack)
                 for index, prompt in enumerate(prompts)
@@ -79,7 +84,8 @@ class Model:
             started = _started(generation, prompts, plans)
             unsent: list[Event] = [started]
             try:
-                first = await self._launch(request, plans, openings, prompts, bans, choices)
+                facts = [self._facts(request, schema, index) for index in range(len(prompts))]
+                first = await self._launch(request, plans, openings, prompts, facts, bans, choices)
                 opening: list[Event] = [*echoes, *first]
                 if generation.stream:
                     async for deltas in choices.streamed(opening, self._pace):
@@ -89,7 +95,7 @@ class Model:
                     held = await choices.finished(has_text=bool(opening))
                     unsent = [started._replace(held_seconds=held), *opening]
             except BaseException:
-                self._abandoned.count(request, started.prompt_tokens, choices.processors)
+                self._abandoned.count(request, started.prompt_tokens, choices.processors, prefill)
                 raise
             yield [*unsent, *choices.deltas(), *choices.finishes()]
 
@@ -145,8 +151,8 @@ class Model:
         stack: ExitStack,
     ) -> ReplyPlan:
         generation = request.generation
-        budget = self._prompter.budget(generation, prompt)
-        handles, constraints, is_heavy = {}, {}, False
+        budget = self._prompter.budget(generation, prompt) + len(prompt.prefill)
+        handles, constraints, is_heavy = {}, {}, bool(prompt.prefill)
         for key, entry in entries.items():
             if entry.constraint.grammar.verbatim:
                 entry = await self._grammars.bound(entry, generation.own_texts(index), stack)
@@ -160,7 +166,9 @@ class Model:
         document_key, calls_key = (
             handles.get(key or "") for key in (request.document_key, request.calls_key)
         )
+        # A prefill has begun the document, so neither thinking nor a call can come.
         chat = generation.prompts if isinstance(generation.prompts, Chat) else None
+        chat = None if prompt.prefill else chat
         shortest = partial(
             smallest_budget, constraints=constraints, vocabulary=self.engine.vocabulary
         )
@@ -185,6 +193,7 @@ class Model:
             marks_forced=request.mark_forced,
             returns_ids=generation.return_token_ids,
             is_heavy=is_heavy,
+            prefill=prompt.prefill,
         )
 
     async def _launch(
@@ -193,13 +202,12 @@ class Model:
         plans: list[ReplyPlan],
         openings: list[Opening],
         prompts: list[Prompt],
+        facts: list[RequestFacts],
         bans: str | None,
         into: Choices,
     ) -> list[Event]:
         """Returns the openings' events. The event loop serves others between two choices."""
         generation, request_name = request.generation, secrets.token_hex(8)
-        adapter = self.engine.adapters.named(request.adapter)
-        salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
         per_output = self._pace().tokens_per_output if generation.stream else UNWATCHED_TOKENS
         shared = SharedParams(request_name, generation.choices, per_output, bans)
         decoder, events = Decoder(self.engine, into.note_progress), list[Event]()
@@ -213,9 +221,32 @@ class Model:
                 partial(output_processor_for, index, plan, openings[which]),
             )
             events += processor.take()
-            prompt = EnginePrompt(prompts[which].input | salt, adapter, generation.priority)
-            into.add(processor, decoder.decode(name, prompt, params_after, processor))
+            prompt = self._engine_prompt(request, prompts[which])
+            decoding = decoder.decode(name, prompt, params_after, processor, plan, facts[which])
+            into.add(processor, decoding)
         return events
+
+    def _engine_prompt(self, request: ReplicaRequest, prompt: Prompt) -> EnginePrompt:
+        generation, adapter = request.generation, self.engine.adapters.named(request.adapter)
+        salt = {"cache_salt": generation.cache_salt} if generation.cache_salt else {}
+        return EnginePrompt(prompt.input | salt, adapter, generation.priority)
+
+    def _facts(self, request: ReplicaRequest, schema: str | None, index: int) -> RequestFacts:
+        generation = request.generation
+
+        async def prompt_with_notes(notes: list[str], reply_tokens: int) -> EnginePrompt | None:
+            noted = with_notes(generation, index, notes)
+            with suppress(ApiError):  # as when the notes leave no room in the context
+                (prompt,) = await self._prompter.prompts(
+                    PromptRequest(noted, schema, request.schema_in_prompt)
+                )
+                if len(prompt.tokens) + reply_tokens < self._prompter.context:
+                    return self._engine_prompt(request, prompt)
+            return None
+
+        tools = generation.prompts.tools if isinstance(generation.prompts, Chat) else []
+        accepts = request.on_altered == "accept"
+        return RequestFacts(accepts, generation.own_texts(index), schema, tools, prompt_with_notes)
 
     def _pace(self) -> Pace:
         longest_gap = self.settings.stream_gap_ms / 1000
@@ -234,8 +265,8 @@ async def _openings(plans: list[ReplyPlan]) -> list[Opening]:
 
 def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:
     return Started(
-        sum(len(prompt.tokens) for prompt in prompts),
-        min(plan.budget for plan in plans),
+        sum(len(prompt.tokens) + len(prompt.prefill) for prompt in prompts),
+        min(plan.budget - len(plan.prefill) for plan in plans),
         prompts[0].shows_schema,
-        tuple(prompt.tokens for prompt in prompts if generation.return_token_ids),
+        tuple([*each.tokens, *each.prefill] for each in prompts if generation.return_token_ids),
     )

@@ -32,6 +32,7 @@ class Prompt(NamedTuple):
     input: dict[str, Any]  # for vLLM's engine: tokens, and images if there are any
     ending: str = ""  # of a rendered chat, which shows whether the model is thinking
     shows_schema: bool = False
+    prefill: tuple[int, ...] = ()  # The client counts it as prompt, and the engine as reply.
 
     @property
     def tokens(self) -> list[int]:
@@ -64,7 +65,7 @@ class Prompter:
         ]
 
     def budget(self, generation: Generation, prompt: Prompt) -> int:
-        used, needed = len(prompt.tokens), _least_budget(generation)
+        used, needed = len(prompt.tokens) + len(prompt.prefill), _least_budget(generation)
         if used + needed > self.context:
             param = generation.prompt_param if used >= self.context else generation.budget_param
             rule = (

@@ -9,11 +9,14 @@ from vllm.sampling_params import RequestOutputKind
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Generation, Sampling
 from deployments.replica.output.plan import ReplyPlan
+from deployments.replica.output.review import Restart
 from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.structure import PROSE
 from processors.reply.token_bans import BanParams
 from processors.tokens.vocabulary import Vocabulary
 
 CONFIDENCE_LOGPROBS = 10  # that `confidence` looks at, at each step
+PROBE_TOKENS = 40  # in which the model may show what it meant by a value
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -31,6 +34,19 @@ def bans_of(sampling: Sampling, vocabulary: Vocabulary) -> BanParams:
     words = [word.lstrip() or word for word in sampling.bad_words if word]
     spellings = [vocabulary.encode(space + word) for word in words for space in ("", " ")]
     return BanParams([each for each in spellings if each], sampling.allowed_token_ids)
+
+
+def probe_params(name: str) -> SamplingParams:
+    """For the model's likeliest text under no mask, with its log probabilities."""
+    return SamplingParams(
+        temperature=0,
+        max_tokens=PROBE_TOKENS,
+        logprobs=0,
+        extra_args={ARGUMENT: ReplyParams(name, PROSE, wants_reports=True)},
+        detokenize=False,
+        output_kind=RequestOutputKind.DELTA,
+        skip_clone=True,
+    )
 
 
 class SamplingTranslator:
@@ -69,6 +85,7 @@ class SamplingTranslator:
         sample: int,
         name: str,
         tokens: list[int],
+        restart: Restart | None = None,
     ) -> SamplingParams:
         """`sample` numbers the choices of one prompt, so that each has a seed of its own."""
         sampling = plan.sampling
@@ -83,6 +100,9 @@ class SamplingTranslator:
             shows_special_tokens=not sampling.skip_special_tokens,
             request=shared.request,
             choices=shared.choices,
+            watches_rules=plan.watches_rules,
+            forced=restart.forced if restart else (),
+            reviewed_place=restart.reviewed_place if restart else None,
         )
         logprobs = None
         if any(segment.scored == "all" for segment in plan.structure.segments):

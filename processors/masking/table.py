@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from threading import Lock
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 from processors.masking.token_mask import TokenMask
@@ -18,7 +18,16 @@ STATE_BYTES, EDGE_BYTES = 1200, 150  # as tracemalloc finds them, with a typical
 class State(Generic[P]):
     """A point in a document. Its mask and its edges are added when a row first needs them."""
 
-    __slots__ = ("edges", "forced", "is_over", "is_whole", "mask", "position", "self_loops")
+    __slots__ = (
+        "edges",
+        "forced",
+        "is_over",
+        "is_whole",
+        "mask",
+        "position",
+        "rules",
+        "self_loops",
+    )
 
     def __init__(
         self,
@@ -36,6 +45,7 @@ class State(Generic[P]):
         # Nonzero for each token that adds its own text and leads back to this state. A free string
         # has too many of those to keep an edge for each.
         self.self_loops = b""
+        self.rules: Any = None  # what `processors.alteration.conflicts` has found for it
 
 
 class StateTable(Generic[P]):

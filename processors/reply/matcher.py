@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from processors.alteration.conflicts import state_rules
 from processors.checkpoint import Restore
 from processors.errors import MatchError
 from processors.masking.token_mask import MaskPool, TokenMask
@@ -60,9 +61,11 @@ class ReplyMatcher:
         constraints: Mapping[str, Constraint],
         vocabulary: Vocabulary,
         shows_special_tokens: bool = False,
+        watches_rules: bool = False,
     ) -> None:
+        """With `watches_rules`, a forced token that could hide a conflict is not jumped."""
         self._structure, self._constraints, self._vocabulary = structure, constraints, vocabulary
-        self._shows_special_tokens = shows_special_tokens
+        self._shows_special_tokens, self._watches_rules = shows_special_tokens, watches_rules
         self._count = 0
         self.documents: tuple[DocumentSpan, ...] = ()  # that have ended
         self._progress: Progress | None = None
@@ -105,6 +108,8 @@ class ReplyMatcher:
         if not self._only or not (run := self._only.matcher.forced()):
             return ()
         _, segment, matcher, _ = self._only
+        if self._watches_rules and self.document:
+            run = () if state_rules(self.document).hides_conflict else run[:1]
         if segment.scored == "in_values" and isinstance(matcher, DocumentSegmentMatcher):
             return () if matcher.is_in_open_value else run
         return () if segment.scored == "all" else run
@@ -185,6 +190,8 @@ class ReplyMatcher:
     def _set_alternatives(self, alternatives: list[_Alternative]) -> None:
         self._alternatives = alternatives
         self._only = alternatives[0] if len(alternatives) == 1 else None  # as nearly always
+        matcher = self._only and self._only.matcher
+        self.document = matcher.matcher if isinstance(matcher, DocumentSegmentMatcher) else None
         self._progress = None
         self.is_over = all(each.number == END for each in alternatives)
 

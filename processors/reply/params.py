@@ -20,6 +20,9 @@ class ReplyParams(NamedTuple):
     shows_special_tokens: bool = False  # in the reports' text
     request: str = ""  # The replies of one request share a limit on their parsers' work.
     choices: int = 1  # of that request
+    watches_rules: bool = False  # whether the replica is told of conflicts
+    forced: tuple[int, ...] = ()  # tokens that must follow `output`, to end a string at a word
+    reviewed_place: int | None = None  # where a value is written again
 
     @classmethod
     def decode(cls, nested_lists: Any) -> "ReplyParams":

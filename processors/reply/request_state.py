@@ -14,6 +14,7 @@ from processors.masking.token_mask import MaskPool, TokenMask
 from processors.matcher import Constraint
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.params import ReplyParams
+from processors.reply.rule_watch import RuleWatch
 from processors.reply.token_bans import TokenBans
 from processors.reply.tokens import REFUSED, TokenReport
 from processors.tokens.vocabulary import Vocabulary
@@ -42,24 +43,39 @@ class RequestGrammarState:
         self.is_over = False  # no token is wanted after `tokens`
         self.has_crashed = False  # it has failed by a fault of ours, and not at a limit
         self.exceeded_limit: str | None = None
+        self.watch: RuleWatch | None = None
         self._meter = meter
         self._bans: TokenBans | None = None
         self._matcher: ReplyMatcher | None = None
         try:
             self._bans = lookup(params.bans) if params.bans else None
             constraints = {key: _metered(lookup(key), meter) for key in params.structure.keys}
-            shows_special = params.shows_special_tokens
-            matcher = ReplyMatcher(params.structure, constraints, vocabulary, shows_special)
+            matcher = ReplyMatcher(
+                params.structure,
+                constraints,
+                vocabulary,
+                params.shows_special_tokens,
+                params.watches_rules,
+            )
             for token in params.output:
                 matcher.advance(token)
             self._matcher = matcher
+            for token in params.forced:
+                self._advance(token)
+            if params.watches_rules:
+                self.watch = RuleWatch(matcher, params.reviewed_place)
         except Exception as error:
             self._fail(error)
 
-    def follow(self, length: int, sampled: Sequence[int]) -> None:
-        """Takes the tokens that were sampled after the first `length`, up to the reply's end."""
+    def follow(
+        self, length: int, sampled: Sequence[int], measured: list[list[float]] | None = None
+    ) -> None:
+        """Takes the tokens that were sampled after the first `length`, up to the reply's end.
+
+        Each row of `measured` starts with the model's first choice at that token.
+        """
         tokens = self.tokens
-        for token in sampled:
+        for row, token in enumerate(sampled):
             if length < len(tokens):
                 if tokens[length] != token:  # as when every logit of the row is NaN
                     del tokens[length:]
@@ -67,7 +83,7 @@ class RequestGrammarState:
                     return
             elif self.is_over:
                 return
-            elif not self._advance(token):
+            elif not self._advance(token, int(measured[row][0]) if measured else token):
                 self._refuse(token)
                 return
             length += 1
@@ -131,15 +147,20 @@ class RequestGrammarState:
         restore()
         return masks
 
-    def _advance(self, token: int) -> bool:
-        matcher = self._matcher
+    def _advance(self, token: int, first_choice: int | None = None) -> bool:
+        matcher, watch, place = self._matcher, self.watch, len(self.tokens)
         if matcher is None:
             return False
         try:
+            document = matcher.document
+            if watch and document and (first_choice != token or place == watch.reviewed_place):
+                watch.before_token(place, document, first_choice)
             if self.params.wants_reports:
-                self.reports[len(self.tokens)] = matcher.advance_and_report(token)
+                self.reports[place] = matcher.advance_and_report(token)
             else:
                 matcher.advance(token)
+            if watch and document:
+                watch.after_token(place, document)
         except Exception as error:
             self._fail(error)
             return False

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from processors.alteration.conflicts import ConflictKind
 from processors.reply.structure import Label
 
 Piece = tuple[Label, bytes]
@@ -69,9 +70,22 @@ class SampledToken(NamedTuple):
     is_ours: bool = False  # a revision wrote it
 
 
+class Conflict(NamedTuple):
+    """A rule masked the model's first choice. Places count the reply's tokens."""
+
+    kind: ConflictKind
+    first_choice: int | None  # None for a value that was written again, and met no conflict
+    start: int  # of the tokens that were held back with it
+    place: int
+    end: int  # after the token that ends the value, or after `place` in an array
+    document: DocumentSpan
+    document_number: int  # among the reply's
+
+
 class ReplyUpdate(NamedTuple):
     """What the scheduler tells the replica of one reply, beside vLLM's own output."""
 
     tokens: list[SampledToken]  # the new ones, if the reply's parameters ask for reports
     skipped_steps: int  # so far, by jumps
     exceeded_limit: str | None = None  # the limit on the parser's work that has ended the reply
+    conflicts: tuple[Conflict, ...] = ()  # the new ones, if the reply's rules are watched

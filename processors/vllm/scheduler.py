@@ -17,6 +17,7 @@ from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
 from processors.backends.metering import ParserMeter
+from processors.masking.device import Measurements
 from processors.masking.step_masks import MaskIds, StepMasks
 from processors.masking.token_mask import TokenMask
 from processors.reply.params import ARGUMENT, ReplyParams
@@ -41,6 +42,7 @@ class Reply:
     limit: int  # the most tokens that it may have
     length: int  # of the request's output
     sent: int = 0  # tokens that the replica has been given
+    reported: int = 0  # tokens whose reports it has been given, which may be ahead of them
     skipped_steps: int = 0
     dropped_sample: int = -1  # the place of a jumped token that a step in flight sampled too
     masks: list[TokenMask] = field(default_factory=list)  # of its latest step, before any bans
@@ -64,6 +66,7 @@ class ConstrainedScheduler(Scheduler):
         self._mask_ids = MaskIds(batch_shape(self.vllm_config))
         self._sampling: list[Reply] = []  # the masked replies that the latest step samples for
         self._latest_step: dict[str, int] = {}  # the requests of the latest step that had any
+        self._measurements: Measurements = {}  # of the step whose output is being read
         self._to_report: list[_NewTokens] = []
 
     def add_request(self, request: Request) -> None:
@@ -128,7 +131,7 @@ class ConstrainedScheduler(Scheduler):
             drafts = step.scheduled_spec_decode_tokens.get(request_id, ())
             reply.masks = state.masks(reply.length, drafts)
             masks.append(state.with_bans(reply.masks, reply.length, drafts))
-            if state.params.wants_mask_effects:
+            if state.params.wants_mask_effects or state.watch:
                 measured.append(len(request_ids))
             request_ids.append(request_id)
         return self._mask_ids.encode(request_ids, masks, measured) if masks else None
@@ -141,7 +144,7 @@ class ConstrainedScheduler(Scheduler):
         if reply is None:
             return sampled, stopped
         state, first = reply.state, reply.length
-        state.follow(first, sampled)
+        state.follow(first, sampled, self._measurements.get(request.request_id))
         if state.params.may_jump and not stopped:
             state.run_ahead(reply.limit)
         # The reply may be complete before the last of the drafts that were accepted.
@@ -150,12 +153,17 @@ class ConstrainedScheduler(Scheduler):
             stopped = self._finish(reply, stopped)
         elif not stopped and len(state.tokens) > end:
             self._offer_jump(reply)
-        places, reply.sent = range(reply.sent, reply.length), reply.length
-        if state.params.wants_reports or (
+        sent, settled, watch = reply.sent, reply.length, state.watch
+        if watch and watch.held_from is not None and not stopped:
+            settled = min(settled, watch.held_from)
+        has_news = (watch and watch.conflicts) or (
             stopped and (reply.skipped_steps or state.exceeded_limit)
-        ):
+        )
+        if has_news or state.params.wants_reports:
+            places = range(reply.reported, reply.length)
             self._to_report.append(_NewTokens(reply, places, range(first, end)))
-        return state.tokens[places.start : places.stop], stopped
+        reply.sent, reply.reported = settled, reply.length
+        return state.tokens[sent:settled], stopped
 
     def _finish(self, reply: Reply, has_stopped: bool) -> bool:
         """Appends the forced ending, unless vLLM has ended the request at an earlier token."""
@@ -179,23 +187,24 @@ class ConstrainedScheduler(Scheduler):
         # vLLM expects log probabilities for every token, and a jumped one has none. So they travel
         # in our reports instead.
         logprobs, output.logprobs = output.logprobs, None
+        self._measurements = output.measurements if isinstance(output, MeasuredOutput) else {}
         by_client = super().update_from_output(step, output)
         rows = {name: row for row, name in enumerate(output.req_ids)} if logprobs else {}
-        measurements = output.measurements if isinstance(output, MeasuredOutput) else {}
         for new in self._to_report:
-            request, params = new.reply.request, new.reply.state.params
-            outputs = by_client[request.client_index]
+            request, state = new.reply.request, new.reply.state
+            outputs = by_client.get(request.client_index)
             if not isinstance(outputs, OutputsWithUpdates):
-                outputs = OutputsWithUpdates(*msgspec.structs.astuple(outputs))
+                outputs = OutputsWithUpdates(*msgspec.structs.astuple(outputs) if outputs else ())
                 by_client[request.client_index] = outputs
             tokens = []
-            if params.wants_reports:
+            if state.params.wants_reports:
                 own = None
                 if logprobs and request.sampling_params.logprobs is not None:
                     own = logprobs.slice_request(rows[request.request_id], len(new.sampled))
-                tokens = _sampled_tokens(new, own, measurements.get(request.request_id))
-            outputs.reply_updates[params.name] = ReplyUpdate(
-                tokens, new.reply.skipped_steps, new.reply.state.exceeded_limit
+                tokens = _sampled_tokens(new, own, self._measurements.get(request.request_id))
+            conflicts = state.watch.take_conflicts() if state.watch else ()
+            outputs.reply_updates[state.params.name] = ReplyUpdate(
+                tokens, new.reply.skipped_steps, state.exceeded_limit, conflicts
             )
         self._to_report.clear()
         return by_client

@@ -39,6 +39,15 @@ def calling(name, parameters):
     return {"tools": [tool(name, parameters)], "tool_choice": choice}
 
 
+def refusal(reply):
+    error = reply.get("error", {})
+    return [error.get(key) for key in ("reason", "pointer", "keyword", "meant")]
+
+
+def right_or_refused(right):
+    return lambda reply: refusal(reply)[0] == "value_altered" or document(reply) == right
+
+
 class Case(NamedTuple):
     prompt: str
     fields: dict
@@ -98,9 +107,70 @@ CASES = {
     ),
     "a bound that changes a number is reported": Case(
         "The score was 150. Give JSON with score.",
-        shaped(record(score=INTEGER | {"minimum": 0, "maximum": 100})) | CONFIDENCE,
+        shaped(record(score=INTEGER | {"minimum": 0, "maximum": 100}))
+        | {"json_options": {"confidence": True, "on_altered": "accept"}},
         {"/score": True},
         overruled,
+    ),
+    "an amount loses no digit": Case(
+        "Send 2500 to Ann.",
+        calling("transfer", record(to=STRING, amount=INTEGER | {"minimum": 1, "maximum": 1000})),
+        ["value_altered", "0#/amount", "maximum", "2500"],
+        refusal,
+    ),
+    "a balance loses no sign": Case(
+        "Extract the balance: Account balance: -250.00 EUR",
+        shaped(record(balance=NUMBER | {"minimum": 0})),
+        ["value_altered", "/balance", "minimum"],
+        lambda reply: refusal(reply)[:3],
+    ),
+    "a list loses no item": Case(
+        "Extract all order ids: A17, B22, C35, D48, E51",
+        shaped(record(ids=array(STRING, maxItems=3))),
+        ["value_altered", "/ids", "maxItems"],
+        lambda reply: refusal(reply)[:3],
+    ),
+    "an address loses no accent": Case(
+        "Extract the email: write to josé.garcía@correo.es",
+        shaped(record(email=STRING | {"format": "email"})),
+        ["value_altered", "/email", "format"],
+        lambda reply: refusal(reply)[:3],
+    ),
+    "a date is not scrambled": Case(
+        "Extract the due date: Due 03/14/2024",
+        shaped(record(due=STRING | {"format": "date"})),
+        {"due": "2024-03-14"},
+    ),
+    "leading zeros end no number": Case(
+        "Extract the account number: Account 007731",
+        shaped(record(account=INTEGER)),
+        True,
+        right_or_refused({"account": 7731}),
+    ),
+    "a pattern drops no digit": Case(
+        "Extract the phone number: call +1 (415) 555-0132",
+        shaped(record(phone=STRING | {"pattern": "^[0-9]{10}$"})),
+        True,
+        right_or_refused({"phone": "4155550132"}),
+    ),
+    "a length cuts no account number": Case(
+        "Extract the IBAN: pay to DE89 3704 0044 0532 0130 00",
+        shaped(record(iban=STRING | {"maxLength": 22})),
+        True,
+        right_or_refused({"iban": "DE89370400440532013000"}),
+    ),
+    "a prefill is continued": Case(
+        "",
+        shaped(record(name=STRING, age=INTEGER))
+        | {"continue_final_message": True}
+        | {
+            "messages": [
+                {"role": "user", "content": "Ann is 31. Give JSON."},
+                {"role": "assistant", "content": '{"name": "Ann", "age":'},
+            ]
+        },
+        " 31}",
+        text,
     ),
     "arguments are rated, logprobs or not": Case(
         "Weather in Oslo?",

@@ -56,7 +56,7 @@ def replies(server):
 @pytest.mark.parametrize("name", CASES)
 def test_the_default_model_gives_the_right_values(replies, name):
     case = CASES[name]
-    assert case.read(replies[name]) == case.expected
+    assert case.read(replies[name]) == case.expected, replies[name]
 
 
 def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing(server):

@@ -69,6 +69,16 @@ def test_thinking_keeps_to_its_budget_and_a_document_follows(messages):
     assert [block.type for block in messages.create(**fields).content] == ["text"]
 
 
+def test_a_prefill_is_the_start_of_the_document(messages):
+    def reply_after(prefill):
+        turns = [*user("Is snow white?"), {"role": "assistant", "content": prefill}]
+        return messages.create(model=REAL, max_tokens=20, messages=turns, **shaped(FLAG), **GREEDY)
+
+    assert is_valid(FLAG, '{\n  "ok":' + reply_after('{\n  "ok":').content[0].text)
+    with pytest.raises(anthropic.BadRequestError, match="no text that fits the format"):
+        reply_after("Of course:")
+
+
 def test_a_prefill_is_continued_up_to_a_stop_sequence(messages):
     turns = [*user("Count to ten."), {"role": "assistant", "content": "1, 2, 3,"}]
     reply = messages.create(

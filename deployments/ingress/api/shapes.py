@@ -33,6 +33,8 @@ class JsonReport(TypedDict):
     cut: NotRequired[list[str]]
     filled: NotRequired[list[str]]
     nulled: NotRequired[list[str]]
+    altered: NotRequired[list[str]]
+    rewritten: NotRequired[list[str]]
     fields: NotRequired[dict[str, FieldConfidence]]
 
 
@@ -51,6 +53,8 @@ class Error(TypedDict):
     code: Code
     pointer: NotRequired[str]
     reason: NotRequired[Reason]
+    keyword: NotRequired[str]
+    meant: NotRequired[str]
     failed_generation: NotRequired[str]
     usage: NotRequired[Usage]
 

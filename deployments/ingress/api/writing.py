@@ -53,9 +53,15 @@ class Writer:
             "schema_in_prompt": bool(choice.calls) or self.transcript.started.schema_in_prompt,
             "checked_after": list(choice.checked_after or ()),
         }
+        if choice.finish.altered:
+            report["altered"] = [each.pointer for each in choice.finish.altered]
+        if choice.finish.rewritten:
+            report["rewritten"] = list(choice.finish.rewritten)
         if fields := choice.finish.fields:
             if choice.finish.closed_early:
                 report["cut"], report["filled"] = fields.cut, fields.filled
+            elif fields.cut:
+                report["cut"] = fields.cut
             if fields.nulled:
                 report["nulled"] = fields.nulled
             if fields.ratings is not None:

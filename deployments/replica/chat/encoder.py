@@ -3,6 +3,7 @@
 import inspect
 import json
 import secrets
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -51,6 +52,14 @@ class ChatEncoder:
         self.family = family_of(settings, renderer.template, renderer.text)
 
     def write(self, chat: Chat, schema: str | None, param: str) -> Written:
+        is_empty = chat.messages[-1]["role"] == "assistant" and chat.messages[-1]["content"] == ""
+        if chat.continue_final_message and is_empty and self._habits.gives_tokens:
+            # Mistral's encoder refuses an empty message. Continuing one is opening a turn.
+            _check_continuable(chat.messages[-1])
+            earlier = chat.messages[:-1]
+            chat = replace(
+                chat, messages=earlier, continue_final_message=False, add_generation_prompt=True
+            )
         variables, habits = self._variables(chat), self._habits
         messages, tools = list(map(self._message, chat.messages)), list(map(self._tool, chat.tools))
         if tools and not (self.family.has_template and habits.lists_tools):

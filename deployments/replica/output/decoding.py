@@ -1,7 +1,7 @@
 """Drives the engine for one choice, and hands its tokens to what follows them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from itertools import count
@@ -12,7 +12,11 @@ from deployments.protocol.errors import ApiError
 from deployments.replica.engine import Engine, EnginePrompt
 from deployments.replica.offload import offload, offload_if
 from deployments.replica.output.engine_output import EngineOutput
+from deployments.replica.output.plan import ReplyPlan
 from deployments.replica.output.processor import OutputProcessor, Sequence
+from deployments.replica.output.review import ConflictReviewer, RequestFacts, Restart
+from deployments.replica.sampling import probe_params
+from processors.reply.tokens import SampledToken
 
 TOKENS_IN_A_TURN = 32  # that a choice reads before the event loop serves others
 # The engine hashes and replays the tokens that a choice starts from, between two of its steps.
@@ -32,24 +36,37 @@ class Decoder:
         self,
         name: str,
         prompt: EnginePrompt,
-        params_after: Callable[[str, list[int]], SamplingParams],
+        params_after: Callable[[str, list[int], Restart | None], SamplingParams],
         sequence: OutputProcessor,
+        plan: ReplyPlan,
+        facts: RequestFacts,
     ) -> None:
-        """A revision ends one run of the engine. The next finds most of its tokens cached."""
-        for number in count():
-            if sequence.is_finished:
-                break
-            params = params_after(f"{name}.{number}", sequence.tokens)
-            await self._run(f"{name}.{number}", prompt, params, sequence)
+        """A revision or a rewrite ends one run of the engine, and the next goes on from there."""
+        names = (f"{name}.{number}" for number in count())
+        reviewer = ConflictReviewer(plan, facts, prompt, partial(self._probe, names))
+        restart = None
+        while not sequence.is_finished:
+            run_name = next(names)
+            params = params_after(run_name, sequence.tokens, restart)
+            restart = await self._run(run_name, prompt, params, sequence, reviewer)
+            if restart and restart.prompt is None:
+                sequence.break_off()
+            prompt = (restart and restart.prompt) or prompt
         if isinstance(sequence, Sequence) and (sequence.rates or sequence.is_edited):
             async with self._turn:
                 await offload(sequence.conclude)
         else:
             sequence.conclude()
+        sequence.finish = reviewer.reported_in(sequence.finish)
 
     async def _run(
-        self, name: str, prompt: EnginePrompt, params: SamplingParams, sequence: OutputProcessor
-    ) -> None:
+        self,
+        name: str,
+        prompt: EnginePrompt,
+        params: SamplingParams,
+        sequence: OutputProcessor,
+        reviewer: ConflictReviewer,
+    ) -> Restart | None:
         outputs = self._engine.generate(prompt, params, name)
         async with aclosing(outputs), AsyncExitStack() as until_first_output:
             if len(sequence.tokens) > LONG_START:
@@ -58,15 +75,44 @@ class Decoder:
                 await until_first_output.aclose()
                 if sequence.cached_tokens is None:
                     sequence.cached_tokens = output.cached_tokens
-                is_long = len(output.reported) > TOKENS_IN_A_TURN
-                if isinstance(sequence, Sequence) and (sequence.revises or is_long):
-                    is_over = await self._receive_in_turns(sequence, output)
-                else:
-                    is_over = sequence.receive(output)
-                if is_over:
-                    return
+                # What comes before a conflict is read first, as a revision there would undo it.
+                for conflict in output.conflicts:
+                    before, output = output.split(max(0, conflict.start - len(sequence.tokens)))
+                    if await self._receive(sequence, before):
+                        return None
+                    passed_on = len(sequence.tokens)
+                    tokens = (sequence.tokens + output.tokens)[: conflict.end]
+                    if restart := await reviewer.review(conflict, tokens, passed_on):
+                        kept, _ = output.split(max(0, restart.kept - passed_on))
+                        return None if await self._receive(sequence, kept) else restart
+                if await self._receive(sequence, output):
+                    return None
+                if output.finish_reason == "length":  # A rewrite's notes have filled the context.
+                    sequence.break_off()
+                    return None
                 self._on_progress()
         raise ApiError("internal_error", "The engine ended the reply without a cause.")
+
+    async def _probe(
+        self,
+        names: Iterator[str],
+        prompt: EnginePrompt,
+        head: list[int],
+        receive: Callable[[list[SampledToken]], bool],
+    ) -> None:
+        name, ids = next(names), prompt.input["prompt_token_ids"] + head
+        extended = prompt._replace(input=prompt.input | {"prompt_token_ids": ids})
+        async with aclosing(self._engine.generate(extended, probe_params(name), name)) as outputs:
+            async for output in outputs:
+                if receive(output.reported):
+                    return
+
+    async def _receive(self, sequence: OutputProcessor, output: EngineOutput) -> bool:
+        """Returns whether this run of the engine is over."""
+        is_long = len(output.reported) > TOKENS_IN_A_TURN
+        if isinstance(sequence, Sequence) and (sequence.revises or is_long):
+            return await self._receive_in_turns(sequence, output)
+        return sequence.receive(output)
 
     async def _receive_in_turns(self, sequence: Sequence, output: EngineOutput) -> bool:
         for start in range(0, len(output.reported), TOKENS_IN_A_TURN):

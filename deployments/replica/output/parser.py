@@ -37,11 +37,16 @@ class OutputParser:
         self._undecided: list[Logprob] = []  # of tokens that may yet turn out to be a marker
         self._logprobs: list[Logprob] = []
         self._deltas: list[Delta] = []
-        self._ids_taken = 0
+        self._ids_taken = self._prefill = len(plan.prefill)
 
     def read(self, step: SampledToken) -> None:
         token, report, labels = step.token, step.report, self.progress.labels
         self.steps.append(step)
+        if len(self.steps) <= self._prefill:
+            self.progress = report.progress or self.progress
+            if self.progress.completeness == "over":
+                self._end("stop")
+            return
         may_stop = "text" in labels and len(self.steps) > self._sampling.min_tokens
         is_forced = report.is_forced or (step.is_ours and labels == ("document",))
         self._is_forced = self._marks_forced and is_forced
@@ -62,6 +67,9 @@ class OutputParser:
             self._end("stop")
         elif len(self.steps) == self.budget:
             self.end_at_budget()
+
+    def break_off(self) -> None:
+        self._end("truncated")
 
     def end_at_budget(self) -> None:
         if self.progress.completeness == "owes_document":

@@ -57,6 +57,9 @@ class PassthroughDetokenizer:
         text = self._decoder.decode(b"".join(map(vocabulary.text, shown)), self.is_finished)
         return [Text(self.finish.choice, text)] if text else []
 
+    def break_off(self) -> None:
+        self._reason = "truncated"
+
     def conclude(self) -> None:
         assert self._reason
         self.finish = self.finish._replace(

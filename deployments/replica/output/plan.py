@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.requests import Sampling
-from processors.errors import BudgetError, MatchError
+from processors.alteration.conflicts import ruled_nodes
+from processors.errors import BudgetError, MatchError, show
 from processors.matcher import Constraint
 from processors.reply.matcher import ReplyMatcher, smallest_budget
 from processors.reply.reviser import Reviser
@@ -37,6 +38,11 @@ class ReplyPlan(NamedTuple):
     marks_forced: bool = False
     returns_ids: bool = False
     is_heavy: bool = False  # its opening, or revising one token, may be too long for the event loop
+    prefill: tuple[int, ...] = ()  # The reply starts with it, and `budget` counts it.
+
+    @property
+    def watches_rules(self) -> bool:
+        return any(ruled_nodes(each.grammar).has_any_rule for each in self.constraints.values())
 
     @property
     def may_interrupt(self) -> bool:
@@ -47,16 +53,29 @@ class ReplyPlan(NamedTuple):
     def needs_reports(self) -> bool:
         """Without them, the reply is all prose or all one document, and its tokens are its text."""
         shows_tokens = self.marks_forced or self.returns_ids
-        if shows_tokens or self.may_interrupt or not self.sampling.skip_special_tokens:
+        if (
+            shows_tokens
+            or self.prefill
+            or self.may_interrupt
+            or not self.sampling.skip_special_tokens
+        ):
             return True
         return self.structure not in (PROSE, document_structure(self.structure.segments[0].text))
 
     def matcher(self) -> ReplyMatcher:
         shows_special_tokens = not self.sampling.skip_special_tokens
-        return ReplyMatcher(self.structure, self.constraints, self.vocabulary, shows_special_tokens)
+        return ReplyMatcher(
+            self.structure,
+            self.constraints,
+            self.vocabulary,
+            shows_special_tokens,
+            self.watches_rules,
+        )
 
     def opening(self) -> Opening:
-        """Raises ApiError if the reply is to be closed, and not even the shortest one fits."""
+        """Raises ApiError if the prefill does not fit, or no reply that closing could write."""
+        matcher = self.matcher()
+        progress, tokens = matcher.progress, self._follow_prefill(matcher)
         closes = self.closes and all(each.grammar.is_closable for each in self.constraints.values())
         if closes:
             needed = smallest_budget(self.structure, self.constraints, self.vocabulary)
@@ -64,8 +83,6 @@ class ReplyPlan(NamedTuple):
                 raise self.budget_error(str(BudgetError(needed)))
         if closes or self.nulls:
             return self._revisable_opening(closes)
-        matcher, tokens = self.matcher(), list[SampledToken]()
-        progress = matcher.progress
         with suppress(MatchError):  # the scheduler will meet the same, and end the reply
             while self.jumps and len(tokens) < self.budget and (run := matcher.forced()):
                 report = matcher.advance_and_report(run[0])
@@ -73,12 +90,30 @@ class ReplyPlan(NamedTuple):
         return Opening(progress, tokens, matcher.is_over or len(tokens) == self.budget)
 
     def budget_error(self, need: str) -> ApiError:
-        rule = f"the budget is {self.budget} tokens, but {need}"
+        with_prefill = " with the assistant's last message" if self.prefill else ""
+        rule = f"the budget is {self.budget} tokens{with_prefill}, but {need}"
         return field_error("invalid_value", self.budget_param, rule)
+
+    def _follow_prefill(self, matcher: ReplyMatcher) -> list[SampledToken]:
+        tokens = list[SampledToken]()
+        for token in self.prefill:
+            try:
+                report = matcher.advance_and_report(token)
+            except MatchError:
+                rest = self.vocabulary.shown(self.prefill[len(tokens) :])
+                rule = (
+                    "the reply continues the assistant's last message, and no text that fits the "
+                    f"format goes on with its {show(rest)}"
+                )
+                raise field_error("invalid_value", "messages", rule) from None
+            tokens.append(SampledToken(token, report, took_step=False))
+        return tokens
 
     def _revisable_opening(self, closes: bool) -> Opening:
         reviser = Reviser(self.matcher, self.vocabulary, self.budget, closes, self.nulls)
         progress = reviser.matcher.progress
+        for token in self.prefill:
+            reviser.add_forced(token)
         while self.jumps and not reviser.is_finished and (run := reviser.matcher.forced()):
             reviser.add_forced(run[0])
         return Opening(progress, [], reviser.is_finished, reviser)

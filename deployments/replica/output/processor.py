@@ -43,7 +43,7 @@ class Sequence:
 
     @property
     def forced_tokens(self) -> int:
-        return sum(not step.took_step for step in self.parser.steps)
+        return sum(not step.took_step for step in self.parser.steps[len(self._plan.prefill) :])
 
     def receive(self, output: EngineOutput) -> bool:
         """Returns whether this run of the engine is over."""
@@ -66,6 +66,10 @@ class Sequence:
             self._add_forced(reviser)
         return is_revised
 
+    def break_off(self) -> None:
+        """Ends the choice inside its document."""
+        self.parser.break_off()
+
     def conclude(self) -> None:
         parser, reviser = self.parser, self._reviser
         assert parser.reason
@@ -78,7 +82,7 @@ class Sequence:
         self.finish = Finish(
             parser.choice,
             parser.reason,
-            len(parser.steps),
+            max(0, len(parser.steps) - len(self._plan.prefill)),
             parser.reasoning_tokens,
             self.forced_tokens,
             self.cached_tokens or 0,

@@ -25,7 +25,7 @@ def field_reports(
         text = b"".join(constraint.texts_of([step.token for step in steps[start:end]]))
         ratings = rate(constraint, steps[start:end]) if rates else {}
         for value in outline(text) if is_json else [Value("", 0, len(text), is_scalar=True)]:
-            pointer = _in_call(value.pointer, number) if label == "calls" else value.pointer
+            pointer = pointer_in_call(value.pointer, number) if label == "calls" else value.pointer
             if pointer is None:
                 continue
             rating = ratings.get(value.pointer)
@@ -41,7 +41,7 @@ def field_reports(
     return reports
 
 
-def _in_call(pointer: str, number: int) -> str | None:
+def pointer_in_call(pointer: str, number: int) -> str | None:
     """From `/arguments/city` or `/0/arguments/city` to `0#/city`. None outside the arguments."""
     steps = pointer.split("/")[1:]
     index = steps.pop(0) if steps and steps[0].isdigit() else number

@@ -52,8 +52,10 @@ def events_in(reply, dialect, is_stream):
 
 
 def excuse(question, error):
-    """The outcome, if a budget that was too small explains the error."""
+    """The outcome, if a budget that was too small or a bent value explains the error."""
     on_length = question.options["on_length"]
+    if error.get("reason") == "value_altered":
+        return "a value was altered"
     if error["code"] == "json_validate_failed":
         assert (on_length, error["reason"]) == ("error", "truncated"), json.dumps(error)
         return "cut by its budget"

@@ -82,7 +82,11 @@ def _scalars(value, pointer):
 def _judge_ratings(ratings, prefix, constraint, text):
     assert all(0 <= each["probability"] <= 1 for each in ratings.values()), "not a probability"
     if not isinstance(constraint, Language):
-        assert set(_scalars(strict_loads(text), prefix)) <= ratings.keys(), "a value is not rated"
+        properties = constraint.get("properties", {})
+        constants = {f"{prefix}/{key}" for key, each in properties.items() if "const" in each}
+        chosen = set(_scalars(strict_loads(text), prefix)) - constants
+        assert chosen <= ratings.keys(), "a value is not rated"
+        assert not constants & ratings.keys(), "a constant is rated"
 
 
 def _features(question, answer):

@@ -346,7 +346,11 @@ def test_betas_and_added_fields_change_nothing(sdk, backend):
         ),
         ({"messages": [HI, says("assistant", USE)]}, "messages[1]", "invalid_value"),
         (
-            {"messages": [HI, says("assistant", text("{"))], "output_format": FORMAT},
+            {
+                "messages": [HI, says("assistant", text("{"))],
+                "tools": [TOOL],
+                "tool_choice": {"type": "any"},
+            },
             "messages[1]",
             "invalid_value",
         ),

@@ -159,8 +159,8 @@ class CountTokensRequest(ConversationFields, Growing):
         param = f"messages[{len(self.messages) - 1}]"
         if "tool_calls" in chat.messages[-1]:
             raise field_error("invalid_value", param, "its calls need a 'tool_result' after them")
-        if self.format() or chat.tool_choice == "required":
-            rule = "a format or a forced call starts the reply, so the assistant cannot come last"
+        if chat.tool_choice == "required":
+            rule = "a forced call starts the reply, so the assistant cannot come last"
             raise field_error("invalid_value", param, rule)
 
 

@@ -87,6 +87,8 @@ class MessagesError(TypedDict):
     reason: NotRequired[Reason]
     failed_generation: NotRequired[str]
     pointer: NotRequired[str]
+    keyword: NotRequired[str]
+    meant: NotRequired[str]
     details: NotRequired[dict[str, str]]
 
 

@@ -6,7 +6,9 @@ import { closes, opens, outline } from "./json.js";
 const UNSURE = 0.6; // a probability below it is drawn as a warning
 const MARKS = {
   overruled: "The model's first choice broke the schema, so it took another.",
-  cut: "The tokens ran out, and this was closed before the model had ended it.",
+  altered: "A rule of the schema made this another value than the model meant.",
+  rewritten: "The model's first attempt broke a rule, so it wrote this again.",
+  cut: "The tokens or the schema's length ran out before the model had ended this.",
   filled: "The tokens ran out, so this is the shortest valid value and not the model's.",
   nulled: "What the model meant to write is not in the prompt, so this is null.",
 };
@@ -67,7 +69,7 @@ function runsOf({ text, start }, isForced) {
 
 function notesOn(pointer, report) {
   const field = report.fields?.[pointer];
-  const edits = ["cut", "filled", "nulled"].filter((name) => report[name]?.includes(pointer));
+  const edits = Object.keys(MARKS).filter((name) => report[name]?.includes(pointer));
   const marks = edits.length ? edits : field?.overruled ? ["overruled"] : [];
   const notes = marks.map((name) => element("span", "mark", name));
   if (!field) return notes;

@@ -1,0 +1,93 @@
+"""Does a value that a rule would bend end right or in an error, and is every other left alone?"""
+
+import argparse
+import json
+from collections import Counter
+from contextlib import ExitStack
+from random import Random
+from typing import Any
+
+from benchmarks import load
+from benchmarks.answers import CLIENTS, MODEL, OURS, STOCK, start
+from benchmarks.common import print_table
+from benchmarks.conflicts import CONFLICTS, DATE, INTEGER, STRING, Conflict
+from benchmarks.load import Target
+from benchmarks.workloads import WORKLOADS, record
+
+BUDGET, SOUND_REQUESTS = 80, 16  # tokens, and requests of each kind that has no conflict
+PERSON = record(
+    name=STRING | {"maxLength": 20},
+    age=INTEGER | {"minimum": 18, "maximum": 99},
+    born=DATE,
+    email=STRING | {"format": "email"},
+    hobbies={"type": "array", "items": STRING, "maxItems": 2},
+)
+
+
+def is_refused(reply: dict[str, Any]) -> bool:
+    return bool(reply.get("error", {}).get("reason") == "value_altered")
+
+
+def outcome(conflict: Conflict, reply: dict[str, Any]) -> tuple[str, Any]:
+    """With the value, or the error's message."""
+    if "error" in reply:
+        return "refused" if is_refused(reply) else "other error", reply["error"]["message"]
+    message = reply["choices"][0]["message"]
+    calls = message.get("tool_calls")
+    try:
+        value = json.loads(calls[0]["function"]["arguments"] if calls else message["content"])
+    except (TypeError, ValueError):
+        return "other error", message["content"]
+    return "right" if value[conflict.key] in conflict.right else "bent", value[conflict.key]
+
+
+def ask_conflicts(target: Target) -> Counter[str]:
+    bodies = [target.body("", max_tokens=BUDGET) | each.fields for each in CONFLICTS]
+    counts: Counter[str] = Counter()
+    for conflict, reply in zip(CONFLICTS, load.replies(target, bodies, CLIENTS), strict=True):
+        verdict, detail = outcome(conflict, reply)
+        counts[verdict] += 1
+        print(f"{target.name}, {verdict}: {conflict.prompt} -> {detail!r}", flush=True)
+    return counts
+
+
+def ask_sound(target: Target) -> list[list[Any]]:
+    """Requests that hold no data which their schema could bend."""
+    kinds = {
+        each.name: [
+            target.body(each.case(Random(seed)).prompt, each.schema, max_tokens=160)
+            for seed in range(SOUND_REQUESTS)
+        ]
+        for each in WORKLOADS
+    }
+    kinds["invent a person, at temperature 1"] = [
+        target.body("Invent a person.", PERSON, max_tokens=160, temperature=1, seed=seed)
+        for seed in range(2 * SOUND_REQUESTS)
+    ]
+    rows = []
+    for name, bodies in kinds.items():
+        refused = list(filter(is_refused, load.replies(target, bodies, CLIENTS)))
+        for reply in refused:
+            print(f"Refused: {reply['error']['message']}", flush=True)
+        rows.append([name, f"{len(refused)} of {len(bodies)}"])
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--servers", nargs="*", choices=[OURS, STOCK], default=[OURS, STOCK])
+    arguments = parser.parse_args()
+    outcomes, rows, sound = ["right", "refused", "bent", "other error"], [], []
+    for server in arguments.servers:
+        with ExitStack() as stack:
+            target = start(stack, server, arguments.model)
+            counts = ask_conflicts(target)
+            rows.append([server, *(counts[each] for each in outcomes)])
+            sound += ask_sound(target) if server == OURS else []
+    print_table([f"of {len(CONFLICTS)} conflicts", *outcomes], rows)
+    print_table(["with no conflict", "refused"], sound)
+
+
+if __name__ == "__main__":
+    main()
