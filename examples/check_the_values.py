@@ -25,7 +25,8 @@ reply = client.chat.completions.parse(
     messages=[{"role": "user", "content": "Ida came to Oslo, and her score was 150."}],
     response_format=Visit,
     temperature=0,
-    extra_body={"json_options": {"confidence": True}},
+    # By default, a score that `le=100` would bend is an error.
+    extra_body={"json_options": {"confidence": True, "on_altered": "accept"}},
 )
 choice = reply.choices[0]
 for name, value in choice.message.parsed:

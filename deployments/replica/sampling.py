@@ -17,6 +17,7 @@ from processors.tokens.vocabulary import Vocabulary
 
 CONFIDENCE_LOGPROBS = 10  # that `confidence` looks at, at each step
 PROBE_TOKENS = 40  # in which the model may show what it meant by a value
+PROBE_LOGPROBS = 5
 _DEFAULTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -36,12 +37,13 @@ def bans_of(sampling: Sampling, vocabulary: Vocabulary) -> BanParams:
     return BanParams([each for each in spellings if each], sampling.allowed_token_ids)
 
 
-def probe_params(name: str) -> SamplingParams:
+def probe_params(name: str, config: VllmConfig) -> SamplingParams:
     """For the model's likeliest text under no mask, with its log probabilities."""
+    most = config.model_config.max_logprobs  # -1 for no limit
     return SamplingParams(
         temperature=0,
         max_tokens=PROBE_TOKENS,
-        logprobs=0,
+        logprobs=PROBE_LOGPROBS if most < 0 else min(PROBE_LOGPROBS, most),
         extra_args={ARGUMENT: ReplyParams(name, PROSE, wants_reports=True)},
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,

@@ -1,13 +1,14 @@
-"""`confidence` and `x-verbatim`, through each dialect."""
+"""`confidence`, `x-verbatim` and altered values, through each dialect."""
 
 import json
 
 import pytest
 
-from tests.driving import BOOLEAN, STRING, record
+from tests.driving import BOOLEAN, INTEGER, STRING, record
 from tests.live.asking import (
     CLOSE,
     DUMMY,
+    REAL,
     ask,
     choice_of,
     content_of,
@@ -90,3 +91,39 @@ def test_a_closed_reply_names_what_was_cut(http, tokenizer):
     reply = ask(http, max_tokens=12, **shaped(record(text=STRING)), **bias, **CLOSE)
     report = choice_of(reply)["json_report"]
     assert (report["closed_early"], report["cut"], report["filled"]) == (True, ["/text"], [])
+
+
+PAYMENT = record(amount=INTEGER | {"maximum": 1000})
+COPY = 'Repeat exactly: {"amount": 2500}'
+PAYMENTS = {
+    "/v1/chat/completions": {"messages": user(COPY)} | shaped(PAYMENT),
+    "/v1/completions": {"prompt": '{"amount": 2500}\n' * 3} | shaped(PAYMENT),
+    "/v1/responses": {
+        "input": COPY,
+        "text": {"format": {"type": "json_schema", "name": "out", "schema": PAYMENT}},
+    },
+    "/v1/messages": {
+        "messages": user(COPY),
+        "max_tokens": 30,
+        "output_config": {"format": {"type": "json_schema", "schema": PAYMENT}},
+    },
+}
+
+
+@pytest.mark.parametrize("route", PAYMENTS)
+def test_each_dialect_refuses_a_bent_value_and_streams_none_of_it(http, route):
+    body = PAYMENTS[route] | {"model": REAL, "temperature": 0}
+    error = refusal_of(http.post(route, json=body))
+    facts = [error[key] for key in ("reason", "pointer", "keyword", "meant")]
+    assert facts == ["value_altered", "/amount", "maximum", "2500"]
+    assert error["failed_generation"].strip() == '{"amount":'
+    events = events_of(http.post(route, json=body | {"stream": True}))
+    (streamed,) = (each for each in events if "error" in each)
+    assert streamed["error"]["failed_generation"] == error["failed_generation"]
+
+
+def test_an_accepted_alteration_is_reported(http):
+    options = {"json_options": {"on_altered": "accept"}}
+    choice = choice_of(ask(http, COPY, REAL, temperature=0, **shaped(PAYMENT), **options))
+    assert choice["message"]["content"] == '{"amount": 250}'
+    assert choice["json_report"]["altered"] == ["/amount"]

@@ -102,7 +102,8 @@ class Decoder:
     ) -> None:
         name, ids = next(names), prompt.input["prompt_token_ids"] + head
         extended = prompt._replace(input=prompt.input | {"prompt_token_ids": ids})
-        async with aclosing(self._engine.generate(extended, probe_params(name), name)) as outputs:
+        params = probe_params(name, self._engine.config)
+        async with aclosing(self._engine.generate(extended, params, name)) as outputs:
             async for output in outputs:
                 if receive(output.reported):
                     return

@@ -8,7 +8,7 @@ writes `2024-03-14`, which is the same data, the reply goes on. If not, it ends 
 
 import json
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -29,7 +29,7 @@ from processors.document.outline import Value, outline
 from processors.errors import shorten
 from processors.matcher import Constraint
 from processors.notation.lexicon import token_bytes, tokens_of
-from processors.reply.tokens import Conflict, SampledToken
+from processors.reply.tokens import Conflict, SampledToken, TokenLogprobs
 from processors.schema.layout import MAX_DEPTH
 from processors.tokens.vocabulary import Vocabulary
 
@@ -106,6 +106,13 @@ class _Written:
     def is_lost(self) -> bool:
         """Whether the model has no value in mind, for even its first choice was unlikely."""
         return any(step.logprobs and exp(step.logprobs.chosen) < LOST for step in self.steps)
+
+    def first_alternatives(self) -> Iterator["_Written"]:
+        """The likeliest tokens in the place of the first."""
+        first = self.steps[0]
+        for token, logprob in first.logprobs.top if first.logprobs else ():
+            step = SampledToken(token, first.report, TokenLogprobs(logprob, (), ()))
+            yield _Written(self.vocabulary, [step])
 
     def probability(self, span: tuple[int, int]) -> float:
         """Of the tokens that spell these characters."""
@@ -200,9 +207,18 @@ class ConflictReviewer:
     async def _judge_by_probe(
         self, written: Scalar, head: list[int], is_in_string: bool
     ) -> tuple[Verdict, str]:
-        probed = await self._probed(
-            head, lambda t: reading.read_scalar(t, is_in_string).is_complete
-        )
+        def opens_object(text: str) -> bool:
+            return not is_in_string and text.lstrip().startswith("{")
+
+        def is_enough(text: str) -> bool:
+            return opens_object(text) or reading.read_scalar(text, is_in_string).is_complete
+
+        probed = await self._probed(head, is_enough)
+        if opens_object(probed.text):  # A small model may copy the schema. Its next choice counts.
+            others = (each for each in probed.first_alternatives() if not opens_object(each.text))
+            if (other := next(others, None)) is None:
+                return KEPT, ""
+            probed = await self._probed(head, is_enough, other.steps)
         if probed.is_lost:
             return KEPT, ""
         meant = reading.read_scalar(probed.text, is_in_string)
@@ -268,14 +284,16 @@ class ConflictReviewer:
         parameters = self._facts.parameters_of(json.loads(document.text[name.start : name.end]))
         return _Target(pointer, rules_at(parameters, steps[len(call) + 1 :]), True)
 
-    async def _probed(self, head: list[int], is_enough: Callable[[str], bool]) -> _Written:
-        written = _Written(self._plan.vocabulary)
+    async def _probed(
+        self, head: list[int], is_enough: Callable[[str], bool], start: Sequence[SampledToken] = ()
+    ) -> _Written:
+        written = _Written(self._plan.vocabulary, list(start))
 
         def add(steps: list[SampledToken]) -> bool:
             written.steps += steps
             return written.is_lost or is_enough(written.text)
 
-        await self._probe(self._prompt, head, add)
+        await self._probe(self._prompt, head + [step.token for step in start], add)
         return written
 
     async def _rewrite(
