@@ -14,7 +14,7 @@ from benchmarks.conflicts import CONFLICTS, DATE, INTEGER, STRING, Conflict
 from benchmarks.load import Target
 from benchmarks.workloads import WORKLOADS, record
 
-BUDGET, SOUND_REQUESTS = 80, 16  # tokens, and requests of each kind that has no conflict
+BUDGET, SOUND_REQUESTS = 80, 8  # tokens, and requests of each kind that has no conflict
 PERSON = record(
     name=STRING | {"maxLength": 20},
     age=INTEGER | {"minimum": 18, "maximum": 99},
