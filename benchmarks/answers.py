@@ -13,7 +13,7 @@ from benchmarks.common import CORPUS, print_table, read_cases
 from benchmarks.load import Target
 from benchmarks.scores import Case, auroc, field_verdicts, marks, score
 from benchmarks.serving import start_stock
-from deployments.replica.chat.messages import with_schema
+from deployments.replica.input.chat.preambles import with_schema
 from processors.schema.source import Source
 
 MODEL = "ibm-granite/granite-4.0-350m"

@@ -8,8 +8,8 @@ from typing import Any
 
 from benchmarks.common import print_table
 from benchmarks.workloads import STRING, record
-from deployments.ingress.api import body
-from deployments.ingress.api.chat import ChatRequest
+from deployments.ingress.dialects.chat.request import ChatRequest
+from deployments.ingress.http import request_body
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.requests import GrammarSpec
 
@@ -39,7 +39,7 @@ SIZES: dict[str, tuple[int, Callable[[int], Fields]]] = {
 
 
 def admit(data: bytes) -> None:
-    parsed = body.parse(data, ChatRequest)
+    parsed = request_body.parse(data, ChatRequest)
     task = parsed.request.task(parsed.sent_as)
     if subject := task.format or task.tools:
         compile_spec("", GrammarSpec(subject, "spaced", False))

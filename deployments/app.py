@@ -11,11 +11,11 @@ from ray.serve.config import RequestRouterConfig
 from deployments import placement
 from deployments.config import IngressSettings, ModelSettings, Settings
 from deployments.ingress.deployment import Ingress
-from deployments.ingress.store import ResponseStore
+from deployments.ingress.stored_responses.store import ResponseStore
 from deployments.protocol.autoscaling import by_sequences
 from deployments.replica.deployment import Replica
-from deployments.routing.ingress import IngressRouter
 from deployments.routing.router import ModelRouter
+from deployments.serve_internals.ingress_router import IngressRouter
 
 INGRESS_REQUESTS = 100_000  # never the limit: past it, Serve would queue or answer in its own way
 INGRESS_TARGET = 256

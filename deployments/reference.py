@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from deployments.config import Settings
-from deployments.ingress.api.dialects import DIALECTS
-from deployments.ingress.api.openapi import components
+from deployments.ingress.dialects.registry import DIALECTS
+from deployments.ingress.http.openapi import components
 
 Schema = dict[str, Any]
 

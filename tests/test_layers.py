@@ -77,7 +77,7 @@ def test_in_processors_only_one_folder_imports_vllm():
     ("module", "banned"),
     [
         ("processors.reply.request_state, processors.masking.device", {"ray", "fastapi", "vllm"}),
-        ("deployments.ingress.api.routes", {"ray", "vllm"}),
+        ("deployments.ingress.application", {"ray", "vllm"}),
         ("deployments.cli.batch", {"ray", "fastapi", "processors"}),
         ("deployments.app", {"vllm", "torch"}),
         ("benchmarks.masks", {"ray", "vllm", "numba", "xgrammar"}),

@@ -25,7 +25,7 @@ from benchmarks.workloads import (
 )
 from deployments.protocol.requests import Chat
 from deployments.replica.families import FAMILIES
-from deployments.replica.structures import answer_structure
+from deployments.replica.input.output_structures import answer_structure
 from processors import Constraint, MatchError, SchemaError, Vocabulary
 from processors.alteration.conflicts import ruled_nodes
 from processors.compile import calls_grammar, object_grammar, schema_grammar

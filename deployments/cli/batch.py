@@ -14,9 +14,9 @@ from functools import partial
 
 import uvloop
 
-from deployments.batch.errors import JobError
-from deployments.batch.job import Job
-from deployments.ingress.keys import read_keys
+from deployments.jobs.batch.errors import JobError
+from deployments.jobs.batch.job import Job
+from deployments.tenancy.api_keys import read_keys
 
 ALL_SUCCEEDED, SOME_FAILED, STOPPED = 0, 1, 2
 SPARE_FILES = 64  # beside the connections

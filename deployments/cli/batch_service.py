@@ -73,7 +73,7 @@ def _serve(
     from ray import serve
     from ray.serve.context import _get_global_client
 
-    from deployments.ingress.keys import load_keys
+    from deployments.tenancy.api_keys import load_keys
 
     check_model(arguments.model)
     console.say(f"Using the Ray cluster at {address}." if address else "Starting Ray and vLLM.")

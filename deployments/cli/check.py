@@ -11,7 +11,7 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from deployments.cli.reading import as_json
+from deployments.cli.schema_files import as_json
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import Pool

@@ -17,7 +17,7 @@ _ON_CPU = {"dtype": "float32", "enforce_eager": True}
 
 def launch(arguments: argparse.Namespace, cpu_model: str, gpu_model: str) -> int:
     def work(console: Console) -> None:
-        from deployments.ingress.keys import load_keys
+        from deployments.tenancy.api_keys import load_keys
 
         check_port(arguments.host, arguments.port)
         check_model(arguments.model)

@@ -11,10 +11,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from deployments.children import kill_children
 from deployments.cli.console import Console
 from deployments.cli.logs import REPLICA_LOGGING, Logs
 from deployments.local import local_environment
+from deployments.support.process_tree import kill_children
 
 if TYPE_CHECKING:
     from deployments.config import ModelSettings, Settings

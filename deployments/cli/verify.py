@@ -9,9 +9,9 @@ from statistics import median
 
 import httpx
 
-from deployments.cli import probes
-from deployments.cli.probes import Document, ProbeError, Prober
-from deployments.ingress.keys import Key, read_keys
+from deployments.cli import verify_requests
+from deployments.cli.verify_requests import Document, ProbeError, Prober
+from deployments.tenancy.api_keys import Key, read_keys
 
 MAX_LOAD_REQUESTS = 2000
 REQUEST_SECONDS = 300
@@ -38,7 +38,7 @@ async def _verify(url: str, keys: list[Key], only: str | None, clients: int, sec
         timeout=REQUEST_SECONDS,
         limits=httpx.Limits(max_connections=None),
     ) as http:
-        served = await probes.list_models(http)
+        served = await verify_requests.list_models(http)
         models = [only] if only else served
         passes = [await _verify_model(Prober(http, each), clients, seconds) for each in models]
     print("All checks passed." if all(passes) else "Some checks FAILED.")
@@ -67,7 +67,7 @@ async def _verify_model(prober: Prober, clients: int, seconds: float) -> bool:
 
 async def _load(prober: Prober, clients: int, seconds: float) -> str:
     """Each client sends its next request when its last is answered, for so many seconds."""
-    cases = islice(cycle(probes.CASES), MAX_LOAD_REQUESTS)
+    cases = islice(cycle(verify_requests.CASES), MAX_LOAD_REQUESTS)
     documents: list[Document] = []
     started = time.monotonic()
 

@@ -8,9 +8,9 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelSettings, Settings
 from deployments.ingress.dispatch import ask
-from deployments.ingress.single_flight import SingleFlight
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import ModelCard
+from deployments.support.single_flight import SingleFlight
 
 CARD_PATIENCE = 1  # seconds that a listing of models waits for a replica
 

@@ -7,16 +7,16 @@ import time
 from collections import defaultdict
 from functools import partial
 
-from deployments.cache import SizedCache
 from deployments.config import IngressSettings
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import Pool
-from deployments.ingress.single_flight import SingleFlight
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
-from deployments.visit import current_visit
+from deployments.support.single_flight import SingleFlight
+from deployments.support.sized_cache import SizedCache
+from deployments.tenancy.request_context import current_visit
 from processors.errors import SchemaError, shorten
 
 QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way

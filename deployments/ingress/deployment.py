@@ -8,14 +8,14 @@ from ray.serve.context import _get_global_client
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import Settings
-from deployments.garbage import collect_less_often
-from deployments.ingress.api.routes import create_app
-from deployments.ingress.keys import load_keys
-from deployments.ingress.limits.actor import LedgerActor
-from deployments.ingress.proxy.bodies import read_enclosed_bodies
-from deployments.ingress.reception import Reception
+from deployments.ingress.application import create_app
+from deployments.ingress.http.admission import Reception
 from deployments.ingress.service import Service
-from deployments.ingress.store import ask_store
+from deployments.ingress.stored_responses.store import ask_store
+from deployments.serve_internals.inline_body import read_enclosed_bodies
+from deployments.support.gc_tuning import collect_less_often
+from deployments.tenancy.api_keys import load_keys
+from deployments.tenancy.limits.coordinator_actor import LedgerActor
 
 
 @serve.ingress()

@@ -2,8 +2,8 @@
 
 from math import inf
 
-from deployments.ingress import light_check
-from deployments.ingress.api.writing import usage
+from deployments.ingress import inline_validation
+from deployments.ingress.dialects.common.writer import usage
 from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.jobs import Checked, check_all
 from deployments.ingress.sandbox.pool import Pool
@@ -32,7 +32,7 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
             text = choice.calls[-1].arguments if choice.calls else choice.text
             raise _failure(DocumentError("truncated", detail), text, budget, transcript)
     weights = (each.check_weight for each in transcript.choices if each.checked_after is not None)
-    if not documents or light_check.passes(documents, max(weights, default=inf)):
+    if not documents or inline_validation.passes(documents, max(weights, default=inf)):
         return
     try:
         failed = await pool.run(check_all, documents)

@@ -2,7 +2,7 @@
 
 from ray.serve.metrics import Counter, Histogram
 
-from deployments.usage import TokenCounters
+from deployments.tenancy.usage import TokenCounters
 
 _SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
 

@@ -7,7 +7,7 @@ time from the loop. There are two, and one API key uses only one.
 from collections.abc import Callable
 from typing import TypeVar
 
-from deployments.threads import FairThreads
+from deployments.tenancy.fair_threads import FairThreads
 
 T = TypeVar("T")
 

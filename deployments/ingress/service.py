@@ -15,13 +15,11 @@ from deployments.ingress.catalog import catalog
 from deployments.ingress.compiler import Compiler, refusal
 from deployments.ingress.dispatch import ask, dispatch, finishing_by
 from deployments.ingress.images import with_files
-from deployments.ingress.layout import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.offload import offload_if_large
-from deployments.ingress.prefix_cache import in_namespace
 from deployments.ingress.reply_size import check_logprobs
+from deployments.ingress.respacing import Respacer, is_respaced, masked_whitespace
 from deployments.ingress.sandbox.pool import Pool
-from deployments.ingress.single_flight import SingleFlight
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import (
     Delta,
@@ -43,8 +41,10 @@ from deployments.protocol.requests import (
     Task,
     Tool,
 )
-from deployments.usage import Usage
-from deployments.visit import current_visit
+from deployments.support.single_flight import SingleFlight
+from deployments.tenancy.cache_salt import in_namespace
+from deployments.tenancy.request_context import current_visit
+from deployments.tenancy.usage import Usage
 from processors.errors import SchemaError
 
 MAX_DETOKENIZED = 1_000_000  # A tokenizer holds the interpreter's lock while it decodes.

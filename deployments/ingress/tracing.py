@@ -13,8 +13,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from starlette.datastructures import Headers
 
 from deployments.config import Traces
-from deployments.protocol.callers import Caller
-from deployments.visit import Phase, Visit
+from deployments.protocol.tenant import Caller
+from deployments.tenancy.request_context import Phase, Visit
 
 
 @dataclass(slots=True, kw_only=True)

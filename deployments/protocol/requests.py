@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal, NamedTuple
 
-from deployments.protocol.callers import ANONYMOUS, Caller
 from deployments.protocol.content import Image, images_in, texts_in
+from deployments.protocol.tenant import ANONYMOUS, Caller
 from processors.schema.layout import KeyOrder, Whitespace
 
 OnLength = Literal["error", "close", "partial"]

@@ -10,18 +10,18 @@ from typing import Any
 
 from ray.serve.metrics import Gauge
 
-from deployments.children import kill_children
 from deployments.config import ModelSettings
-from deployments.garbage import collect_less_often
-from deployments.ingress.faults import describe
 from deployments.protocol.autoscaling import EXTRA_SEQUENCES
-from deployments.protocol.callers import Caller
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
 from deployments.protocol.requests import PromptRequest, ReplicaRequest
+from deployments.protocol.tenant import Caller
 from deployments.replica.watchdog import watch_loop
-from deployments.routing.reserve import keep_reserve
-from deployments.visit import VISIT, Visit
+from deployments.serve_internals.reserved_slots import keep_reserve
+from deployments.support.gc_tuning import collect_less_often
+from deployments.support.process_tree import kill_children
+from deployments.support.tracebacks import describe
+from deployments.tenancy.request_context import VISIT, Visit
 from processors.errors import SchemaError
 
 logger = logging.getLogger("ray.serve")

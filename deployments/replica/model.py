@@ -14,21 +14,21 @@ from deployments.protocol.content import texts_in
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
 from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest, Sampling
-from deployments.replica import structures
-from deployments.replica.abandoned import Abandoned
-from deployments.replica.engine import Engine, EnginePrompt
-from deployments.replica.grammars import Entry, GrammarCache, check_verbatim_work
+from deployments.replica.engine.client import Engine, EnginePrompt
+from deployments.replica.engine.grammar_cache import Entry, GrammarCache, check_verbatim_work
+from deployments.replica.engine.sampling_params import SamplingTranslator, SharedParams, bans_of
+from deployments.replica.input import output_structures
+from deployments.replica.input.input_processor import LONG_TEXT, Prompt, Prompter
+from deployments.replica.input.prefill import split_prefill
+from deployments.replica.input.rule_notes import with_notes
 from deployments.replica.load import Load
-from deployments.replica.notes import with_notes
 from deployments.replica.offload import offload, offload_if
+from deployments.replica.output.aborted_usage import Abandoned
+from deployments.replica.output.conflict_review import RequestFacts
 from deployments.replica.output.decoding import Decoder
+from deployments.replica.output.output_processor import output_processor_for
 from deployments.replica.output.plan import Opening, ReplyPlan
-from deployments.replica.output.processor import output_processor_for
-from deployments.replica.output.review import RequestFacts
-from deployments.replica.pacing import UNWATCHED_TOKENS, Choices, Pace, stream_pace
-from deployments.replica.prefill import split_prefill
-from deployments.replica.prompts import LONG_TEXT, Prompt, Prompter
-from deployments.replica.sampling import SamplingTranslator, SharedParams, bans_of
+from deployments.replica.output.sequence_group import UNWATCHED_TOKENS, Choices, Pace, stream_pace
 from processors.reply.matcher import smallest_budget
 from processors.reply.structure import OutputStructure
 from processors.vllm.fairness import sequence_id
@@ -175,12 +175,14 @@ class Model:
         family = self._prompter.family
         structure = await offload_if(
             bool(chat and family.thinking and constraints),  # It may search for a shortest reply.
-            lambda: structures.reply_structure(
+            lambda: output_structures.reply_structure(
                 chat, family, prompt.ending, document_key, calls_key, budget, shortest
             ),
         )
         return ReplyPlan(
-            structures.scored(structure, generation.sampling.logprobs is not None, rates or nulls),
+            output_structures.scored(
+                structure, generation.sampling.logprobs is not None, rates or nulls
+            ),
             constraints,
             self.engine.vocabulary,
             generation.sampling,

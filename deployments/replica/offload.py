@@ -6,7 +6,7 @@ Each API key uses at most half of the threads, and each request only one at a ti
 from collections.abc import Callable
 from typing import TypeVar
 
-from deployments.threads import FairThreads
+from deployments.tenancy.fair_threads import FairThreads
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ from typing import Any
 from ray.serve.request_router import PendingRequest, ReplicaID, RunningReplica
 
 from deployments.protocol.requests import ReplicaRequest
-from deployments.routing.choice import any_two, choose
-from deployments.routing.fair_queue import FairQueue
-from deployments.routing.homes import Homes
-from deployments.routing.keys import Key, keys_of
-from deployments.routing.loads import Loads, ReplicaLoad
+from deployments.routing.cache_affinity import Homes
+from deployments.routing.prefix_hashes import Key, keys_of
+from deployments.routing.replica_choice import any_two, choose
+from deployments.routing.replica_loads import Loads, ReplicaLoad
+from deployments.tenancy.fair_queue import FairQueue
 
 REMEMBERED_CALLS = 1024  # a resend follows its first call within milliseconds
 

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks import servers
-from deployments.ingress.keys import VARIABLE
+from deployments.tenancy.api_keys import VARIABLE
 from tests.driving import is_valid, record
 
 MODEL = "ibm-granite/granite-4.0-350m"

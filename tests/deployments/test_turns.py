@@ -1,8 +1,8 @@
 import asyncio
 
-from deployments.protocol.callers import Caller
-from deployments.turns import Turns
-from deployments.visit import VISIT, Visit
+from deployments.protocol.tenant import Caller
+from deployments.tenancy.fair_semaphore import Turns
+from deployments.tenancy.request_context import VISIT, Visit
 
 
 def line_up(turns, served, names):

@@ -22,7 +22,7 @@ from deployments.protocol.requests import (
     Sampling,
     Tool,
 )
-from deployments.replica.output.processor import Sequence
+from deployments.replica.output.output_processor import Sequence
 from processors.vllm.setup import uses_v2_runner
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
 from tests.engine.asking import (

@@ -12,7 +12,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from deployments.ingress.api.dialects import DIALECTS
+from deployments.ingress.dialects.registry import DIALECTS
 from tests.driving import BOOLEAN, record
 from tests.live.asking import DUMMY, events_of, shaped, tool, user
 

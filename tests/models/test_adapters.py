@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Transcript
-from deployments.replica.adapters import Adapters
+from deployments.replica.engine.adapters import Adapters
 from deployments.replica.self_check import start_checked
 from tests.engine import tiny
 from tests.engine.asking import SCHEMAS, complete, greedy_reference, request_for, together

@@ -8,9 +8,9 @@ from fastapi import FastAPI, Request
 from pydantic import Field
 from starlette.responses import RedirectResponse, Response
 
-from deployments.ingress.api.body import Reader
-from deployments.ingress.api.exchange import Backend, check_model
-from deployments.ingress.api.formats import Schema, schema_format
+from deployments.ingress.dialects.common.formats import Schema, schema_format
+from deployments.ingress.http.request_body import Reader
+from deployments.ingress.http.request_handler import Backend, check_model
 from deployments.ingress.offload import offload_if_large
 from deployments.protocol.fields import Fields
 

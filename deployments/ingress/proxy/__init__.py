@@ -2,8 +2,8 @@
 
 from starlette.middleware import Middleware
 
-from deployments.ingress.proxy.bodies import EncloseBody
-from deployments.ingress.proxy.losses import ReportLostIngress
+from deployments.ingress.proxy.ingress_failure import ReportLostIngress
+from deployments.serve_internals.inline_body import EncloseBody
 
 
 def middlewares() -> list[Middleware]:

@@ -1,6 +1,6 @@
 """The two ways in which a sandbox gives no result: the client's fault, and ours."""
 
-from deployments.ingress.faults import ReportedError
+from deployments.support.tracebacks import ReportedError
 
 
 class LimitError(Exception):

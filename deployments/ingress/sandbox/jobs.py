@@ -5,8 +5,8 @@ import pickle
 from math import inf
 from typing import NamedTuple
 
-from deployments.cache import SizedCache
 from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
+from deployments.support.sized_cache import SizedCache
 from processors import compile as grammars
 from processors.errors import DocumentError, SchemaError
 from processors.grammars.check import check_text

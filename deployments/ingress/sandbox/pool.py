@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.process import SandboxProcess
-from deployments.turns import Turns
+from deployments.tenancy.fair_semaphore import Turns
 from processors.errors import ConstraintError
 
 T = TypeVar("T")

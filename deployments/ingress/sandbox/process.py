@@ -9,9 +9,9 @@ from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 from typing import Any, Self
 
-from deployments.ingress.faults import frames_in
 from deployments.ingress.sandbox import worker
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
+from deployments.support.tracebacks import frames_in
 
 STDERR_KEPT = 32 << 10  # bytes
 _RUST_OUT_OF_MEMORY = "memory allocation of "  # Rust prints this, and aborts.

@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
-from deployments.ingress.faults import describe
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
+from deployments.support.tracebacks import describe
 from processors.errors import ConstraintError
 
 HEADER = struct.Struct("<Q")  # the length of the pickle that follows

@@ -9,13 +9,13 @@ from itertools import count
 from vllm import SamplingParams
 
 from deployments.protocol.errors import ApiError
-from deployments.replica.engine import Engine, EnginePrompt
+from deployments.replica.engine.client import Engine, EnginePrompt
+from deployments.replica.engine.engine_output import EngineOutput
+from deployments.replica.engine.sampling_params import probe_params
 from deployments.replica.offload import offload, offload_if
-from deployments.replica.output.engine_output import EngineOutput
+from deployments.replica.output.conflict_review import ConflictReviewer, RequestFacts, Restart
+from deployments.replica.output.output_processor import OutputProcessor, Sequence
 from deployments.replica.output.plan import ReplyPlan
-from deployments.replica.output.processor import OutputProcessor, Sequence
-from deployments.replica.output.review import ConflictReviewer, RequestFacts, Restart
-from deployments.replica.sampling import probe_params
 from processors.reply.tokens import SampledToken
 
 TOKENS_IN_A_TURN = 32  # that a choice reads before the event loop serves others

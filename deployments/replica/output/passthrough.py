@@ -8,7 +8,7 @@ import codecs
 from typing import Literal
 
 from deployments.protocol.events import Delta, Finish, Text
-from deployments.replica.output.engine_output import EngineOutput
+from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.output.plan import Opening, ReplyPlan
 from processors.reply.structure import PROSE
 

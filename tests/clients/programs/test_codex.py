@@ -8,7 +8,7 @@ from socket import create_server
 import pytest
 import uvicorn
 
-from deployments.ingress.api.routes import create_app
+from deployments.ingress.application import create_app
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Finish, Reasoning, Started, Text

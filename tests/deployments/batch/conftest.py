@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from deployments.batch import sender
 from deployments.cli import main
+from deployments.jobs.batch import sender
 from tests.deployments.batch.jobs import Scripted
 
 

@@ -11,10 +11,10 @@ import pytest
 import uvicorn
 from aiohttp import web
 
-from deployments.batch import backlog, lines
-from deployments.batch.rows import ROUTES, SCHEMA_FIELDS
-from deployments.ingress.api.dialects import DIALECTS
-from deployments.ingress.api.routes import create_app
+from deployments.ingress.application import create_app
+from deployments.ingress.dialects.registry import DIALECTS
+from deployments.jobs.batch import backlog, lines
+from deployments.jobs.batch.rows import ROUTES, SCHEMA_FIELDS
 from tests.deployments.batch.jobs import Scripted, row, rows
 from tests.deployments.ingress.conftest import Replay
 

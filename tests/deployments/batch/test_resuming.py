@@ -16,9 +16,9 @@ from pathlib import Path
 
 import pytest
 
-from deployments.batch import lines
-from deployments.batch.ledger import Ledger
-from deployments.batch.output import Output
+from deployments.jobs.batch import lines
+from deployments.jobs.batch.completed_rows import Ledger
+from deployments.jobs.batch.output import Output
 from tests.deployments.batch.jobs import refusal, row, rows
 
 # Written by release 0.1.0, which was then killed. Never write these files again: add new ones.

@@ -9,12 +9,12 @@ import pytest
 from aiohttp import web
 
 from benchmarks.servers import free_port
-from deployments.batch import sender
-from deployments.batch.client import _seconds
-from deployments.batch.errors import RowError
-from deployments.batch.progress import Tally
-from deployments.batch.throttle import FIRST_LIMIT, GENTLE_STEP, Throttle
 from deployments.cli.batch_service import cluster_address, replicas_that_fit
+from deployments.jobs.batch import sender
+from deployments.jobs.batch.client import _seconds
+from deployments.jobs.batch.errors import RowError
+from deployments.jobs.batch.progress import Tally
+from deployments.jobs.batch.throttle import FIRST_LIMIT, GENTLE_STEP, Throttle
 from tests.deployments.batch.jobs import refusal, row, rows
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from benchmarks.servers import SMALL_MODEL
 from deployments.cli import main
-from deployments.cli.reading import as_json
+from deployments.cli.schema_files import as_json
 from processors import SchemaError, compile_schema
 from tests.driving import INTEGER, STRING, record
 

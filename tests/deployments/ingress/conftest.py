@@ -4,8 +4,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from deployments.config import StoredResponses
-from deployments.ingress.api.routes import create_app
-from deployments.ingress.store import ResponseStore
+from deployments.ingress.application import create_app
+from deployments.ingress.stored_responses.store import ResponseStore
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Delta, Finish, ModelCard, Started, Text
 

@@ -3,9 +3,9 @@ from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
 from deployments.config import Settings
-from deployments.ingress.api.access import RequireKey
-from deployments.ingress.api.routes import create_app
-from deployments.ingress.keys import VARIABLE, load_keys
+from deployments.ingress.application import create_app
+from deployments.ingress.http.authentication import RequireKey
+from deployments.tenancy.api_keys import VARIABLE, load_keys
 
 
 def settings(**more):

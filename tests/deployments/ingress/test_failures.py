@@ -7,9 +7,9 @@ import pytest
 from ray.exceptions import RayTaskError
 from starlette.testclient import TestClient
 
-from deployments.ingress.api.routes import create_app
-from deployments.ingress.faults import describe
+from deployments.ingress.application import create_app
 from deployments.protocol.errors import ApiError
+from deployments.support.tracebacks import describe
 
 SECRET = "PRIVATE"
 CHAT = {"messages": [{"role": "user", "content": SECRET}], "max_tokens": 5}

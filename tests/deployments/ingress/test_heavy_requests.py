@@ -9,22 +9,24 @@ import httpx
 import pytest
 
 from deployments.ingress import final_check, offload
-from deployments.ingress.api import body, completion_writers, exchange, formats
-from deployments.ingress.api.chat import ChatRequest
-from deployments.ingress.api.response_tools import ToolReference
-from deployments.ingress.api.routes import create_app
-from deployments.protocol.callers import Caller
+from deployments.ingress.application import create_app
+from deployments.ingress.dialects.chat import writer
+from deployments.ingress.dialects.chat.request import ChatRequest
+from deployments.ingress.dialects.common import formats
+from deployments.ingress.dialects.responses.tools import ToolReference
+from deployments.ingress.http import request_body, request_handler
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Finish, Logprob, Text, Transcript
 from deployments.protocol.requests import Generation
-from deployments.visit import VISIT, Visit
+from deployments.protocol.tenant import Caller
+from deployments.tenancy.request_context import VISIT, Visit
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}
 LARGE_CHAT = CHAT | {"user": "x" * offload.LARGE}
 
 
 def parsed(fields, encoding="utf-8"):
-    return body.parse(json.dumps(CHAT | fields).encode(encoding), ChatRequest).request
+    return request_body.parse(json.dumps(CHAT | fields).encode(encoding), ChatRequest).request
 
 
 def spying(owner, name):
@@ -33,10 +35,10 @@ def spying(owner, name):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_objects_and_arrays_are_limited_and_brackets_in_text_are_not(encoding):
-    text = '\\"[{' * body.MAX_CONTAINERS + "\\"
+    text = '\\"[{' * request_body.MAX_CONTAINERS + "\\"
     assert parsed({"user": text}, encoding).user == text
     with pytest.raises(ApiError, match="250000 objects and arrays") as refusal:
-        parsed({"user": text, "prediction": {"a": [[]] * body.MAX_CONTAINERS}}, encoding)
+        parsed({"user": text, "prediction": {"a": [[]] * request_body.MAX_CONTAINERS}}, encoding)
     assert refusal.value.status == 413
 
 
@@ -44,13 +46,13 @@ def test_a_deep_fault_is_found_without_encoding_the_body_at_each_level():
     deep = json.loads("[" * 20 + "0, NaN" + "]" * 20)
     data = json.dumps(CHAT | {"prediction": {"a": deep}}).encode()
     with spying(json, "dumps") as dumps, pytest.raises(ApiError) as refusal:
-        body.parse(data, ChatRequest)
+        request_body.parse(data, ChatRequest)
     assert refusal.value.param == "prediction.a" + "[0]" * 19 + "[1]"
     assert dumps.call_count == 2  # the body, and the value for the message
 
 
 def test_validation_stops_at_a_documents_first_fault():
-    with spying(body, "_first_error") as first_error, pytest.raises(ApiError):
+    with spying(request_body, "_first_error") as first_error, pytest.raises(ApiError):
         parsed({"documents": [dict.fromkeys("abc", 0)]})
     assert len(first_error.call_args.args[0]) == 1
 
@@ -84,7 +86,7 @@ def test_a_schema_is_serialised_once_however_long_the_stream(http, backend):
 def test_running_usage_is_added_up_for_each_batch_and_not_for_each_choice(http):
     options = {"include_usage": True, "continuous_usage_stats": True}
     request = CHAT | {"n": 128, "stream": True, "stream_options": options}
-    with spying(completion_writers, "usage") as usage:
+    with spying(writer, "usage") as usage:
         assert http.post("/v1/chat/completions", json=request).text.count('"usage"') > 256
     assert usage.call_count == 3
 
@@ -124,7 +126,7 @@ def test_only_a_large_reply_is_written_on_a_thread(
 def test_a_long_run_of_frames_is_no_longer_made_once_its_client_has_left():
     async def scenario():
         frames, send = iter(["x" * offload.LARGE] * 100), AsyncMock()
-        sending = asyncio.create_task(exchange._send(send, frames, more=False))
+        sending = asyncio.create_task(request_handler._send(send, frames, more=False))
         await asyncio.sleep(0)
         sending.cancel()
         await asyncio.wait([sending])
@@ -161,7 +163,7 @@ def test_one_key_cannot_take_every_thread_even_by_leaving():
 
 
 def test_a_keys_large_requests_that_wait_are_limited_and_small_ones_pass(backend, monkeypatch):
-    monkeypatch.setattr(body, "MAX_LARGE_WAITING", 1)
+    monkeypatch.setattr(request_body, "MAX_LARGE_WAITING", 1)
     transport = httpx.ASGITransport(create_app(backend, [], 1 << 20))
 
     async def scenario():

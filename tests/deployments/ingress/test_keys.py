@@ -3,7 +3,7 @@
 import pytest
 
 from deployments.config import Settings
-from deployments.ingress.keys import VARIABLE, Key, Limits, load_keys
+from deployments.tenancy.api_keys import VARIABLE, Key, Limits, load_keys
 
 LONG = "SECRET-0123456789"
 

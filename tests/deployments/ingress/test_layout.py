@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deployments.ingress.layout import Respacer, is_respaced
+from deployments.ingress.respacing import Respacer, is_respaced
 from deployments.protocol.events import Reasoning, Text
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import Format, Generation, Sampling, Task

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from deployments.ingress import final_check, light_check
+from deployments.ingress import final_check, inline_validation
 from deployments.ingress.sandbox.jobs import Checked, compile_spec
 from deployments.protocol.events import Finish, Text, Transcript
 from deployments.protocol.requests import Format, Generation, GrammarSpec, Sampling, Task, Tool
@@ -26,7 +26,7 @@ def format_of(schema):
 def passes(format, *texts):
     weight = compile_spec("", GrammarSpec(format, "spaced", False)).check_weight
     documents = [Checked(format, text, format.kind == "object") for text in texts]
-    return light_check.passes(documents, weight)
+    return inline_validation.passes(documents, weight)
 
 
 @pytest.mark.parametrize(

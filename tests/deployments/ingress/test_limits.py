@@ -6,10 +6,10 @@ from functools import wraps
 
 import pytest
 
-from deployments.ingress.keys import Limits
-from deployments.ingress.limits import limiter
-from deployments.ingress.limits.ledger import SILENCE, Debts, Ledger, Report
 from deployments.protocol.errors import ApiError
+from deployments.tenancy.api_keys import Limits
+from deployments.tenancy.limits import limiter
+from deployments.tenancy.limits.coordinator import SILENCE, Debts, Ledger, Report
 
 
 @pytest.fixture(autouse=True)

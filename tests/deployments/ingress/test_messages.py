@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 from starlette.testclient import TestClient
 
-from deployments.ingress.api.routes import create_app
+from deployments.ingress.application import create_app
 from deployments.protocol.content import Image
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Finish, Reasoning, Text, Tokenized

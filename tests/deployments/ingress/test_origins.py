@@ -5,7 +5,7 @@ import json
 import pytest
 from starlette.testclient import TestClient
 
-from deployments.ingress.api.routes import create_app
+from deployments.ingress.application import create_app
 
 CHAT = json.dumps({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5})
 FOREIGN = [

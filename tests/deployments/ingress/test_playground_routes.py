@@ -5,7 +5,7 @@ import re
 import pytest
 from starlette.testclient import TestClient
 
-from deployments.ingress.api.routes import create_app
+from deployments.ingress.application import create_app
 from deployments.protocol.requests import Compiled
 
 CHECK = {"model": "m", "schema": {"type": "null"}}

@@ -10,7 +10,7 @@ from ray.serve._private.http_util import ASGIReceiveProxy
 from ray.serve._private.proxy_request_response import ASGIProxyRequest
 from starlette.requests import Request
 
-from deployments.ingress.proxy.bodies import MAX_ENCLOSED, EncloseBody, read_enclosed_bodies
+from deployments.serve_internals.inline_body import MAX_ENCLOSED, EncloseBody, read_enclosed_bodies
 
 GONE = {"type": "http.disconnect"}
 

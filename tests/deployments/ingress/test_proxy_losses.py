@@ -6,9 +6,9 @@ import pytest
 from ray.serve._private.http_util import _apply_middlewares
 from starlette.testclient import TestClient
 
-from deployments.ingress.api.dialects import DIALECTS
-from deployments.ingress.api.routes import create_app
-from deployments.ingress.proxy.losses import LOST
+from deployments.ingress.application import create_app
+from deployments.ingress.dialects.registry import DIALECTS
+from deployments.ingress.proxy.ingress_failure import LOST
 from deployments.local import SERVE_TUNING
 from tests.live.asking import events_of, user
 

@@ -12,13 +12,13 @@ from starlette.testclient import TestClient
 
 from deployments.config import Settings, Traces
 from deployments.ingress import service
-from deployments.ingress.api.routes import create_app
-from deployments.ingress.keys import Key, Limits
-from deployments.ingress.limits.ledger import Ledger
-from deployments.ingress.reception import Reception
+from deployments.ingress.application import create_app
+from deployments.ingress.http.admission import Reception
 from deployments.ingress.sandbox.errors import SandboxError
-from deployments.protocol.callers import Caller
 from deployments.protocol.events import Finish, Started, Text
+from deployments.protocol.tenant import Caller
+from deployments.tenancy.api_keys import Key, Limits
+from deployments.tenancy.limits.coordinator import Ledger
 from tests.collector import attributes, collecting
 from tests.driving import STRING, record
 

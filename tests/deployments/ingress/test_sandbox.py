@@ -4,7 +4,6 @@ from unittest.mock import Mock
 
 import pytest
 
-from deployments.cache import SizedCache
 from deployments.config import IngressSettings
 from deployments.ingress import final_check
 from deployments.ingress.compiler import Compiler
@@ -21,6 +20,7 @@ from deployments.protocol.requests import (
     Task,
     Tool,
 )
+from deployments.support.sized_cache import SizedCache
 from tests.driving import INTEGER, STRING, record
 
 

@@ -16,11 +16,11 @@ from deployments.ingress.compiler import Compiler
 from deployments.ingress.sandbox import pool as pool_module
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.pool import Pool
-from deployments.protocol.callers import Caller
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec
-from deployments.turns import Turns
-from deployments.visit import VISIT, Visit
+from deployments.protocol.tenant import Caller
+from deployments.tenancy.fair_semaphore import Turns
+from deployments.tenancy.request_context import VISIT, Visit
 
 
 def with_pool(scenario, seconds=5):

@@ -7,11 +7,11 @@ import pytest
 from starlette.testclient import TestClient
 
 from deployments.config import StoredResponses
-from deployments.ingress.api.routes import create_app
-from deployments.ingress.store import ResponseStore
+from deployments.ingress.application import create_app
+from deployments.ingress.stored_responses.store import ResponseStore
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Finish, Reasoning, Text
-from deployments.protocol.stored import Record, StoredItem
+from deployments.protocol.stored_responses import Record, StoredItem
 
 PATH = "/v1/responses"
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deployments.ingress.api.tools import CustomInput
+from deployments.ingress.dialects.common.tools import CustomInput
 from deployments.protocol.events import Arguments, CallStart, Finish
 
 CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from deployments.ingress.api.dialects import DIALECTS
+from deployments.ingress.dialects.registry import DIALECTS
 
 CHAT, TEXT, RESPONSES = (dialect.path for dialect in DIALECTS[:3])
 USER = {"role": "user", "content": "Hi"}

@@ -6,8 +6,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from benchmarks.servers import ROOT
-from deployments.ingress.api.dialects import DIALECTS
-from deployments.ingress.api.routes import create_app
+from deployments.ingress.application import create_app
+from deployments.ingress.dialects.registry import DIALECTS
 from deployments.protocol.events import Finish, Logprob, Reasoning, Started, Text, TokenIds
 
 CHAT, TEXT, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"

@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 
 from deployments.config import Settings
 from deployments.ingress import service
-from deployments.ingress.api.routes import create_app
+from deployments.ingress.application import create_app
 from tests.driving import STRING, record
 
 CITY = record(city=STRING)

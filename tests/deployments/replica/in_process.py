@@ -13,9 +13,9 @@ from vllm.renderers.registry import RENDERER_REGISTRY
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Format, GrammarSpec, ReplicaRequest, Sampling
-from deployments.replica.adapters import Adapters
-from deployments.replica.engine import Engine
-from deployments.replica.pulse import Pulse
+from deployments.replica.engine.adapters import Adapters
+from deployments.replica.engine.client import Engine
+from deployments.replica.engine.heartbeat import Pulse
 from processors import Vocabulary
 from processors.reply.params import ARGUMENT
 from processors.reply.request_state import RequestGrammarState

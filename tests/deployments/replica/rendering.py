@@ -17,7 +17,7 @@ from vllm.tokenizers.mistral import MistralTokenizer
 from benchmarks.servers import SMALL_MODEL
 from deployments.config import ModelSettings
 from deployments.protocol.requests import Chat, Generation, PromptRequest, Sampling
-from deployments.replica.prompts import Prompter
+from deployments.replica.input.input_processor import Prompter
 from processors import Vocabulary
 from tests.abridged import abridged_tokenizer
 

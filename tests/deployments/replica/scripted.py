@@ -14,10 +14,10 @@ from deployments.config import Markers
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, Tool
-from deployments.replica import structures
 from deployments.replica.families import FAMILIES
+from deployments.replica.input import output_structures
+from deployments.replica.output.output_processor import Sequence
 from deployments.replica.output.plan import ReplyPlan
-from deployments.replica.output.processor import Sequence
 from processors import Vocabulary
 from processors.masking.token_mask import MaskPool
 from processors.notation.calls import written_as
@@ -85,15 +85,17 @@ def plan_for(
     if texts:
         constraints = {key: c.copying(bind(c.grammar, texts)) for key, c in constraints.items()}
     chat = Chat([], [{}] if tools else [], tools or "none", parallel)
-    structure = structures.answer_structure(
+    structure = output_structures.answer_structure(
         chat, syntax, *(key if key in specs else None for key in ("document", "calls"))
     )
     if thinking != "off":
         shortest = partial(smallest_budget, constraints=constraints, vocabulary=vocabulary)
-        structure = structures.with_thinking(
+        structure = output_structures.with_thinking(
             structure, syntax.thinking or THINK, thinking, budget, asked, shortest
         )
-    structure = structures.scored(structure, "logprobs" in sampling, confidence or bool(texts))
+    structure = output_structures.scored(
+        structure, "logprobs" in sampling, confidence or bool(texts)
+    )
     options = {"closes": close, "nulls": bool(texts), "rates": confidence}
     return ReplyPlan(structure, constraints, vocabulary, Sampling(**sampling), budget, **options)
 

@@ -9,7 +9,7 @@ import pytest
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Chat, Format
-from deployments.replica.prefill import MAX_PREFILL
+from deployments.replica.input.prefill import MAX_PREFILL
 from processors.reply.params import ARGUMENT
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.tokens import ReplyUpdate, SampledToken, TokenLogprobs

@@ -14,9 +14,9 @@ import pytest
 
 from benchmarks.neighbours import AMBIGUOUS
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.protocol.callers import ANONYMOUS
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Chat, Format, GrammarSpec, ReplicaRequest, Tool
+from deployments.protocol.tenant import ANONYMOUS
 from deployments.replica import model as model_module
 from deployments.replica.deployment import Replica
 from deployments.replica.output.decoding import LONG_STARTS_AT_ONCE

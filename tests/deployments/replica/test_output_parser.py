@@ -5,8 +5,8 @@ from itertools import groupby
 import pytest
 
 from deployments.protocol.events import Text
+from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.families import FAMILIES
-from deployments.replica.output.engine_output import EngineOutput
 from tests.deployments.replica.scripted import (
     THINK,
     marked_vocabulary,

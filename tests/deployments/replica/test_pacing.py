@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from deployments.replica import pacing
-from deployments.replica.pacing import Choices, stream_pace
+from deployments.replica.output import sequence_group
+from deployments.replica.output.sequence_group import Choices, stream_pace
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_only_a_busy_and_fast_engine_gathers_a_streams_tokens(
 @pytest.mark.parametrize(("has_text", "expected"), [(True, 10), (False, 7)])
 def test_a_whole_reply_tells_how_long_its_first_text_was_held(monkeypatch, has_text, expected):
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(pacing, "time", clock)
+    monkeypatch.setattr(sequence_group, "time", clock)
 
     async def decode(choices):
         for now in (3, 10):

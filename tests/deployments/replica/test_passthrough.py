@@ -6,10 +6,10 @@ import pytest
 
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Format
+from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.families import FAMILIES
-from deployments.replica.output.engine_output import EngineOutput
+from deployments.replica.output.output_processor import Sequence, output_processor_for
 from deployments.replica.output.passthrough import PassthroughDetokenizer
-from deployments.replica.output.processor import Sequence, output_processor_for
 from processors.masking.cursor import Cursor
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.tokens import TokenLogprobs

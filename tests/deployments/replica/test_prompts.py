@@ -10,7 +10,7 @@ import pytest
 from deployments.protocol.content import Image
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Chat, PromptRequest
-from deployments.replica import render_limit
+from deployments.replica.input import render_limit
 from tests.deployments.replica.rendering import CONTEXT, Writer, generation_of, say
 
 TEMPLATE = """{% for message in messages %}<|im_start|>{{ message.content }}<|im_end|>{% endfor %}

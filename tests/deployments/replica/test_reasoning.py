@@ -4,7 +4,7 @@ import pytest
 
 from deployments.protocol.requests import Chat
 from deployments.replica.families import FAMILIES
-from deployments.replica.structures import thinking_state
+from deployments.replica.input.output_structures import thinking_state
 from tests.deployments.replica.scripted import THINK, calls_of, marked_vocabulary, play
 from tests.driving import INTEGER, STRING, record
 

@@ -8,7 +8,7 @@ import pytest
 
 from deployments.config import ModelSettings
 from deployments.replica.families import FAMILIES
-from deployments.replica.recognition import family_of
+from deployments.replica.family_detection import family_of
 from tests.deployments.replica.native_calls import NATIVE
 from tests.deployments.replica.rendering import Writer, call, say
 from tests.deployments.replica.scripted import calls_of, play

@@ -4,8 +4,8 @@ import pytest
 
 from deployments.protocol.requests import Chat
 from deployments.replica.families import FAMILIES
-from deployments.replica.recognition import USUAL_THINKING
-from deployments.replica.structures import reply_structure
+from deployments.replica.family_detection import USUAL_THINKING
+from deployments.replica.input.output_structures import reply_structure
 
 FINAL, ANALYSIS = "<|channel|>final<|message|>", "<|channel|>analysis<|message|>"
 RESPONSE = "<|open|>response<|sep|>"

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from deployments.replica.chat.messages import with_tools
 from deployments.replica.families import FAMILIES
+from deployments.replica.input.chat.preambles import with_tools
 
 
 @pytest.mark.parametrize("name", FAMILIES)

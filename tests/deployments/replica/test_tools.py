@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deployments.protocol.events import Transcript
-from deployments.replica.chat.messages import results_as_text, with_calls_as_text
 from deployments.replica.families import FAMILIES
+from deployments.replica.input.chat.preambles import results_as_text, with_calls_as_text
 from deployments.replica.output.calls import CallSplitter
 from tests.deployments.replica.scripted import calls_of, marked_vocabulary, play
 from tests.driving import STRING, record

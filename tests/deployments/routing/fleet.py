@@ -11,8 +11,8 @@ from ray.serve._private.common import DeploymentHandleSource, DeploymentID, Requ
 from ray.serve.request_router import ReplicaID
 
 from deployments.protocol.requests import Chat, Generation, ReplicaRequest, Sampling
-from deployments.routing.reserve import may_use_reserve
 from deployments.routing.router import ModelRouter
+from deployments.serve_internals.reserved_slots import may_use_reserve
 
 DEPLOYMENT = DeploymentID("model")
 

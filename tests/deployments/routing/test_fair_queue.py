@@ -10,10 +10,10 @@ from ray.serve._private.common import RequestMetadata
 from ray.serve._private.replica import Replica
 from ray.serve.exceptions import BackPressureError
 
-from deployments.protocol.callers import Caller
-from deployments.routing import fair_queue
-from deployments.routing.reserve import keep_reserve, open_reserve_to
-from deployments.visit import VISIT, Visit
+from deployments.protocol.tenant import Caller
+from deployments.serve_internals.reserved_slots import keep_reserve, open_reserve_to
+from deployments.tenancy import fair_queue
+from deployments.tenancy.request_context import VISIT, Visit
 from tests.deployments.routing.fleet import Fleet, request
 
 FLOOD, QUIET, OTHER = (Caller(name, share) for share, name in enumerate("fqo"))

@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from deployments.routing.homes import Homes
-from deployments.routing.keys import keys_of
-from deployments.routing.loads import ReplicaLoad
+from deployments.routing.cache_affinity import Homes
+from deployments.routing.prefix_hashes import keys_of
+from deployments.routing.replica_loads import ReplicaLoad
 from tests.deployments.routing.fleet import Replica, request
 
 

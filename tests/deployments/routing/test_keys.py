@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from deployments.protocol.content import Image
-from deployments.routing.keys import keys_of
+from deployments.routing.prefix_hashes import keys_of
 from tests.deployments.routing.fleet import request
 
 LONG = "A long text. " * 50
@@ -57,7 +57,7 @@ def test_every_kind_of_prompt_has_keys(asking):
 
 def test_another_process_finds_the_same_keys():
     code = (
-        "from deployments.protocol.requests import *; from deployments.routing.keys import keys_of;"
+        "from deployments.protocol.requests import *; from deployments.routing.prefix_hashes import keys_of;"
         "generation = Generation([[7] * 200], Sampling(), 1, None, False, '', '');"
         "print([key.hash for key in keys_of(ReplicaRequest(generation, '', '', 's', None))])"
     )

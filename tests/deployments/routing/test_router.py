@@ -11,9 +11,9 @@ from deployments.app import replica_options
 from deployments.config import Settings
 from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.requests import PromptRequest
-from deployments.routing.choice import IMBALANCE, SLACK
-from deployments.routing.ingress import IngressRouter
-from deployments.routing.loads import FRESH_SECONDS
+from deployments.routing.replica_choice import IMBALANCE, SLACK
+from deployments.routing.replica_loads import FRESH_SECONDS
+from deployments.serve_internals.ingress_router import IngressRouter
 from tests.deployments.routing.fleet import Fleet, request, settle
 
 LONG = "A long text. " * 50

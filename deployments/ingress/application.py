@@ -1,0 +1,133 @@
+"""The HTTP application."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from deployments.ingress.dialects.common import reply_types
+from deployments.ingress.dialects.registry import DIALECTS, Dialect
+from deployments.ingress.http.authentication import (
+    OPEN_PATHS,
+    Attend,
+    Attended,
+    RequireKey,
+    error_response,
+)
+from deployments.ingress.http.count_tokens_route import add_counting
+from deployments.ingress.http.error_middleware import AnswerFailures
+from deployments.ingress.http.openapi import document
+from deployments.ingress.http.origins import RefuseForeignOrigins
+from deployments.ingress.http.request_body import Reader
+from deployments.ingress.http.request_handler import Backend, Exchange, check_model
+from deployments.ingress.http.tokenize_routes import add_tokenizing
+from deployments.ingress.playground.routes import KEYLESS_PATHS, add_playground
+from deployments.ingress.stored_responses.client import AskStore, Memory
+from deployments.protocol.errors import ApiError, field_error
+from deployments.tenancy.api_keys import Key
+from processors.errors import show
+
+
+class _Endpoint:
+    """Plain ASGI: these are the hot routes, and they parse their own bodies."""
+
+    def __init__(
+        self, dialect: Dialect, backend: Backend, reader: Reader, memory: Callable[[Scope], Memory]
+    ) -> None:
+        self._dialect, self._backend, self._reader, self._memory = dialect, backend, reader, memory
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(self._dialect, self._backend, self._reader, self._memory(scope))
+        await exchange.respond(scope, receive, send)
+
+
+def create_app(
+    backend: Backend,
+    keys: Collection[Key | str],
+    max_body_bytes: int,
+    playground: bool = False,
+    ignores_unknown: bool = False,
+    ask_store: AskStore | None = None,
+    attend: Attend | None = None,
+    local_only: bool = False,
+) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    created = int(time.time())
+    reader = Reader(max_body_bytes, ignores_unknown)
+    memory = partial(Memory, ask_store, max_body_bytes)
+    for dialect in DIALECTS:
+        endpoint = _Endpoint(dialect, backend, reader, memory)
+        app.router.routes.append(Route(dialect.path, endpoint, methods=["POST"]))
+    add_tokenizing(app, backend, reader)
+    add_counting(app, backend, reader)
+    if playground:
+        add_playground(app, backend, reader)
+    app.add_middleware(AnswerFailures, count=backend.count)
+    if attend:
+        app.add_middleware(Attended, attend=attend)
+    if keys:
+        open_paths = OPEN_PATHS + KEYLESS_PATHS if playground else OPEN_PATHS
+        app.add_middleware(RequireKey, keys=keys, open_paths=open_paths)
+    if local_only:
+        app.add_middleware(RefuseForeignOrigins)
+
+    @app.get("/v1/responses/{response_id}")
+    async def stored_response(response_id: str, request: Request) -> Response:
+        if request.query_params.get("stream") == "true":
+            raise field_error("unsupported_parameter", "stream", "events are not stored")
+        body = await memory(request.scope).body(response_id)
+        return Response(body, media_type="application/json")
+
+    @app.delete("/v1/responses/{response_id}")
+    async def delete_response(response_id: str, request: Request) -> reply_types.DeletedResponse:
+        await memory(request.scope).delete(response_id)
+        return {"id": response_id, "object": "response", "deleted": True}
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> reply_types.Model:
+        check_model(name, backend)
+        card = await backend.card(name)
+        return {
+            "id": name,
+            "object": "model",
+            "created": created,
+            "owned_by": "strictserve",
+            "parent": card.base,
+            "max_model_len": card.max_model_len,
+        }
+
+    @app.get("/v1/models")
+    async def models() -> reply_types.ModelList:
+        return {"object": "list", "data": await asyncio.gather(*map(model, backend.models))}
+
+    @app.get("/health")
+    async def live() -> reply_types.Health:
+        return {"status": "ok"}
+
+    @app.get("/health/ready")
+    async def ready() -> reply_types.Health:
+        await backend.check_ready()
+        return {"status": "ok"}
+
+    @app.get("/openapi.json")
+    async def openapi() -> dict[str, Any]:
+        return document()
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
+        message = f"There is no route {request.method} {show(request.scope['path'])}."
+        response = error_response(
+            ApiError("method_not_allowed" if error.status_code == 405 else "unknown_url", message),
+            request.scope,
+        )
+        response.headers.update(error.headers or {})
+        return response
+
+    return app

@@ -1,0 +1,1 @@
+"""The request fields, tools and reply types that several dialects share."""

@@ -1,0 +1,61 @@
+"""What the dialects of conversations share: tools, thinking and the chat template."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from deployments.ingress.dialects.common.request import MAX_TOKENS, Request
+from deployments.ingress.dialects.common.tools import Offer, ToolChoice, enforced_tools
+from deployments.protocol.fields import inert
+from deployments.protocol.requests import Chat, Tool
+
+MAX_MESSAGES = 10_000
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Verbosity = Literal["low", "medium", "high"]
+THINKING_BUDGETS = {"none": 0, "minimal": 128, "low": 1024, "medium": 4096, "high": 16384}
+NO_SERVICES = "there are no hosted services"
+VERBOSITY = "Accepted. It is a hint that only OpenAI's own models read."
+
+
+class ConversationFields(Request):
+    parallel_tool_calls: bool = True
+    """Whether a reply may hold several calls."""
+    thinking_token_budget: Annotated[int, Field(ge=-1, le=MAX_TOKENS)] | None = None
+    """The most tokens of thinking, or -1 for no limit. It overrides the budget of an effort."""
+    chat_template_kwargs: dict[str, Any] | None = None
+    """Variables for the model's chat template, such as `enable_thinking`."""
+    metadata: Annotated[dict[str, str], Field(max_length=16, fail_fast=True)] | None = inert()
+    store: bool | None = inert()
+    service_tier: str | None = inert()
+    safety_identifier: str | None = inert()
+    prompt_cache_key: str | None = inert()
+    prompt_cache_retention: str | None = inert()
+    prompt_cache_options: dict[str, Any] | None = inert()
+
+    def _conversation(
+        self,
+        messages: list[dict[str, Any]],
+        offers: Sequence[Offer],
+        choice: ToolChoice,
+        effort: Effort | None,
+    ) -> tuple[Chat, tuple[Tool, ...]]:
+        """The prompt shows every tool, whatever the choice, so that the prefix cache keeps it."""
+        tools = enforced_tools(offers, choice)
+        variables = self.chat_template_kwargs or {}
+        if effort:
+            variables = {"enable_thinking": effort != "none"} | variables
+        budget = self.thinking_token_budget
+        if budget is None:
+            budget = THINKING_BUDGETS.get(effort or "")
+        chat = Chat(
+            messages,
+            [offer.shown() for offer in offers],
+            choice.mode if any(tool.is_callable for tool in tools) else "none",
+            self.parallel_tool_calls and not choice.is_single,
+            variables,
+            None if budget == -1 else budget,
+            effort,
+        )
+        return chat, tools

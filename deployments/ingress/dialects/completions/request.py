@@ -1,0 +1,58 @@
+"""The request of `POST /v1/completions`."""
+
+from typing import Annotated, Any
+
+from pydantic import PlainValidator
+
+from deployments.ingress.dialects.common.request import MAX_CHOICES, CompletionFields, TopLogprobs
+from deployments.protocol.fields import refuse, refused
+from deployments.protocol.requests import Task
+from processors.errors import show
+
+DEFAULT_BUDGET = 16  # OpenAI's, and too small for a document
+
+
+def _prompts(prompt: Any) -> list[str | list[int]]:
+    """A list with any number in it is a list of ids, however its other elements look."""
+    if isinstance(prompt, str):
+        return [prompt]
+    if not isinstance(prompt, list):
+        refuse("invalid_type", f"should be a string or an array; got {show(prompt)}")
+    if not prompt:
+        refuse("invalid_value", "should not be empty")
+    kinds = set(map(type, prompt))
+    if kinds not in ({str}, {list}):
+        return [_ids(prompt)]
+    if len(prompt) > MAX_CHOICES:
+        refuse("invalid_value", f"should have at most {MAX_CHOICES} prompts; got {len(prompt)}")
+    return prompt if kinds == {str} else [_ids(ids, index) for index, ids in enumerate(prompt)]
+
+
+def _ids(ids: list[Any], *path: int) -> list[int]:
+    if not ids:
+        refuse("invalid_value", "should not be empty", *path)
+    for index, token in enumerate(ids):
+        if type(token) is not int or token < 0:
+            rule = f"a token id is an integer from 0; got {show(token)}"
+            refuse("invalid_token_id", rule, *path, index)
+    return ids
+
+
+_Sent = str | list[str] | list[int] | list[list[int]]
+
+
+class CompletionRequest(CompletionFields):
+    prompt: Annotated[list[str | list[int]], PlainValidator(_prompts, json_schema_input_type=_Sent)]
+    """One prompt or several, as text or token ids. No chat template is applied."""
+    logprobs: TopLogprobs | None = None
+    """Report log probabilities, taken before masks, with so many alternatives."""
+    suffix: Any = refused("text is only continued", but="")
+    prompt_embeds: Any = refused("a prompt is text or token ids")
+    thinking_token_budget: Any = refused("a raw prompt is not read for thinking", but=-1)
+
+    def task(self, sent_as: dict[str, str]) -> Task:
+        format = self.format()
+        default_budget = None if format else DEFAULT_BUDGET
+        return self._task(
+            self._generation(self.prompt, self.logprobs, sent_as, default_budget), format, ()
+        )

@@ -1,0 +1,93 @@
+"""API keys, and refusing a request."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractAsyncContextManager
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from deployments.ingress.dialects.anthropic.errors import error_body, is_anthropics
+from deployments.protocol.errors import ApiError
+from deployments.tenancy.api_keys import Key
+
+OPEN_PATHS = ("/health", "/health/ready")
+
+Attend = Callable[[Scope], AbstractAsyncContextManager[None]]
+
+
+def error_response(error: ApiError, scope: Scope) -> JSONResponse:
+    """In the shape that the request's client reads."""
+    body = error_body(error) if is_anthropics(route_path(scope), Headers(scope=scope)) else None
+    return JSONResponse(body or error.body(), error.status, error.headers)
+
+
+def route_path(scope: Scope) -> str:
+    """The path without the application's `route_prefix`."""
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def key_of(scope: Scope) -> Key | None:
+    """None on a server with no keys."""
+    return scope.get("strictserve.key")
+
+
+def _digest(key: bytes) -> bytes:
+    return hashlib.sha256(key).digest()
+
+
+def _offered_keys(headers: Headers) -> list[str]:
+    """OpenAI's header, then Anthropic's. A client may send both, one of them a placeholder."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return ([token] if scheme.lower() == "bearer" else []) + headers.getlist("x-api-key")[:1]
+
+
+class RequireKey:
+    """Leaves a digest of the key in the scope's state as `caller`, to tell clients apart."""
+
+    def __init__(
+        self, app: ASGIApp, keys: Iterable[Key | str], open_paths: Collection[str] = OPEN_PATHS
+    ) -> None:
+        self._app, self._open_paths = app, open_paths
+        whole = (Key(key) if isinstance(key, str) else key for key in keys)
+        self._keys = {_digest(key.secret.encode()): key for key in whole}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or route_path(scope) in self._open_paths:
+            await self._app(scope, receive, send)
+        elif digest := self._known_digest(Headers(scope=scope)):
+            scope["state"] = {**scope.get("state", {}), "caller": digest.hex()}
+            scope["strictserve.key"] = self._keys[digest]
+            await self._app(scope, receive, send)
+        else:
+            message = (
+                "The API key is missing or wrong. "
+                "Send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'."
+            )
+            await error_response(ApiError("invalid_api_key", message), scope)(scope, receive, send)
+
+    def _known_digest(self, headers: Headers) -> bytes | None:
+        """Looks up digests, so timing tells nothing of a key."""
+        for key in _offered_keys(headers):
+            digest = _digest(key.strip().encode("latin-1"))
+            if digest in self._keys:
+                return digest
+        return None
+
+
+class Attended:
+    """Runs each POST inside `attend`, which may refuse it before its body is read."""
+
+    def __init__(self, app: ASGIApp, attend: Attend) -> None:
+        self._app, self._attend = app, attend
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST":
+            await self._app(scope, receive, send)
+            return
+        try:
+            async with self._attend(scope):
+                await self._app(scope, receive, send)
+        except ApiError as error:
+            await error_response(error, scope)(scope, receive, send)

@@ -1,0 +1,1 @@
+"""The responses that `previous_response_id` continues: their store, and its client."""

@@ -1,0 +1,1 @@
+"""Offline jobs, which are clients of the HTTP API."""

@@ -1,0 +1,1 @@
+"""The replica's side of vLLM: starting the engine, loading grammars, and sending it requests."""

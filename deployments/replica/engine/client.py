@@ -1,0 +1,186 @@
+"""vLLM's engine, started with our processor and scheduler, and watched for progress."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from math import ceil
+from typing import Any, NamedTuple
+
+import ray
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.config import VllmConfig
+from vllm.exceptions import VLLMClientError
+from vllm.lora.request import LoRARequest
+from vllm.platforms import current_platform
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
+
+from deployments.config import ModelSettings
+from deployments.protocol.errors import ApiError
+from deployments.replica.engine.adapters import Adapters, keep_the_last_slot_empty
+from deployments.replica.engine.engine_output import EngineOutput
+from deployments.replica.engine.heartbeat import Pulse
+from processors.reply.params import ARGUMENT
+from processors.reply.tokens import Conflict, ReplyUpdate, SampledToken
+from processors.vllm import patches, setup
+from processors.vllm.grammar_store import vocabulary_of
+from processors.vllm.jump_policy import capture_room_for_jumps
+
+
+class EnginePrompt(NamedTuple):
+    """What the engine is given beside a choice's sampling parameters."""
+
+    input: dict[str, Any]
+    adapter: LoRARequest | None = None
+    priority: int = 0
+
+
+@dataclass
+class _Updates:
+    """The scheduler's reports of a reply. They wait here for vLLM to hand out their tokens."""
+
+    reported: list[SampledToken] = field(default_factory=list)
+    skipped_steps: int = 0
+    exceeded_limit: str | None = None
+    conflicts: list[Conflict] = field(default_factory=list)
+
+    def take(self, count: int) -> list[SampledToken]:
+        taken, self.reported = self.reported[:count], self.reported[count:]
+        return taken
+
+    def take_conflicts(self, length: int) -> tuple[Conflict, ...]:
+        """Those that end within the reply's first `length` tokens."""
+        taken = tuple(each for each in self.conflicts if each.end <= length)
+        del self.conflicts[: len(taken)]
+        return taken
+
+
+def _lost() -> ApiError:
+    return ApiError("replica_lost", "The replica's engine died. Try again.")
+
+
+def _too_ambiguous(limit: str) -> ApiError:
+    message = (
+        f"Following the grammar takes more than the limit of {limit}. Make it less ambiguous, "
+        "as by a separator between the parts that repeat, or ask for fewer choices."
+    )
+    return ApiError("schema_too_complex", message)
+
+
+def check_reservation(settings: ModelSettings, config: VllmConfig) -> None:
+    """Ray hides no GPU from an actor that has reserved none, so vLLM would take another's."""
+    needed = config.parallel_config.world_size_across_dp
+    if current_platform.is_cuda_alike() and needed > ceil(settings.gpus):
+        raise ValueError(
+            f"resources.num_gpus is {settings.gpus:g}, but this build of vLLM runs on GPUs and "
+            f"would use {needed}. Reserve them, or install the `cpu` extra"
+        )
+
+
+def _sets_graph_sizes(engine_arguments: dict[str, Any]) -> bool:
+    given = engine_arguments | (engine_arguments.get("compilation_config") or {})
+    return bool(given.get("cudagraph_capture_sizes") or given.get("max_cudagraph_capture_size"))
+
+
+class Engine:
+    def __init__(self, settings: ModelSettings) -> None:
+        setup.check_version()
+        arguments = AsyncEngineArgs(**settings.engine_arguments)
+        self.config = config = arguments.create_engine_config()
+        check_reservation(settings, config)
+        keep_the_last_slot_empty(config, settings)
+        setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
+        if settings.jump_forward and not _sets_graph_sizes(settings.engine_arguments):
+            capture_room_for_jumps(config)
+        patches.decode_reply_updates()
+        self.pulse = pulse = Pulse()
+        metrics = [RayPrometheusStatLogger] if ray.is_initialized() else []
+        self.llm = AsyncLLM.from_vllm_config(
+            config,
+            stat_loggers=[lambda *_: pulse, *metrics],
+            disable_log_stats=arguments.disable_log_stats,
+        )
+        self.vocabulary = vocabulary_of(config.model_config)
+        self.adapters = Adapters(settings)
+        self._stall_timeout = settings.stall_timeout_s
+        self._updates: dict[str, _Updates] = {}  # of the replies that are being generated
+        patches.on_reply_updates(self.llm.engine_core, self._receive_updates)
+
+    async def start(self) -> None:
+        """Raises ValueError if an adapter cannot be loaded."""
+        await self.llm.collective_rpc("patch_runner")
+        await self.adapters.load(self.llm)
+
+    async def generate(
+        self, prompt: EnginePrompt, params: SamplingParams, name: str
+    ) -> AsyncGenerator[EngineOutput, None]:
+        """Closing the generator aborts the request."""
+        if not self._updates:
+            self.pulse.beat()
+        updates = self._updates[name] = _Updates()
+        # The first output repeats the tokens that the reply started from.
+        known = len(params.extra_args[ARGUMENT].output) if params.extra_args else 0
+        length = 0
+        outputs = self.llm.generate(
+            prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
+        )
+        try:
+            async with aclosing(outputs):
+                async for output in outputs:
+                    (sample,) = output.outputs
+                    if sample.finish_reason in ("abort", "error"):
+                        raise ApiError("internal_error", "The engine dropped the request.")
+                    if limit := updates.exceeded_limit:
+                        raise _too_ambiguous(limit)
+                    length += len(sample.token_ids)
+                    tokens, known = sample.token_ids[known:], 0
+                    yield EngineOutput(
+                        tokens,
+                        updates.take(len(tokens)),
+                        sample.finish_reason,
+                        updates.skipped_steps,
+                        output.num_cached_tokens or 0,
+                        updates.take_conflicts(length),
+                    )
+        except EngineDeadError:
+            raise _lost() from None
+        except VLLMClientError as error:  # such as an image with more tokens than its encoder takes
+            raise ApiError("invalid_value", f"The engine refuses it: {error}") from None
+        finally:
+            del self._updates[name]
+
+    def _receive_updates(self, by_reply: dict[str, ReplyUpdate]) -> None:
+        for name, update in by_reply.items():
+            if updates := self._updates.get(name):
+                updates.reported += update.tokens
+                updates.skipped_steps = update.skipped_steps
+                updates.exceeded_limit = update.exceeded_limit
+                updates.conflicts += update.conflicts
+
+    async def load_grammar(self, handle: str, pickled: bytes, unload: list[str]) -> bool:
+        """Returns whether the scheduler has built it."""
+        ask = self.llm.engine_core.call_utility_async
+        answer = asyncio.create_task(ask("load_grammar", handle, pickled, unload))
+        # vLLM leaves a call unanswered if the engine dies, but its output handler ends.
+        await asyncio.wait([answer, self.llm.output_handler], return_when=asyncio.FIRST_COMPLETED)
+        if answer.cancel() or isinstance(answer.exception(), EngineDeadError):
+            raise _lost()
+        return answer.result()
+
+    def shutdown(self) -> None:
+        self.llm.shutdown()
+
+    async def diagnose(self) -> str | None:
+        """A busy engine must produce tokens, and an idle one must answer."""
+        stalled = f"its engine made no progress for {self._stall_timeout:g} s"
+        if self.llm.errored:
+            return "its engine is dead"
+        if self._updates:
+            return stalled if self.pulse.silence > self._stall_timeout else None
+        try:
+            await asyncio.wait_for(asyncio.shield(self.llm.is_paused()), self._stall_timeout)
+        except (TimeoutError, EngineDeadError):
+            return stalled
+        return None

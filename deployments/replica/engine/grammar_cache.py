@@ -1,0 +1,178 @@
+"""The grammars that a replica has loaded, in itself and in its engine."""
+
+import asyncio
+import pickle
+import secrets
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ray.serve import metrics
+
+from deployments.config import ModelSettings
+from deployments.ingress.sandbox.errors import LimitError
+from deployments.ingress.sandbox.pool import Pool
+from deployments.protocol.errors import ApiError, field_error
+from deployments.protocol.limits import MEMORY_MB
+from deployments.protocol.requests import Chat, Compiled, Generation, ReplicaRequest
+from deployments.replica.engine.client import Engine
+from deployments.replica.engine.sandbox_jobs import bind_texts, lower_calls
+from deployments.replica.family import Family
+from deployments.replica.offload import offload
+from deployments.support.sized_cache import SizedCache
+from processors.errors import SchemaError
+from processors.matcher import Constraint
+from processors.notation.lexicon import lexicon_of
+from processors.notation.matcher import constraint_for
+from processors.schema.grammar import Grammar
+from processors.vllm.grammar_store import Bound
+
+MAX_VERBATIM_WORK = 10_000_000  # a request's distinct `x-verbatim` rules, times its characters
+LONG_ENDING = 1000  # bytes
+_ENTRY_BYTES = 32 << 10  # a loaded grammar has lexer tables, however small its text
+
+
+class Entry(NamedTuple):
+    handle: str  # by which the scheduler knows it
+    constraint: Constraint
+    schema: str | None
+    pickled: bytes  # its grammar
+    is_heavy: bool  # its forced opening, or one search for an ending, may take long
+
+
+def check_verbatim_work(entries: Collection[Entry], generation: Generation) -> None:
+    """A binding holds a number for each rule and each character."""
+    grammars = (entry.constraint.grammar for entry in entries)
+    rules = sum(len({node.rules for node in each.verbatim.values()}) for each in grammars)
+    if not rules:
+        return
+    prompts = 1 if isinstance(generation.prompts, Chat) else len(generation.prompts)
+    size = sum(len(text) for index in range(prompts) for text in generation.own_texts(index))
+    if rules * size > MAX_VERBATIM_WORK:
+        rule = (
+            f"its {size:,} characters, times {rules} `x-verbatim` strings that differ in pattern "
+            f"or length, exceed the limit of {MAX_VERBATIM_WORK:,}"
+        )
+        raise field_error("schema_too_complex", generation.prompt_param, rule)
+
+
+class GrammarCache:
+    """A request is admitted once its grammars are built, and pins them until it ends.
+
+    Each load has a new handle. So a grammar that is evicted and loaded again is not the one that
+    the eviction unloads, whichever message reaches the engine first.
+    """
+
+    def __init__(self, engine: Engine, settings: ModelSettings, family: Family) -> None:
+        self._engine, self._family, self._cpu_seconds = engine, family, settings.grammar_cpu_s
+        limit = settings.grammar_cache_mb * 2**20
+        self._builds = metrics.Counter("strictserve_grammar_builds", "Grammars loaded.")
+        self._pins: Counter[str] = Counter()
+        self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
+        self._handles: dict[str, str] = {}  # by the entries' keys
+        self._unused: list[str] = []  # handles that the next load will unload
+
+    def lacks(self, request: ReplicaRequest) -> bool:
+        enclosed = {compiled.key for compiled in request.enclosed}
+        return any(key not in self._entries and key not in enclosed for key in request.keys)
+
+    @contextmanager
+    def acquire(self, request: ReplicaRequest) -> Iterator[dict[str, "asyncio.Future[Entry]"]]:
+        self._pins.update(request.keys)
+        try:
+            for compiled in request.enclosed:
+                if compiled.key not in self._entries:
+                    self._add(compiled)
+            yield {
+                key: asyncio.shield(task)
+                for key in request.keys
+                if (task := self._entries.get(key))
+            }
+        finally:
+            self._pins -= Counter(request.keys)
+            for key in request.keys:
+                if key not in self._pins:
+                    self._drop_unless_loaded(key)
+
+    async def bound(self, base: Entry, texts: list[str], stack: ExitStack) -> Entry:
+        """A loaded grammar, held to `texts` until `stack` closes. Raises SchemaError."""
+        lexicon = self._engine.vocabulary.table(lexicon_of, base.constraint.grammar.whitespace)
+        purpose = "The `x-verbatim` strings cannot be matched against the prompt"
+        binding = await self._in_sandbox(purpose, bind_texts, base.pickled, texts, lexicon)
+
+        def build() -> tuple[Constraint, bool]:
+            constraint = base.constraint.copying(pickle.loads(binding))
+            return constraint, _is_heavy(constraint.grammar)
+
+        constraint, is_heavy = await offload(build)
+        handle = await self.load_for_request(pickle.dumps(Bound(base.handle, binding)), stack)
+        return base._replace(handle=handle, constraint=constraint, is_heavy=is_heavy)
+
+    async def load_for_request(self, pickled: bytes, stack: ExitStack) -> str:
+        """The handle of a binding or of token bans, which the engine keeps until `stack` closes."""
+        handle = _new_handle()
+        stack.callback(lambda: self._unused.append(handle))
+        await self._load_in_engine(handle, pickled)
+        return handle
+
+    @cached_property
+    def _sandbox(self) -> Pool:
+        """Its processes start with the first request that has tools or `x-verbatim`."""
+        return Pool(3, self._cpu_seconds, MEMORY_MB, per_key=2)
+
+    async def _in_sandbox(self, purpose: str, job: Callable[..., bytes], *arguments: Any) -> bytes:
+        try:
+            return await self._sandbox.run(job, *arguments)
+        except LimitError as error:
+            raise ApiError("schema_too_complex", f"{purpose}: {error}.") from None
+
+    def _add(self, compiled: Compiled) -> None:
+        size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_BYTES
+        self._unused += map(self._handles.pop, self._entries.make_room(size))
+        self._builds.inc()
+        handle = self._handles[compiled.key] = _new_handle()
+        self._entries.put(compiled.key, asyncio.create_task(self._load(compiled, handle)), size)
+
+    def _drop_unless_loaded(self, key: str) -> None:
+        """Cancels a load that no request waits for, and forgets one that has failed."""
+        task = self._entries.get(key)
+        if task and (task.cancel() or task.exception()):
+            self._entries.discard(key)
+            self._unused.append(self._handles.pop(key))
+
+    async def _load(self, compiled: Compiled, handle: str) -> Entry:
+        pickled, vocabulary = compiled.grammar, self._engine.vocabulary
+
+        def build() -> Entry:
+            constraint = constraint_for(grammar, vocabulary)
+            return Entry(handle, constraint, compiled.schema, pickled, _is_heavy(grammar))
+
+        try:
+            grammar = await offload(lambda: pickle.loads(pickled))
+            if grammar.most_calls:
+                purpose = "The tools cannot be written in this model's notation"
+                form, lexicon = self._family.form, vocabulary.table(lexicon_of, grammar.whitespace)
+                pickled = await self._in_sandbox(purpose, lower_calls, pickled, form, lexicon)
+                grammar = await offload(lambda: pickle.loads(pickled))
+            entry, _ = await asyncio.gather(offload(build), self._load_in_engine(handle, pickled))
+        except SchemaError as error:
+            raise ApiError(error.code, f"The grammar cannot be loaded: {error.detail}.") from None
+        return entry
+
+    async def _load_in_engine(self, handle: str, pickled: bytes) -> None:
+        """The call goes on if its request leaves, or the handles that it unloads would be lost."""
+        unload, self._unused = self._unused, []
+        if not await asyncio.shield(self._engine.load_grammar(handle, pickled, unload)):
+            raise ApiError("internal_error", "The engine failed to load the grammar. Try again.")
+
+
+def _is_heavy(grammar: Grammar) -> bool:
+    """The graph says nothing of the text that a client's own rules force."""
+    longest = max(grammar.graph.node_costs[0], grammar.widest_step)
+    return longest > LONG_ENDING or not grammar.is_closable
+
+
+def _new_handle() -> str:
+    return secrets.token_hex(8)

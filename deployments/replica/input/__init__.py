@@ -1,0 +1,1 @@
+"""Turns a request into a prompt's tokens and the structure of its reply."""

@@ -1,0 +1,152 @@
+"""What a model's renderer can write, found at start by giving it small conversations.
+
+Many refuse a message for its place, and some drop it in silence. So a conversation passes only if
+all of its words come out, in their order.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, NamedTuple
+
+from deployments.replica.input.chat.preambles import Message
+from deployments.replica.input.chat.renderer import REFUSALS, Renderer
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_USUAL_EFFORTS = ("low", "medium", "high")
+_WORD = re.compile(r"probe\d+")
+_PARAMETERS = {"type": "object", "properties": {"x": {"type": "string", "description": "An x"}}}
+_NAME = "look_up"
+_FUNCTION = {"name": _NAME, "description": "Finds a thing", "parameters": _PARAMETERS}
+_TOOLS = [{"type": "function", "function": _FUNCTION}]
+
+
+class Habits(NamedTuple):
+    gives_tokens: bool  # then it keeps text and control tokens apart by itself
+    efforts: tuple[str, ...]  # the values of `reasoning_effort` that it knows
+    effort_switches: tuple[str, ...]  # Nemotron reads `low_effort: true` and the like
+    takes_reasoning: bool  # Mistral's encoders for models that do not think refuse it
+    first_system: bool
+    later_system: bool
+    repeated_roles: bool
+    assistant_first: bool  # or no user at all
+    assistant_last: bool
+    lists_tools: bool
+    calls: bool
+    results: bool
+    parallel_calls: bool
+    content_with_calls: bool
+    content_or_reasoning: bool  # beside a call it writes either, and refuses both
+    user_after_results: bool
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """vLLM logs each refusal, and here they are expected."""
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def habits_of(renderer: Renderer) -> Habits:
+    """It also tells the renderer which form of arguments its template wants."""
+    probe = _Probe(renderer)
+    writes = probe.writes
+    if not writes("user call result"):
+        renderer.arguments_as_text = True
+        renderer.arguments_as_text = writes("user call result")
+    calls = writes("user call result")
+    return Habits(
+        gives_tokens=probe.gives_tokens(),
+        efforts=probe.efforts(),
+        effort_switches=probe.effort_switches(),
+        takes_reasoning=bool(probe.text("user reasoning+assistant user", [])),
+        first_system=writes("system user"),
+        later_system=writes("system system user assistant system user system", opens=True)
+        and writes("user system user")
+        and (not calls or writes("user call result system", opens=True)),
+        repeated_roles=writes("user user assistant assistant user")
+        and (not calls or writes("user assistant call result")),
+        assistant_first=writes("assistant user")
+        and writes("system")
+        and (not calls or writes("call result assistant user")),
+        assistant_last=writes("user assistant", opens=True),
+        lists_tools=_NAME in probe.text("user", _TOOLS),
+        calls=calls,
+        results=calls or writes("user assistant result"),
+        parallel_calls=writes("user call+call result result"),
+        content_with_calls=writes(
+            "user assistant+call result assistant+call result assistant user"
+        ),
+        content_or_reasoning=writes("user reasoning+call result")
+        and not probe.text("user reasoning+assistant+call result", _TOOLS),
+        user_after_results=writes("user call result user"),
+    )
+
+
+class _Probe:
+    """A conversation is given as an outline: a word for a message, with `+` between its parts."""
+
+    def __init__(self, renderer: Renderer) -> None:
+        self._renderer = renderer
+        self._opening = _WORD.split(self.text("user", []))[-1]  # of the assistant's turn
+
+    def text(self, outline: str, tools: list[Message], **variables: Any) -> str:
+        """Empty if it is refused."""
+        try:
+            return self._renderer.text(_conversation(outline), tools, **variables)
+        except REFUSALS:
+            return ""
+
+    def writes(self, outline: str, opens: bool = False) -> bool:
+        """With `opens`, the prompt must also end as it does after a user's message."""
+        text = self.text(outline, _TOOLS if "call" in outline else [])
+        words = [f"probe{number}" for number in range(len(re.findall(r"\w+", outline)))]
+        return _WORD.findall(text) == words and (not opens or text.endswith(self._opening))
+
+    def gives_tokens(self) -> bool:
+        try:
+            return "prompt_token_ids" in self._renderer.render(_conversation("user"), [])
+        except REFUSALS:  # a base model, with no template
+            return False
+
+    def efforts(self) -> tuple[str, ...]:
+        if "unheard" in self.text("user", [], reasoning_effort="unheard"):
+            return _USUAL_EFFORTS  # it would show the model any word
+        return tuple(each for each in EFFORTS if self.text("user", [], reasoning_effort=each))
+
+    def effort_switches(self) -> tuple[str, ...]:
+        def text(effort: str, is_on: bool) -> str:
+            return self.text("user", [], **{f"{effort}_effort": is_on})
+
+        return tuple(each for each in _USUAL_EFFORTS if text(each, True) != text(each, False))
+
+
+def _conversation(outline: str) -> list[Message]:
+    numbers, messages = count(), []
+    unanswered: list[str] = []
+    for kinds in outline.split():
+        message: Message = {"role": "assistant", "content": ""}
+        for kind in kinds.split("+"):
+            number = next(numbers)
+            word, call_id = f"probe{number}", f"call{number:05}"  # Mistral wants nine characters
+            if kind == "call":
+                function = {"name": _NAME, "arguments": json.dumps({"x": word})}
+                call = {"id": call_id, "type": "function", "function": function}
+                message.setdefault("tool_calls", []).append(call)
+                unanswered.append(call_id)
+            elif kind == "result":
+                answered = unanswered.pop(0) if unanswered else call_id
+                message = {"role": "tool", "content": word, "tool_call_id": answered}
+                message["name"] = _NAME
+            elif kind == "reasoning":
+                message["reasoning"] = word
+            else:
+                message |= {"role": kind, "content": word}
+        messages.append(message)
+    return messages

@@ -1,0 +1,1 @@
+"""Every use of a private API of Ray or Ray Serve."""

@@ -1,0 +1,1 @@
+"""Small utilities that the other parts of the service share."""

@@ -1,0 +1,28 @@
+"""Tokens, by model and key. The ingress counts a whole reply's, and a replica any other's."""
+
+from typing import NamedTuple
+
+from ray.serve.metrics import Counter
+
+from deployments.protocol.tenant import Caller
+
+
+class Usage(NamedTuple):
+    prompt: int
+    completion: int
+    forced: int
+
+
+class TokenCounters:
+    def __init__(self) -> None:
+        labels = ("model", "key")
+        self._counters = (
+            Counter("strictserve_prompt_tokens", "Tokens in prompts.", labels),
+            Counter("strictserve_completion_tokens", "Tokens in replies.", labels),
+            Counter("strictserve_forced_tokens", "Tokens that cost no pass.", labels),
+        )
+
+    def add(self, usage: Usage, model: str, caller: Caller) -> None:
+        for counter, amount in zip(self._counters, usage, strict=True):
+            if amount:
+                counter.inc(amount, {"model": model, "key": caller.name})
