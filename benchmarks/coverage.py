@@ -17,9 +17,9 @@ from tqdm import tqdm
 from benchmarks.common import CORPUS, print_table, read_cases, tekken
 from processors import Constraint, DocumentError, MatchError, SchemaError, Vocabulary
 from processors.compile import schema_grammar
-from processors.schema import verify
+from processors.schema import final_check
 from processors.schema.layout import KeyOrder
-from processors.schema.source import Source, serialise
+from processors.schema.source.client_schema import Source, serialise
 from processors.tokens import bitmask
 
 Passes = Callable[[list[int]], bool]
@@ -101,7 +101,7 @@ class Strictserve(Engine):
 
     def final_check(self, text: str) -> bool:
         try:
-            verify.check_value(verify.parse(text), self._source)
+            final_check.check_value(final_check.parse(text), self._source)
         except DocumentError:
             return False
         return True

@@ -17,9 +17,9 @@ from benchmarks.walks import Walk
 from processors import Constraint, DocumentError, MatchError, SchemaError, Vocabulary
 from processors.compile import schema_grammar
 from processors.document.plain_tokens import PlainTokens
-from processors.schema import verify
+from processors.schema import final_check
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source import Source, serialise
+from processors.schema.source.client_schema import Source, serialise
 from processors.tokens.kinds import TokenKinds
 
 JUDGES = {
@@ -50,7 +50,7 @@ def walks(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[Source, dict[
 def outcome(source: Source, walk: Walk) -> tuple[str, str]:
     try:
         text = walk.run(walk.budget or RANDOM_TOKENS)
-        verify.check_value(verify.parse(text), source)
+        final_check.check_value(final_check.parse(text), source)
     except MatchError as error:
         return "failed while decoding", f"{error} {walk.text[-200:]!r}"
     except DocumentError as error:

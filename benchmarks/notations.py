@@ -15,7 +15,7 @@ from processors.compile import calls_grammar
 from processors.notation.calls import in_notation, written_as
 from processors.notation.matcher import constraint_for
 from processors.notation.styles import Notation
-from processors.schema.source import Source
+from processors.schema.source.client_schema import Source
 
 MODEL = "ibm-granite/granite-4.0-350m"  # for its 100,352 tokens
 MARKERS = {  # the control tokens that its real tokenizer has

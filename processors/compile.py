@@ -9,7 +9,7 @@ from typing import NamedTuple
 from processors.backends import llguidance_loader
 from processors.document.endings import EndingSearch
 from processors.document.fillable import without_unfillable
-from processors.document.walker import Walker
+from processors.document.incremental_parser import Walker
 from processors.errors import SchemaError
 from processors.grammars import lowering
 from processors.grammars.rules import Rules
@@ -17,17 +17,17 @@ from processors.regex import search
 from processors.regex.patterns import containing
 from processors.regex.syntax import TEXT, UnsupportedPatternError
 from processors.regex.terms import NOTHING, Term, Words, word, words
-from processors.schema import lark
-from processors.schema.algebra import Algebra, sealed
-from processors.schema.build import Builder
+from processors.schema.algebra.algebra import Algebra, sealed
+from processors.schema.algebra.shapes import Object, Role
 from processors.schema.grammar import Grammar
-from processors.schema.graph import Edge, Graph, Node, State
+from processors.schema.graph import lark_lowering
+from processors.schema.graph.build import Builder
+from processors.schema.graph.nodes import Edge, Graph, Node, State
+from processors.schema.graph.prune import prune
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.prune import prune
-from processors.schema.shapes import Object, Role
-from processors.schema.source import Schema, Source
-from processors.schema.strings import quote
-from processors.schema.verbatim import VerbatimNode
+from processors.schema.scalars.strings import quote
+from processors.schema.source.client_schema import Schema, Source
+from processors.schema.verbatim_keyword import VerbatimNode
 
 INPUT = "input"  # the one argument of a tool that takes text
 
@@ -126,7 +126,7 @@ def _text_grammar(term: Term, checked_after: tuple[str, ...]) -> Grammar:
     if search.is_empty(term):
         raise SchemaError("unsatisfiable_schema", "no text matches")
     graph = prune([Node(term, ())], [])
-    return Grammar(graph, lark.lower_text(term), "compact", b"", False, checked_after)
+    return Grammar(graph, lark_lowering.lower_text(term), "compact", b"", False, checked_after)
 
 
 def vet(grammar: Grammar) -> bytes:
@@ -149,7 +149,7 @@ def _lowered(
     whitespace: Whitespace,
     checked_after: tuple[str, ...] = (),
 ) -> Grammar:
-    text = lark.lower(graph, whitespace)
+    text = lark_lowering.lower(graph, whitespace)
     return Grammar(graph, text, whitespace, b"", True, checked_after, verbatim)
 
 

@@ -13,23 +13,23 @@ from processors.backends import llguidance_loader
 from processors.backends.interface import Backend
 from processors.backends.json_tables import JsonMachineBackend, JsonTables
 from processors.backends.llguidance_backend import LlguidanceBackend
+from processors.budget.cut_points import Place, places_in
+from processors.budget.masker import Closer
+from processors.budget.shortest_document import fewest_tokens
 from processors.checkpoint import Restore
-from processors.closing.closer import Closer
-from processors.closing.places import Place, places_in
-from processors.closing.shortest import fewest_tokens
 from processors.compile import object_grammar, schema_grammar
+from processors.document.canonical_tokens import UsualTokens
 from processors.document.endings import Ending
-from processors.document.guards import Guards
+from processors.document.incremental_parser import Walker
 from processors.document.json_parser import JsonParser
-from processors.document.position import IN_STRING, Position
-from processors.document.usual_tokens import UsualTokens
-from processors.document.walker import Walker
+from processors.document.parse_state import IN_STRING, Position
+from processors.document.semantic_masks import Guards
 from processors.masking.cursor import Cursor, Parser
 from processors.masking.table import P, StateTable
 from processors.masking.token_mask import MaskPool, TokenMask
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source import Source, serialise
+from processors.schema.source.client_schema import Source, serialise
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
@@ -79,7 +79,7 @@ class Constraint:
     def start(self, budget: int | None = None, *, lone_brackets: bool = True) -> "Matcher":
         """With a `budget`, the document is steered to end within it, or BudgetError is raised.
 
-        Turn `lone_brackets` off when a model is writing: see `processors.document.usual_tokens`.
+        Turn `lone_brackets` off when a model is writing: see `processors.document.canonical_tokens`.
         """
         usual_tokens = self.usual_tokens[lone_brackets]
         if self.copier:

@@ -33,7 +33,7 @@ from processors.notation.calls import written_as
 from processors.notation.matcher import constraint_for
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.structure import OutputStructure, document_structure
-from processors.schema.source import Source
+from processors.schema.source.client_schema import Source
 from processors.verbatim.binding import Binding, bind
 
 GENERATED = 600  # documents of a workload

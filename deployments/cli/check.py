@@ -20,12 +20,12 @@ from deployments.protocol.requests import Format, GrammarSpec, Tool
 from processors import Constraint, SchemaError, Vocabulary
 from processors.compile import shortest_document
 from processors.errors import shorten, show
-from processors.schema.exact_numbers import parse_float
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.mistakes import likely_mistakes
-from processors.schema.source import Source, serialise
-from processors.schema.wrappers import Wrapped, refuse_wrapper, unwrap, wrapper_kind
+from processors.schema.source.client_schema import Source, serialise
+from processors.schema.source.envelopes import Wrapped, refuse_wrapper, unwrap, wrapper_kind
+from processors.schema.source.exact_numbers import parse_float
+from processors.schema.source.lint import likely_mistakes
 
 T = TypeVar("T")
 

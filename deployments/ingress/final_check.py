@@ -11,7 +11,7 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Call, Choice, Transcript
 from deployments.protocol.requests import Chat, Format, OnLength, Task
 from processors.errors import DocumentError, shorten, show
-from processors.schema.verbatim import VERBATIM
+from processors.schema.verbatim_keyword import VERBATIM
 
 
 async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: Pool) -> None:

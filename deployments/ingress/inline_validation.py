@@ -10,11 +10,11 @@ from contextlib import suppress
 from deployments.ingress.sandbox.jobs import Checked, schema_of
 from deployments.support.sized_cache import SizedCache
 from processors.errors import DocumentError
-from processors.schema import verify
-from processors.schema.source import Source
+from processors.schema import final_check
+from processors.schema.source.client_schema import Source
 
 MAX_TEXT = 32 << 10  # characters, of a request's documents together, and of their schemas
-MAX_WORK = 1 << 20  # characters times weight; see `processors.schema.weight`
+MAX_WORK = 1 << 20  # characters times weight; see `processors.schema.check_cost`
 
 _HUGE_NUMBER = re.compile(r"[eE][+-]?\d{3}|\d{100}")  # exact arithmetic would write it out
 _sources: SizedCache[str, Source] = SizedCache(1 << 20)  # by the size of their text
@@ -37,7 +37,7 @@ def _is_valid(document: Checked) -> bool:
         return _source(schema_of(format)).validator.is_valid(text)
     if format.kind not in ("object", "schema") or _HUGE_NUMBER.search(text):
         return False
-    value = verify.check_object(text) if document.needs_object else verify.parse(text)
+    value = final_check.check_object(text) if document.needs_object else final_check.parse(text)
     return format.kind == "object" or _source(format.text).validator.is_valid(value)
 
 

@@ -140,7 +140,7 @@ class Compiled(NamedTuple):
     schema: str | None  # to show in the prompt
     checked_after: tuple[str, ...]
     asks_verbatim: bool = False
-    check_weight: float = inf  # see `processors.schema.weight`
+    check_weight: float = inf  # see `processors.schema.check_cost`
 
 
 class PromptRequest(NamedTuple):

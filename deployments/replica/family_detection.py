@@ -9,8 +9,8 @@ from typing import Any
 from deployments.config import Markers, ModelSettings
 from deployments.replica.families import FAMILIES
 from deployments.replica.family import Family
-from processors.notation.reading import read_calls
 from processors.notation.styles import Notation
+from processors.notation.text_reader import read_calls
 
 logger = logging.getLogger("ray.serve")
 

@@ -14,7 +14,7 @@ from deployments.protocol.events import Choice, Logprob, Transcript
 from deployments.protocol.requests import Compiled, Generation, ReplicaRequest, Sampling
 from deployments.replica.model import Model
 from processors.compile import schema_grammar
-from processors.schema.source import Source
+from processors.schema.source.client_schema import Source
 
 logger = logging.getLogger("ray.serve")
 

@@ -4,9 +4,9 @@ from math import inf
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from processors.closing.places import Place
+from processors.budget.cut_points import Place
 from processors.document.languages import can_be_number
-from processors.document.position import (
+from processors.document.parse_state import (
     AFTER_VALUE,
     BEFORE_MEMBER,
     IN_ATOM,
@@ -18,11 +18,11 @@ from processors.document.position import (
 from processors.matcher import Constraint, Matcher
 from processors.notation.lexicon import token_bytes
 from processors.regex.terms import NOTHING, Words
-from processors.schema import numbers
 from processors.schema.grammar import Grammar
-from processors.schema.graph import AGAIN
-from processors.schema.lark import Embedded, alternatives
-from processors.schema.strings import STRING
+from processors.schema.graph.lark_lowering import Embedded, alternatives
+from processors.schema.graph.nodes import AGAIN
+from processors.schema.scalars import numbers
+from processors.schema.scalars.strings import STRING
 from processors.tokens.quotes import CLOSE_BRACKET
 
 ConflictKind = Literal["value", "more_items", "fewer_items"]  # the last two: what the model wanted

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from processors.errors import shorten
-from processors.schema.format_hints import HINTS
-from processors.schema.numbers import decimal, divides
+from processors.schema.scalars.numbers import decimal, divides
+from processors.schema.source.format_hints import HINTS
 
 _BOUNDS = {
     "minimum": "at least",

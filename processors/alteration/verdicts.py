@@ -7,9 +7,9 @@ from processors.alteration import data
 from processors.alteration.data import RequestText
 from processors.alteration.meant import Meant
 from processors.alteration.rules import Rule, broken_by_number, broken_by_string, first_of
-from processors.document.position import Position
-from processors.document.walker import Walker
-from processors.schema.numbers import plain
+from processors.document.incremental_parser import Walker
+from processors.document.parse_state import Position
+from processors.schema.scalars.numbers import plain
 
 CERTAIN = 0.8  # the probability from which a value is definite, though the request lacks it
 LIKELY = 0.3  # the same for an array's next item, if the request holds it

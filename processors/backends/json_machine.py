@@ -8,9 +8,9 @@ from functools import cache
 from typing import NamedTuple
 
 from processors.regex.terms import NOTHING, Term, either, words
-from processors.schema import numbers
 from processors.schema.layout import MAX_DEPTH, MAX_GAP, Whitespace
-from processors.schema.strings import STRING
+from processors.schema.scalars import numbers
+from processors.schema.scalars.strings import STRING
 
 REFUSE, PUSH_OBJECT, PUSH_ARRAY, POP = -1, -2, -3, -4
 

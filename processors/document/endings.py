@@ -7,10 +7,10 @@ only ever backs up where the walker refuses a repeat. docs/follower.md says why 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from processors.document.incremental_parser import Walker
 from processors.document.moves import Move, Moves
-from processors.document.position import AFTER_VALUE, Position
+from processors.document.parse_state import AFTER_VALUE, Position
 from processors.document.text_sets import NO_TEXTS
-from processors.document.walker import Walker
 
 MAX_EFFORT = 100_000  # of a search for a whole document
 BYTES_IN_A_UNIT = 24  # of effort, for text that is walked

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from math import inf
 
 from processors.document.endings import EndingSearch
+from processors.document.incremental_parser import Walker
 from processors.document.languages import scalar_variety
-from processors.document.position import AFTER_VALUE, Position
-from processors.document.walker import Walker
+from processors.document.parse_state import AFTER_VALUE, Position
 from processors.schema.grammar import Grammar
-from processors.schema.graph import Graph, State
-from processors.schema.prune import prune
+from processors.schema.graph.nodes import Graph, State
+from processors.schema.graph.prune import prune
 
 
 def without_unfillable(graph: Graph) -> tuple[Graph, bool]:

@@ -2,11 +2,11 @@
 
 import re
 
-from processors.document.guards import Guards
+from processors.document.canonical_tokens import UsualTokens
+from processors.document.incremental_parser import Walker
 from processors.document.languages import IN_FREE_STRING
-from processors.document.position import IN_STRING, Position
-from processors.document.usual_tokens import UsualTokens
-from processors.document.walker import Walker
+from processors.document.parse_state import IN_STRING, Position
+from processors.document.semantic_masks import Guards
 from processors.errors import MatchError
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask

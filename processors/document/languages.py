@@ -25,7 +25,7 @@ from processors.regex.terms import (
     per_term,
     seq,
 )
-from processors.schema.strings import STRING
+from processors.schema.scalars.strings import STRING
 from processors.tokens.quotes import BACKSLASH
 
 IN_FREE_STRING = STRING.after('"')  # what is left of any string at all, between two characters

@@ -5,8 +5,10 @@ from itertools import chain, count, islice
 from math import inf
 from typing import NamedTuple
 
+from processors.document.automata import Reading, Slot
+from processors.document.incremental_parser import Walker
 from processors.document.languages import can_be_number, in_one_spelling, member, weight
-from processors.document.position import (
+from processors.document.parse_state import (
     AFTER_VALUE,
     BEFORE_MEMBER,
     BEFORE_VALUE,
@@ -16,13 +18,11 @@ from processors.document.position import (
     Frame,
     Position,
 )
-from processors.document.readings import Reading, Slot
 from processors.document.spelling import canonical, code_points_from
 from processors.document.text_sets import NONE_TAKEN, Taken
-from processors.document.walker import Walker
 from processors.regex import search
 from processors.regex.terms import ANYTHING, NOTHING, Either, Term, Words, both, chars, seq
-from processors.schema.graph import AGAIN, Edge, member_cost
+from processors.schema.graph.nodes import AGAIN, Edge, member_cost
 from processors.schema.layout import separators
 
 # Effort is counted and not timed, so that every process gives up at the same point. One unit is

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from processors.schema.source import escape
+from processors.schema.source.client_schema import escape
 
 _LEXEME = re.compile(rb'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]|[\w.+-]+', re.DOTALL)
 

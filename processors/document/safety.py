@@ -1,5 +1,6 @@
 """The positions that are known to have an ending, with no search. See docs/follower.md."""
 
+from processors.document.incremental_parser import Walker
 from processors.document.languages import (
     in_one_spelling,
     is_endless,
@@ -7,7 +8,7 @@ from processors.document.languages import (
     scalar_variety,
     variety,
 )
-from processors.document.position import (
+from processors.document.parse_state import (
     AFTER_VALUE,
     BEFORE_MEMBER,
     IN_ATOM,
@@ -17,7 +18,6 @@ from processors.document.position import (
     Frame,
     Position,
 )
-from processors.document.walker import Walker
 from processors.regex.terms import NOTHING, Words
 
 FEW = 8  # earlier values that a search gets past more cheaply than a term's values are counted

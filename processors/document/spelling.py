@@ -3,8 +3,8 @@
 import json
 from decimal import Decimal
 
-from processors.schema.numbers import plain
-from processors.schema.strings import quote
+from processors.schema.scalars.numbers import plain
+from processors.schema.scalars.strings import quote
 
 NUMBER_STARTS = b"-0123456789"
 

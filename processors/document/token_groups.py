@@ -8,11 +8,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from processors.document.incremental_parser import Walker
 from processors.document.languages import is_endless
-from processors.document.position import IN_ATOM, IN_RAW_TEXT, Position
+from processors.document.parse_state import IN_ATOM, IN_RAW_TEXT, Position
 from processors.document.spelling import code_points_from
 from processors.document.text_sets import Taken
-from processors.document.walker import Walker
 from processors.regex.terms import NOTHING
 from processors.tokens.quotes import closing_quote
 

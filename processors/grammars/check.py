@@ -6,7 +6,7 @@ from llguidance import LLTokenizer
 
 from processors.backends import llguidance_loader
 from processors.errors import DocumentError
-from processors.grammars.reading import place_after
+from processors.grammars.reader import place_after
 
 
 def check_text(text: str, lowered: str) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from processors.grammars.reading import Reader
+from processors.grammars.reader import Reader
 from processors.grammars.rules import Expression, Name, Rules
 from processors.regex.charsets import EVERYTHING, spans
 from processors.regex.terms import Term, chars, invert, word

@@ -6,7 +6,7 @@ from processors.grammars.overlaps import has_most_letters, overlap
 from processors.grammars.rules import Expression, Greedy, Loop, Name, Rules, Sequence, one_round
 from processors.regex.rewrites import FIRST, with_end_in
 from processors.regex.terms import Term, either, invert, optional, repeat, seq
-from processors.schema.lark import alternatives
+from processors.schema.graph.lark_lowering import alternatives
 
 
 def with_gaps(rules: Rules, ignored: list[Term]) -> Rules:

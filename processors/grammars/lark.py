@@ -3,7 +3,7 @@
 from processors.errors import show
 from processors.grammars.ignoring import with_gaps
 from processors.grammars.lark_regexes import COMMON, regex_term
-from processors.grammars.reading import Reader
+from processors.grammars.reader import Reader
 from processors.grammars.rules import (
     Expression,
     Loop,

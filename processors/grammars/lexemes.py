@@ -14,7 +14,7 @@ from itertools import count, groupby
 from math import inf
 from os.path import commonprefix
 
-from processors.grammars.conflicts import Conflict, conflicts
+from processors.grammars.lexer_conflicts import Conflict, conflicts
 from processors.grammars.overlaps import first_characters, has_most_letters, intersect, overlap
 from processors.grammars.rules import (
     Choice,

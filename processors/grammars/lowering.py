@@ -18,8 +18,8 @@ from processors.grammars.rules import (
 )
 from processors.regex.syntax import TEXT
 from processors.regex.terms import Seq, Term, intern
-from processors.schema.lark import Embedded, Sheet, alternatives
-from processors.schema.strings import spelled
+from processors.schema.graph.lark_lowering import Embedded, Sheet, alternatives
+from processors.schema.scalars.strings import spelled
 
 
 def lower(rules: Rules) -> str:

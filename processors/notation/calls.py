@@ -11,11 +11,11 @@ from processors.notation.rules import rules_of
 from processors.notation.stacks import start_of
 from processors.notation.styles import Notation
 from processors.regex.terms import NOTHING, word
-from processors.schema import lark
 from processors.schema.grammar import Grammar
-from processors.schema.graph import AGAIN, Edge, Graph, Node, State
-from processors.schema.prune import prune
-from processors.schema.strings import quote
+from processors.schema.graph import lark_lowering
+from processors.schema.graph.nodes import AGAIN, Edge, Graph, Node, State
+from processors.schema.graph.prune import prune
+from processors.schema.scalars.strings import quote
 
 
 class JsonCalls(NamedTuple):
@@ -52,7 +52,7 @@ def written_as(calls: Grammar, form: JsonCalls | Notation) -> Grammar:
     graph = _listed(graph, calls.most_calls) if form.in_list else graph
     if graph is calls.graph and not form.tail:
         return calls
-    text = lark.lower(graph, calls.whitespace, form.tail)
+    text = lark_lowering.lower(graph, calls.whitespace, form.tail)
     return replace(calls, graph=graph, lark=text, tail=form.tail.encode())
 
 

@@ -28,8 +28,8 @@ from processors.regex.terms import (
     word,
     words,
 )
-from processors.schema.lark import alternatives, widened
-from processors.schema.strings import quote
+from processors.schema.graph.lark_lowering import alternatives, widened
+from processors.schema.scalars.strings import quote
 from processors.tokens.quotes import QUOTE
 
 NUMBER_STARTS = b"-0123456789"

@@ -24,9 +24,9 @@ from processors.regex.terms import (
     word,
     words,
 )
-from processors.schema.graph import Graph
-from processors.schema.lark import Embedded, Lowering, Sheet, alternatives
-from processors.schema.strings import escaped
+from processors.schema.graph.lark_lowering import Embedded, Lowering, Sheet, alternatives
+from processors.schema.graph.nodes import Graph
+from processors.schema.scalars.strings import escaped
 
 # llguidance 1.7 fails an assertion if a control token is forced while it cannot tell that the
 # lexeme before it is over, as after the `4` of a month. There the grammar offers this byte too,

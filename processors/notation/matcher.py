@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from processors.backends import llguidance_loader
 from processors.backends.interface import Backend
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.closing.places import Place, may_be_cut
-from processors.document.position import AFTER_VALUE, IN_ATOM, OPENED, Position
+from processors.budget.cut_points import Place, may_be_cut
+from processors.document.parse_state import AFTER_VALUE, IN_ATOM, OPENED, Position
 from processors.masking.table import StateTable
 from processors.matcher import Constraint, Matcher
 from processors.notation import writer
@@ -55,7 +55,7 @@ class NotatedConstraint(Constraint):
         return StateTable()
 
     def start(self, budget: int | None = None, *, lone_brackets: bool = True) -> "NotatedMatcher":
-        assert budget is None, "a reply's calls are closed by `processors.reply.closing`"
+        assert budget is None, "a reply's calls are closed by `processors.budget.truncation_repair`"
         return NotatedMatcher(self)
 
     @property

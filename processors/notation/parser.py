@@ -7,7 +7,7 @@ from processors.matcher import Constraint
 from processors.notation import lowering, token_sets, writer
 from processors.notation.lexicon import Echo, first_tokens, token_bytes
 from processors.notation.rules import Content, Skip, Step
-from processors.notation.sieve import Sieve
+from processors.notation.tool_format_mask import Sieve
 from processors.notation.transcriber import Reading, Readings, Transcriber, settled
 from processors.tokens.bitmask import Mask, allow, forbid, has, unpack
 from processors.tokens.vocabulary import Vocabulary

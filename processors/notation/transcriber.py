@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from processors.document.position import IN_ATOM, IN_KEY, IN_STRING, Position
-from processors.document.walker import Walker
+from processors.document.incremental_parser import Walker
+from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, Position
 from processors.notation.lexicon import CONTROL
 from processors.notation.rules import Content, Copy, Pair, Rules, Skip, json_escaped
 from processors.notation.stacks import Option, Stack, start_of
 from processors.regex.terms import NOTHING, Words
-from processors.schema.lark import alternatives
+from processors.schema.graph.lark_lowering import alternatives
 from processors.verbatim import copier
 
 _ESCAPED = [json_escaped(bytes([code])) for code in range(256)]

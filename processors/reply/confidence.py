@@ -16,16 +16,16 @@ from itertools import accumulate
 from math import exp
 from typing import NamedTuple
 
+from processors.document.canonical_tokens import is_fragment
 from processors.document.languages import in_one_spelling, member, scalar_variety
 from processors.document.outline import Value, outline
-from processors.document.position import AFTER_VALUE, Position
-from processors.document.usual_tokens import is_fragment
+from processors.document.parse_state import AFTER_VALUE, Position
 from processors.matcher import Constraint
 from processors.notation.lexicon import token_bytes
 from processors.regex.terms import Words
 from processors.reply.tokens import SampledToken
-from processors.reply.wishes import Remainder, remainder
-from processors.schema.lark import Embedded
+from processors.reply.value_suffix import Remainder, remainder
+from processors.schema.graph.lark_lowering import Embedded
 
 MAX_ALTERNATIVES = 10
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from processors.checkpoint import Restore
-from processors.document.position import IN_ATOM, IN_RAW_TEXT, IN_STRING
+from processors.document.parse_state import IN_ATOM, IN_RAW_TEXT, IN_STRING
 from processors.errors import MatchError
 from processors.masking.token_mask import MaskPool, TokenMask
 from processors.matcher import Matcher

@@ -5,10 +5,10 @@ from functools import cached_property
 
 from processors.regex import search
 from processors.regex.terms import NOTHING, Term
-from processors.schema.graph import AGAIN, Graph
-from processors.schema.lark import Embedded
+from processors.schema.graph.lark_lowering import Embedded
+from processors.schema.graph.nodes import AGAIN, Graph
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.verbatim import VerbatimNode
+from processors.schema.verbatim_keyword import VerbatimNode
 
 
 @dataclass(eq=False)

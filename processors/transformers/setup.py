@@ -10,10 +10,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from processors.errors import DocumentError
 from processors.matcher import compile_schema
-from processors.schema import verify
+from processors.schema import final_check
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source import Source, serialise
-from processors.schema.wrappers import refuse_wrapper
+from processors.schema.source.client_schema import Source, serialise
+from processors.schema.source.envelopes import refuse_wrapper
 from processors.tokens.vocabulary import Vocabulary
 from processors.verbatim.binding import bind
 
@@ -105,7 +105,7 @@ def _kept_vocabulary(tokenizer: Any, size: int, ends: tuple[int, ...]) -> Vocabu
 def _parse(
     source: Source, adapter: TypeAdapter[Any] | None, texts: Sequence[str] | None, text: str
 ) -> Any:
-    verify.check_value(verify.parse(text), source, texts)
+    final_check.check_value(final_check.parse(text), source, texts)
     try:
         return adapter.validate_json(text) if adapter else json.loads(text)
     except ValidationError as error:

@@ -12,14 +12,14 @@ import numpy as np
 from processors.document.fillable import without_unfillable
 from processors.errors import SchemaError
 from processors.regex.terms import NOTHING, Term, either, word, words
-from processors.schema import lark
 from processors.schema.grammar import Grammar
-from processors.schema.graph import Graph
-from processors.schema.numbers import MAX_DIGITS, plain
-from processors.schema.prune import prune
-from processors.schema.strings import STRING, limited
+from processors.schema.graph import lark_lowering
+from processors.schema.graph.nodes import Graph
+from processors.schema.graph.prune import prune
+from processors.schema.scalars.numbers import MAX_DIGITS, plain
+from processors.schema.scalars.strings import STRING, limited
 from processors.schema.text_numbers import numbers_in
-from processors.schema.verbatim import CopyRule, VerbatimNode
+from processors.schema.verbatim_keyword import CopyRule, VerbatimNode
 from processors.verbatim.pieces import last_ends
 from processors.verbatim.suffixes import Numbers, Suffixes
 
@@ -139,5 +139,5 @@ def _with_lists(grammar: Grammar, listed: dict[int, Term]) -> Grammar:
         node = grammar.verbatim[culprit]
         detail = f"the request's text has {amount} that this value can be"
         raise SchemaError("unsatisfiable_schema", detail, node.pointer, node.tool)
-    text = lark.lower(graph, grammar.whitespace, grammar.tail.decode())
+    text = lark_lowering.lower(graph, grammar.whitespace, grammar.tail.decode())
     return replace(grammar, graph=graph, lark=text)

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from processors.document.position import IN_STRING, Position
-from processors.document.walker import Walker
+from processors.document.incremental_parser import Walker
+from processors.document.parse_state import IN_STRING, Position
 from processors.masking.token_mask import MaskPool, TokenMask
 from processors.regex.terms import Words
-from processors.schema.strings import STRING
+from processors.schema.scalars.strings import STRING
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.kinds import TokenKinds

@@ -4,9 +4,9 @@ import numpy as np
 
 from processors.errors import SchemaError
 from processors.regex.terms import NOTHING, Term
-from processors.schema.strings import STRING, quote
+from processors.schema.scalars.strings import STRING, quote
 from processors.schema.text_numbers import boundaries
-from processors.schema.verbatim import CopyRule
+from processors.schema.verbatim_keyword import CopyRule
 from processors.verbatim.suffixes import Numbers
 
 STATES_A_CHARACTER = 24  # that a pattern may be in, on average

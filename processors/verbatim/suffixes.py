@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from processors.schema.strings import quote
+from processors.schema.scalars.strings import quote
 from processors.schema.text_numbers import boundaries
 
 Numbers = NDArray[np.int32]

@@ -15,8 +15,8 @@ from deployments.protocol.requests import (
     Sampling,
 )
 from processors import compile_object, compile_schema
+from processors.reply.backtracker import Reviser
 from processors.reply.matcher import ReplyMatcher
-from processors.reply.reviser import Reviser
 from processors.reply.structure import document_structure
 from processors.reply.tokens import SampledToken, TokenReport
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record, text_of

@@ -7,7 +7,7 @@ import pytest
 from processors import compile_schema
 from processors.regex.patterns import containing
 from processors.regex.terms import Chars, Term, Words
-from processors.schema.strings import _spellings
+from processors.schema.scalars.strings import _spellings
 from tests.driving import INTEGER, array, record, sample
 
 MARK = "\N{SNOWMAN WITHOUT SNOW}"  # which no other test's schema holds

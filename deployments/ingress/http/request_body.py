@@ -17,8 +17,8 @@ from deployments.ingress import offload
 from deployments.protocol.errors import ApiError, Code, field_error
 from deployments.protocol.fields import Fields, Unknown
 from processors.errors import shorten, show
-from processors.schema.exact_numbers import parse_float
-from processors.schema.source import is_deeper_than
+from processors.schema.source.client_schema import is_deeper_than
+from processors.schema.source.exact_numbers import parse_float
 
 MAX_BODY_DEPTH = 200  # room for the deepest schema, inside a tool
 MAX_CONTAINERS = 250_000  # objects and arrays, in one body

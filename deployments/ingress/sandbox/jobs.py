@@ -10,15 +10,15 @@ from deployments.support.sized_cache import SizedCache
 from processors import compile as grammars
 from processors.errors import DocumentError, SchemaError
 from processors.grammars.check import check_text
-from processors.grammars.front import Notation, notation_of, rules_of
+from processors.grammars.frontend import Notation, notation_of, rules_of
 from processors.grammars.lowering import lower
 from processors.grammars.rules import Rules
-from processors.schema import verify
-from processors.schema.format_hints import text_with_format_hints
+from processors.schema import final_check
+from processors.schema.check_cost import weight_of
 from processors.schema.grammar import Grammar
-from processors.schema.source import Source
-from processors.schema.weight import weight_of
-from processors.schema.wrappers import refuse_wrapper
+from processors.schema.source.client_schema import Source
+from processors.schema.source.envelopes import refuse_wrapper
+from processors.schema.source.format_hints import text_with_format_hints
 
 _sources: SizedCache[str, Source] = SizedCache(8 << 20)  # by the size of their text
 _lowered: SizedCache[tuple[str, Notation], str] = SizedCache(8 << 20)
@@ -109,13 +109,13 @@ def check_all(documents: list[Checked]) -> tuple[int, DocumentError] | None:
 def _check(document: Checked) -> None:
     format, text = document.format, document.text
     if format.kind in ("regex", "choice"):
-        verify.check_value(text, _source(schema_of(format)))
+        final_check.check_value(text, _source(schema_of(format)))
     elif format.kind in ("grammar", "gbnf"):
         check_text(text, _lowered_grammar(format.text, _notation(format)))
     else:
-        value = verify.check_object(text) if document.needs_object else verify.parse(text)
+        value = final_check.check_object(text) if document.needs_object else final_check.parse(text)
         if format.kind == "schema":
-            verify.check_value(value, _source(format.text), document.own_texts)
+            final_check.check_value(value, _source(format.text), document.own_texts)
         if document.input_grammar is not None:
             check_text(value[grammars.INPUT], _lowered_grammar(document.input_grammar, "lark"))
 

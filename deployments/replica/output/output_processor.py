@@ -6,7 +6,7 @@ from deployments.replica.output.parser import OutputParser
 from deployments.replica.output.passthrough import PassthroughDetokenizer
 from deployments.replica.output.plan import Opening, ReplyPlan
 from deployments.replica.output.reports import field_reports
-from processors.reply.reviser import Reviser
+from processors.reply.backtracker import Reviser
 from processors.reply.tokens import SampledToken
 
 

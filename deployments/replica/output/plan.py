@@ -8,8 +8,8 @@ from deployments.protocol.requests import Sampling
 from processors.alteration.conflicts import ruled_nodes
 from processors.errors import BudgetError, MatchError, show
 from processors.matcher import Constraint
+from processors.reply.backtracker import Reviser
 from processors.reply.matcher import ReplyMatcher, smallest_budget
-from processors.reply.reviser import Reviser
 from processors.reply.structure import PROSE, OutputStructure, document_structure
 from processors.reply.tokens import Progress, SampledToken
 from processors.tokens.vocabulary import Vocabulary

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from deployments.protocol.events import FieldReport, FieldReports
 from processors.document.outline import Value, outline
 from processors.matcher import Constraint
+from processors.reply.backtracker import Edit
 from processors.reply.confidence import Rating, rate
-from processors.reply.reviser import Edit
 from processors.reply.tokens import DocumentSpan, SampledToken
 
 

@@ -11,8 +11,8 @@ from deployments.ingress import final_check, inline_validation
 from deployments.ingress.sandbox.jobs import Checked, compile_spec
 from deployments.protocol.events import Finish, Text, Transcript
 from deployments.protocol.requests import Format, Generation, GrammarSpec, Sampling, Task, Tool
-from processors.schema.source import Source
-from processors.schema.weight import weight_of
+from processors.schema.check_cost import weight_of
+from processors.schema.source.client_schema import Source
 from tests.driving import INTEGER, STRING, array, record
 
 PLAIN = record(pattern=STRING, id={"anyOf": [{"$ref": "#/$defs/n"}, {"type": "null"}]})

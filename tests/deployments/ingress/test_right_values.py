@@ -7,8 +7,8 @@ import pytest
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Finish
 from deployments.protocol.requests import Format, GrammarSpec
-from processors.schema import formats
-from processors.schema.format_hints import HINTS, with_format_hints
+from processors.schema.scalars import formats
+from processors.schema.source.format_hints import HINTS, with_format_hints
 from tests.driving import STRING, array, record
 
 DATE = STRING | {"format": "date"}

@@ -7,9 +7,9 @@ import pytest
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Format
+from processors.budget import truncation_repair
+from processors.budget.truncation_repair import WINDOW
 from processors.document.endings import EndingSearch
-from processors.reply import closing
-from processors.reply.closing import WINDOW
 from processors.reply.matcher import ReplyMatcher
 from tests.deployments.replica.scripted import (
     calls_of,
@@ -193,8 +193,11 @@ def test_planning_grows_with_the_reply_and_not_with_its_square(vocabulary, monke
     monkeypatch.setattr(EndingSearch, "ending", counted)
     choice, tokens = closed(vocabulary, schema, [f"item {at}" for at in range(80)], budget)
     assert is_valid(schema, choice.text) and len(tokens) <= budget
-    runs = 1 + len(closing.SHARES)
-    assert sum(efforts) < closing.FIRST_EFFORT + closing.EFFORT_PER_TOKEN * budget * runs
+    runs = 1 + len(truncation_repair.SHARES)
+    assert (
+        sum(efforts)
+        < truncation_repair.FIRST_EFFORT + truncation_repair.EFFORT_PER_TOKEN * budget * runs
+    )
 
 
 def test_a_revision_does_not_replay_the_reply(vocabulary, monkeypatch):

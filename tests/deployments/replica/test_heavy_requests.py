@@ -22,8 +22,8 @@ from deployments.replica.deployment import Replica
 from deployments.replica.output.decoding import LONG_STARTS_AT_ONCE
 from processors.backends import metering
 from processors.backends.llguidance_backend import LlguidanceBackend
+from processors.budget.truncation_repair import Closing
 from processors.notation import lowering
-from processors.reply.closing import Closing
 from processors.reply.params import ReplyParams
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.structure import document_structure

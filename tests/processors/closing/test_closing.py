@@ -3,8 +3,8 @@ import json
 import pytest
 
 from processors import BudgetError, compile_schema
-from processors.closing import closer as closing
-from processors.closing.closer import room
+from processors.budget import masker as closing
+from processors.budget.masker import room
 from processors.document.endings import EndingSearch
 from processors.document.token_groups import TokenGrouper
 from tests.driving import (

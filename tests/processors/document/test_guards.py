@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from processors import MatchError, compile_schema
-from processors.document import guards
+from processors.document import semantic_masks
 from processors.document.endings import EndingSearch
 from processors.schema.layout import MAX_DEPTH
 from tests.driving import (
@@ -99,7 +99,7 @@ def test_a_guard_whose_work_is_spent_still_leads_to_a_valid_number(vocabulary, m
     schema = INTEGER | {"multipleOf": 97, "minimum": 1000, "maximum": 9999}
     constraint = compile_schema(schema, vocabulary)
     unhurried = after(constraint, "1").allowed().sum()
-    monkeypatch.setattr(guards, "MAX_EFFORT", 0)
+    monkeypatch.setattr(semantic_masks, "MAX_EFFORT", 0)
     constraint = compile_schema(schema, vocabulary)
     assert after(constraint, "1").allowed().sum() == 1 < unhurried
     tokens, _ = sample(constraint, 0, 10)

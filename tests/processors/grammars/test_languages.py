@@ -6,12 +6,12 @@ from random import Random
 import pytest
 
 from processors.errors import SchemaError
-from processors.grammars.front import rules_of
+from processors.grammars.frontend import rules_of
 from processors.grammars.lowering import lower, string_of
 from processors.regex.terms import word
-from processors.schema import lark
-from processors.schema.graph import Node
-from processors.schema.prune import prune
+from processors.schema.graph import lark_lowering
+from processors.schema.graph.nodes import Node
+from processors.schema.graph.prune import prune
 from tests.processors.grammars import samples
 from tests.processors.grammars.judge import (
     accepts,
@@ -38,7 +38,7 @@ def cases(alphabet, notation, seeds):
 
 
 def in_json(rules):
-    return lark.lower(prune([Node(string_of(rules), ())], []), "spaced")
+    return lark_lowering.lower(prune([Node(string_of(rules), ())], []), "spaced")
 
 
 @pytest.mark.parametrize(("alphabet", "notation"), [("abc", "gbnf"), ("aあ、", "lark")])
@@ -80,8 +80,8 @@ def test_in_a_json_string_free_text_can_hold_escapes_and_still_end(grammar, text
 def test_between_tags_no_lexeme_swallows_the_closing_one():
     alphabet = "a</"
     for text, rules, texts, _ in cases(alphabet, "lark", range(SEEDS)):
-        if isinstance(strings := string_of(rules), lark.Embedded):
-            sheet = lark.Sheet()
+        if isinstance(strings := string_of(rules), lark_lowering.Embedded):
+            sheet = lark_lowering.Sheet()
             sheet.define("start", [strings.write(sheet, word("<a>"), lambda t: t, word("</a>"))])
             found = {t for t in all_texts(alphabet, LONGEST) if accepts(sheet.text, f"<a>{t}</a>")}
             assert found == texts, text

@@ -6,7 +6,7 @@ import pytest
 from processors import Constraint
 from processors.compile import rules_grammar
 from processors.errors import MatchError
-from processors.grammars.front import notation_of, rules_of
+from processors.grammars.frontend import notation_of, rules_of
 from processors.grammars.lexemes import with_safe_lexemes
 from processors.grammars.lowering import lower
 from processors.grammars.rules import parts_of

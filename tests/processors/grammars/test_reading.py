@@ -7,7 +7,7 @@ from llguidance import LLMatcher
 
 from processors.compile import rules_grammar, vet
 from processors.errors import SchemaError
-from processors.grammars.front import notation_of, rules_of
+from processors.grammars.frontend import notation_of, rules_of
 from processors.grammars.lark_regexes import COMMON
 from processors.grammars.lowering import lower
 from tests.processors.grammars import samples

@@ -11,12 +11,12 @@ import pytest
 from deployments.replica.families import FAMILIES
 from processors import Constraint, MatchError, SchemaError, compile_object, compile_schema
 from processors.compile import calls_grammar, regex_grammar, rules_grammar
-from processors.grammars.front import rules_of
+from processors.grammars.frontend import rules_of
 from processors.masking import table
 from processors.masking.token_mask import MaskPool
 from processors.notation.calls import written_as
 from processors.notation.matcher import constraint_for
-from processors.schema.source import Source
+from processors.schema.source.client_schema import Source
 from processors.tokens import bitmask
 from tests.deployments.replica.scripted import marked_vocabulary
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record

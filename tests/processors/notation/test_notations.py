@@ -13,9 +13,9 @@ from processors.compile import calls_grammar, schema_grammar
 from processors.notation.calls import in_notation, written_as
 from processors.notation.content import content_of
 from processors.notation.matcher import constraint_for
-from processors.notation.reading import read_calls
 from processors.notation.styles import Notation
-from processors.schema.source import Source
+from processors.notation.text_reader import read_calls
+from processors.schema.source.client_schema import Source
 from processors.verbatim.binding import bind
 from tests.deployments.replica.scripted import marked_vocabulary
 from tests.driving import INTEGER, STRING, array, is_valid, record, sample, walk

@@ -9,7 +9,7 @@ import pytest
 from processors import SchemaError, compile_schema
 from processors.regex.patterns import containing
 from processors.regex.syntax import UnsupportedPatternError, parse
-from processors.schema.source import Source
+from processors.schema.source.client_schema import Source
 from tests.driving import STRING, passes, record
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from processors import DocumentError, SchemaError, compile_schema
-from processors.schema import verify
-from processors.schema.source import Source
+from processors.schema import final_check
+from processors.schema.source.client_schema import Source
 from tests.driving import INTEGER, STRING, passes, record
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
@@ -161,4 +161,4 @@ def test_a_format_that_only_our_masks_contradict_is_checked_afterwards(vocabular
 
 def test_a_mismatch_quotes_the_pattern_as_written():
     with pytest.raises(DocumentError, match=r"\[\[:digit:\]\]"):
-        verify.check_value("a", Source('{"pattern": "[[:digit:]]"}'))
+        final_check.check_value("a", Source('{"pattern": "[[:digit:]]"}'))

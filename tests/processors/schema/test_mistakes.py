@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from processors.schema.mistakes import likely_mistakes
-from processors.schema.source import Source
+from processors.schema.source.client_schema import Source
+from processors.schema.source.lint import likely_mistakes
 from tests.driving import STRING, record
 
 

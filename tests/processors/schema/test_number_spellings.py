@@ -12,9 +12,10 @@ from processors import Constraint, SchemaError, compile_schema
 from processors.compile import schema_grammar
 from processors.regex import search
 from processors.regex.terms import both
-from processors.schema import numbers, verify
-from processors.schema.numbers import Bound
-from processors.schema.source import Source
+from processors.schema import final_check
+from processors.schema.scalars import numbers
+from processors.schema.scalars.numbers import Bound
+from processors.schema.source.client_schema import Source
 from tests.driving import INTEGER, NUMBER, after, is_valid, passes, sample, text_of
 
 
@@ -43,7 +44,7 @@ def test_exponents_pass_within_exact_bounds(vocabulary, bounds, good, bad):
     constraint, source = compile_schema(schema, vocabulary), Source(json.dumps(schema))
     for text in good + bad:
         assert passes(constraint, text) == (text in good), text
-        assert source.validator.is_valid(verify.parse(text)) == (text in good), text
+        assert source.validator.is_valid(final_check.parse(text)) == (text in good), text
 
 
 def random_decimal(rng):
@@ -177,8 +178,8 @@ LONG = "12345678901234567.89"
 def test_a_schemas_own_numbers_keep_their_digits(vocabulary, rules, good, bad):
     source = Source(f"{{{rules}}}")
     constraint = Constraint(schema_grammar(source, "spaced", False), vocabulary)
-    assert passes(constraint, good) and source.validator.is_valid(verify.parse(good))
-    assert not passes(constraint, bad) and not source.validator.is_valid(verify.parse(bad))
+    assert passes(constraint, good) and source.validator.is_valid(final_check.parse(good))
+    assert not passes(constraint, bad) and not source.validator.is_valid(final_check.parse(bad))
 
 
 @pytest.mark.parametrize("number", ["1e-400", "1e400"])

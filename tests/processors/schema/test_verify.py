@@ -3,8 +3,8 @@ import json
 import pytest
 
 from processors import DocumentError
-from processors.schema import verify
-from processors.schema.source import Source
+from processors.schema import final_check
+from processors.schema.source.client_schema import Source
 from tests.driving import NUMBER, STRING, record
 
 
@@ -14,13 +14,13 @@ from tests.driving import NUMBER, STRING, record
 )
 def test_parsing_is_strict(text):
     with pytest.raises(DocumentError) as failure:
-        verify.parse(text)
+        final_check.parse(text)
     assert failure.value.reason == "not_json"
 
 
 def test_json_object_mode_needs_an_object():
     with pytest.raises(DocumentError) as failure:
-        verify.check_object("[]")
+        final_check.check_object("[]")
     assert failure.value.reason == "not_object"
 
 
@@ -36,7 +36,7 @@ def test_json_object_mode_needs_an_object():
 )
 def test_the_clients_own_schema_decides(schema, good, bad):
     source = Source(json.dumps(record(x=schema)))
-    verify.check_value(verify.parse(f'{{"x": {good}}}'), source)
+    final_check.check_value(final_check.parse(f'{{"x": {good}}}'), source)
     with pytest.raises(DocumentError, match="#/x") as failure:
-        verify.check_value(verify.parse(f'{{"x": {bad}}}'), source)
+        final_check.check_value(final_check.parse(f'{{"x": {bad}}}'), source)
     assert failure.value.reason == "schema_mismatch"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.common import read_cases
 from processors import SchemaError
-from processors.schema.wrappers import refuse_wrapper, unwrap, wrapper_kind
+from processors.schema.source.envelopes import refuse_wrapper, unwrap, wrapper_kind
 from tests.driving import STRING, record
 
 CITY = record(city=STRING)

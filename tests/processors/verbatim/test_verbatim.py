@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from processors import DocumentError, SchemaError, compile_schema
 from processors.regex.patterns import containing
-from processors.schema import verify
-from processors.schema.source import Source
-from processors.schema.strings import spelled
-from processors.schema.verbatim import CopyRule
+from processors.schema import final_check
+from processors.schema.scalars.strings import spelled
+from processors.schema.source.client_schema import Source
+from processors.schema.verbatim_keyword import CopyRule
 from processors.verbatim import binding, copier
 from processors.verbatim.binding import bind
 from processors.verbatim.pieces import last_ends
@@ -87,7 +87,9 @@ def either_search(request, monkeypatch):
 
 def passes_final_check(schema, value, texts):
     try:
-        verify.check_value(verify.parse(json.dumps(value)), Source(json.dumps(schema)), texts)
+        final_check.check_value(
+            final_check.parse(json.dumps(value)), Source(json.dumps(schema)), texts
+        )
     except DocumentError:
         return False
     return True
@@ -215,7 +217,7 @@ def test_a_pattern_that_is_too_costly_for_the_text_is_refused(vocabulary):
 @pytest.mark.parametrize("draft", ["http://json-schema.org/draft-04/schema#", ""])
 def test_the_final_check_names_a_value_that_is_no_piece(draft):
     source = Source(json.dumps(array({"anyOf": [PIECE, INTEGER]}) | {"$schema": draft}))
-    verify.check_value(["Oslo", 3, ""], source, TEXTS)
+    final_check.check_value(["Oslo", 3, ""], source, TEXTS)
     with pytest.raises(DocumentError, match="at '#/1'"):
-        verify.check_value(["Oslo", "Bergen"], source, TEXTS)
-    verify.check_value(["Bergen"], source, ["in Bergen"])
+        final_check.check_value(["Oslo", "Bergen"], source, TEXTS)
+    final_check.check_value(["Bergen"], source, ["in Bergen"])

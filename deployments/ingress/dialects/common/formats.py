@@ -9,7 +9,7 @@ from pydantic import Field
 from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Fields, Items, inert, refuse, refused
 from deployments.protocol.requests import Format
-from processors.schema.source import serialise
+from processors.schema.source.client_schema import serialise
 
 Schema = dict[str, Any] | bool
 Choices = Annotated[Items[str], Field(min_length=1)]

@@ -11,8 +11,8 @@ from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Fields, refuse
 from deployments.protocol.requests import Tool
 from processors.errors import show
-from processors.schema.format_hints import with_format_hints
-from processors.schema.source import serialise
+from processors.schema.source.client_schema import serialise
+from processors.schema.source.format_hints import with_format_hints
 
 MAX_TOOLS = 512
 

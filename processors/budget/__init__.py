@@ -1,0 +1,5 @@
+"""Ending a document within a budget."""
+
+from processors.budget.masker import room
+
+__all__ = ["room"]

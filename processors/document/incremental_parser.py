@@ -1,0 +1,286 @@
+"""Moves a position over text, and refuses text that breaks what no grammar can say.
+
+The masks have already vouched for the syntax, so this only finds the edges of keys and values.
+It reads every byte, so a token such as `"}],` is held to each of its steps.
+"""
+
+import re
+from codecs import utf_8_decode
+from math import inf
+
+from processors.document.automata import Automata, Reading, Slot
+from processors.document.item_history import History
+from processors.document.languages import IN_FREE_STRING
+from processors.document.parse_state import (
+    AFTER_VALUE,
+    BEFORE_MEMBER,
+    BEFORE_VALUE,
+    IN_ATOM,
+    IN_KEY,
+    IN_RAW_TEXT,
+    IN_STRING,
+    OPENED,
+    Frame,
+    Position,
+)
+from processors.document.spelling import canonical
+from processors.document.text_sets import Taken
+from processors.schema.grammar import Grammar
+from processors.schema.graph.lark_lowering import Embedded
+from processors.tokens.quotes import (
+    BACKSLASH,
+    CLOSE_BRACE,
+    CLOSE_BRACKET,
+    COLON,
+    COMMA,
+    CONTENT,
+    OPEN_BRACE,
+    OPEN_BRACKET,
+    QUOTE,
+    SPACE,
+)
+
+_ATOM = re.compile(rb"[\w.+-]*")
+_PLAIN = re.compile(rb'[^"\\\x80-\xff]*')
+_FREE = (IN_FREE_STRING,)
+_TOP = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Reading(0, 0)),))
+
+
+class Walker:
+    def __init__(self, grammar: Grammar) -> None:
+        self.grammar, self.automata = grammar, Automata(grammar.graph)
+        self._nodes, self._states = grammar.graph.nodes, grammar.graph.states
+        if grammar.is_json:
+            self.start = Position(_TOP, BEFORE_VALUE, b": ")  # as if after a key and its colon
+        else:
+            self.start = Position(_TOP, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
+        # The grammar and the walker follow different languages for the scalars of these nodes.
+        self._inexact_nodes = {
+            index
+            for index, node in enumerate(self._nodes)
+            if not node.scalars.lowerable or isinstance(node.scalars, Embedded)
+        }
+        if not grammar.is_json and grammar.has_own_rules:
+            self._inexact_nodes.add(0)
+
+    def mirrors_grammar(self, position: Position) -> bool:
+        """Whether the position holds all that the grammar knows of the text before it."""
+        frame, inexact = position.frame, self._inexact_nodes
+        return not (frame.diverged or (inexact and any(s.node in inexact for s in frame.slots)))
+
+    def walk(self, start: Position, data: bytes) -> Position | None:
+        """None if `data` repeats a key or an item, or leaves no reading for another reason."""
+        if start.rests == _FREE and not (start.text or start.pending) and _PLAIN.fullmatch(data):
+            return start  # most tokens of most documents
+        position: Position | None = start
+        if start.pending:
+            position, data = start._replace(pending=b""), start.pending + data
+        while data and position:
+            mode = position.mode
+            if mode is IN_STRING or mode is IN_KEY:
+                position, data = self._read_string(position, data)
+            elif mode is IN_ATOM:
+                position, data = self._read_atom(position, data)
+            elif mode is IN_RAW_TEXT:
+                return _extended(position, data)
+            elif mode is AFTER_VALUE and position.frame.parent is None:
+                return position._replace(text=position.text + data)
+            else:
+                position, data = self._read_punctuation(position, data)
+        return position
+
+    def settle(self, position: Position) -> Position | None:
+        """Ends the number, literal or raw text that `position` is in."""
+        is_open = position.mode is IN_ATOM or position.mode is IN_RAW_TEXT
+        return self._end_scalar(position) if is_open else position
+
+    def inside(self, state: int) -> Position:
+        """In a document of one container, which is in this state and has no members yet."""
+        return self._entered(_TOP, (Reading(0, state),))
+
+    def known(self, position: Position) -> Taken:
+        """The strings whose very text matters here: earlier ones, and listed keys."""
+        if position.mode is not IN_KEY:
+            return position.earlier()
+        readings = position.frame.readings
+        names = Taken((self.automata.choices(each.state).names, b"") for each in readings)
+        return position.earlier() | names
+
+    # Each of these three reads what it can of `data`, and returns the rest.
+
+    def _read_string(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+        if QUOTE not in data and BACKSLASH not in data:
+            return _extended(position, data), b""
+        rest = data
+        if data[0] != QUOTE:
+            content = CONTENT.match(data)
+            assert content
+            position, rest = _extended(position, content[0]), data[content.end() :]
+        if not rest.startswith(b'"'):
+            return position._replace(pending=position.pending + rest), b""
+        is_key = position.mode is IN_KEY
+        return self._end_key(position) if is_key else self._end_scalar(position), rest[1:]
+
+    def _read_atom(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+        atom = _ATOM.match(data)
+        assert atom
+        if atom[0]:
+            position = _extended(position, atom[0])
+        rest = data[atom.end() :]
+        return self._end_scalar(position) if rest else position, rest
+
+    def _read_punctuation(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+        frame, byte, rest = position.frame, data[0], data[1:]
+        if byte == QUOTE and frame.is_object and position.mode is not BEFORE_VALUE:
+            frame = self._with_other_slots(frame)
+            rests = tuple([slot.key.derive(QUOTE) for slot in frame.slots])
+            return Position(frame, IN_KEY, b'"', rests), rest
+        if byte == QUOTE:
+            rests = tuple([self._nodes[slot.node].scalars.derive(QUOTE) for slot in frame.slots])
+            return Position(frame, IN_STRING, b'"' if frame.histories else b"", rests), rest
+        if byte == COLON:
+            return Position(frame, BEFORE_VALUE, b":"), rest
+        if byte <= SPACE:  # only the first blank after a comma or a colon is part of the separator
+            is_due = len(position.text) == 1
+            return Position(
+                frame, position.mode, position.text + b" "
+            ) if is_due else position, rest
+        if byte == COMMA:
+            frame = frame if frame.is_object else self._with_other_slots(frame)
+            return Position(frame, BEFORE_MEMBER, b","), rest
+        if byte in (OPEN_BRACE, OPEN_BRACKET):
+            return self._open(frame, is_object=byte == OPEN_BRACE), rest
+        if byte in (CLOSE_BRACE, CLOSE_BRACKET):
+            return self._close(frame), rest
+        rests = tuple([self._nodes[slot.node].scalars for slot in frame.slots])
+        return Position(frame, IN_ATOM, b"", rests), data
+
+    def _with_other_slots(self, frame: Frame) -> Frame:
+        slots: tuple[Slot, ...] = ()
+        for reading in frame.readings:
+            slots += self.automata.other_slots(reading)
+        return frame._replace(slots=slots) if slots else frame
+
+    def _end_key(self, position: Position) -> Position | None:
+        frame, key = position.frame, position.text + b'"'
+        keys, diverged = frame.keys, frame.diverged
+        if keys.size and key in keys:
+            return None
+        slots: list[Slot] = []
+        if not position.is_respelled:
+            for reading in frame.readings:
+                slots += self.automata.listed_slots(reading, key)
+        for slot, rest in zip(frame.slots, position.rests, strict=True):
+            if not rest.derive(QUOTE).nullable:
+                continue
+            if position.is_respelled and key in self.reserved(frame, slot):
+                diverged = True
+            else:
+                slots.append(slot)
+                keys = keys if key in keys else keys.plus(key)
+        if not slots:
+            return None
+        histories = frame.histories and tuple(each.with_key(key) for each in frame.histories)
+        frame = frame._replace(
+            slots=tuple(slots), keys=keys, histories=histories, diverged=diverged
+        )
+        return Position(frame, BEFORE_VALUE)
+
+    def reserved(self, frame: Frame, slot: Slot) -> Taken:
+        """The listed keys that the slot's unlisted key may not be, in any spelling."""
+        owners = (each for each in frame.readings if slot in self.automata.other_slots(each))
+        return Taken((self.automata.choices(each.state).reserved, b"") for each in owners)
+
+    def _end_scalar(self, position: Position) -> Position | None:
+        frame, is_string = position.frame, position.mode is IN_STRING
+        slots, diverged = [], frame.diverged
+        for slot, rest in zip(frame.slots, position.rests, strict=True):
+            if (rest.derive(QUOTE) if is_string else rest).nullable:
+                slots.append(slot)
+            elif not self._nodes[slot.node].scalars.lowerable:
+                diverged = True
+        histories = frame.histories
+        if histories and slots:
+            value = position.text + b'"' if is_string else canonical(position.text)
+            histories = tuple([history.with_scalar(value) for history in histories])
+        return self._after_value(frame, slots, histories, diverged)
+
+    def _open(self, parent: Frame, is_object: bool) -> Position | None:
+        readings = {
+            Reading(slot.node, start): None
+            for slot in parent.slots
+            for start in self._nodes[slot.node].containers
+            if self._states[start].is_object == is_object
+        }
+        return self._entered(parent, tuple(readings)) if readings else None
+
+    def _entered(self, parent: Frame, readings: tuple[Reading, ...]) -> Position:
+        is_object = self._states[readings[0].state].is_object
+        is_unique, diverged, entangled = False, parent.diverged, parent.entangled
+        for reading in readings:
+            state = self._states[reading.state]
+            is_unique |= state.unique
+            entangled |= self.automata.is_entangled(reading.state)
+            # The grammar keeps a loose reading whatever keys it has had, and however many.
+            diverged |= state.is_loose and (len(readings) > 1 or state.high < inf)
+        histories = tuple([history.opened(is_object) for history in parent.histories])
+        frame = Frame(
+            parent,
+            parent.depth + 1,
+            is_object,
+            readings,
+            histories=(*histories, History()) if is_unique else histories,
+            diverged=diverged,
+            entangled=entangled,
+        )
+        return Position(frame if is_object else self._with_other_slots(frame), OPENED)
+
+    def _close(self, frame: Frame) -> Position | None:
+        parent = frame.parent
+        assert parent
+        finished = [each.node for each in frame.readings if self.automata.can_close(each)]
+        slots = [slot for slot in parent.slots if slot.node in finished]
+        histories = tuple([history.closed() for history in frame.histories if history.path])
+        diverged = parent.diverged or (frame.diverged and len(parent.slots) > 1)
+        return self._after_value(parent, slots, histories, diverged)
+
+    def _after_value(
+        self, frame: Frame, slots: list[Slot], histories: tuple[History, ...], diverged: bool
+    ) -> Position | None:
+        """The value fits `slots`. If it repeats an item, only readings that allow that go on."""
+        readings = [slot.then for slot in slots]
+        kept = []
+        for history in histories:
+            if following := history.after_value():
+                kept.append(following)
+            else:
+                readings = [each for each in readings if not self._states[each.state].unique]
+                diverged = True
+        if not readings:
+            return None
+        frame = Frame(
+            parent=frame.parent,
+            depth=frame.depth,
+            is_object=frame.is_object,
+            readings=tuple(dict.fromkeys(readings) if len(readings) > 1 else readings),
+            keys=frame.keys,
+            histories=tuple(kept),
+            diverged=diverged,
+            entangled=frame.entangled,
+        )
+        return Position(frame, AFTER_VALUE)
+
+
+def _extended(position: Position, content: bytes) -> Position:
+    """Further into a key or a scalar. `content` has only whole escapes, and does not end it."""
+    frame, mode, text, rests, _, is_respelled = position
+    characters, size = utf_8_decode(content, "strict", False)
+    if rests != _FREE:
+        rests = tuple([rest.after(characters) for rest in rests])
+    if mode is IN_KEY or frame.histories:
+        usual = content[:size]
+        if BACKSLASH in usual:
+            usual = canonical(b'"' + usual + b'"')[1:-1]
+            is_respelled |= mode is IN_KEY and usual != content[:size]
+        text += usual
+    return Position(frame, mode, text, rests, content[size:], is_respelled)

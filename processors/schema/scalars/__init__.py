@@ -1,0 +1,1 @@
+"""JSON strings and numbers as regular languages over their text."""

@@ -1,0 +1,125 @@
+"""What is valid in a schema, and probably not what its author meant."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import cache
+from typing import Any, NamedTuple
+
+from processors.errors import show
+from processors.regex.patterns import containing
+from processors.regex.syntax import UnsupportedPatternError
+from processors.schema.source.client_schema import Source
+from processors.schema.source.keywords import ASSERTIONS, KEYWORDS, TYPES
+from processors.schema.verbatim_keyword import VERBATIM
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+_NAMES = {_letters(keyword): keyword for keyword in KEYWORDS - {"id", "not"}}  # "note" is no slip
+_LIKENESS = 0.85  # difflib's ratio: about one wrong letter in seven
+_OTHER_NAMES = {  # that validation libraries give to a keyword
+    **dict.fromkeys(["min", "ge", "gte"], "minimum"),
+    **dict.fromkeys(["max", "le", "lte"], "maximum"),
+    **dict.fromkeys(["choices", "allowed"], "enum"),
+    "gt": "exclusiveMinimum",
+    "lt": "exclusiveMaximum",
+    "regex": "pattern",
+    "unique": "uniqueItems",
+    "minlen": "minLength",
+    "maxlen": "maxLength",
+    "verbatim": VERBATIM,
+}
+_EMPTY_RULES: list[tuple[str, Any]] = [
+    *(("properties", {}), ("required", []), ("items", {})),
+    *(("additionalProperties", True), ("additionalProperties", {})),
+]
+
+
+class Mistake(NamedTuple):
+    pointer: str
+    detail: str
+
+
+def likely_mistakes(source: Source) -> list[Mistake]:
+    return [*_unknown_keywords(source), *_loose_decimals(source), *_lack_of_constraints(source)]
+
+
+def _unknown_keywords(source: Source) -> Iterator[Mistake]:
+    """Most are a tool's own annotations, or turned off by a prefix, and get no warning."""
+    for schema in source.subschemas:
+        for key in schema:
+            if key in KEYWORDS or key.startswith(("_", "@")) or not (hint := _hint(schema, key)):
+                continue
+            detail = f"{show(key)} is not a keyword, so it is ignored. {hint}"
+            yield Mistake(source.pointer(schema, key), detail)
+
+
+def _hint(schema: dict[str, Any], key: str) -> str | None:
+    keyword = _meant_keyword(key)
+    if keyword and keyword not in schema:
+        return f'Did you mean "{keyword}"?'
+    if "properties" not in schema and not key.startswith("x-") and _is_typed(schema[key]):
+        return 'Does it belong in "properties"?'
+    return None
+
+
+def _is_typed(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("type") in TYPES
+
+
+@cache
+def _meant_keyword(key: str) -> str | None:
+    letters = _letters(key)
+    names = {"xverbatim": VERBATIM} if key.startswith("x-") else _NAMES  # others' extensions pass
+    if letters in _OTHER_NAMES:
+        return _OTHER_NAMES[letters]
+    swaps = (letters[:i] + letters[i : i + 2][::-1] + letters[i + 2 :] for i in range(len(letters)))
+    close = get_close_matches(letters, names, 1, _LIKENESS) or [s for s in swaps if s in names]
+    return names[close[0]] if close else None
+
+
+def _loose_decimals(source: Source) -> Iterator[Mistake]:
+    """pydantic writes `Decimal` as a number or a string, and the number's rules skip the string."""
+    for schema in source.subschemas:
+        branches = schema.get("anyOf")
+        if not isinstance(branches, list) or not all(isinstance(each, dict) for each in branches):
+            continue
+        if [each.get("type") for each in branches if each != {"type": "null"}] != [
+            "number",
+            "string",
+        ]:
+            continue
+        index, text = next(each for each in enumerate(branches) if each[1]["type"] == "string")
+        if text.keys() <= {"type", "pattern"} and _takes_prose(text.get("pattern", "")):
+            detail = (
+                "this string branch takes text that is no number. If this is pydantic's Decimal, "
+                'use Annotated[Decimal, WithJsonSchema({"type": "number"})].'
+            )
+            yield Mistake(source.pointer(schema, "anyOf", index), detail)
+
+
+def _takes_prose(pattern: str) -> bool:
+    """Some of pydantic's patterns for a decimal are not anchored at their end."""
+    try:
+        term = containing(pattern).term
+    except UnsupportedPatternError:
+        return False
+    return any(map(term.matches, ("unknown", "1 dollar", "1.5 dollars")))
+
+
+def _lack_of_constraints(source: Source) -> Iterator[Mistake]:
+    root = source.root if isinstance(source.root, dict) else {}
+    if source.tool is not None and root.get("properties") == {}:  # it takes no arguments
+        return
+    rules = [
+        (keyword, value)
+        for schema in source.conjuncts(root, follow_references=True)
+        for keyword, value in schema.items()
+        if keyword in ASSERTIONS - {"allOf", "$ref"} and (keyword, value) not in _EMPTY_RULES
+    ]
+    if not rules:
+        yield Mistake("", "this schema constrains nothing: every JSON value satisfies it.")
+    elif all(rule == ("type", "object") for rule in rules):
+        yield Mistake("", "this schema constrains no field: every object satisfies it.")
