@@ -10,7 +10,7 @@ import psutil
 from benchmarks import servers
 from tests import hub
 from tests.cluster.watching import eventually
-from tests.deployments.batch.jobs import row
+from tests.deployments.jobs.batch.jobs import row
 
 SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 FORMAT = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}

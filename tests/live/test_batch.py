@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from tests.deployments.batch.jobs import row
+from tests.deployments.jobs.batch.jobs import row
 from tests.live.asking import DUMMY
 
 

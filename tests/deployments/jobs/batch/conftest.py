@@ -5,7 +5,7 @@ import pytest
 
 from deployments.cli import main
 from deployments.jobs.batch import sender
-from tests.deployments.batch.jobs import Scripted
+from tests.deployments.jobs.batch.jobs import Scripted
 
 
 class Command:

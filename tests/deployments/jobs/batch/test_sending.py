@@ -15,7 +15,7 @@ from deployments.jobs.batch.client import _seconds
 from deployments.jobs.batch.errors import RowError
 from deployments.jobs.batch.progress import Tally
 from deployments.jobs.batch.throttle import FIRST_LIMIT, GENTLE_STEP, Throttle
-from tests.deployments.batch.jobs import refusal, row, rows
+from tests.deployments.jobs.batch.jobs import refusal, row, rows
 
 
 @pytest.mark.parametrize("capacities", [[4], [384], [15_000], [400, 4000, 400]], ids=str)

@@ -15,8 +15,8 @@ from deployments.ingress.application import create_app
 from deployments.ingress.dialects.registry import DIALECTS
 from deployments.jobs.batch import backlog, lines
 from deployments.jobs.batch.rows import ROUTES, SCHEMA_FIELDS
-from tests.deployments.batch.jobs import Scripted, row, rows
 from tests.deployments.ingress.conftest import Replay
+from tests.deployments.jobs.batch.jobs import Scripted, row, rows
 
 BAD = {
     b"not json": (None, "invalid_json_line"),

@@ -19,7 +19,7 @@ import pytest
 from deployments.jobs.batch import lines
 from deployments.jobs.batch.completed_rows import Ledger
 from deployments.jobs.batch.output import Output
-from tests.deployments.batch.jobs import refusal, row, rows
+from tests.deployments.jobs.batch.jobs import refusal, row, rows
 
 # Written by release 0.1.0, which was then killed. Never write these files again: add new ones.
 STORED = Path(__file__).with_name("stored")
