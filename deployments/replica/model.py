@@ -14,7 +14,7 @@ from deployments.protocol.content import texts_in
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
 from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest, Sampling
-from deployments.replica.engine.client import Engine, EnginePrompt
+from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.grammar_cache import Entry, GrammarCache, check_verbatim_work
 from deployments.replica.engine.sampling_params import SamplingTranslator, SharedParams, bans_of
 from deployments.replica.input import output_structures

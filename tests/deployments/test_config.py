@@ -64,9 +64,9 @@ def test_a_wrong_key_or_value_is_named(more, named):
 def test_a_gpu_is_reserved_for_each_of_vllms_ranks(sizes, gpus):
     from vllm.config import ParallelConfig
 
-    client = {f"{kind}_parallel_size": size for kind, size in sizes.items()}
-    assert ModelSettings(model="m", engine=client).gpus == gpus
-    assert ParallelConfig(**client, distributed_executor_backend="mp").world_size == gpus
+    engine = {f"{kind}_parallel_size": size for kind, size in sizes.items()}
+    assert ModelSettings(model="m", engine=engine).gpus == gpus
+    assert ParallelConfig(**engine, distributed_executor_backend="mp").world_size == gpus
 
 
 @pytest.mark.parametrize(
@@ -74,19 +74,19 @@ def test_a_gpu_is_reserved_for_each_of_vllms_ranks(sizes, gpus):
     [(1, {}, None), (0.5, {}, 0.45), (0.5, {"gpu_memory_utilization": 0.3}, 0.3)],
 )
 def test_a_fraction_of_a_gpu_limits_vllms_memory(gpus, engine, share):
-    model = ModelSettings(model="m", engine=client, resources={"num_gpus": gpus})
+    model = ModelSettings(model="m", engine=engine, resources={"num_gpus": gpus})
     assert model.engine_arguments.get("gpu_memory_utilization") == share
 
 
 @pytest.mark.parametrize(("gpus", "used"), [(0, 1), (1, 2)])
 def test_a_gpu_build_takes_no_gpu_that_is_not_reserved(monkeypatch, gpus, used):
-    from deployments.replica.engine import client
+    from deployments.replica.engine import engine
 
     def check(gpus):
         config = SimpleNamespace(parallel_config=SimpleNamespace(world_size_across_dp=used))
-        client.check_reservation(ModelSettings(model="m", resources={"num_gpus": gpus}), config)
+        engine.check_reservation(ModelSettings(model="m", resources={"num_gpus": gpus}), config)
 
-    monkeypatch.setattr(client, "current_platform", SimpleNamespace(is_cuda_alike=lambda: True))
+    monkeypatch.setattr(engine, "current_platform", SimpleNamespace(is_cuda_alike=lambda: True))
     check(used)
     with pytest.raises(ValueError, match=f"num_gpus is {gpus}, but .* would use {used}"):
         check(gpus)

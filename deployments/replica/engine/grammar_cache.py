@@ -17,7 +17,7 @@ from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.limits import MEMORY_MB
 from deployments.protocol.requests import Chat, Compiled, Generation, ReplicaRequest
-from deployments.replica.engine.client import Engine
+from deployments.replica.engine.engine import Engine
 from deployments.replica.engine.sandbox_jobs import bind_texts, lower_calls
 from deployments.replica.family import Family
 from deployments.replica.offload import offload

@@ -16,7 +16,7 @@ from math import exp
 from typing import Any, NamedTuple
 
 from deployments.protocol.events import Alteration, FieldReports, Finish
-from deployments.replica.engine.client import EnginePrompt
+from deployments.replica.engine.engine import EnginePrompt
 from deployments.replica.offload import offload_if
 from deployments.replica.output.plan import ReplyPlan
 from deployments.replica.output.reports import pointer_in_call

@@ -9,7 +9,7 @@ from itertools import count
 from vllm import SamplingParams
 
 from deployments.protocol.errors import ApiError
-from deployments.replica.engine.client import Engine, EnginePrompt
+from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.engine.sampling_params import probe_params
 from deployments.replica.offload import offload, offload_if

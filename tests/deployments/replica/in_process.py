@@ -14,7 +14,7 @@ from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Format, GrammarSpec, ReplicaRequest, Sampling
 from deployments.replica.engine.adapters import Adapters
-from deployments.replica.engine.client import Engine
+from deployments.replica.engine.engine import Engine
 from deployments.replica.engine.heartbeat import Pulse
 from processors import Vocabulary
 from processors.reply.params import ARGUMENT
