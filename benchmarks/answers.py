@@ -14,7 +14,7 @@ from benchmarks.load import Target
 from benchmarks.scores import Case, auroc, field_verdicts, marks, score
 from benchmarks.serving import start_stock
 from deployments.replica.input.chat.preambles import with_schema
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 
 MODEL = "ibm-granite/granite-4.0-350m"
 ENGINE = servers.CPU_ENGINE | {"block_size": 32}
@@ -125,7 +125,9 @@ def is_valid(case: Case, answer: Any) -> bool:
         if tools
         else [(case["schema"], answer)]
     )
-    return all(Source(json.dumps(schema)).validator.is_valid(value) for schema, value in checks)
+    return all(
+        ClientSchema(json.dumps(schema)).validator.is_valid(value) for schema, value in checks
+    )
 
 
 class Results:

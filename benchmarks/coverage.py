@@ -19,7 +19,7 @@ from processors import Constraint, DocumentError, MatchError, SchemaError, Vocab
 from processors.compile import schema_grammar
 from processors.schema import final_check
 from processors.schema.layout import KeyOrder
-from processors.schema.source.client_schema import Source, serialise
+from processors.schema.source.client_schema import ClientSchema, serialise
 from processors.tokens import bitmask
 
 Passes = Callable[[list[int]], bool]
@@ -75,7 +75,7 @@ class Strictserve(Engine):
         self._key_order = key_order
 
     def compile(self, schema: Any, score: Score) -> Passes:
-        self._source = Source(serialise(schema))
+        self._source = ClientSchema(serialise(schema))
         started = time.process_time()
         grammar = schema_grammar(self._source, "spaced", True, self._key_order)
         constraint = Constraint(grammar, self.vocabulary)

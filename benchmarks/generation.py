@@ -19,7 +19,7 @@ from processors.compile import schema_grammar
 from processors.document.plain_tokens import PlainTokens
 from processors.schema import final_check
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import Source, serialise
+from processors.schema.source.client_schema import ClientSchema, serialise
 from processors.tokens.kinds import TokenKinds
 
 JUDGES = {
@@ -34,9 +34,9 @@ JUDGES = {
 RANDOM_TOKENS = 60  # with no budget; then the walk heads for the end
 
 
-def walks(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[Source, dict[str, Walk]]:
+def walks(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[ClientSchema, dict[str, Walk]]:
     """The seed picks the whitespace, the key order and `extra_keys`. Raises SchemaError."""
-    random, source = np.random.default_rng(seed), Source(serialise(schema))
+    random, source = np.random.default_rng(seed), ClientSchema(serialise(schema))
     whitespace, key_order = get_args(Whitespace)[seed % 3], get_args(KeyOrder)[seed // 3 % 3]
     grammar = schema_grammar(source, whitespace, seed % 4 == 0, key_order)
     constraint = Constraint(grammar, vocabulary)
@@ -47,7 +47,7 @@ def walks(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[Source, dict[
     }
 
 
-def outcome(source: Source, walk: Walk) -> tuple[str, str]:
+def outcome(source: ClientSchema, walk: Walk) -> tuple[str, str]:
     try:
         text = walk.run(walk.budget or RANDOM_TOKENS)
         final_check.check_value(final_check.parse(text), source)

@@ -15,7 +15,7 @@ from processors.compile import calls_grammar
 from processors.notation.calls import in_notation, written_as
 from processors.notation.matcher import constraint_for
 from processors.notation.styles import Notation
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 
 MODEL = "ibm-granite/granite-4.0-350m"  # for its 100,352 tokens
 MARKERS = {  # the control tokens that its real tokenizer has
@@ -62,7 +62,7 @@ def main() -> None:
         cells = []
         for properties in PROPERTIES.values():
             schema = {"type": "object", "properties": properties, "required": list(properties)}
-            grammar = calls_grammar([Source(json.dumps(schema), "f")], "spaced", False)
+            grammar = calls_grammar([ClientSchema(json.dumps(schema), "f")], "spaced", False)
             calls = [json.dumps(arguments_of(number, properties)) for number in range(CALLS + 1)]
             texts = [f'{{"name": "f", "arguments": {each}}}' for each in calls]
             if name in FAMILIES and isinstance(form := FAMILIES[name].form, Notation):

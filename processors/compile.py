@@ -9,14 +9,14 @@ from typing import NamedTuple
 from processors.backends import llguidance_loader
 from processors.document.endings import EndingSearch
 from processors.document.fillable import without_unfillable
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.errors import SchemaError
 from processors.grammars import lowering
 from processors.grammars.rules import Rules
 from processors.regex import search
 from processors.regex.patterns import containing
 from processors.regex.syntax import TEXT, UnsupportedPatternError
-from processors.regex.terms import NOTHING, Term, Words, word, words
+from processors.regex.terms import NOTHING, RegexTerm, Words, word, words
 from processors.schema.algebra.algebra import Algebra, sealed
 from processors.schema.algebra.shapes import Object, Role
 from processors.schema.grammar import Grammar
@@ -26,7 +26,7 @@ from processors.schema.graph.nodes import Edge, Graph, Node, State
 from processors.schema.graph.prune import prune
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.scalars.strings import quote
-from processors.schema.source.client_schema import Schema, Source
+from processors.schema.source.client_schema import ClientSchema, Schema
 from processors.schema.verbatim_keyword import VerbatimNode
 
 INPUT = "input"  # the one argument of a tool that takes text
@@ -45,7 +45,7 @@ class _Built(NamedTuple):
 
 
 def schema_grammar(
-    source: Source, whitespace: Whitespace, extra_keys: bool, key_order: KeyOrder = "auto"
+    source: ClientSchema, whitespace: Whitespace, extra_keys: bool, key_order: KeyOrder = "auto"
 ) -> Grammar:
     algebra, graph, verbatim = _satisfied(source, extra_keys, key_order, _add_value)
     return _lowered(graph, verbatim, whitespace, checked_after=tuple(algebra.left))
@@ -53,12 +53,12 @@ def schema_grammar(
 
 @cache
 def object_grammar(whitespace: Whitespace) -> Grammar:
-    graph = _satisfied(Source('{"type": "object"}'), True, "any", _add_value).graph
+    graph = _satisfied(ClientSchema('{"type": "object"}'), True, "any", _add_value).graph
     return Grammar(graph, None, whitespace)
 
 
 def calls_grammar(
-    tools: list[Source],
+    tools: list[ClientSchema],
     whitespace: Whitespace,
     extra_keys: bool,
     key_order: KeyOrder = "auto",
@@ -122,14 +122,14 @@ def rules_grammar(rules: Rules) -> Grammar:
     return Grammar(graph, lowering.lower(rules), "compact", is_json=False, is_closable=False)
 
 
-def _text_grammar(term: Term, checked_after: tuple[str, ...]) -> Grammar:
+def _text_grammar(term: RegexTerm, checked_after: tuple[str, ...]) -> Grammar:
     if search.is_empty(term):
         raise SchemaError("unsatisfiable_schema", "no text matches")
     graph = prune([Node(term, ())], [])
     return Grammar(graph, lark_lowering.lower_text(term), "compact", b"", False, checked_after)
 
 
-def vet(grammar: Grammar) -> bytes:
+def validate_grammar(grammar: Grammar) -> bytes:
     """The shortest document we can find, once llguidance has shown that it can load the grammar."""
     if grammar.lark:
         llguidance_loader.validate(grammar.lark)
@@ -137,7 +137,7 @@ def vet(grammar: Grammar) -> bytes:
 
 
 def shortest_document(grammar: Grammar) -> bytes:
-    walker = Walker(grammar)
+    walker = IncrementalParser(grammar)
     if ending := EndingSearch(walker).ending(walker.start):
         return ending.text
     raise SchemaError("schema_too_complex", "no document was found within the search limit")
@@ -178,7 +178,9 @@ def _build(algebra: Algebra, key_order: KeyOrder, add_root: AddRoot) -> _Built:
     return _Built(algebra, graph, builder.verbatim)
 
 
-def _satisfied(source: Source, extra_keys: bool, key_order: KeyOrder, add_root: AddRoot) -> _Built:
+def _satisfied(
+    source: ClientSchema, extra_keys: bool, key_order: KeyOrder, add_root: AddRoot
+) -> _Built:
     """The strictest reading of the schema that still has a document."""
 
     def attempt(extra_keys: bool, lenient: bool = False) -> _Built:
@@ -226,7 +228,7 @@ def _unsatisfiable(algebra: Algebra) -> SchemaError:
     return source.error("unsatisfiable_schema", "this reference cycle yields no value", pointer)
 
 
-def _needed(source: Source, schema: Schema) -> Iterator[tuple[Schema, str]]:
+def _needed(source: ClientSchema, schema: Schema) -> Iterator[tuple[Schema, str]]:
     if isinstance(schema, bool):
         return
     if "$ref" in schema:

@@ -13,23 +13,23 @@ from processors.backends import llguidance_loader
 from processors.backends.interface import Backend
 from processors.backends.json_tables import JsonMachineBackend, JsonTables
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.budget.cut_points import Place, places_in
-from processors.budget.masker import Closer
+from processors.budget.cut_points import CutPoint, places_in
+from processors.budget.masker import BudgetMasker
 from processors.budget.shortest_document import fewest_tokens
 from processors.checkpoint import Restore
 from processors.compile import object_grammar, schema_grammar
-from processors.document.canonical_tokens import UsualTokens
+from processors.document.canonical_tokens import CanonicalTokenizationMask
 from processors.document.endings import Ending
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.json_parser import JsonParser
-from processors.document.parse_state import IN_STRING, Position
-from processors.document.semantic_masks import Guards
+from processors.document.parse_state import IN_STRING, ParseState
+from processors.document.semantic_masks import SemanticMasks
 from processors.masking.cursor import Cursor, Parser
 from processors.masking.table import P, StateTable
 from processors.masking.token_mask import MaskPool, TokenMask
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import Source, serialise
+from processors.schema.source.client_schema import ClientSchema, serialise
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
@@ -42,16 +42,18 @@ class Constraint:
 
     def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
         self.grammar, self.vocabulary = grammar, vocabulary
-        self.walker = Walker(grammar)
-        self.guards = Guards(self.walker, vocabulary) if grammar.needs_guards else None
+        self.walker = IncrementalParser(grammar)
+        self.guards = SemanticMasks(self.walker, vocabulary) if grammar.needs_guards else None
         self.usual_tokens = {
-            lone_brackets: UsualTokens(self.walker, vocabulary, lone_brackets)
+            lone_brackets: CanonicalTokenizationMask(self.walker, vocabulary, lone_brackets)
             for lone_brackets in (False, True)
         }
         self.copier: Copier | None = None
         self.new_backend = self._load_backend()
         # There is a table for each way to mask unusual tokens. None leaves that to the matcher.
-        self._tables: dict[UsualTokens | None, tuple[StateTable[Position], JsonParser]] = {
+        self._tables: dict[
+            CanonicalTokenizationMask | None, tuple[StateTable[ParseState], JsonParser]
+        ] = {
             usual: (StateTable(), JsonParser(self.walker, vocabulary, self.guards, usual))
             for usual in (None, *self.usual_tokens.values())
         }
@@ -79,7 +81,7 @@ class Constraint:
     def start(self, budget: int | None = None, *, lone_brackets: bool = True) -> "Matcher":
         """With a `budget`, the document is steered to end within it, or BudgetError is raised.
 
-        Turn `lone_brackets` off when a model is writing: see `processors.document.canonical_tokens`.
+        Turn `lone_brackets` off when a model is writing: see `CanonicalTokenizationMask`.
         """
         usual_tokens = self.usual_tokens[lone_brackets]
         if self.copier:
@@ -99,38 +101,38 @@ class Constraint:
                 if isinstance(getattr(type(self), name, None), cached_property):
                     delattr(bound, name)
         bound.grammar = replace(bound.grammar, fillers=binding.fillers)
-        bound.walker = Walker(bound.grammar)
+        bound.walker = IncrementalParser(bound.grammar)
         bound.copier = Copier(binding, bound.walker, self.vocabulary)
         return bound
 
-    def is_copying(self, position: Position) -> bool:
+    def is_copying(self, position: ParseState) -> bool:
         """Whether the position is inside a string that may be an `x-verbatim` one."""
         verbatim = self.grammar.verbatim
         return position.mode is IN_STRING and any(s.node in verbatim for s in position.frame.slots)
 
-    def may_split_a_number(self, position: Position, text: bytes) -> bool:
+    def may_split_a_number(self, position: ParseState, text: bytes) -> bool:
         """Whether ending a copy after `text` could leave out the rest of one of its numbers."""
         return text[-1:] in b"0123456789.,-" and self.is_copying(position)
 
     # Between the model's text and JSON. They differ only in `processors.notation`.
 
     @property
-    def first_place(self) -> Place:
-        return Place(self.walker.start, 0)
+    def first_place(self) -> CutPoint:
+        return CutPoint(self.walker.start, 0)
 
-    def place_after(self, before: Place, text: bytes) -> Place | None:
+    def place_after(self, before: CutPoint, text: bytes) -> CutPoint | None:
         """None if `text` breaks a rule that the walker knows."""
         position = self.walker.walk(before.position, text)
-        return position and Place(position, before.size + len(text))
+        return position and CutPoint(position, before.size + len(text))
 
-    def places_in(self, before: Place, token: int) -> Iterator[tuple[int, Place]]:
+    def places_in(self, before: CutPoint, token: int) -> Iterator[tuple[int, CutPoint]]:
         """Where the document could be broken off, each with the token's bytes before it."""
         text = self.vocabulary.tokens[token]
         for size, position in places_in(self.walker, before.position, text):
             if not self.may_split_a_number(position, text):
-                yield size, Place(position, before.size + size)
+                yield size, CutPoint(position, before.size + size)
 
-    def written(self, place: Place, json: bytes, to_the_end: bool = True) -> bytes:
+    def written(self, place: CutPoint, json: bytes, to_the_end: bool = True) -> bytes:
         """What the model would write for `json`, which may be all the rest of the document."""
         return json
 
@@ -151,11 +153,11 @@ class Matcher(Cursor[Any]):
         self.constraint = constraint
 
     @property
-    def place(self) -> Place:
+    def place(self) -> CutPoint:
         raise NotImplementedError
 
     @property
-    def position(self) -> Position:
+    def position(self) -> ParseState:
         return self.place.position
 
     @property
@@ -188,8 +190,8 @@ class Matcher(Cursor[Any]):
 
 class JsonMatcher(Matcher):
     @property
-    def place(self) -> Place:
-        return Place(self.state.position, self.size)
+    def place(self) -> CutPoint:
+        return CutPoint(self.state.position, self.size)
 
 
 class VerbatimMatcher(JsonMatcher):
@@ -198,10 +200,10 @@ class VerbatimMatcher(JsonMatcher):
     def __init__(
         self,
         constraint: Constraint,
-        table: StateTable[Position],
+        table: StateTable[ParseState],
         parser: JsonParser,
         copier: Copier,
-        usual_tokens: UsualTokens,
+        usual_tokens: CanonicalTokenizationMask,
     ) -> None:
         super().__init__(constraint, table, parser)
         self._copier, self._usual_tokens = copier, usual_tokens
@@ -238,11 +240,11 @@ class BudgetMatcher(JsonMatcher):
     """Narrows the shared masks so that the document ends within a budget."""
 
     def __init__(
-        self, constraint: Constraint, table: StateTable[Position], parser: JsonParser, budget: int
+        self, constraint: Constraint, table: StateTable[ParseState], parser: JsonParser, budget: int
     ) -> None:
         super().__init__(constraint, table, parser)
         walker, shortest = constraint.walker, constraint.shortest_ending
-        self._closer = Closer(walker, constraint.vocabulary, budget, shortest)
+        self._closer = BudgetMasker(walker, constraint.vocabulary, budget, shortest)
 
     @property
     def closed_early(self) -> bool:
@@ -290,7 +292,7 @@ def compile_schema(
     """Raises SchemaError. It runs in this process: the server calls the same steps in a sandbox."""
     if key_order not in get_args(KeyOrder):
         raise ValueError(f"key_order must be one of {get_args(KeyOrder)}, not {key_order!r}")
-    grammar = schema_grammar(Source(serialise(schema)), whitespace, extra_keys, key_order)
+    grammar = schema_grammar(ClientSchema(serialise(schema)), whitespace, extra_keys, key_order)
     return Constraint(grammar, vocabulary)
 
 

@@ -33,7 +33,7 @@ from processors.notation.calls import written_as
 from processors.notation.matcher import constraint_for
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.structure import OutputStructure, document_structure
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.verbatim.binding import Binding, bind
 
 GENERATED = 600  # documents of a workload
@@ -140,7 +140,7 @@ class Documents:
 
     def _calls(self) -> list[Document]:
         schema = record(path=STRING, content=STRING, mode={"type": "integer"})
-        calls = calls_grammar([Source(json.dumps(schema), "write")], "spaced", False)
+        calls = calls_grammar([ClientSchema(json.dumps(schema), "write")], "spaced", False)
         constraint = constraint_for(written_as(calls, FAMILY.form), self._vocabulary)
         structure = answer_structure(Chat([], [{}], "required", False), FAMILY, None, GRAMMAR)
         tag = {
@@ -175,7 +175,7 @@ class Documents:
         return documents
 
     def _compiled(self, schema: Any) -> Constraint:
-        grammar = schema_grammar(Source(json.dumps(schema)), "spaced", extra_keys=False)
+        grammar = schema_grammar(ClientSchema(json.dumps(schema)), "spaced", extra_keys=False)
         return Constraint(grammar, self._vocabulary)
 
     def _of_schema(self, schema: Any, values: list[Any]) -> list[Document]:

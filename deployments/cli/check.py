@@ -22,8 +22,8 @@ from processors.compile import shortest_document
 from processors.errors import shorten, show
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import Source, serialise
-from processors.schema.source.envelopes import Wrapped, refuse_wrapper, unwrap, wrapper_kind
+from processors.schema.source.client_schema import ClientSchema, serialise
+from processors.schema.source.envelopes import Envelope, refuse_wrapper, unwrap, wrapper_kind
 from processors.schema.source.exact_numbers import parse_float
 from processors.schema.source.lint import likely_mistakes
 
@@ -76,7 +76,7 @@ class _Checker:
             print(f"Refused ({error.code}): {error.detail}")
             return False
         if not (kind := wrapper_kind(value)):
-            return await self._check_schema(Wrapped("", value), indent="")
+            return await self._check_schema(Envelope("", value), indent="")
         found = list(unwrap(value))
         print(f"This is {kind}, with {len(found) or 'no'} schema{'s' * (len(found) > 1)}.")
         refused = 0
@@ -88,7 +88,7 @@ class _Checker:
             print(f"\n{len(found) - refused} accepted, {refused} refused.")
         return bool(found) and not refused
 
-    async def _check_schema(self, wrapped: Wrapped, indent: str) -> bool:
+    async def _check_schema(self, wrapped: Envelope, indent: str) -> bool:
         try:
             lines, is_accepted = ["Accepted.", *await self._describe(wrapped)], True
         except SchemaError as error:
@@ -97,7 +97,7 @@ class _Checker:
             print(indent + line, flush=True)
         return is_accepted
 
-    async def _describe(self, wrapped: Wrapped) -> list[str]:
+    async def _describe(self, wrapped: Envelope) -> list[str]:
         """Raises SchemaError."""
         if wrapped.schema is None and wrapped.pointer:
             raise SchemaError("invalid_schema", "a schema belongs here, and there is none")
@@ -131,7 +131,7 @@ class _Checker:
 
 
 def _remarks(text: str, tool: str | None) -> list[str]:
-    source = Source(text, tool)
+    source = ClientSchema(text, tool)
     return [
         f"{kind} at #{shorten(pointer)}: {shorten(detail)}"
         for kind, remarks in (

@@ -11,7 +11,7 @@ import httpx
 
 from deployments.cli import verify_requests
 from deployments.cli.verify_requests import Document, ProbeError, Prober
-from deployments.tenancy.api_keys import Key, read_keys
+from deployments.tenancy.api_keys import ApiKey, read_keys
 
 MAX_LOAD_REQUESTS = 2000
 REQUEST_SECONDS = 300
@@ -31,7 +31,9 @@ def verify(url: str, model: str | None, clients: int, seconds: float) -> int:
         return 2
 
 
-async def _verify(url: str, keys: list[Key], only: str | None, clients: int, seconds: float) -> int:
+async def _verify(
+    url: str, keys: list[ApiKey], only: str | None, clients: int, seconds: float
+) -> int:
     async with httpx.AsyncClient(
         base_url=url,
         headers={"Authorization": f"Bearer {keys[0].secret}"} if keys else {},

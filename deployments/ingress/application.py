@@ -16,8 +16,8 @@ from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.registry import DIALECTS, Dialect
 from deployments.ingress.http.authentication import (
     OPEN_PATHS,
+    AdmissionMiddleware,
     Attend,
-    Attended,
     RequireKey,
     error_response,
 )
@@ -25,13 +25,13 @@ from deployments.ingress.http.count_tokens_route import add_counting
 from deployments.ingress.http.error_middleware import AnswerFailures
 from deployments.ingress.http.openapi import document
 from deployments.ingress.http.origins import RefuseForeignOrigins
-from deployments.ingress.http.request_body import Reader
-from deployments.ingress.http.request_handler import Backend, Exchange, check_model
+from deployments.ingress.http.request_body import BodyReader
+from deployments.ingress.http.request_handler import GenerationService, RequestHandler, check_model
 from deployments.ingress.http.tokenize_routes import add_tokenizing
 from deployments.ingress.playground.routes import KEYLESS_PATHS, add_playground
-from deployments.ingress.stored_responses.client import AskStore, Memory
+from deployments.ingress.stored_responses.client import AskStore, ResponseStoreClient
 from deployments.protocol.errors import ApiError, field_error
-from deployments.tenancy.api_keys import Key
+from deployments.tenancy.api_keys import ApiKey
 from processors.errors import show
 
 
@@ -39,18 +39,22 @@ class _Endpoint:
     """Plain ASGI: these are the hot routes, and they parse their own bodies."""
 
     def __init__(
-        self, dialect: Dialect, backend: Backend, reader: Reader, memory: Callable[[Scope], Memory]
+        self,
+        dialect: Dialect,
+        backend: GenerationService,
+        reader: BodyReader,
+        memory: Callable[[Scope], ResponseStoreClient],
     ) -> None:
         self._dialect, self._backend, self._reader, self._memory = dialect, backend, reader, memory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(self._dialect, self._backend, self._reader, self._memory(scope))
+        exchange = RequestHandler(self._dialect, self._backend, self._reader, self._memory(scope))
         await exchange.respond(scope, receive, send)
 
 
 def create_app(
-    backend: Backend,
-    keys: Collection[Key | str],
+    backend: GenerationService,
+    keys: Collection[ApiKey | str],
     max_body_bytes: int,
     playground: bool = False,
     ignores_unknown: bool = False,
@@ -60,8 +64,8 @@ def create_app(
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created = int(time.time())
-    reader = Reader(max_body_bytes, ignores_unknown)
-    memory = partial(Memory, ask_store, max_body_bytes)
+    reader = BodyReader(max_body_bytes, ignores_unknown)
+    memory = partial(ResponseStoreClient, ask_store, max_body_bytes)
     for dialect in DIALECTS:
         endpoint = _Endpoint(dialect, backend, reader, memory)
         app.router.routes.append(Route(dialect.path, endpoint, methods=["POST"]))
@@ -71,7 +75,7 @@ def create_app(
         add_playground(app, backend, reader)
     app.add_middleware(AnswerFailures, count=backend.count)
     if attend:
-        app.add_middleware(Attended, attend=attend)
+        app.add_middleware(AdmissionMiddleware, attend=attend)
     if keys:
         open_paths = OPEN_PATHS + KEYLESS_PATHS if playground else OPEN_PATHS
         app.add_middleware(RequireKey, keys=keys, open_paths=open_paths)

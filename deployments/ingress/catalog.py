@@ -15,7 +15,7 @@ from deployments.support.single_flight import SingleFlight
 CARD_PATIENCE = 1  # seconds that a listing of models waits for a replica
 
 
-class Base:
+class ModelHandle:
     """A model's deployment, which also serves its adapters."""
 
     def __init__(self, settings: ModelSettings, handle: DeploymentHandle) -> None:
@@ -51,6 +51,6 @@ class Base:
         return self._last_heard
 
 
-def catalog(settings: Settings, handles: Mapping[str, DeploymentHandle]) -> dict[str, Base]:
-    bases = [Base(model, handles[model.name]) for model in settings.models]
+def catalog(settings: Settings, handles: Mapping[str, DeploymentHandle]) -> dict[str, ModelHandle]:
+    bases = [ModelHandle(model, handles[model.name]) for model in settings.models]
     return {name: base for base in bases for name in (base.settings.name, *base.settings.adapters)}

@@ -16,7 +16,7 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
 from deployments.support.single_flight import SingleFlight
 from deployments.support.sized_cache import SizedCache
-from deployments.tenancy.request_context import current_visit
+from deployments.tenancy.request_context import current_context
 from processors.errors import SchemaError, shorten
 
 QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
@@ -50,7 +50,7 @@ class Compiler:
 
     async def compile(self, spec: GrammarSpec) -> tuple[Compiled, bool]:
         """Also says whether the grammar is new. Raises ApiError or SandboxError."""
-        key, running = key_of(spec), self._running[current_visit().caller.share]
+        key, running = key_of(spec), self._running[current_context().tenant.tenant_id]
         result = self._done.get(key)
         is_new = result is None and key not in running
         self._metrics.schema_lookups.inc(tags={"result": "miss" if is_new else "hit"})

@@ -9,13 +9,13 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import Settings
 from deployments.ingress.application import create_app
-from deployments.ingress.http.admission import Reception
+from deployments.ingress.http.admission import Admission
 from deployments.ingress.service import Service
 from deployments.ingress.stored_responses.store import ask_store
 from deployments.serve_internals.inline_body import read_enclosed_bodies
 from deployments.support.gc_tuning import collect_less_often
 from deployments.tenancy.api_keys import load_keys
-from deployments.tenancy.limits.coordinator_actor import LedgerActor
+from deployments.tenancy.limits.coordinator_actor import CoordinatorActor
 
 
 @serve.ingress()
@@ -32,8 +32,8 @@ class Ingress:
         keys = load_keys(settings, _get_global_client().http_config.host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
         self._service = Service(settings, handles)
-        ledger = LedgerActor()
-        self._reception = Reception(
+        ledger = CoordinatorActor()
+        self._reception = Admission(
             keys, self._service.count, ledger.settle, ledger.name, settings.ingress.traces
         )
         if self._reception.has_limits:

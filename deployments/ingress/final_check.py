@@ -9,12 +9,14 @@ from deployments.ingress.sandbox.jobs import Checked, check_all
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Call, Choice, Transcript
-from deployments.protocol.requests import Chat, Format, OnLength, Task
+from deployments.protocol.requests import Chat, Format, OnLength, ValidatedRequest
 from processors.errors import DocumentError, shorten, show
 from processors.schema.verbatim_keyword import VERBATIM
 
 
-async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: Pool) -> None:
+async def check(
+    task: ValidatedRequest, transcript: Transcript, on_length: OnLength, pool: Pool
+) -> None:
     """Raises ApiError with the code `json_validate_failed`, or SandboxError."""
     documents: list[Checked] = []
     finder = _DocumentFinder(task, transcript)
@@ -43,7 +45,7 @@ async def check(task: Task, transcript: Transcript, on_length: OnLength, pool: P
         raise _failure(failed[1], text, format.param, transcript)
 
 
-def refuse_altered(task: Task, transcript: Transcript) -> None:
+def refuse_altered(task: ValidatedRequest, transcript: Transcript) -> None:
     """Raises ApiError for the first value that a rule has bent."""
     for choice in transcript.choices:
         for pointer, keyword, demand, meant in choice.finish.altered:
@@ -60,7 +62,7 @@ def refuse_altered(task: Task, transcript: Transcript) -> None:
             raise error
 
 
-def _has_own_grammar(task: Task) -> bool:
+def _has_own_grammar(task: ValidatedRequest) -> bool:
     """Then a reply cannot be closed."""
     if task.format and task.format.kind in ("grammar", "gbnf"):
         return True
@@ -70,7 +72,7 @@ def _has_own_grammar(task: Task) -> bool:
 class _DocumentFinder:
     """Pairs a choice's texts with their formats. What choices have in common is worked out once."""
 
-    def __init__(self, task: Task, transcript: Transcript) -> None:
+    def __init__(self, task: ValidatedRequest, transcript: Transcript) -> None:
         self._task, self._transcript = task, transcript
         self._tools = {tool.name: tool for tool in task.tools if tool.is_callable}
         self._asks_verbatim: dict[str, bool] = {}  # by schema

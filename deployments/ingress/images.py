@@ -18,7 +18,7 @@ from deployments.config import ImageLimits
 from deployments.ingress.offload import offload, offload_if_large
 from deployments.protocol.content import Image
 from deployments.protocol.errors import field_error
-from deployments.protocol.requests import Chat, Generation
+from deployments.protocol.requests import Chat, GenerateRequest
 from processors.errors import show
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
@@ -27,7 +27,7 @@ MAX_REDIRECTS = 5
 _certificates = cache(httpx.create_ssl_context)  # slow to load
 
 
-async def with_files(generation: Generation, limits: ImageLimits) -> Generation:
+async def with_files(generation: GenerateRequest, limits: ImageLimits) -> GenerateRequest:
     """Raises an ApiError that names the first image at fault."""
     chat = generation.prompts
     if not isinstance(chat, Chat) or not (images := chat.images):

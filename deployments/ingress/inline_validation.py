@@ -11,13 +11,13 @@ from deployments.ingress.sandbox.jobs import Checked, schema_of
 from deployments.support.sized_cache import SizedCache
 from processors.errors import DocumentError
 from processors.schema import final_check
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 
 MAX_TEXT = 32 << 10  # characters, of a request's documents together, and of their schemas
 MAX_WORK = 1 << 20  # characters times weight; see `processors.schema.check_cost`
 
 _HUGE_NUMBER = re.compile(r"[eE][+-]?\d{3}|\d{100}")  # exact arithmetic would write it out
-_sources: SizedCache[str, Source] = SizedCache(1 << 20)  # by the size of their text
+_sources: SizedCache[str, ClientSchema] = SizedCache(1 << 20)  # by the size of their text
 
 
 def passes(documents: list[Checked], weight: float) -> bool:
@@ -41,5 +41,5 @@ def _is_valid(document: Checked) -> bool:
     return format.kind == "object" or _source(format.text).validator.is_valid(value)
 
 
-def _source(text: str) -> Source:
-    return _sources.get(text) or _sources.put(text, Source(text), len(text) + 1000)
+def _source(text: str) -> ClientSchema:
+    return _sources.get(text) or _sources.put(text, ClientSchema(text), len(text) + 1000)

@@ -2,7 +2,7 @@
 
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Transcript
-from deployments.protocol.requests import Chat, Generation
+from deployments.protocol.requests import Chat, GenerateRequest
 
 MAX_LOGPROBS = 2_000_000  # in one reply, alternatives included
 MAX_REPEATED_PROMPT = 16_000_000  # characters or token ids, in one reply
@@ -10,7 +10,7 @@ MAX_REPEATED_PROMPT = 16_000_000  # characters or token ids, in one reply
 _CHOICE_BYTES, _TOKEN_BYTES, _LOGPROB_BYTES = 200, 5, 80  # as JSON, roughly
 
 
-def check_logprobs(generation: Generation, default_budget: int) -> None:
+def check_logprobs(generation: GenerateRequest, default_budget: int) -> None:
     """Raises ApiError if a reply that used its whole budget would pass the limit."""
     budget = generation.max_tokens or default_budget
     if (count := generation.choices * budget * _logprobs_per_token(generation)) > MAX_LOGPROBS:
@@ -21,7 +21,7 @@ def check_logprobs(generation: Generation, default_budget: int) -> None:
         raise field_error("invalid_value", generation.budget_param, rule)
 
 
-def check_repeated_prompts(generation: Generation, param: str) -> None:
+def check_repeated_prompts(generation: GenerateRequest, param: str) -> None:
     """For a request whose field `param` puts a prompt into each of its choices."""
     prompts = generation.prompts
     size = prompts.characters if isinstance(prompts, Chat) else sum(map(len, prompts))
@@ -33,7 +33,7 @@ def check_repeated_prompts(generation: Generation, param: str) -> None:
         raise field_error("invalid_value", param, rule)
 
 
-def estimated_bytes(generation: Generation, transcript: Transcript) -> int:
+def estimated_bytes(generation: GenerateRequest, transcript: Transcript) -> int:
     """Of a finished reply."""
     per_token = _TOKEN_BYTES + _LOGPROB_BYTES * _logprobs_per_token(generation)
     size = _CHOICE_BYTES * generation.choices + per_token * transcript.total("tokens")
@@ -42,6 +42,6 @@ def estimated_bytes(generation: Generation, transcript: Transcript) -> int:
     return size
 
 
-def _logprobs_per_token(generation: Generation) -> int:
+def _logprobs_per_token(generation: GenerateRequest) -> int:
     alternatives = generation.sampling.logprobs
     return 0 if alternatives is None else 1 + alternatives

@@ -9,14 +9,14 @@ from collections import defaultdict
 
 from deployments.protocol.events import Event, Text
 from deployments.protocol.options import JsonOptions
-from deployments.protocol.requests import Task
+from deployments.protocol.requests import ValidatedRequest
 from processors.schema.layout import Whitespace
 from processors.tokens.quotes import StringTracker
 
 _SPACED = {",": ", ", ":": ": "} | dict.fromkeys(" \t\r\n", "")  # outside strings
 
 
-def is_respaced(task: Task, options: JsonOptions) -> bool:
+def is_respaced(task: ValidatedRequest, options: JsonOptions) -> bool:
     is_json_mode = task.format is not None and task.format.kind == "object"
     generation = task.generation
     # Tokens that the client sees must add up to the text.

@@ -24,8 +24,8 @@ from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import (
     Delta,
     Finish,
+    GrammarCacheMiss,
     ModelCard,
-    Resend,
     Text,
     Tokenized,
     Transcript,
@@ -38,12 +38,12 @@ from deployments.protocol.requests import (
     GrammarSpec,
     PromptRequest,
     ReplicaRequest,
-    Task,
     Tool,
+    ValidatedRequest,
 )
 from deployments.support.single_flight import SingleFlight
 from deployments.tenancy.cache_salt import in_namespace
-from deployments.tenancy.request_context import current_visit
+from deployments.tenancy.request_context import current_context
 from deployments.tenancy.usage import Usage
 from processors.errors import SchemaError
 
@@ -73,9 +73,9 @@ class Service:
         return await self._bases[model].card(model)
 
     def count(self, route: str, model: str, outcome: str) -> None:
-        visit = current_visit()
+        visit = current_context()
         visit.model, visit.outcome = model, outcome
-        tags = {"path": route, "model": model, "outcome": outcome, "key": visit.caller.name}
+        tags = {"path": route, "model": model, "outcome": outcome, "key": visit.tenant.name}
         self._metrics.requests.inc(tags=tags)
 
     async def close(self) -> None:
@@ -95,7 +95,7 @@ class Service:
         async with finishing_by(self._deadline()):
             return (await self._compiler.compile(spec))[0]
 
-    async def tokenize(self, task: Task, with_names: bool = False) -> Tokenized:
+    async def tokenize(self, task: ValidatedRequest, with_names: bool = False) -> Tokenized:
         """Its prompt, with the schema, tools and images that generating would put in it."""
         options = self._options(task)
         generation = await with_files(task.generation, self._limits.images)
@@ -103,7 +103,7 @@ class Service:
             _, document, _ = await self._replica_request(task, options, must_enclose=False)
         schema = document.schema if document else None
         request = PromptRequest(
-            generation, schema, options.schema_in_prompt, current_visit().caller
+            generation, schema, options.schema_in_prompt, current_context().tenant
         )
         method = self._bases[task.model].tokenize
         return await ask(method, request, with_names, patience=self._limits.queue_timeout_s)
@@ -112,14 +112,16 @@ class Service:
         if len(ids) > MAX_DETOKENIZED:
             rule = f"the limit is {MAX_DETOKENIZED:,} token ids; got {len(ids):,}"
             raise field_error("invalid_value", "tokens", rule)
-        method, caller = self._bases[model].detokenize, current_visit().caller
+        method, caller = self._bases[model].detokenize, current_context().tenant
         return await ask(method, ids, caller, patience=self._limits.queue_timeout_s)
 
-    async def run(self, task: Task, transcript: Transcript) -> AsyncGenerator[list[Delta], None]:
+    async def run(
+        self, task: ValidatedRequest, transcript: Transcript
+    ) -> AsyncGenerator[list[Delta], None]:
         """Yields only for a stream. A lost replica is retried once, if nothing has been sent."""
         clock = asyncio.get_running_loop().time
-        arrived, deadline, visit = clock(), self._deadline(), current_visit()
-        tags = {"model": task.model, "key": visit.caller.name}
+        arrived, deadline, visit = clock(), self._deadline(), current_context()
+        tags = {"model": task.model, "key": visit.tenant.name}
         options, settings = self._options(task), self._bases[task.model].settings
         check_logprobs(task.generation, settings.default_max_tokens)
         if isinstance(task.generation.prompts, Chat) and task.generation.prompts.images:
@@ -152,15 +154,15 @@ class Service:
     def _deadline(self) -> float:
         return asyncio.get_running_loop().time() + self._limits.request_timeout_s
 
-    def _options(self, task: Task) -> JsonOptions:
+    def _options(self, task: ValidatedRequest) -> JsonOptions:
         return self._bases[task.model].settings.json_options.model_copy(update=task.options)
 
     async def _attempt(
-        self, task: Task, options: JsonOptions, transcript: Transcript, deadline: float
+        self, task: ValidatedRequest, options: JsonOptions, transcript: Transcript, deadline: float
     ) -> AsyncGenerator[list[Delta], None]:
         must_enclose, generate = False, self._bases[task.model].generate
         respacer = Respacer() if is_respaced(task, options) else None
-        visit = current_visit()
+        visit = current_context()
         while True:
             if task.format or task.tools:
                 visit.begin("compile")
@@ -175,7 +177,7 @@ class Service:
                     if isinstance(events[0], SchemaError):
                         format = None if events[0].tool else task.format
                         raise refusal(events[0], format or task.tools)
-                    if isinstance(events[0], Resend):
+                    if isinstance(events[0], GrammarCacheMiss):
                         must_enclose = True
                         break
                     visit.begin("generate")
@@ -200,7 +202,7 @@ class Service:
                 choice.check_weight = grammar.check_weight
 
     async def _replica_request(
-        self, task: Task, options: JsonOptions, must_enclose: bool
+        self, task: ValidatedRequest, options: JsonOptions, must_enclose: bool
     ) -> tuple[ReplicaRequest, Compiled | None, Compiled | None]:
         chat = task.generation.prompts
         enclosed: list[Compiled] = []
@@ -242,23 +244,25 @@ class Service:
             options.confidence,
             options.mark_forced,
             self._bases[task.model].adapter(task.model),
-            current_visit().caller,
+            current_context().tenant,
             options.on_altered,
         )
         return request, document, calls
 
-    def _count_tokens(self, task: Task, transcript: Transcript) -> None:
+    def _count_tokens(self, task: ValidatedRequest, transcript: Transcript) -> None:
         """The replica counts those of a generation that was broken off."""
-        visit = current_visit()
+        visit = current_context()
         visit.prompt_tokens = transcript.started.prompt_tokens
         visit.completion_tokens = transcript.total("tokens")
         forced = sum(choice.finish.forced_tokens for choice in transcript.choices)
         usage = Usage(visit.prompt_tokens, visit.completion_tokens, forced)
-        self._metrics.tokens.add(usage, task.model, visit.caller)
+        self._metrics.tokens.add(usage, task.model, visit.tenant)
 
-    async def _check(self, task: Task, options: JsonOptions, transcript: Transcript) -> None:
+    async def _check(
+        self, task: ValidatedRequest, options: JsonOptions, transcript: Transcript
+    ) -> None:
         metrics, tags = self._metrics, {"model": task.model}
-        current_visit().begin("check")
+        current_context().begin("check")
         if early_closes := sum(choice.finish.closed_early for choice in transcript.choices):
             metrics.early_closes.inc(early_closes, tags)
         finishes = [choice.finish for choice in transcript.choices]

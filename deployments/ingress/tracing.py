@@ -13,12 +13,12 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from starlette.datastructures import Headers
 
 from deployments.config import Traces
-from deployments.protocol.tenant import Caller
-from deployments.tenancy.request_context import Phase, Visit
+from deployments.protocol.tenant import Tenant
+from deployments.tenancy.request_context import Phase, RequestContext
 
 
 @dataclass(slots=True, kw_only=True)
-class TracedVisit(Visit):
+class TracedRequestContext(RequestContext):
     """An error is recorded by its code alone, for its message may quote the client."""
 
     tracer: Tracer
@@ -39,7 +39,7 @@ class TracedVisit(Visit):
                 "gen_ai.request.model": self.model,
                 "gen_ai.usage.input_tokens": self.prompt_tokens,
                 "gen_ai.usage.output_tokens": self.completion_tokens,
-                "strictserve.key": self.caller.name,
+                "strictserve.key": self.tenant.name,
                 "strictserve.outcome": self.outcome,
             }
         )
@@ -62,11 +62,11 @@ class Tracing:
         self._tracer = self._provider.get_tracer("strictserve")
         self._propagator = TraceContextTextMapPropagator()
 
-    def visit(self, caller: Caller, route: str, headers: Headers) -> TracedVisit:
+    def visit(self, tenant: Tenant, route: str, headers: Headers) -> TracedRequestContext:
         parent = self._propagator.extract(headers, Context())
         attributes = {"http.request.method": "POST", "http.route": route}
         root = self._tracer.start_span(f"POST {route}", parent, SpanKind.SERVER, attributes)
-        return TracedVisit(caller, tracer=self._tracer, root=root)
+        return TracedRequestContext(tenant, tracer=self._tracer, root=root)
 
     def close(self) -> None:
         """Blocks until what is left has been sent."""

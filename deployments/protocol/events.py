@@ -8,7 +8,7 @@ from deployments.protocol.errors import ApiError
 from processors.errors import SchemaError
 
 
-class Resend(NamedTuple):
+class GrammarCacheMiss(NamedTuple):
     """The replica lacks a grammar that was not enclosed."""
 
 
@@ -111,7 +111,7 @@ class ModelCard(NamedTuple):
 
 
 Delta = Text | Reasoning | CallStart | Arguments | TokenIds
-Event = Resend | Started | Delta | Finish | ApiError | SchemaError
+Event = GrammarCacheMiss | Started | Delta | Finish | ApiError | SchemaError
 
 
 @dataclass

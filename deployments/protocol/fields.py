@@ -55,7 +55,7 @@ class Unknown(NamedTuple):
     may_be_ignored: bool
 
 
-class Fields(BaseModel):
+class RequestModel(BaseModel):
     """Strict types, no unknown fields, and `null` means absent."""
 
     # Given a dict as its context, validation lets unknown fields pass, and notes them there by the
@@ -108,7 +108,7 @@ class Fields(BaseModel):
         """A hook for faults that explain more than an unknown or mistyped field would."""
 
 
-class History(Fields):
+class LenientModel(RequestModel):
     """Clients append a reply as they got it, with whatever their SDK has added."""
 
     model_config = ConfigDict(extra="ignore")

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from deployments.protocol.fields import Fields
+from deployments.protocol.fields import RequestModel
 from deployments.protocol.requests import OnAltered, OnLength
 from processors.schema.layout import KeyOrder, Whitespace
 
 
-class JsonOptions(Fields):
+class JsonOptions(RequestModel):
     """How constrained text is generated. The defaults can be changed for each model."""
 
     on_length: OnLength = "error"

@@ -5,7 +5,7 @@ from math import inf
 from typing import Any, Literal, NamedTuple
 
 from deployments.protocol.content import Image, images_in, texts_in
-from deployments.protocol.tenant import ANONYMOUS, Caller
+from deployments.protocol.tenant import ANONYMOUS, Tenant
 from processors.schema.layout import KeyOrder, Whitespace
 
 OnLength = Literal["error", "close", "partial"]
@@ -58,7 +58,7 @@ class Chat:
 
 
 @dataclass(frozen=True)
-class Generation:
+class GenerateRequest:
     prompts: Chat | list[str | list[int]]
     sampling: Sampling
     n: int
@@ -114,11 +114,11 @@ class Tool(NamedTuple):
     grammar: str | None = None  # in Lark, for the one string that a custom tool takes
 
 
-class Task(NamedTuple):
+class ValidatedRequest(NamedTuple):
     """A generation with what only the ingress needs: where it goes, and what to hold it to."""
 
     model: str
-    generation: Generation
+    generation: GenerateRequest
     format: Format | None
     tools: tuple[Tool, ...]
     options: dict[str, Any]  # the `json_options` that the client set
@@ -146,26 +146,26 @@ class Compiled(NamedTuple):
 class PromptRequest(NamedTuple):
     """All that a generation's prompts depend on."""
 
-    generation: Generation
+    generation: GenerateRequest
     schema: str | None = None
     schema_in_prompt: bool | Literal["auto"] = False
-    caller: Caller = ANONYMOUS
+    tenant: Tenant = ANONYMOUS
     on_altered: OnAltered = "error"
 
 
 class ReplicaRequest(NamedTuple):
     """What a replica is sent. Grammars go by key, and are `enclosed` only if it may lack them."""
 
-    generation: Generation
+    generation: GenerateRequest
     on_length: OnLength
     schema_in_prompt: bool | Literal["auto"]
     document_key: str | None
     calls_key: str | None
-    enclosed: tuple[Compiled, ...] = ()
+    inline_grammars: tuple[Compiled, ...] = ()
     confidence: bool = False
     mark_forced: bool = False
     adapter: str | None = None
-    caller: Caller = ANONYMOUS
+    tenant: Tenant = ANONYMOUS
     on_altered: OnAltered = "error"
 
     @property

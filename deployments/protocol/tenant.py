@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 
-class Caller(NamedTuple):
+class Tenant(NamedTuple):
     name: str  # for metrics, logs and traces
-    share: int = 0  # keys with different numbers take turns in every queue
+    tenant_id: int = 0  # keys with different numbers take turns in every queue
     ledger: str | None = None  # the actor that counts its tokens, if they are limited
 
 
-ANONYMOUS = Caller("anonymous")  # everyone, on a server with no keys
+ANONYMOUS = Tenant("anonymous")  # everyone, on a server with no keys
 UNNAMED = "unnamed"

@@ -15,13 +15,13 @@ from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Event
 from deployments.protocol.requests import PromptRequest, ReplicaRequest
-from deployments.protocol.tenant import Caller
+from deployments.protocol.tenant import Tenant
 from deployments.replica.watchdog import watch_loop
 from deployments.serve_internals.reserved_slots import keep_reserve
 from deployments.support.gc_tuning import collect_less_often
 from deployments.support.process_tree import kill_children
 from deployments.support.tracebacks import describe
-from deployments.tenancy.request_context import VISIT, Visit
+from deployments.tenancy.request_context import VISIT, RequestContext
 from processors.errors import SchemaError
 
 logger = logging.getLogger("ray.serve")
@@ -47,8 +47,8 @@ def _as_api_error(failure: Exception) -> ApiError:
     return ApiError("internal_error", "The replica failed.")
 
 
-async def _answer(work: Awaitable[Any], caller: Caller) -> list[Any]:
-    VISIT.set(Visit(caller))
+async def _answer(work: Awaitable[Any], tenant: Tenant) -> list[Any]:
+    VISIT.set(RequestContext(tenant))
     try:
         return [await work]
     except Exception as failure:
@@ -77,7 +77,9 @@ class Replica:
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """A refusal or a fault is sent as an event."""
-        VISIT.set(Visit(request.caller))  # API keys take turns at the threads and the sandbox.
+        VISIT.set(
+            RequestContext(request.tenant)
+        )  # API keys take turns at the threads and the sandbox.
         try:
             async with aclosing(self._model.generate(request)) as batches:
                 async for events in batches:
@@ -93,10 +95,10 @@ class Replica:
     async def tokenize(
         self, request: PromptRequest, with_names: bool
     ) -> AsyncGenerator[list[Any], None]:
-        yield await _answer(self._model.tokenize(request, with_names), request.caller)
+        yield await _answer(self._model.tokenize(request, with_names), request.tenant)
 
-    async def detokenize(self, ids: list[int], caller: Caller) -> AsyncGenerator[list[Any], None]:
-        yield await _answer(self._model.detokenize(ids), caller)
+    async def detokenize(self, ids: list[int], tenant: Tenant) -> AsyncGenerator[list[Any], None]:
+        yield await _answer(self._model.detokenize(ids), tenant)
 
     async def max_model_len(self) -> AsyncGenerator[list[int], None]:
         yield [self._model.engine.config.model_config.max_model_len]

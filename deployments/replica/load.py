@@ -14,20 +14,24 @@ class Load:
         self._by_share: Counter[int] = Counter()  # sequences
 
     @contextmanager
-    def admit(self, sequences: int, share: int = 0) -> Iterator[None]:
+    def admit(self, sequences: int, tenant_id: int = 0) -> Iterator[None]:
         """A request of one sequence always gets in: Serve limits those, and they go first."""
-        if sequences > 1 and self.sequences >= self._max_sequences and self._has_its_part(share):
+        if (
+            sequences > 1
+            and self.sequences >= self._max_sequences
+            and self._has_its_part(tenant_id)
+        ):
             raise ApiError("overloaded", "The model has too many choices to generate. Try again.")
         self.requests += 1
         self.sequences += sequences
-        self._by_share[share] += sequences
+        self._by_share[tenant_id] += sequences
         try:
             yield
         finally:
             self.requests -= 1
             self.sequences -= sequences
-            self._by_share[share] -= sequences
+            self._by_share[tenant_id] -= sequences
 
-    def _has_its_part(self, share: int) -> bool:
+    def _has_its_part(self, tenant_id: int) -> bool:
         """Whether an API key holds an even part of the limit, or more."""
-        return self._by_share[share] * len(+self._by_share) >= self._max_sequences
+        return self._by_share[tenant_id] * len(+self._by_share) >= self._max_sequences

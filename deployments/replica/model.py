@@ -12,23 +12,34 @@ from itertools import product
 from deployments.config import ModelSettings
 from deployments.protocol.content import texts_in
 from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.events import Event, Resend, Started, Text, Tokenized
-from deployments.protocol.requests import Chat, Generation, PromptRequest, ReplicaRequest, Sampling
+from deployments.protocol.events import Event, GrammarCacheMiss, Started, Text, Tokenized
+from deployments.protocol.requests import (
+    Chat,
+    GenerateRequest,
+    PromptRequest,
+    ReplicaRequest,
+    Sampling,
+)
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.grammar_cache import Entry, GrammarCache, check_verbatim_work
 from deployments.replica.engine.sampling_params import SamplingTranslator, SharedParams, bans_of
 from deployments.replica.input import output_structures
-from deployments.replica.input.input_processor import LONG_TEXT, Prompt, Prompter
+from deployments.replica.input.input_processor import LONG_TEXT, InputProcessor, Prompt
 from deployments.replica.input.prefill import split_prefill
 from deployments.replica.input.rule_notes import with_notes
 from deployments.replica.load import Load
 from deployments.replica.offload import offload, offload_if
-from deployments.replica.output.aborted_usage import Abandoned
+from deployments.replica.output.aborted_usage import AbortedUsageRecorder
 from deployments.replica.output.conflict_review import RequestFacts
 from deployments.replica.output.decoding import Decoder
 from deployments.replica.output.output_processor import output_processor_for
 from deployments.replica.output.plan import Opening, ReplyPlan
-from deployments.replica.output.sequence_group import UNWATCHED_TOKENS, Choices, Pace, stream_pace
+from deployments.replica.output.sequence_group import (
+    UNWATCHED_TOKENS,
+    SequenceGroup,
+    StreamInterval,
+    stream_pace,
+)
 from processors.reply.matcher import smallest_budget
 from processors.reply.structure import OutputStructure
 from processors.vllm.fairness import sequence_id
@@ -46,24 +57,24 @@ class Model:
         if self.jumps and (obstacle := obstacle_to_jumps(engine.config)):
             logger.warning("This model decodes without jumps: %s.", obstacle)
             self.jumps = False
-        self._prompter = Prompter(engine.llm.renderer, engine.vocabulary, settings)
+        self._prompter = InputProcessor(engine.llm.renderer, engine.vocabulary, settings)
         self._grammars = GrammarCache(engine, settings, self._prompter.family)
         self._sampling = SamplingTranslator(engine.config)
-        self._abandoned = Abandoned(settings.name)
+        self._abandoned = AbortedUsageRecorder(settings.name)
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
-        """Yields `Resend` alone, or `Started`, deltas and every choice's `Finish`.
+        """Yields `GrammarCacheMiss` alone, or `Started`, deltas and every choice's `Finish`.
 
         Only a stream has more than one batch.
         """
         if self._grammars.lacks(request):
-            yield [Resend()]
+            yield [GrammarCacheMiss()]
             return
         request, prefill = split_prefill(request, self.engine.vocabulary)
         generation = request.generation
         self._check(generation)
         with ExitStack() as stack:
-            stack.enter_context(self.load.admit(generation.choices, request.caller.share))
+            stack.enter_context(self.load.admit(generation.choices, request.tenant.tenant_id))
             loading = stack.enter_context(self._grammars.acquire(request))
             entries = {key: await entry for key, entry in loading.items()}
             check_verbatim_work(entries.values(), generation)
@@ -79,7 +90,7 @@ class Model:
             openings = await _openings(plans)
             echoes = await self._echoes(generation, prompts) if generation.echo else []
             bans = await self._load_bans(generation.sampling, stack)
-            choices = Choices()
+            choices = SequenceGroup()
             stack.callback(choices.cancel)
             started = _started(generation, prompts, plans)
             unsent: list[Event] = [started]
@@ -111,7 +122,7 @@ class Model:
         self._prompter.check_ids(ids, "tokens")
         return await offload(partial(self._prompter.tokenizer.decode, ids))
 
-    def _check(self, generation: Generation) -> None:
+    def _check(self, generation: GenerateRequest) -> None:
         self._sampling.check(generation)
         for name in ("logit_bias", "stop_token_ids", "allowed_token_ids"):
             self._prompter.check_ids(getattr(generation.sampling, name), name)
@@ -126,7 +137,7 @@ class Model:
         )
         return await self._grammars.load_for_request(pickled, stack)
 
-    async def _echoes(self, generation: Generation, prompts: list[Prompt]) -> list[Text]:
+    async def _echoes(self, generation: GenerateRequest, prompts: list[Prompt]) -> list[Text]:
         """As in vLLM, a chat echoes its last message only if that is the assistant's."""
         given = generation.prompts
         if isinstance(given, Chat):
@@ -206,7 +217,7 @@ class Model:
         prompts: list[Prompt],
         facts: list[RequestFacts],
         bans: str | None,
-        into: Choices,
+        into: SequenceGroup,
     ) -> list[Event]:
         """Returns the openings' events. The event loop serves others between two choices."""
         generation, request_name = request.generation, secrets.token_hex(8)
@@ -216,7 +227,7 @@ class Model:
         for index, (which, sample) in enumerate(product(range(len(prompts)), range(generation.n))):
             if index:
                 await asyncio.sleep(0)
-            name, plan = sequence_id(request_name, index, request.caller.share), plans[which]
+            name, plan = sequence_id(request_name, index, request.tenant.tenant_id), plans[which]
             params_after = partial(self._sampling.params, plan, shared, sample)
             processor = await offload_if(
                 plan.is_heavy and plan.needs_reports,
@@ -250,7 +261,7 @@ class Model:
         accepts = request.on_altered == "accept"
         return RequestFacts(accepts, generation.own_texts(index), schema, tools, prompt_with_notes)
 
-    def _pace(self) -> Pace:
+    def _pace(self) -> StreamInterval:
         longest_gap = self.settings.stream_gap_ms / 1000
         return stream_pace(self.load.requests, longest_gap, self.engine.pulse.step_seconds)
 
@@ -265,7 +276,7 @@ async def _openings(plans: list[ReplyPlan]) -> list[Opening]:
     return [found[plan.structure, plan.budget] for plan in plans]
 
 
-def _started(generation: Generation, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:
+def _started(generation: GenerateRequest, prompts: list[Prompt], plans: list[ReplyPlan]) -> Started:
     return Started(
         sum(len(prompt.tokens) + len(prompt.prefill) for prompt in prompts),
         min(plan.budget - len(plan.prefill) for plan in plans),

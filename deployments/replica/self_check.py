@@ -11,10 +11,10 @@ from itertools import product
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Logprob, Transcript
-from deployments.protocol.requests import Compiled, Generation, ReplicaRequest, Sampling
+from deployments.protocol.requests import Compiled, GenerateRequest, ReplicaRequest, Sampling
 from deployments.replica.model import Model
 from processors.compile import schema_grammar
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 
 logger = logging.getLogger("ray.serve")
 
@@ -96,7 +96,7 @@ async def _document(model: Model, sampling: Sampling) -> Choice:
 def _grammar() -> Compiled:
     properties = {key: {"enum": values} for key, values in VALUES.items()}
     schema = {"type": "object", "properties": properties, "required": list(properties)}
-    grammar = schema_grammar(Source(json.dumps(schema)), "spaced", extra_keys=False)
+    grammar = schema_grammar(ClientSchema(json.dumps(schema)), "spaced", extra_keys=False)
     return Compiled("self-check", pickle.dumps(grammar), None, ())
 
 
@@ -105,7 +105,7 @@ async def _generate(
 ) -> Choice:
     context = model.engine.config.model_config.max_model_len
     prompt = model.engine.vocabulary.encode(PROMPT)[: context // 2]
-    generation = Generation([prompt], sampling, 1, min(budget, context // 2), True, "", "")
+    generation = GenerateRequest([prompt], sampling, 1, min(budget, context // 2), True, "", "")
     key, enclosed = (grammar.key, (grammar,)) if grammar else (None, ())
     request = ReplicaRequest(generation, "error", False, key, None, enclosed)
     transcript, patience = Transcript(1), max(PATIENCE, model.settings.stall_timeout_s)

@@ -6,7 +6,7 @@ from functools import partial
 from math import ceil
 from typing import NamedTuple
 
-from deployments.routing.prefix_hashes import Key
+from deployments.routing.prefix_hashes import PrefixHash
 from deployments.routing.replica_loads import ReplicaLoad
 
 RECENT_PER_REPLICA = 32  # requests that a key's share of the traffic is measured over
@@ -20,12 +20,12 @@ class Ranking(NamedTuple):
     is_guess: bool  # nothing suggests that any replica holds the last key, or will need it again
 
 
-class Homes:
+class RendezvousRanker:
     def __init__(self) -> None:
-        self._recent: deque[list[Key]] = deque()
+        self._recent: deque[list[PrefixHash]] = deque()
         self._counts: Counter[int] = Counter()
 
-    def note(self, keys: list[Key], replicas: int) -> None:
+    def note(self, keys: list[PrefixHash], replicas: int) -> None:
         """Counts a request, and forgets those that are no longer recent."""
         self._recent.append(keys)
         for key in keys:
@@ -36,7 +36,7 @@ class Homes:
                 if not self._counts[key.hash]:
                     del self._counts[key.hash]
 
-    def rank(self, keys: list[Key], replicas: Iterable[ReplicaLoad]) -> Ranking:
+    def rank(self, keys: list[PrefixHash], replicas: Iterable[ReplicaLoad]) -> Ranking:
         """By rendezvous hashing. Each key picks its homes among those of the key before it."""
         ranked = list(replicas)
         homes = len(ranked)

@@ -23,17 +23,17 @@ Kind = Literal[
 ]
 
 
-class Key(NamedTuple):
+class PrefixHash(NamedTuple):
     hash: int
     kind: Kind
 
 
-def keys_of(request: ReplicaRequest) -> Iterator[Key]:
+def keys_of(request: ReplicaRequest) -> Iterator[PrefixHash]:
     """The salt splits the prefix cache, so it changes the keys of the text, and no others."""
     generation, prompts = request.generation, request.generation.prompts
     so_far = 0
     for name in filter(None, (request.adapter, "".join(request.keys))):
-        yield Key(so_far := crc32(_encoded(name), so_far), "shared")
+        yield PrefixHash(so_far := crc32(_encoded(name), so_far), "shared")
     so_far = crc32(_encoded(generation.cache_salt or ""), so_far)
     system: Iterable[bytes] = ()
     if isinstance(prompts, Chat):
@@ -46,9 +46,11 @@ def keys_of(request: ReplicaRequest) -> Iterator[Key]:
         own = _cut([prompts[0]]) if isinstance(prompts[0], str) else _cut_tokens(prompts[0])
         is_answered = False
     for part in system:
-        yield Key(so_far := crc32(part, so_far), "shared")
+        yield PrefixHash(so_far := crc32(part, so_far), "shared")
     for part in own:
-        yield Key(so_far := crc32(part, so_far), "conversation" if is_answered else "opening")
+        yield PrefixHash(
+            so_far := crc32(part, so_far), "conversation" if is_answered else "opening"
+        )
 
 
 def _encoded(piece: Piece) -> bytes:

@@ -7,8 +7,8 @@ from typing import Any
 from ray.serve.request_router import PendingRequest, ReplicaID, RunningReplica
 
 from deployments.protocol.requests import ReplicaRequest
-from deployments.routing.cache_affinity import Homes
-from deployments.routing.prefix_hashes import Key, keys_of
+from deployments.routing.cache_affinity import RendezvousRanker
+from deployments.routing.prefix_hashes import PrefixHash, keys_of
 from deployments.routing.replica_choice import any_two, choose
 from deployments.routing.replica_loads import Loads, ReplicaLoad
 from deployments.tenancy.fair_queue import FairQueue
@@ -21,7 +21,7 @@ class Call:
     """One call's way from the queue to its end."""
 
     pending: PendingRequest
-    keys: list[Key]
+    keys: list[PrefixHash]
     sequences: int
     prefers: ReplicaID | None = None
     avoids: ReplicaID | None = None
@@ -42,7 +42,7 @@ class ModelRouter(FairQueue):
     def initialize_state(self, *, by_cache: bool = True, **queueing: Any) -> None:
         super().initialize_state(**queueing)
         self._by_cache = by_cache
-        self._homes = Homes()
+        self._homes = RendezvousRanker()
         self._loads: dict[ReplicaID, ReplicaLoad] = {}
         self._waiting: dict[int, Call] = {}  # by the identity of the call's metadata
         self._running: dict[tuple[ReplicaID, str], list[Call]] = {}
@@ -107,7 +107,7 @@ class ModelRouter(FairQueue):
         previous = self._sent_to.get(pending.metadata.internal_request_id)
         if is_retry:  # that replica refused it, or could not be reached
             call.avoids = previous
-        elif request.enclosed:  # that replica asked for the grammar
+        elif request.inline_grammars:  # that replica asked for the grammar
             call.prefers = previous
         return call
 

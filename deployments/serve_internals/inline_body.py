@@ -24,7 +24,7 @@ _from_the_proxy: Callable[[StreamingHTTPRequest], Fetch]
 _from_the_proxy = vars(StreamingHTTPRequest)["receive_asgi_messages"].fget
 
 
-class EncloseBody:
+class InlineBodyMiddleware:
     """Runs in the proxy."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -37,13 +37,13 @@ _SETTINGS = ("name", *Limits._fields)
 
 
 @dataclass(frozen=True)
-class Key:
+class ApiKey:
     secret: str = field(repr=False)
     name: str = UNNAMED
     limits: Limits = NO_LIMITS
 
 
-def load_keys(settings: "Settings", host: str) -> list[Key]:
+def load_keys(settings: "Settings", host: str) -> list[ApiKey]:
     """Raises ValueError rather than leave a server open by accident. No error quotes a key."""
     keys = read_keys(settings.api_key_file)
     if not (keys or settings.allow_anonymous or _is_loopback(host)):
@@ -55,7 +55,7 @@ def load_keys(settings: "Settings", host: str) -> list[Key]:
     return keys
 
 
-def read_keys(path: Path | None) -> list[Key]:
+def read_keys(path: Path | None) -> list[ApiKey]:
     """The keys in the variable, then those in the file. Raises ValueError."""
     keys = []
     if (variable := os.environ.get(VARIABLE, "")).strip():
@@ -69,9 +69,9 @@ def read_keys(path: Path | None) -> list[Key]:
     return keys
 
 
-def _parse(text: str, source: str, splits_at_commas: bool) -> list[Key]:
+def _parse(text: str, source: str, splits_at_commas: bool) -> list[ApiKey]:
     """Each line is blank, a comment, or one key with its settings."""
-    keys: list[Key] = []
+    keys: list[ApiKey] = []
     for number, line in enumerate(text.splitlines(), 1):
         line, place = line.removeprefix("\ufeff").strip(), f"{source}, line {number}"
         if line and not line.startswith("#"):
@@ -81,7 +81,7 @@ def _parse(text: str, source: str, splits_at_commas: bool) -> list[Key]:
     return keys
 
 
-def _comma_separated(line: str, line_place: str) -> Iterator[Key]:
+def _comma_separated(line: str, line_place: str) -> Iterator[ApiKey]:
     """Refuses a word that may be the end of a setting, as in `name=a,b` or `=2,000,000`."""
     follows_setting = False
     for number, entry in enumerate(filter(str.strip, line.split(",")), 1):
@@ -98,7 +98,7 @@ def _comma_separated(line: str, line_place: str) -> Iterator[Key]:
         yield key
 
 
-def _key(entry: str, place: str) -> Key:
+def _key(entry: str, place: str) -> ApiKey:
     secret, *words = entry.split()
     if any(word.startswith("#") for word in (secret, *words)):
         raise ValueError(f"{place}: a comment needs a line of its own")
@@ -112,7 +112,7 @@ def _key(entry: str, place: str) -> Key:
             "invisible character"
         )
     if not words:
-        return Key(secret)
+        return ApiKey(secret)
     given = dict(word.partition("=")[::2] for word in words)
     if len(given) < len(words) or given.keys() - _SETTINGS:
         known = ", ".join(f"{setting}=VALUE" for setting in _SETTINGS)
@@ -127,10 +127,10 @@ def _key(entry: str, place: str) -> Key:
     for setting, value in given.items():
         if not _COUNT.fullmatch(value):
             raise ValueError(f"{place}: {setting} must be a whole number above 0")
-    return Key(secret, name, Limits(**{setting: int(value) for setting, value in given.items()}))
+    return ApiKey(secret, name, Limits(**{setting: int(value) for setting, value in given.items()}))
 
 
-def _check_agreement(keys: Iterable[Key]) -> None:
+def _check_agreement(keys: Iterable[ApiKey]) -> None:
     names: dict[str, str] = {}
     limits: dict[str, Limits] = {}
     for key in keys:

@@ -8,12 +8,12 @@ import hashlib
 import json
 from dataclasses import replace
 
-from deployments.protocol.requests import Generation
+from deployments.protocol.requests import GenerateRequest
 from deployments.protocol.tenant import UNNAMED
-from deployments.tenancy.api_keys import Key
+from deployments.tenancy.api_keys import ApiKey
 
 
-def cache_namespace(key: Key) -> str:
+def cache_namespace(key: ApiKey) -> str:
     """Keys of one name have one namespace, and a key with no name has its own.
 
     It does not depend on the order of the keys, because a model's cache outlives an ingress.
@@ -21,7 +21,7 @@ def cache_namespace(key: Key) -> str:
     return _digest("key", key.secret) if key.name == UNNAMED else _digest("name", key.name)
 
 
-def in_namespace(generation: Generation, namespace: str) -> Generation:
+def in_namespace(generation: GenerateRequest, namespace: str) -> GenerateRequest:
     """A client's own salt divides its namespace further, and cannot reach into another."""
     return replace(generation, cache_salt=_digest(namespace, generation.cache_salt))
 

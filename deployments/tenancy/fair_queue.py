@@ -14,7 +14,7 @@ from ray.serve.exceptions import BackPressureError
 from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
 from deployments.serve_internals.reserved_slots import WithoutReserve, open_reserve_to
-from deployments.tenancy.request_context import current_visit
+from deployments.tenancy.request_context import current_context
 
 # Seconds that a request waits for the replica that suits it, before any place will do.
 PATIENCE = 0.05
@@ -23,7 +23,7 @@ PATIENCE = 0.05
 @dataclass
 class _Waiter:
     pending: PendingRequest
-    share: int
+    tenant_id: int
     is_quiet: bool  # its key has so few requests that it may use the reserve
     is_overdue: bool
     eviction: asyncio.Timeout
@@ -46,14 +46,14 @@ class FairQueue(RequestRouter):
         return WithoutReserve(replica_info, self._reserve)
 
     def on_request_routed(self, _: PendingRequest, replica_id: ReplicaID, result: Any) -> None:
-        share = current_visit().caller.share
+        share = current_context().tenant.tenant_id
         self._used_turns[share] = self._last_turns[share] = next(self._turn_numbers)
 
     async def _choose_replica_for_request(
         self, pending_request: PendingRequest, *, is_retry: bool = False
     ) -> RunningReplica:
-        visit = current_visit()
-        share, is_quiet = visit.caller.share, visit.own_ahead < self._reserve
+        visit = current_context()
+        share, is_quiet = visit.tenant.tenant_id, visit.own_ahead < self._reserve
         if is_retry:  # the place was gone, so its key has not had that turn
             self._last_turns[share] = self._used_turns[share]
             visit.begin("queue")
@@ -80,7 +80,7 @@ class FairQueue(RequestRouter):
         if finder := self._waiters.get(id(request_metadata)):
             firsts = (next(iter(line.values())) for line in self._lines.values())
             rivals = [each for each in firsts if each.is_overdue and not each.pending.future.done()]
-            winner = min([finder, *rivals], key=lambda each: self._last_turns[each.share])
+            winner = min([finder, *rivals], key=lambda each: self._last_turns[each.tenant_id])
             if winner is not finder:
                 self._stop_routing(winner)
                 # So that the finder asks the replica, and does not count on the same place.
@@ -89,7 +89,7 @@ class FairQueue(RequestRouter):
 
     def _enter(self, waiter: _Waiter) -> None:
         identity = id(waiter.pending.metadata)
-        self._waiters[identity] = self._lines[waiter.share][identity] = waiter
+        self._waiters[identity] = self._lines[waiter.tenant_id][identity] = waiter
         waiter.timer = self._event_loop.call_later(PATIENCE, self._lose_patience, waiter)
 
     def _leave(self, waiter: _Waiter) -> None:
@@ -97,12 +97,12 @@ class FairQueue(RequestRouter):
         if waiter.timer:
             waiter.timer.cancel()
         if self._waiters.pop(identity, None):
-            del self._lines[waiter.share][identity]
-            if not self._lines[waiter.share]:
-                del self._lines[waiter.share]
+            del self._lines[waiter.tenant_id][identity]
+            if not self._lines[waiter.tenant_id]:
+                del self._lines[waiter.tenant_id]
 
     def _place(self, waiter: _Waiter, replica: RunningReplica) -> None:
-        self._last_turns[waiter.share] = next(self._turn_numbers)
+        self._last_turns[waiter.tenant_id] = next(self._turn_numbers)
         self._leave(waiter)
         super()._fulfill_next_pending_request(replica, waiter.pending.metadata)
 
@@ -118,7 +118,7 @@ class FairQueue(RequestRouter):
         if not waiter.is_quiet or waiter.pending.future.done():
             return
         replica = max(self.curr_replicas.values(), key=self._free_places, default=None)
-        is_flooding = len(self._lines[waiter.share]) > self._reserve  # since this request came
+        is_flooding = len(self._lines[waiter.tenant_id]) > self._reserve  # since this request came
         if replica and not is_flooding and self._free_places(replica) > 0:
             open_reserve_to(waiter.pending.metadata)
             self._stop_routing(waiter)
@@ -131,10 +131,10 @@ class FairQueue(RequestRouter):
         ongoing = self.replica_queue_len_cache.get(replica.replica_id)
         return self._reserve + (0 if ongoing is None else replica.max_ongoing_requests - ongoing)
 
-    def _make_room(self, share: int) -> None:
+    def _make_room(self, tenant_id: int) -> None:
         """The last in the longest line goes. That may be the newcomer."""
         longest = max(self._lines.values(), key=len)
-        if len(longest) <= len(self._lines.get(share, ())) + 1:
+        if len(longest) <= len(self._lines.get(tenant_id, ())) + 1:
             raise self._refusal()
         last = next(reversed(longest.values()))
         self._leave(last)

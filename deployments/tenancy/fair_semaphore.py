@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from deployments.tenancy.request_context import current_visit
+from deployments.tenancy.request_context import current_context
 
 
-class Turns:
+class FairSemaphore:
     """The key is that of the current visit. It holds at most `per_key` places at once."""
 
     def __init__(self, size: int, per_key: int | None = None) -> None:
@@ -19,11 +19,11 @@ class Turns:
 
     @property
     def own_waiting(self) -> int:
-        return len(self._lines.get(current_visit().caller.share, ()))
+        return len(self._lines.get(current_context().tenant.tenant_id, ()))
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
-        share, turn = current_visit().caller.share, asyncio.get_running_loop().create_future()
+        share, turn = current_context().tenant.tenant_id, asyncio.get_running_loop().create_future()
         self._lines.setdefault(share, {})[turn] = None
         self._grant()
         try:

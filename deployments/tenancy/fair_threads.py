@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from deployments.tenancy.fair_semaphore import Turns
+from deployments.tenancy.fair_semaphore import FairSemaphore
 
 T = TypeVar("T")
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 class FairThreads:
     def __init__(self, name: str, size: int, per_key: int) -> None:
         self._threads = ThreadPoolExecutor(size, name)
-        self.turns = Turns(size, per_key)
+        self.turns = FairSemaphore(size, per_key)
 
     async def run(self, work: Callable[[], T]) -> T:
         """Work whose caller leaves before its turn is never started."""

@@ -4,16 +4,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
 
-from deployments.protocol.tenant import ANONYMOUS, Caller
+from deployments.protocol.tenant import ANONYMOUS, Tenant
 
 Phase = Literal["fetch_images", "compile", "queue", "generate", "check"]
 
 
 @dataclass(slots=True)
-class Visit:
+class RequestContext:
     """It has no place for a client's text, so none can reach a log or a trace from here."""
 
-    caller: Caller = ANONYMOUS
+    tenant: Tenant = ANONYMOUS
     own_ahead: int = 0  # its key's requests that were ongoing here when it came
     cache_namespace: str | None = None  # its part of the prefix cache, on a server with keys
     model: str = ""
@@ -25,8 +25,8 @@ class Visit:
         """Ends the phase before. Only a traced visit takes note."""
 
 
-VISIT: ContextVar[Visit] = ContextVar("visit")
+VISIT: ContextVar[RequestContext] = ContextVar("visit")
 
 
-def current_visit() -> Visit:
-    return VISIT.get(None) or Visit()
+def current_context() -> RequestContext:
+    return VISIT.get(None) or RequestContext()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ray.serve.metrics import Counter
 
-from deployments.protocol.tenant import Caller
+from deployments.protocol.tenant import Tenant
 
 
 class Usage(NamedTuple):
@@ -22,7 +22,7 @@ class TokenCounters:
             Counter("strictserve_forced_tokens", "Tokens that cost no pass.", labels),
         )
 
-    def add(self, usage: Usage, model: str, caller: Caller) -> None:
+    def add(self, usage: Usage, model: str, tenant: Tenant) -> None:
         for counter, amount in zip(self._counters, usage, strict=True):
             if amount:
-                counter.inc(amount, {"model": model, "key": caller.name})
+                counter.inc(amount, {"model": model, "key": tenant.name})

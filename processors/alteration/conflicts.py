@@ -4,7 +4,7 @@ from math import inf
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from processors.budget.cut_points import Place
+from processors.budget.cut_points import CutPoint
 from processors.document.languages import can_be_number
 from processors.document.parse_state import (
     AFTER_VALUE,
@@ -13,7 +13,7 @@ from processors.document.parse_state import (
     IN_KEY,
     IN_STRING,
     OPENED,
-    Position,
+    ParseState,
 )
 from processors.matcher import Constraint, Matcher
 from processors.notation.lexicon import token_bytes
@@ -98,11 +98,11 @@ def conflict_kind(matcher: Matcher, masked_token: int) -> ConflictKind | None:
     return kinds[masked_token]
 
 
-def _is_in_scalar(position: Position) -> bool:
+def _is_in_scalar(position: ParseState) -> bool:
     return position.mode is IN_STRING or position.mode is IN_ATOM
 
 
-def _has_slot(position: Position, nodes: frozenset[int]) -> bool:
+def _has_slot(position: ParseState, nodes: frozenset[int]) -> bool:
     """Whether the value that is due, or in progress, may belong to one of the nodes."""
     is_at_key = position.mode is IN_KEY or (
         position.frame.is_object and position.mode in (OPENED, BEFORE_MEMBER)
@@ -110,11 +110,11 @@ def _has_slot(position: Position, nodes: frozenset[int]) -> bool:
     return not is_at_key and any(slot.node in nodes for slot in position.frame.slots)
 
 
-def _is_in_ruled_scalar(constraint: Constraint, position: Position) -> bool:
+def _is_in_ruled_scalar(constraint: Constraint, position: ParseState) -> bool:
     return _is_in_scalar(position) and _has_slot(position, ruled_nodes(constraint.grammar).scalars)
 
 
-def _hides(constraint: Constraint, place: Place, forced: int) -> bool:
+def _hides(constraint: Constraint, place: CutPoint, forced: int) -> bool:
     """A forced blank or digit rules out a sign. A forced `,` or `]` settles an array's length."""
     text = token_bytes(constraint.vocabulary, forced)
     for byte in text:
@@ -131,7 +131,7 @@ def _hides(constraint: Constraint, place: Place, forced: int) -> bool:
     return starts_number and _has_slot(place.position, ruled_numbers)
 
 
-def _kind(constraint: Constraint, place: Place, token: int) -> ConflictKind | None:
+def _kind(constraint: Constraint, place: CutPoint, token: int) -> ConflictKind | None:
     """Reads the token a byte at a time, up to the first that the schema has no room for."""
     ruled = ruled_nodes(constraint.grammar).scalars
     if token in constraint.vocabulary.end_tokens:
@@ -153,7 +153,7 @@ def _kind(constraint: Constraint, place: Place, token: int) -> ConflictKind | No
     return "value" if _is_in_ruled_scalar(constraint, place.position) else None
 
 
-def _place_after(constraint: Constraint, place: Place, byte: int) -> Place | None:
+def _place_after(constraint: Constraint, place: CutPoint, byte: int) -> CutPoint | None:
     """The walker expects text that the masks have allowed, and this text they have not."""
     frame = place.position.frame
     if frame.parent is None and not place.position.in_string and byte in b",]}":
@@ -164,6 +164,6 @@ def _place_after(constraint: Constraint, place: Place, byte: int) -> Place | Non
         return None
 
 
-def _is_between_items(constraint: Constraint, position: Position) -> bool:
+def _is_between_items(constraint: Constraint, position: ParseState) -> bool:
     settled = constraint.walker.settle(position)
     return settled is not None and settled.mode is AFTER_VALUE and not settled.frame.is_object

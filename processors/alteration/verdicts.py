@@ -7,8 +7,8 @@ from processors.alteration import data
 from processors.alteration.data import RequestText
 from processors.alteration.meant import Meant
 from processors.alteration.rules import Rule, broken_by_number, broken_by_string, first_of
-from processors.document.incremental_parser import Walker
-from processors.document.parse_state import Position
+from processors.document.incremental_parser import IncrementalParser
+from processors.document.parse_state import ParseState
 from processors.schema.scalars.numbers import plain
 
 CERTAIN = 0.8  # the probability from which a value is definite, though the request lacks it
@@ -37,8 +37,8 @@ class Scalar(NamedTuple):
 
     json: bytes
     rules: list[Rule]
-    walker: Walker
-    before: Position
+    walker: IncrementalParser
+    before: ParseState
 
     @property
     def text(self) -> str:

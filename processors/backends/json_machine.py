@@ -7,7 +7,7 @@ All but the nesting is finite, counts of digits and whitespace included, so it i
 from functools import cache
 from typing import NamedTuple
 
-from processors.regex.terms import NOTHING, Term, either, words
+from processors.regex.terms import NOTHING, RegexTerm, either, words
 from processors.schema.layout import MAX_DEPTH, MAX_GAP, Whitespace
 from processors.schema.scalars import numbers
 from processors.schema.scalars.strings import STRING
@@ -29,7 +29,7 @@ class _Control(NamedTuple):
     place: str
     in_object: bool = False
     gap: int = 0
-    term: Term = NOTHING  # what remains of the key or scalar in progress
+    term: RegexTerm = NOTHING  # what remains of the key or scalar in progress
     utf8: tuple[int, int, int] | None = None
 
 

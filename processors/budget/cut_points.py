@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from processors.document.endings import Ending
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.moves import OTHER_RESERVE
 from processors.document.parse_state import (
     AFTER_VALUE,
@@ -17,7 +17,7 @@ from processors.document.parse_state import (
     IN_STRING,
     OPENED,
     Frame,
-    Position,
+    ParseState,
 )
 from processors.regex.terms import Words
 from processors.tokens.quotes import QUOTE, SPACE
@@ -25,13 +25,13 @@ from processors.tokens.quotes import QUOTE, SPACE
 _AFTER_AN_ATOM = b",]} \t\r\n"
 
 
-class Place(NamedTuple):
-    position: Position
+class CutPoint(NamedTuple):
+    position: ParseState
     size: int  # of the document's JSON before it, in bytes
     readings: Any = None  # of a notation, if the document is written in one
 
 
-class Outlook(NamedTuple):
+class RepairEstimate(NamedTuple):
     """What an ending means for the document's values."""
 
     lead: bytes  # its text before the first value that the model might write
@@ -40,7 +40,9 @@ class Outlook(NamedTuple):
     edits: list[int]  # where in its text each value ends that it cuts short or fills in
 
 
-def places_in(walker: Walker, position: Position, token: bytes) -> Iterator[tuple[int, Position]]:
+def places_in(
+    walker: IncrementalParser, position: ParseState, token: bytes
+) -> Iterator[tuple[int, ParseState]]:
     """Each with how many of the token's bytes come before it."""
     if position.mode is IN_RAW_TEXT or (position.in_string and QUOTE not in token):
         after = walker.walk(position, token)
@@ -58,14 +60,14 @@ def places_in(walker: Walker, position: Position, token: bytes) -> Iterator[tupl
             yield index + 1, position
 
 
-def may_be_cut(position: Position) -> bool:
+def may_be_cut(position: ParseState) -> bool:
     if position.pending or position.mode not in (IN_STRING, IN_RAW_TEXT):
         return False
     closer = '"' if position.mode is IN_STRING else ""
     return any(not isinstance(rest, Words) and rest.matches(closer) for rest in position.rests)
 
 
-def outlook(walker: Walker, ending: Ending) -> Outlook:
+def outlook(walker: IncrementalParser, ending: Ending) -> RepairEstimate:
     text, lead, reserve, edits = b"", None, 0, []
     harm = _broken_items(ending.start) + (ending.start.mode is OPENED)
     for step in ending.steps():
@@ -79,10 +81,10 @@ def outlook(walker: Walker, ending: Ending) -> Outlook:
         closes_early = move in (b"]", b"}") and not is_cut_text and _can_grow(walker, start.frame)
         if step.own_reserve or is_cut_text or closes_early:
             edits.append(len(text))
-    return Outlook(text if lead is None else lead, reserve, harm, edits)
+    return RepairEstimate(text if lead is None else lead, reserve, harm, edits)
 
 
-def _broken_items(position: Position) -> int:
+def _broken_items(position: ParseState) -> int:
     """How many of the arrays around here are in the middle of an item."""
     frame = position.frame if position.mode is IN_STRING else position.frame.parent
     count = 0
@@ -92,7 +94,7 @@ def _broken_items(position: Position) -> int:
     return count
 
 
-def _can_grow(walker: Walker, frame: Frame) -> bool:
+def _can_grow(walker: IncrementalParser, frame: Frame) -> bool:
     automata = walker.automata
     return any(
         automata.other_slots(reading) or any(automata.listed_edges(reading, b""))

@@ -1,6 +1,6 @@
 """Narrows the masks so that the document can be finished with the tokens that are left.
 
-This is for a caller who cannot take tokens back. The server can: see `processors.budget.truncation_repair`.
+This is for a caller who cannot take tokens back. The server can: see `truncation_repair.py`.
 
 There is always a plan: tokens that finish the document and fit. A token stays allowed if there is
 such a plan after it too. A token that only adds something optional must also leave a reserve for
@@ -15,9 +15,9 @@ import numpy as np
 
 from processors.checkpoint import Restore, checkpoint
 from processors.document.endings import Ending, EndingSearch
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.moves import NUMBER_RESERVE
-from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, Position
+from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, ParseState
 from processors.document.token_groups import TokenGrouper
 from processors.errors import BudgetError, MatchError
 from processors.regex.search import reach
@@ -59,9 +59,9 @@ def growth(grammar: Grammar, choices: int) -> int:
     return choices * grammar.widest_step + UNFINISHED_CHARACTER
 
 
-class Closer:
+class BudgetMasker:
     def __init__(
-        self, walker: Walker, vocabulary: Vocabulary, budget: int, shortest: Ending
+        self, walker: IncrementalParser, vocabulary: Vocabulary, budget: int, shortest: Ending
     ) -> None:
         self.narrowed = False
         self._walker, self._grammar, self._vocabulary = walker, walker.grammar, vocabulary
@@ -83,7 +83,7 @@ class Closer:
     def checkpoint(self) -> Restore:
         return checkpoint(self)
 
-    def advance(self, position: Position, token: int) -> None:
+    def advance(self, position: ParseState, token: int) -> None:
         self._left -= 1
         self._position = position
         self._most_owed += growth(self._grammar, max(self._kinds.choices[token], USUAL_CHOICES))
@@ -208,7 +208,7 @@ class Closer:
             bitmask.tokens_in(likely) + bitmask.first_tokens(untried & ~likely, MAX_TRIED)
         )
 
-    def _is_choice(self, position: Position) -> bool:
+    def _is_choice(self, position: ParseState) -> bool:
         """Whether it is in a number, a literal or an enum, which a reserve must not cut or sway."""
         nodes = self._grammar.graph.nodes
         return position.mode is IN_ATOM or (

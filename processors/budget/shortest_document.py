@@ -3,7 +3,7 @@
 from itertools import islice
 
 from processors.document.endings import Ending, EndingSearch
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.errors import SchemaError
 from processors.tokens.vocabulary import Vocabulary
 
@@ -12,7 +12,7 @@ MAX_EFFORT = 5000  # on rivals, in all
 BYTES_IN_A_UNIT = 50  # of effort, for a document that is spelled in tokens
 
 
-def fewest_tokens(walker: Walker, vocabulary: Vocabulary) -> Ending:
+def fewest_tokens(walker: IncrementalParser, vocabulary: Vocabulary) -> Ending:
     """Starts from the fewest bytes. Then each listed word, key or branch meets its rivals.
 
     `"because"` has more bytes than `"Q7X9Z"`, and takes three tokens to its seven.

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 
-from processors.budget.cut_points import Outlook, Place, outlook
+from processors.budget.cut_points import CutPoint, RepairEstimate, outlook
 from processors.budget.masker import MAX_RESERVE, USUAL_CHOICES, growth
 from processors.document.endings import BYTES_IN_A_UNIT, Ending, EndingSearch
-from processors.document.parse_state import IN_RAW_TEXT, IN_STRING, Position
+from processors.document.parse_state import IN_RAW_TEXT, IN_STRING, ParseState
 from processors.matcher import Constraint
 from processors.notation.lexicon import token_bytes
-from processors.reply.backtrack import Revision
+from processors.reply.backtrack import Backtrack
 from processors.reply.matcher import ReplyMatcher
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
@@ -37,7 +37,7 @@ KNOWN_STEPS_IN_A_UNIT = 4  # of effort, for the moves of an ending that needed n
 class _Plan:
     json: bytes  # the whole ending
     size: int  # of the reply with it, in tokens
-    outlook: Outlook
+    outlook: RepairEstimate
     harm: int
 
 
@@ -48,7 +48,7 @@ class _Place:
     tokens: int  # before it
     partial: bytes = b""  # of the next token, also before it
     constraint: Constraint | None = None
-    within: Place | None = None
+    within: CutPoint | None = None
     document: int = -1  # the number of tokens before that
     follows_a_call: bool = False
 
@@ -58,23 +58,23 @@ class _Place:
         return self.tokens == self.document and not self.partial
 
 
-class Closing:
+class TruncationRepair:
     def __init__(self, vocabulary: Vocabulary, budget: int) -> None:
         self._vocabulary, self._budget = vocabulary, budget
         self._places: list[_Place] = []  # the reply may yet go back to any of these
         self._plans: dict[int, _Plan | None] = {}  # by the id of a place
-        self._known: dict[Constraint, dict[Position, Ending]] = {}  # along the last ending
+        self._known: dict[Constraint, dict[ParseState, Ending]] = {}  # along the last ending
         self._sure_spare = 0  # the latest place has at least so many tokens to spare
         self._shares = list(SHARES)  # that are yet to be tried
         self._effort_left: float = FIRST_EFFORT
-        self._before: list[tuple[Constraint, Place, int]] = []
+        self._before: list[tuple[Constraint, CutPoint, int]] = []
 
     @property
     def settled(self) -> int:
         """So many tokens will not be taken back."""
         return self._places[0].tokens if self._places else 0
 
-    def fork(self) -> "Closing":
+    def fork(self) -> "TruncationRepair":
         twin = copy(self)
         twin._places, twin._plans = self._places.copy(), self._plans.copy()
         twin._known, twin._shares = self._known.copy(), self._shares.copy()
@@ -97,7 +97,7 @@ class Closing:
         self._keep([p for p in self._places if (p.tokens, len(p.partial)) <= (tokens, kept)])
         self._sure_spare = 0
 
-    def revision(self, tokens: list[int]) -> Revision | None:
+    def revision(self, tokens: list[int]) -> Backtrack | None:
         """For a reply that has used up its budget. None if no ending fits."""
         while self._shares:
             place = self._best(self._shares.pop(0))
@@ -115,13 +115,13 @@ class Closing:
         return self._revision(place, plan, plan.json)
 
     @staticmethod
-    def _revision(place: _Place, plan: _Plan, json: bytes) -> Revision:
+    def _revision(place: _Place, plan: _Plan, json: bytes) -> Backtrack:
         constraint, within, is_final = place.constraint, place.within, json == plan.json
         if constraint is None or within is None:
-            return Revision(place.tokens, b"", 0, [], place.tokens, is_final=True)
+            return Backtrack(place.tokens, b"", 0, [], place.tokens, is_final=True)
         text = place.partial + constraint.written(within, json, is_final)
         edits = [within.size + end for end in plan.outlook.edits if end <= len(json)]
-        return Revision(
+        return Backtrack(
             place.tokens, text, within.size, edits, place.document, len(place.partial), is_final
         )
 
@@ -195,7 +195,7 @@ class Closing:
     def _new_plan(self, place: _Place) -> _Plan | None:
         constraint, within = place.constraint, place.within
         if constraint is None or within is None:
-            return _Plan(b"", place.tokens, Outlook(b"", 0, 0, []), 0)
+            return _Plan(b"", place.tokens, RepairEstimate(b"", 0, 0, []), 0)
         walker, is_start = constraint.walker, place.is_start
         position = within.position
         search = EndingSearch(walker, known=self._known.get(constraint, {}))

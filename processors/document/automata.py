@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from processors.document.languages import scalar_variety
 from processors.document.text_sets import TextSet
-from processors.regex.terms import MANY, NOTHING, Term
+from processors.regex.terms import MANY, NOTHING, RegexTerm
 from processors.schema.graph.nodes import AGAIN, Edge, Graph, State
 
 
-class Reading(NamedTuple):
+class Alternative(NamedTuple):
     """One way to read an open container. A union gives it one for each branch that still fits."""
 
     node: int  # what the container is a value of
@@ -23,8 +23,8 @@ class Slot(NamedTuple):
     """A node that the next value may belong to, and the reading after such a value."""
 
     node: int
-    then: Reading
-    key: Term = NOTHING  # in an object: the keys that lead here
+    then: Alternative
+    key: RegexTerm = NOTHING  # in an object: the keys that lead here
 
 
 class Choices(NamedTuple):
@@ -41,7 +41,7 @@ class Automata:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._states = graph, graph.states
         self._choices: dict[int, Choices] = {}
-        self._other_slots: dict[Reading, tuple[Slot, ...]] = {}
+        self._other_slots: dict[Alternative, tuple[Slot, ...]] = {}
         self._entangled: dict[int, bool] = {}
         self._only_listed: dict[int, bool] = {}
 
@@ -63,11 +63,11 @@ class Automata:
             self._choices[index] = Choices(listed, others, TextSet(reserved), names, state)
         return self._choices[index]
 
-    def can_close(self, reading: Reading) -> bool:
+    def can_close(self, reading: Alternative) -> bool:
         last = self.choices(reading.state).last
         return last.final and reading.rounds >= last.low and not last.required & ~reading.written
 
-    def other_slots(self, reading: Reading) -> tuple[Slot, ...]:
+    def other_slots(self, reading: Alternative) -> tuple[Slot, ...]:
         """For an item, or for a member with an unlisted key."""
         slots = self._other_slots.get(reading)
         if slots is None:
@@ -80,24 +80,24 @@ class Automata:
                 self._other_slots[reading] = slots
         return slots
 
-    def listed_slots(self, reading: Reading, key: bytes) -> list[Slot]:
+    def listed_slots(self, reading: Alternative, key: bytes) -> list[Slot]:
         return [
             Slot(edge.value, then)
             for edge in self.choices(reading.state).listed.get(key, ())
             if (then := self.after(reading, edge, reading.state))
         ]
 
-    def listed_edges(self, reading: Reading, start: bytes) -> Iterator[Edge]:
+    def listed_edges(self, reading: Alternative, start: bytes) -> Iterator[Edge]:
         """Those that may come next, and whose key begins with `start`."""
         for key, edges in self.choices(reading.state).listed.items():
             if key.startswith(start):
                 yield from (edge for edge in edges if self.after(reading, edge, reading.state))
 
-    def after(self, reading: Reading, edge: Edge, owner: int) -> Reading | None:
+    def after(self, reading: Alternative, edge: Edge, owner: int) -> Alternative | None:
         """None if the edge cannot be taken now."""
         node, _, rounds, written = reading
         if edge.next != AGAIN:
-            return Reading(node, edge.next)
+            return Alternative(node, edge.next)
         state = self._states[owner]
         if edge.bit & written:
             return None
@@ -105,10 +105,10 @@ class Automata:
             return None
         written |= edge.bit
         if state.high == inf:
-            return Reading(node, owner, min(rounds + 1, state.low), written)
+            return Alternative(node, owner, min(rounds + 1, state.low), written)
         still_required = (state.required & ~written).bit_count()
         fits = rounds + 1 + still_required <= state.high
-        return Reading(node, owner, rounds + 1, written) if fits else None
+        return Alternative(node, owner, rounds + 1, written) if fits else None
 
     def needs_only_listed(self, start: int) -> bool:
         """Whether the object can be finished by its required listed keys, whatever it has had."""

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.parse_state import (
     AFTER_VALUE,
     IN_ATOM,
@@ -29,9 +29,9 @@ from processors.document.parse_state import (
     IN_RAW_TEXT,
     IN_STRING,
     OPENED,
-    Position,
+    ParseState,
 )
-from processors.regex.terms import NOTHING, Term, Words
+from processors.regex.terms import NOTHING, RegexTerm, Words
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
@@ -52,24 +52,26 @@ class _Verdict(NamedTuple):
     kept: Mask  # their other bits
 
 
-class UsualTokens:
-    def __init__(self, walker: Walker, vocabulary: Vocabulary, lone_brackets: bool) -> None:
+class CanonicalTokenizationMask:
+    def __init__(
+        self, walker: IncrementalParser, vocabulary: Vocabulary, lone_brackets: bool
+    ) -> None:
         self._walker, self._vocabulary, self._graph = walker, vocabulary, walker.grammar.graph
         has_gaps = walker.grammar.whitespace == "flexible"  # then anything may follow a bracket
         self._openers = [] if has_gaps else [b" "] if lone_brackets else vocabulary.table(_openers)
         self._verdicts: dict[Hashable, _Verdict | None] = {}
 
-    def applies_at(self, position: Position) -> bool:
+    def applies_at(self, position: ParseState) -> bool:
         return self._verdict_at(position) is not None
 
-    def apply(self, position: Position, mask: Mask) -> None:
+    def apply(self, position: ParseState, mask: Mask) -> None:
         if verdict := self._verdict_at(position):
             for token in verdict.usual:
                 if bitmask.has(mask, token):  # or the syntax insists on a spelling of its own
                     mask[verdict.words] &= verdict.kept
                     return
 
-    def _verdict_at(self, position: Position) -> _Verdict | None:
+    def _verdict_at(self, position: ParseState) -> _Verdict | None:
         frame, mode, text, rests, pending, _ = position
         place: Hashable
         if mode is IN_STRING or mode is IN_ATOM or mode is IN_RAW_TEXT:
@@ -90,7 +92,7 @@ class UsualTokens:
             self._verdicts[place] = self._verdict(position)
         return self._verdicts.get(place)
 
-    def _verdict(self, position: Position) -> _Verdict | None:
+    def _verdict(self, position: ParseState) -> _Verdict | None:
         if position.in_string or position.mode is IN_ATOM or position.mode is IN_RAW_TEXT:
             usual, unusual = self._along(self._words(position))
         else:
@@ -103,7 +105,7 @@ class UsualTokens:
         words = mask.nonzero()[0]
         return _Verdict([t for text in usual for t in spelled(text) or ()], words, ~mask[words])
 
-    def _words(self, position: Position) -> set[bytes]:
+    def _words(self, position: ParseState) -> set[bytes]:
         """The ways to finish the key or scalar, up to its closing quote."""
         texts = [text for rest in position.rests if isinstance(rest, Words) for text in rest.texts]
         if position.mode is IN_KEY:
@@ -127,7 +129,7 @@ class UsualTokens:
         }
         return usual, starts - usual
 
-    def _before_a_value(self, position: Position) -> tuple[set[bytes], set[bytes]]:
+    def _before_a_value(self, position: ParseState) -> tuple[set[bytes], set[bytes]]:
         usual, unusual = self._along(blank + each for each in _LITERALS for blank in (b"", b" "))
         for opener in self._openers:
             if after := self._walker.walk(position, opener):
@@ -137,7 +139,7 @@ class UsualTokens:
                     unusual.add(opener)
         return usual - unusual, unusual
 
-    def _followers(self, position: Position) -> Iterable[bytes]:
+    def _followers(self, position: ParseState) -> Iterable[bytes]:
         """How the text can go on after a blank or an opening bracket."""
         frame = position.frame
         if position.mode is OPENED:
@@ -160,7 +162,7 @@ def is_fragment(start: bytes, word: bytes) -> bool:
     return letters <= MAX_FRAGMENT and 2 * letters < whole
 
 
-def _are_words(rests: tuple[Term, ...]) -> bool:
+def _are_words(rests: tuple[RegexTerm, ...]) -> bool:
     for rest in rests:  # noqa: SIM110 - this runs for every token, and `all` takes thrice as long
         if not isinstance(rest, Words):
             return False

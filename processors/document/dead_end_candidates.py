@@ -1,11 +1,11 @@
 """Which of the tokens that the grammar allows could be dead ends. The others need no trial."""
 
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.languages import is_endless, is_free, stays_plentiful
-from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, Frame, Position
+from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, Frame, ParseState
 from processors.document.safety import FEW
-from processors.document.text_sets import Taken
-from processors.regex.terms import NOTHING, Term
+from processors.document.text_sets import SeenValues
+from processors.regex.terms import NOTHING, RegexTerm
 from processors.schema.graph.nodes import Graph
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
@@ -14,13 +14,13 @@ from processors.tokens.quotes import QUOTE
 from processors.tokens.vocabulary import Vocabulary
 
 
-class Suspects:
-    def __init__(self, walker: Walker, vocabulary: Vocabulary) -> None:
+class DeadEndCandidates:
+    def __init__(self, walker: IncrementalParser, vocabulary: Vocabulary) -> None:
         self._walker, self._graph = walker, walker.grammar.graph
         self._vocabulary, self._kinds = vocabulary, vocabulary.table(TokenKinds)
         self.are_only_repeats = _guards_only_endless_strings(self._graph)
 
-    def repeats(self, position: Position, mask: Mask) -> list[int]:
+    def repeats(self, position: ParseState, mask: Mask) -> list[int]:
         """Enough where all that must differ are endless strings: the tokens that finish one."""
         kinds, frame = self._kinds, position.frame
         is_odd = position.is_respelled or position.pending  # it may yet spell a listed key
@@ -36,7 +36,7 @@ class Suspects:
         intricate = kinds.intricate.within(mask)
         return [t for t in tokens if bitmask.has(mask, t)] + intricate if tokens else intricate
 
-    def between_strings(self, position: Position, mask: Mask) -> list[int]:
+    def between_strings(self, position: ParseState, mask: Mask) -> list[int]:
         """Every token, but for those that only start a string that cannot go wrong."""
         tokens = mask & ~self._kinds.ends
         if position.mode is not IN_ATOM and (mask & self._kinds.opening).any():
@@ -45,7 +45,7 @@ class Suspects:
                 tokens &= ~self._kinds.opening
         return bitmask.tokens_in(tokens)
 
-    def content_is_harmless(self, position: Position) -> bool:
+    def content_is_harmless(self, position: ParseState) -> bool:
         """Whether no token that stays inside this string can be a dead end."""
         frame, rests = position.frame, position.rests
         if frame.entangled:
@@ -68,7 +68,7 @@ class Suspects:
             return False
         return all(stays_plentiful(rest, known.longest - len(position.text)) for rest in finite)
 
-    def leads(self, position: Position, mask: Mask) -> list[int]:
+    def leads(self, position: ParseState, mask: Mask) -> list[int]:
         """The tokens that stay inside a string and may keep it on the way to a known one."""
         kinds, known = self._kinds, self._walker.known(position)
         if not position.text or not known.count(position.text):
@@ -81,7 +81,7 @@ class Suspects:
         return tokens + bitmask.tokens_in(mask & (escapes | kinds.ending_in_backslash))
 
 
-def earlier_strings(innermost: Frame) -> Taken | None:
+def earlier_strings(innermost: Frame) -> SeenValues | None:
     """The keys and items of every open container, for a token may close some and go on."""
     sources = [(history.facts, history.value_label) for history in innermost.histories]
     frame: Frame | None = innermost
@@ -89,11 +89,11 @@ def earlier_strings(innermost: Frame) -> Taken | None:
         if frame.keys.size:
             sources.append((frame.keys, b""))
         frame = frame.parent
-    return Taken(sources) if sources else None
+    return SeenValues(sources) if sources else None
 
 
 def _guards_only_endless_strings(graph: Graph) -> bool:
-    def is_endless_string(term: Term) -> bool:
+    def is_endless_string(term: RegexTerm) -> bool:
         starts = [code for code in term.cuts if term.derive(code) is not NOTHING]
         return starts == [QUOTE] and is_endless(term.derive(QUOTE))
 

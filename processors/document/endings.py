@@ -7,9 +7,9 @@ only ever backs up where the walker refuses a repeat. docs/follower.md says why 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.moves import Move, Moves
-from processors.document.parse_state import AFTER_VALUE, Position
+from processors.document.parse_state import AFTER_VALUE, ParseState
 from processors.document.text_sets import NO_TEXTS
 
 MAX_EFFORT = 100_000  # of a search for a whole document
@@ -20,7 +20,7 @@ MAX_DEAD_ENDS = 2000  # that one search may back out of
 class Ending(NamedTuple):
     """A move from `start`, and the ending that follows it. The last one's move is the tail."""
 
-    start: Position
+    start: ParseState
     move: bytes
     reserve: int = 0  # the sum of its moves' reserves
     rest: "Ending | None" = None
@@ -40,7 +40,7 @@ class Ending(NamedTuple):
         return b"".join([step.move for step in self.steps()])
 
 
-Goal = Callable[[Position], Ending | None]
+Goal = Callable[[ParseState], Ending | None]
 
 
 class EndingSearch:
@@ -50,7 +50,10 @@ class EndingSearch:
     """
 
     def __init__(
-        self, walker: Walker, limit: float = MAX_EFFORT, known: Mapping[Position, Ending] = {}
+        self,
+        walker: IncrementalParser,
+        limit: float = MAX_EFFORT,
+        known: Mapping[ParseState, Ending] = {},
     ) -> None:
         self._limit = limit
         self.gave_up = False  # whether a search has failed that might have gone on
@@ -64,7 +67,7 @@ class EndingSearch:
     def spend(self, effort: float) -> None:
         self._moves.effort += effort
 
-    def ending(self, position: Position) -> Ending | None:
+    def ending(self, position: ParseState) -> Ending | None:
         ending = self._search(position, self._known_ending)
         for step in ending.steps() if ending else ():
             size = len(self._known)
@@ -80,22 +83,22 @@ class EndingSearch:
             if following and (rest := self.ending(following)):
                 yield Ending(ending.start, move.text, move.reserve + rest.reserve, rest)
 
-    def way_to(self, position: Position, is_goal: Callable[[Position], bool]) -> bytes | None:
+    def way_to(self, position: ParseState, is_goal: Callable[[ParseState], bool]) -> bytes | None:
         """Text that leads to a goal. The end of the document must be one."""
         way = self._search(position, lambda each: Ending(each, b"") if is_goal(each) else None)
         return None if way is None else way.text
 
-    def _known_ending(self, position: Position) -> Ending | None:
+    def _known_ending(self, position: ParseState) -> Ending | None:
         if position.mode is AFTER_VALUE and position.frame.parent is None:
             return Ending(position, self._walker.grammar.tail[len(position.text) :])
         return self._known.get(position)
 
-    def _search(self, start: Position, goal: Goal) -> Ending | None:
+    def _search(self, start: ParseState, goal: Goal) -> Ending | None:
         if ending := goal(start):
             return ending
         stack = [(start, self._moves.at(start))]
         taken: list[Move] = []  # from each position on the stack to the next
-        dead: set[Position] = set()
+        dead: set[ParseState] = set()
         dead_ends = 0
         while stack and self.effort <= self._limit and dead_ends <= MAX_DEAD_ENDS:
             position, moves = stack[-1]
@@ -116,13 +119,13 @@ class EndingSearch:
         self.gave_up |= bool(stack) or self._moves.left_some_out
         return None
 
-    def _after(self, position: Position, move: Move) -> Position | None:
+    def _after(self, position: ParseState, move: Move) -> ParseState | None:
         self.spend(max(len(position.frame.readings), 1) + len(move.text) / BYTES_IN_A_UNIT)
         following = self._walker.walk(position, move.text)
         following = following and self._walker.settle(following)
         return following and self._without_idle_keys(following)
 
-    def _without_idle_keys(self, position: Position) -> Position:
+    def _without_idle_keys(self, position: ParseState) -> ParseState:
         """If an object's ending needs only required keys, its other keys have no bearing on it.
 
         Forgetting them lets the tokens that write different keys share one search.

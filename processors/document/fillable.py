@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from math import inf
 
 from processors.document.endings import EndingSearch
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.languages import scalar_variety
-from processors.document.parse_state import AFTER_VALUE, Position
+from processors.document.parse_state import AFTER_VALUE, ParseState
 from processors.schema.grammar import Grammar
 from processors.schema.graph.nodes import Graph, State
 from processors.schema.graph.prune import prune
@@ -20,7 +20,7 @@ def without_unfillable(graph: Graph) -> tuple[Graph, bool]:
     """Also says whether it removed one only because the search for its members gave up."""
     has_guessed = False
     while True:
-        walker = Walker(Grammar(graph, None, "compact"))
+        walker = IncrementalParser(Grammar(graph, None, "compact"))
         verdicts = {index: _can_fill(walker, index) for index in _doubtful(walker)}
         hopeless = [index for index, verdict in verdicts.items() if verdict is False]
         unknown = [index for index, verdict in verdicts.items() if verdict is None]
@@ -33,7 +33,7 @@ def without_unfillable(graph: Graph) -> tuple[Graph, bool]:
         graph = prune(graph.nodes, states)
 
 
-def _doubtful(walker: Walker) -> Iterator[int]:
+def _doubtful(walker: IncrementalParser) -> Iterator[int]:
     graph, automata = walker.grammar.graph, walker.automata
     starts = dict.fromkeys(start for node in graph.nodes for start in node.containers)
     yield from filter(automata.is_entangled, starts)
@@ -51,7 +51,7 @@ def _doubtful(walker: Walker) -> Iterator[int]:
                 yield index
 
 
-def _can_fill(walker: Walker, state: int) -> bool | None:
+def _can_fill(walker: IncrementalParser, state: int) -> bool | None:
     """None if the search gave up."""
     search, start = EndingSearch(walker), walker.inside(state)
     if start.frame.entangled:
@@ -61,7 +61,9 @@ def _can_fill(walker: Walker, state: int) -> bool | None:
     return is_filled or (None if search.gave_up else False)
 
 
-def _adds_members(walker: Walker, search: EndingSearch, position: Position, count: int) -> bool:
+def _adds_members(
+    walker: IncrementalParser, search: EndingSearch, position: ParseState, count: int
+) -> bool:
     """All its places are alike, so no choice is ever worth taking back."""
     for _ in range(count):
         way = search.way_to(position, lambda at: at.mode is AFTER_VALUE and at.frame.depth == 1)

@@ -8,8 +8,8 @@ import re
 from codecs import utf_8_decode
 from math import inf
 
-from processors.document.automata import Automata, Reading, Slot
-from processors.document.item_history import History
+from processors.document.automata import Alternative, Automata, Slot
+from processors.document.item_history import ItemHistory
 from processors.document.languages import IN_FREE_STRING
 from processors.document.parse_state import (
     AFTER_VALUE,
@@ -21,10 +21,10 @@ from processors.document.parse_state import (
     IN_STRING,
     OPENED,
     Frame,
-    Position,
+    ParseState,
 )
 from processors.document.spelling import canonical
-from processors.document.text_sets import Taken
+from processors.document.text_sets import SeenValues
 from processors.schema.grammar import Grammar
 from processors.schema.graph.lark_lowering import Embedded
 from processors.tokens.quotes import (
@@ -43,17 +43,17 @@ from processors.tokens.quotes import (
 _ATOM = re.compile(rb"[\w.+-]*")
 _PLAIN = re.compile(rb'[^"\\\x80-\xff]*')
 _FREE = (IN_FREE_STRING,)
-_TOP = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Reading(0, 0)),))
+_TOP = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Alternative(0, 0)),))
 
 
-class Walker:
+class IncrementalParser:
     def __init__(self, grammar: Grammar) -> None:
         self.grammar, self.automata = grammar, Automata(grammar.graph)
         self._nodes, self._states = grammar.graph.nodes, grammar.graph.states
         if grammar.is_json:
-            self.start = Position(_TOP, BEFORE_VALUE, b": ")  # as if after a key and its colon
+            self.start = ParseState(_TOP, BEFORE_VALUE, b": ")  # as if after a key and its colon
         else:
-            self.start = Position(_TOP, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
+            self.start = ParseState(_TOP, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
         # The grammar and the walker follow different languages for the scalars of these nodes.
         self._inexact_nodes = {
             index
@@ -63,16 +63,16 @@ class Walker:
         if not grammar.is_json and grammar.has_own_rules:
             self._inexact_nodes.add(0)
 
-    def mirrors_grammar(self, position: Position) -> bool:
+    def mirrors_grammar(self, position: ParseState) -> bool:
         """Whether the position holds all that the grammar knows of the text before it."""
         frame, inexact = position.frame, self._inexact_nodes
         return not (frame.diverged or (inexact and any(s.node in inexact for s in frame.slots)))
 
-    def walk(self, start: Position, data: bytes) -> Position | None:
+    def walk(self, start: ParseState, data: bytes) -> ParseState | None:
         """None if `data` repeats a key or an item, or leaves no reading for another reason."""
         if start.rests == _FREE and not (start.text or start.pending) and _PLAIN.fullmatch(data):
             return start  # most tokens of most documents
-        position: Position | None = start
+        position: ParseState | None = start
         if start.pending:
             position, data = start._replace(pending=b""), start.pending + data
         while data and position:
@@ -89,26 +89,26 @@ class Walker:
                 position, data = self._read_punctuation(position, data)
         return position
 
-    def settle(self, position: Position) -> Position | None:
+    def settle(self, position: ParseState) -> ParseState | None:
         """Ends the number, literal or raw text that `position` is in."""
         is_open = position.mode is IN_ATOM or position.mode is IN_RAW_TEXT
         return self._end_scalar(position) if is_open else position
 
-    def inside(self, state: int) -> Position:
+    def inside(self, state: int) -> ParseState:
         """In a document of one container, which is in this state and has no members yet."""
-        return self._entered(_TOP, (Reading(0, state),))
+        return self._entered(_TOP, (Alternative(0, state),))
 
-    def known(self, position: Position) -> Taken:
+    def known(self, position: ParseState) -> SeenValues:
         """The strings whose very text matters here: earlier ones, and listed keys."""
         if position.mode is not IN_KEY:
             return position.earlier()
         readings = position.frame.readings
-        names = Taken((self.automata.choices(each.state).names, b"") for each in readings)
+        names = SeenValues((self.automata.choices(each.state).names, b"") for each in readings)
         return position.earlier() | names
 
     # Each of these three reads what it can of `data`, and returns the rest.
 
-    def _read_string(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+    def _read_string(self, position: ParseState, data: bytes) -> tuple[ParseState | None, bytes]:
         if QUOTE not in data and BACKSLASH not in data:
             return _extended(position, data), b""
         rest = data
@@ -121,7 +121,7 @@ class Walker:
         is_key = position.mode is IN_KEY
         return self._end_key(position) if is_key else self._end_scalar(position), rest[1:]
 
-    def _read_atom(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+    def _read_atom(self, position: ParseState, data: bytes) -> tuple[ParseState | None, bytes]:
         atom = _ATOM.match(data)
         assert atom
         if atom[0]:
@@ -129,31 +129,33 @@ class Walker:
         rest = data[atom.end() :]
         return self._end_scalar(position) if rest else position, rest
 
-    def _read_punctuation(self, position: Position, data: bytes) -> tuple[Position | None, bytes]:
+    def _read_punctuation(
+        self, position: ParseState, data: bytes
+    ) -> tuple[ParseState | None, bytes]:
         frame, byte, rest = position.frame, data[0], data[1:]
         if byte == QUOTE and frame.is_object and position.mode is not BEFORE_VALUE:
             frame = self._with_other_slots(frame)
             rests = tuple([slot.key.derive(QUOTE) for slot in frame.slots])
-            return Position(frame, IN_KEY, b'"', rests), rest
+            return ParseState(frame, IN_KEY, b'"', rests), rest
         if byte == QUOTE:
             rests = tuple([self._nodes[slot.node].scalars.derive(QUOTE) for slot in frame.slots])
-            return Position(frame, IN_STRING, b'"' if frame.histories else b"", rests), rest
+            return ParseState(frame, IN_STRING, b'"' if frame.histories else b"", rests), rest
         if byte == COLON:
-            return Position(frame, BEFORE_VALUE, b":"), rest
+            return ParseState(frame, BEFORE_VALUE, b":"), rest
         if byte <= SPACE:  # only the first blank after a comma or a colon is part of the separator
             is_due = len(position.text) == 1
-            return Position(
+            return ParseState(
                 frame, position.mode, position.text + b" "
             ) if is_due else position, rest
         if byte == COMMA:
             frame = frame if frame.is_object else self._with_other_slots(frame)
-            return Position(frame, BEFORE_MEMBER, b","), rest
+            return ParseState(frame, BEFORE_MEMBER, b","), rest
         if byte in (OPEN_BRACE, OPEN_BRACKET):
             return self._open(frame, is_object=byte == OPEN_BRACE), rest
         if byte in (CLOSE_BRACE, CLOSE_BRACKET):
             return self._close(frame), rest
         rests = tuple([self._nodes[slot.node].scalars for slot in frame.slots])
-        return Position(frame, IN_ATOM, b"", rests), data
+        return ParseState(frame, IN_ATOM, b"", rests), data
 
     def _with_other_slots(self, frame: Frame) -> Frame:
         slots: tuple[Slot, ...] = ()
@@ -161,7 +163,7 @@ class Walker:
             slots += self.automata.other_slots(reading)
         return frame._replace(slots=slots) if slots else frame
 
-    def _end_key(self, position: Position) -> Position | None:
+    def _end_key(self, position: ParseState) -> ParseState | None:
         frame, key = position.frame, position.text + b'"'
         keys, diverged = frame.keys, frame.diverged
         if keys.size and key in keys:
@@ -184,14 +186,14 @@ class Walker:
         frame = frame._replace(
             slots=tuple(slots), keys=keys, histories=histories, diverged=diverged
         )
-        return Position(frame, BEFORE_VALUE)
+        return ParseState(frame, BEFORE_VALUE)
 
-    def reserved(self, frame: Frame, slot: Slot) -> Taken:
+    def reserved(self, frame: Frame, slot: Slot) -> SeenValues:
         """The listed keys that the slot's unlisted key may not be, in any spelling."""
         owners = (each for each in frame.readings if slot in self.automata.other_slots(each))
-        return Taken((self.automata.choices(each.state).reserved, b"") for each in owners)
+        return SeenValues((self.automata.choices(each.state).reserved, b"") for each in owners)
 
-    def _end_scalar(self, position: Position) -> Position | None:
+    def _end_scalar(self, position: ParseState) -> ParseState | None:
         frame, is_string = position.frame, position.mode is IN_STRING
         slots, diverged = [], frame.diverged
         for slot, rest in zip(frame.slots, position.rests, strict=True):
@@ -205,16 +207,16 @@ class Walker:
             histories = tuple([history.with_scalar(value) for history in histories])
         return self._after_value(frame, slots, histories, diverged)
 
-    def _open(self, parent: Frame, is_object: bool) -> Position | None:
+    def _open(self, parent: Frame, is_object: bool) -> ParseState | None:
         readings = {
-            Reading(slot.node, start): None
+            Alternative(slot.node, start): None
             for slot in parent.slots
             for start in self._nodes[slot.node].containers
             if self._states[start].is_object == is_object
         }
         return self._entered(parent, tuple(readings)) if readings else None
 
-    def _entered(self, parent: Frame, readings: tuple[Reading, ...]) -> Position:
+    def _entered(self, parent: Frame, readings: tuple[Alternative, ...]) -> ParseState:
         is_object = self._states[readings[0].state].is_object
         is_unique, diverged, entangled = False, parent.diverged, parent.entangled
         for reading in readings:
@@ -229,13 +231,13 @@ class Walker:
             parent.depth + 1,
             is_object,
             readings,
-            histories=(*histories, History()) if is_unique else histories,
+            histories=(*histories, ItemHistory()) if is_unique else histories,
             diverged=diverged,
             entangled=entangled,
         )
-        return Position(frame if is_object else self._with_other_slots(frame), OPENED)
+        return ParseState(frame if is_object else self._with_other_slots(frame), OPENED)
 
-    def _close(self, frame: Frame) -> Position | None:
+    def _close(self, frame: Frame) -> ParseState | None:
         parent = frame.parent
         assert parent
         finished = [each.node for each in frame.readings if self.automata.can_close(each)]
@@ -245,8 +247,8 @@ class Walker:
         return self._after_value(parent, slots, histories, diverged)
 
     def _after_value(
-        self, frame: Frame, slots: list[Slot], histories: tuple[History, ...], diverged: bool
-    ) -> Position | None:
+        self, frame: Frame, slots: list[Slot], histories: tuple[ItemHistory, ...], diverged: bool
+    ) -> ParseState | None:
         """The value fits `slots`. If it repeats an item, only readings that allow that go on."""
         readings = [slot.then for slot in slots]
         kept = []
@@ -268,10 +270,10 @@ class Walker:
             diverged=diverged,
             entangled=frame.entangled,
         )
-        return Position(frame, AFTER_VALUE)
+        return ParseState(frame, AFTER_VALUE)
 
 
-def _extended(position: Position, content: bytes) -> Position:
+def _extended(position: ParseState, content: bytes) -> ParseState:
     """Further into a key or a scalar. `content` has only whole escapes, and does not end it."""
     frame, mode, text, rests, _, is_respelled = position
     characters, size = utf_8_decode(content, "strict", False)
@@ -283,4 +285,4 @@ def _extended(position: Position, content: bytes) -> Position:
             usual = canonical(b'"' + usual + b'"')[1:-1]
             is_respelled |= mode is IN_KEY and usual != content[:size]
         text += usual
-    return Position(frame, mode, text, rests, content[size:], is_respelled)
+    return ParseState(frame, mode, text, rests, content[size:], is_respelled)

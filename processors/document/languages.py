@@ -17,8 +17,8 @@ from processors.regex.terms import (
     Both,
     Compound,
     Not,
+    RegexTerm,
     Seq,
-    Term,
     Words,
     both,
     either,
@@ -43,7 +43,7 @@ _ONE_SPELLING = either(
 _listing = Lock()  # terms are shared by the threads that build grammars
 
 
-def in_one_spelling(rest: Term, text: bytes) -> Term:
+def in_one_spelling(rest: RegexTerm, text: bytes) -> RegexTerm:
     """The part of `rest` that takes `text` to a string, a literal or a canonical number."""
     if text.startswith(b'"') or not (text or can_be_number(rest)):
         return rest
@@ -54,24 +54,24 @@ def in_one_spelling(rest: Term, text: bytes) -> Term:
 
 
 @per_term
-def _narrowings(_: Term) -> dict[Term, Term]:
+def _narrowings(_: RegexTerm) -> dict[RegexTerm, RegexTerm]:
     """Keeps them alive for as long as the term, and with them all that is known about them."""
     return {}
 
 
 @per_term
-def can_be_number(term: Term) -> bool:
+def can_be_number(term: RegexTerm) -> bool:
     return any(term.derive(code) is not NOTHING for code in b"-0123456789")
 
 
 @per_term
-def variety(term: Term) -> float:
+def variety(term: RegexTerm) -> float:
     """It has at least so many members without a backslash, and so as many different strings."""
     if isinstance(term, Words):
         return len(term.texts)
     total, paths = 0, Counter({term: 1})
     for _ in range(min(int(term.least), search.MAX_DETOURS) + MAX_EXTRA_LENGTH):
-        longer: Counter[Term] = Counter()
+        longer: Counter[RegexTerm] = Counter()
         for rest, ways in paths.items():
             for start, end in pairwise((*rest.cuts, UNICODE_END)):
                 if width := end - start - (start <= BACKSLASH < end):
@@ -85,25 +85,25 @@ def variety(term: Term) -> float:
     return min(total, MANY)
 
 
-def scalar_variety(term: Term) -> float:
+def scalar_variety(term: RegexTerm) -> float:
     """A whole scalar has at least so many different values."""
     return MANY if is_endless(term.after('"')) else variety(in_one_spelling(term, b""))
 
 
-def is_free(rest: Term) -> bool:
+def is_free(rest: RegexTerm) -> bool:
     """Whether a string can go on in any way at all, and end as any but a few listed ones."""
     return _without_exceptions(rest) is IN_FREE_STRING
 
 
 @per_term
-def _without_exceptions(term: Term) -> Term:
+def _without_exceptions(term: RegexTerm) -> RegexTerm:
     if not isinstance(term, Both):
         return term
     return both(*(p for p in term.parts if not (isinstance(p, Not) and isinstance(p.inner, Words))))
 
 
 @per_term
-def is_endless(rest: Term) -> bool:
+def is_endless(rest: RegexTerm) -> bool:
     """Whether a string, however it goes on in `rest`, has infinitely many ways to end."""
     found = [_without_exceptions(rest)]
     for term in found:
@@ -113,7 +113,7 @@ def is_endless(rest: Term) -> bool:
     return True
 
 
-def stays_plentiful(rest: Term, length: int) -> bool:
+def stays_plentiful(rest: RegexTerm, length: int) -> bool:
     """Whether a string in `rest` has very many ways to end after any `length` more characters."""
     found, level = {rest}, [rest]
     for _ in range(length):
@@ -126,26 +126,26 @@ def stays_plentiful(rest: Term, length: int) -> bool:
 
 
 @per_term
-def _open_derivatives(rest: Term) -> list[Term]:
+def _open_derivatives(rest: RegexTerm) -> list[RegexTerm]:
     """Those in which the string has neither failed nor closed."""
     return [each for each in dict.fromkeys(map(rest.derive, rest.cuts)) if each.most]
 
 
 @per_term
-def weight(term: Term) -> float:
+def weight(term: RegexTerm) -> float:
     """How much more its search costs than `search.effort` says, for the size of its parts."""
     return max(_size(term) / (USUAL_SIZE if term.lowerable else USUAL_MULTIPLE_SIZE), 1)
 
 
 @per_term
-def _size(term: Term) -> int:
+def _size(term: RegexTerm) -> int:
     """The parts that a derivative visits."""
     if isinstance(term, Seq):
         return 1 + _size(term.parts[0])
     return 1 + sum(map(_size, term.parts)) if isinstance(term, Compound) else 1
 
 
-def member(term: Term, index: int) -> str | None:
+def member(term: RegexTerm, index: int) -> str | None:
     """Counting from the shortest; None past the last. Each is searched for only once."""
     found, others = _members(term)
     if index >= len(found):
@@ -156,7 +156,7 @@ def member(term: Term, index: int) -> str | None:
 
 
 @per_term
-def _members(term: Term) -> tuple[list[str], Iterator[str]]:
+def _members(term: RegexTerm) -> tuple[list[str], Iterator[str]]:
     first = search.shortest(term)
     if first is None:
         return [], iter(())
@@ -165,17 +165,17 @@ def _members(term: Term) -> tuple[list[str], Iterator[str]]:
     return [first], (text for text in _by_length(term) if text != first)
 
 
-def _by_length(term: Term) -> Iterator[str]:
+def _by_length(term: RegexTerm) -> Iterator[str]:
     """Best first, and the deepest of equals first. An entry stands for a span of characters."""
-    frontier: list[tuple[float, int, int, str, int, int, Term]] = []
+    frontier: list[tuple[float, int, int, str, int, int, RegexTerm]] = []
     arrival = count()
 
-    def expand(text: str, rest: Term) -> None:
+    def expand(text: str, rest: RegexTerm) -> None:
         for start, end in pairwise((*rest.cuts, UNICODE_END)):
             if (following := rest.derive(start)) is not NOTHING:
                 push(len(text) + 1 + following.least, text, start, end, following)
 
-    def push(length: float, text: str, start: int, end: int, rest: Term) -> None:
+    def push(length: float, text: str, start: int, end: int, rest: RegexTerm) -> None:
         heappush(frontier, (length, -len(text), next(arrival), text, start, end, rest))
 
     if term.nullable:

@@ -5,8 +5,8 @@ from itertools import chain, count, islice
 from math import inf
 from typing import NamedTuple
 
-from processors.document.automata import Reading, Slot
-from processors.document.incremental_parser import Walker
+from processors.document.automata import Alternative, Slot
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.languages import can_be_number, in_one_spelling, member, weight
 from processors.document.parse_state import (
     AFTER_VALUE,
@@ -16,12 +16,12 @@ from processors.document.parse_state import (
     IN_RAW_TEXT,
     OPENED,
     Frame,
-    Position,
+    ParseState,
 )
 from processors.document.spelling import canonical, code_points_from
-from processors.document.text_sets import NONE_TAKEN, Taken
+from processors.document.text_sets import NONE_TAKEN, SeenValues
 from processors.regex import search
-from processors.regex.terms import ANYTHING, NOTHING, Either, Term, Words, both, chars, seq
+from processors.regex.terms import ANYTHING, NOTHING, Either, RegexTerm, Words, both, chars, seq
 from processors.schema.graph.nodes import AGAIN, Edge, member_cost
 from processors.schema.layout import separators
 
@@ -44,7 +44,7 @@ class Move(NamedTuple):
 
 
 class Moves:
-    def __init__(self, walker: Walker, is_limited: bool) -> None:
+    def __init__(self, walker: IncrementalParser, is_limited: bool) -> None:
         """Searches within a scalar count as effort only if it `is_limited`, as counting costs."""
         self._is_limited = is_limited
         self.effort = 0.0
@@ -52,9 +52,9 @@ class Moves:
         self._walker, self._automata, self._graph = walker, walker.automata, walker.grammar.graph
         self._fillers = walker.grammar.fillers
         self._comma, self._colon = separators(walker.grammar.whitespace)
-        self._last_new: dict[Term, int] = {}  # where among a term's members one was last found
+        self._last_new: dict[RegexTerm, int] = {}  # where among a term's members one was last found
 
-    def at(self, position: Position) -> Iterator[Move]:
+    def at(self, position: ParseState) -> Iterator[Move]:
         frame, mode = position.frame, position.mode
         if mode is BEFORE_VALUE:
             return self._values(frame, lead=self._colon[len(position.text) :])
@@ -68,7 +68,7 @@ class Moves:
         go_on = self._members(frame, lead=b"") if mode is OPENED else [Move(self._comma)]
         return chain(close, go_on) if self._should_close(frame) else chain(go_on, close)
 
-    def choices_at(self, position: Position) -> Iterator[Move]:
+    def choices_at(self, position: ParseState) -> Iterator[Move]:
         """The likeliest moves, and every listed word that may come here."""
         frame, mode, nodes = position.frame, position.mode, self._graph.nodes
         yield from islice(self.at(position), len(frame.readings) + len(frame.slots) + 1)
@@ -92,7 +92,9 @@ class Moves:
         least = min(costs.values())
         return any(self._automata.can_close(each) for each in costs if costs[each] == least)
 
-    def _reading_costs(self, frame: Frame, readings: tuple[Reading, ...]) -> dict[Reading, float]:
+    def _reading_costs(
+        self, frame: Frame, readings: tuple[Alternative, ...]
+    ) -> dict[Alternative, float]:
         """What each costs to the end of the document, up to a constant that they share."""
         if len(readings) == 1:
             return {readings[0]: 0}
@@ -114,10 +116,10 @@ class Moves:
     def _members(self, frame: Frame, lead: bytes) -> Iterator[Move]:
         if not frame.is_object:
             yield from self._values(frame, lead)
-        elif in_key := self._walker.walk(Position(frame, OPENED), b'"'):
+        elif in_key := self._walker.walk(ParseState(frame, OPENED), b'"'):
             yield from self._keys(in_key, lead + b'"')
 
-    def _keys(self, position: Position, lead: bytes) -> Iterator[Move]:
+    def _keys(self, position: ParseState, lead: bytes) -> Iterator[Move]:
         frame, start = position.frame, position.text + position.pending
         costs = self._reading_costs(frame, frame.readings)
         first = self._next_required(min(costs, key=costs.__getitem__))
@@ -140,17 +142,17 @@ class Moves:
             if isinstance(option, bytes):
                 yield Move(lead + option[len(start) :])
                 continue
-            barred = Taken([(frame.keys, b"")]) | self._walker.reserved(frame, option)
+            barred = SeenValues([(frame.keys, b"")]) | self._walker.reserved(frame, option)
             for text in self._finishes(position, rests[option], frame.earlier_keys(), barred):
                 yield Move(lead + text)
 
-    def _next_required(self, reading: Reading) -> bytes | None:
+    def _next_required(self, reading: Alternative) -> bytes | None:
         state = self._graph.states[reading.state]
         if missing := state.required & ~reading.written:
             return state.edges[(missing & -missing).bit_length() - 1].name  # they lead its edges
         return state.edges[0].name if state.skip is None and len(state.edges) == 1 else None
 
-    def _detour(self, reading: Reading, edge: Edge) -> float:
+    def _detour(self, reading: Alternative, edge: Edge) -> float:
         """How much more the container costs with this member next than at its cheapest."""
         graph = self._graph
         state, cost = graph.states[reading.state], member_cost(edge, graph.node_costs)
@@ -159,7 +161,7 @@ class Moves:
         return 0 if edge.bit & state.required else cost
 
     def _values(self, frame: Frame, lead: bytes) -> Iterator[Move]:
-        graph, position = self._graph, Position(frame, BEFORE_VALUE)
+        graph, position = self._graph, ParseState(frame, BEFORE_VALUE)
         firsts: list[tuple[float, Move]] = []
         others: list[tuple[Iterator[bytes], int]] = []
         for slot, cost in zip(frame.slots, self._slot_costs(frame), strict=True):
@@ -176,7 +178,7 @@ class Moves:
         yield from dict.fromkeys(move for _, move in sorted(firsts))
         yield from (Move(lead + text, reserve) for texts, reserve in others for text in texts)
 
-    def _scalar_endings(self, position: Position) -> Iterator[Move]:
+    def _scalar_endings(self, position: ParseState) -> Iterator[Move]:
         frame = position.frame
         ways = zip(frame.slots, position.rests, self._slot_costs(frame), strict=True)
         firsts, others = [], []
@@ -188,15 +190,15 @@ class Moves:
         yield from map(Move, dict.fromkeys(text for _, text in sorted(firsts)))
         yield from map(Move, chain(*others))
 
-    def _scalars(self, position: Position, slot: Slot, rest: Term) -> Iterator[bytes]:
+    def _scalars(self, position: ParseState, slot: Slot, rest: RegexTerm) -> Iterator[bytes]:
         frame, barred = position.frame, NONE_TAKEN
         if frame.histories and self._graph.states[slot.then.state].unique:
             own = frame.histories[-1]
-            barred = Taken([(own.facts, own.value_label)])
+            barred = SeenValues([(own.facts, own.value_label)])
         return self._finishes(position, rest, frame.earlier_values(), barred)
 
     def _finishes(
-        self, position: Position, rest: Term, earlier: Taken, barred: Taken
+        self, position: ParseState, rest: RegexTerm, earlier: SeenValues, barred: SeenValues
     ) -> Iterator[bytes]:
         """Text that ends a key or a scalar within `rest`.
 
@@ -230,7 +232,7 @@ class Moves:
             yield finish
         yield from repeats.values()
 
-    def _candidates(self, rest: Term, text: bytes, shortest: str, taken: int) -> Iterator[str]:
+    def _candidates(self, rest: RegexTerm, text: bytes, shortest: str, taken: int) -> Iterator[str]:
         """Members of `rest`. Within a run of items, each search goes on where the last stopped."""
         yield shortest
         distinct = in_one_spelling(rest, text)
@@ -247,7 +249,7 @@ class Moves:
             others = (member(rest, index) for index in count())
             yield from (each for each in islice(others, MAX_OTHER_SPELLINGS) if each is not None)
 
-    def _shortest(self, rest: Term, is_partial: bool) -> str | None:
+    def _shortest(self, rest: RegexTerm, is_partial: bool) -> str | None:
         if rest is NOTHING:
             return None
         # A whole scalar's was searched for when the schema was compiled. A plain term needs none.
@@ -256,7 +258,7 @@ class Moves:
         return search.shortest(rest)
 
 
-def _past(rest: Term, pending: bytes) -> tuple[Term, int]:
+def _past(rest: RegexTerm, pending: bytes) -> tuple[RegexTerm, int]:
     """What may follow an unfinished character, and how many of its bytes are `pending` itself."""
     if not pending:
         return rest, 0

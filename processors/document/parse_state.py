@@ -3,10 +3,10 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from processors.document.automata import Reading, Slot
-from processors.document.item_history import History
-from processors.document.text_sets import NO_TEXTS, Taken, TextSet
-from processors.regex.terms import Term
+from processors.document.automata import Alternative, Slot
+from processors.document.item_history import ItemHistory
+from processors.document.text_sets import NO_TEXTS, SeenValues, TextSet
+from processors.regex.terms import RegexTerm
 
 
 class Mode(IntEnum):
@@ -29,10 +29,10 @@ class Frame(NamedTuple):
     parent: "Frame | None"
     depth: int
     is_object: bool
-    readings: tuple[Reading, ...]
+    readings: tuple[Alternative, ...]
     slots: tuple[Slot, ...] = ()  # for the value that is due, or for an unlisted key in progress
     keys: TextSet = NO_TEXTS  # the unlisted ones so far
-    histories: tuple[History, ...] = ()  # of each unique array around here, this one included
+    histories: tuple[ItemHistory, ...] = ()  # of each unique array around here, this one included
     diverged: bool = False  # the grammar may still follow a reading that a guard has ruled out
     entangled: bool = False  # this container or one around it: see `Automata.is_entangled`
 
@@ -41,23 +41,23 @@ class Frame(NamedTuple):
         """Whether it is part of an item that could still turn out to equal an earlier one."""
         return any(history.path and not history.is_new for history in self.histories)
 
-    def earlier_values(self) -> Taken:
+    def earlier_values(self) -> SeenValues:
         """What earlier items had in the next value's place. Any other scalar makes a new item."""
-        return Taken([(h.facts, h.value_label) for h in self.histories if not h.is_new])
+        return SeenValues([(h.facts, h.value_label) for h in self.histories if not h.is_new])
 
-    def earlier_keys(self) -> Taken:
+    def earlier_keys(self) -> SeenValues:
         """This object's unlisted keys, and those that earlier items had in its place."""
         of_items = [(h.facts, h.key_label) for h in self.histories if not h.is_new]
-        return Taken([(self.keys, b""), *of_items])
+        return SeenValues([(self.keys, b""), *of_items])
 
 
-class Position(NamedTuple):
+class ParseState(NamedTuple):
     frame: Frame
     mode: Mode
     # What there is so far of a separator, of the tail after the document, or of a key or scalar.
     # A string is in its canonical spelling. A scalar's text is kept only within a unique array.
     text: bytes = b""
-    rests: tuple[Term, ...] = ()  # in a key or a scalar: what may follow, for each slot
+    rests: tuple[RegexTerm, ...] = ()  # in a key or a scalar: what may follow, for each slot
     pending: bytes = b""  # an unfinished escape or UTF-8 sequence, not yet in `text` or `rests`
     is_respelled: bool = False  # the key has an escape that keeps it from being a listed one
 
@@ -69,6 +69,6 @@ class Position(NamedTuple):
     def in_escape(self) -> bool:
         return self.pending.startswith(b"\\")
 
-    def earlier(self) -> Taken:
+    def earlier(self) -> SeenValues:
         """What the key or scalar in progress had better not repeat."""
         return self.frame.earlier_keys() if self.mode is IN_KEY else self.frame.earlier_values()

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from processors.document.languages import IN_FREE_STRING
-from processors.regex.terms import NOTHING, Term
+from processors.regex.terms import NOTHING, RegexTerm
 from processors.tokens import bitmask
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
 
 Tokens = NDArray[np.intp]
-Rests = tuple[Term, ...]
+Rests = tuple[RegexTerm, ...]
 
 
 class PlainTokens:

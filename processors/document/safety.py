@@ -1,6 +1,6 @@
 """The positions that are known to have an ending, with no search. See docs/follower.md."""
 
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.languages import (
     in_one_spelling,
     is_endless,
@@ -16,14 +16,14 @@ from processors.document.parse_state import (
     IN_STRING,
     OPENED,
     Frame,
-    Position,
+    ParseState,
 )
 from processors.regex.terms import NOTHING, Words
 
 FEW = 8  # earlier values that a search gets past more cheaply than a term's values are counted
 
 
-def is_safe(walker: Walker, position: Position) -> bool:
+def is_safe(walker: IncrementalParser, position: ParseState) -> bool:
     """False only means that it takes a search to tell."""
     frame, mode = position.frame, position.mode
     if frame.entangled:
@@ -41,7 +41,7 @@ def is_safe(walker: Walker, position: Position) -> bool:
     return any(scalar_variety(nodes[slot.node].scalars) > taken for slot in frame.slots)
 
 
-def _scalar_can_be_new(walker: Walker, position: Position) -> bool:
+def _scalar_can_be_new(walker: IncrementalParser, position: ParseState) -> bool:
     """With more ways to end it than there are earlier values that start like it, one is new."""
     frame, rests, text = position.frame, position.rests, position.text
     if any(map(is_free, rests)):
@@ -61,11 +61,11 @@ def _scalar_can_be_new(walker: Walker, position: Position) -> bool:
     return any(variety(rest) > taken for rest in countable)
 
 
-def _grammar_is_exact(walker: Walker, frame: Frame) -> bool:
+def _grammar_is_exact(walker: IncrementalParser, frame: Frame) -> bool:
     return all(walker.grammar.graph.nodes[slot.node].scalars.lowerable for slot in frame.slots)
 
 
-def _has_key(walker: Walker, position: Position) -> bool:
+def _has_key(walker: IncrementalParser, position: ParseState) -> bool:
     if position.mode is not IN_KEY:
         in_key = walker.walk(position, b'"')
         return in_key is not None and _has_key(walker, in_key)

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from processors.document.dead_end_candidates import Suspects
+from processors.document.dead_end_candidates import DeadEndCandidates
 from processors.document.endings import EndingSearch
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.languages import variety
-from processors.document.parse_state import IN_ATOM, Position
+from processors.document.parse_state import IN_ATOM, ParseState
 from processors.document.plain_tokens import PlainTokens
 from processors.document.safety import is_safe
 from processors.document.token_groups import TokenGrouper
@@ -28,21 +28,21 @@ MAX_SUSPECTS = 6000  # a step, likewise
 MAX_REMEMBERED = 1024  # steps' verdicts, shared by all the rows of a constraint
 
 
-class Guards:
-    def __init__(self, walker: Walker, vocabulary: Vocabulary) -> None:
+class SemanticMasks:
+    def __init__(self, walker: IncrementalParser, vocabulary: Vocabulary) -> None:
         self._walker, self._vocabulary = walker, vocabulary
         self._kinds = vocabulary.table(TokenKinds)
-        self._suspects = Suspects(walker, vocabulary)
+        self._suspects = DeadEndCandidates(walker, vocabulary)
         self._is_safe = partial(is_safe, walker)
-        self._refusals: dict[tuple[Position, int], Mask] = {}
+        self._refusals: dict[tuple[ParseState, int], Mask] = {}
         if not self._suspects.are_only_repeats:
             vocabulary.table(PlainTokens)  # now, and not while a batch waits
 
     @staticmethod
-    def is_too_deep(position: Position) -> bool:
+    def is_too_deep(position: ParseState) -> bool:
         return position.frame.depth > MAX_DEPTH
 
-    def apply(self, position: Position, mask: Mask) -> None:
+    def apply(self, position: ParseState, mask: Mask) -> None:
         frame = position.frame
         if frame.depth > MAX_DEPTH:
             mask[:] = 0
@@ -55,11 +55,11 @@ class Guards:
             if not mask.any():  # the effort ran out before any token was cleared
                 self._allow_ending(position, mask)
 
-    def _allow_ending(self, position: Position, mask: Mask) -> None:
+    def _allow_ending(self, position: ParseState, mask: Mask) -> None:
         if ending := EndingSearch(self._walker).ending(position):
             bitmask.allow(mask, self._vocabulary.prefixes(ending.text))
 
-    def _remembered_refusals(self, position: Position, mask: Mask) -> Mask:
+    def _remembered_refusals(self, position: ParseState, mask: Mask) -> Mask:
         if position.frame.histories:  # such a position is seldom met again
             return self._refused(position, mask)
         key = position, hash(mask.tobytes())
@@ -69,7 +69,7 @@ class Guards:
             refused = self._refusals[key] = self._refused(position, mask)
         return refused
 
-    def _refused(self, position: Position, mask: Mask) -> Mask:
+    def _refused(self, position: ParseState, mask: Mask) -> Mask:
         kinds, frame = self._kinds, position.frame
         refused = np.zeros_like(mask)
         if not position.in_string:
@@ -86,7 +86,7 @@ class Guards:
         bitmask.allow(refused, self._dead_ends(position, suspects))
         return refused
 
-    def _judged_in_bulk(self, position: Position, mask: Mask) -> tuple[Mask, list[int]]:
+    def _judged_in_bulk(self, position: ParseState, mask: Mask) -> tuple[Mask, list[int]]:
         """Where any token in a string may be a dead end, plain ones are judged a class at a time.
 
         Returns those that are refused, and the suspects that remain.
@@ -107,7 +107,7 @@ class Guards:
         suspects = bitmask.tokens_in(others & quoting) + bitmask.tokens_in(others & ~quoting)
         return bitmask.pack(is_refused), suspects
 
-    def _dead_ends(self, position: Position, suspects: list[int]) -> list[int]:
+    def _dead_ends(self, position: ParseState, suspects: list[int]) -> list[int]:
         texts, search = self._vocabulary.tokens, EndingSearch(self._walker, MAX_EFFORT)
         dead = suspects[MAX_SUSPECTS:]
         grouper = TokenGrouper(self._walker, position)
@@ -116,6 +116,6 @@ class Guards:
                 dead += tokens
         return dead
 
-    def _has_ending(self, search: EndingSearch, position: Position, token: int) -> bool:
+    def _has_ending(self, search: EndingSearch, position: ParseState, token: int) -> bool:
         after = self._walker.walk(position, self._vocabulary.tokens[token])
         return after is not None and search.way_to(after, self._is_safe) is not None

@@ -76,7 +76,7 @@ class TextSet:
 NO_TEXTS = TextSet()
 
 
-class Taken:
+class SeenValues:
     """The scalars or keys that one must not repeat: what follows a label in each of some sets."""
 
     __slots__ = ("_sources",)
@@ -84,8 +84,8 @@ class Taken:
     def __init__(self, sources: Iterable[tuple[TextSet, bytes]] = ()) -> None:
         self._sources = list(sources)
 
-    def __or__(self, other: "Taken") -> "Taken":
-        return Taken(self._sources + other._sources)
+    def __or__(self, other: "SeenValues") -> "SeenValues":
+        return SeenValues(self._sources + other._sources)
 
     def __contains__(self, text: bytes) -> bool:
         return any(label + text in texts for texts, label in self._sources)
@@ -122,7 +122,7 @@ class Taken:
         tokens: list[int] = []
         for texts, label in self._sources:
             if (members := texts.if_few()) is None:
-                tokens += Taken([(texts, label)]).tokens_along(start, look_up)
+                tokens += SeenValues([(texts, label)]).tokens_along(start, look_up)
                 continue
             prefix = label + start
             for text in members:
@@ -131,4 +131,4 @@ class Taken:
         return tokens
 
 
-NONE_TAKEN = Taken()
+NONE_TAKEN = SeenValues()

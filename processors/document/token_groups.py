@@ -8,11 +8,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.document.languages import is_endless
-from processors.document.parse_state import IN_ATOM, IN_RAW_TEXT, Position
+from processors.document.parse_state import IN_ATOM, IN_RAW_TEXT, ParseState
 from processors.document.spelling import code_points_from
-from processors.document.text_sets import Taken
+from processors.document.text_sets import SeenValues
 from processors.regex.terms import NOTHING
 from processors.tokens.quotes import closing_quote
 
@@ -23,9 +23,9 @@ class Group(NamedTuple):
 
 
 class TokenGrouper:
-    def __init__(self, walker: Walker, position: Position) -> None:
+    def __init__(self, walker: IncrementalParser, position: ParseState) -> None:
         self._walker, self._position = walker, position
-        self._entered: dict[bytes, tuple[Position, Taken] | None] = {}
+        self._entered: dict[bytes, tuple[ParseState, SeenValues] | None] = {}
         self._known = walker.known(position)
 
     def groups(self, tokens: Iterable[int], texts: list[bytes]) -> list[Group]:
@@ -64,7 +64,7 @@ class TokenGrouper:
                 return None, True
         return (lead, *_outlook(after), ending), must_differ
 
-    def _enter(self, lead: bytes) -> tuple[Position, Taken] | None:
+    def _enter(self, lead: bytes) -> tuple[ParseState, SeenValues] | None:
         """The start of the string that `lead` opens."""
         if lead not in self._entered:
             position = self._walker.walk(self._position, lead)
@@ -72,11 +72,11 @@ class TokenGrouper:
         return self._entered[lead]
 
 
-def _all_endless(position: Position) -> bool:
+def _all_endless(position: ParseState) -> bool:
     return all(rest is NOTHING or is_endless(rest) for rest in position.rests)
 
 
-def _outlook(position: Position) -> tuple[Hashable, ...]:
+def _outlook(position: ParseState) -> tuple[Hashable, ...]:
     """What may follow. Unfinished characters are alike if no term tells their endings apart."""
     rests, pending = position.rests, position.pending
     if pending and not position.in_escape:

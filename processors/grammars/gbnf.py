@@ -5,7 +5,7 @@ import re
 from processors.grammars.reader import Reader
 from processors.grammars.rules import Expression, Name, Rules
 from processors.regex.charsets import EVERYTHING, spans
-from processors.regex.terms import Term, chars, invert, word
+from processors.regex.terms import RegexTerm, chars, invert, word
 
 _NAME = r"[A-Za-z0-9_-]+"
 _PUNCTUATION = r"[ -/:-@\[-`{-~]"
@@ -48,7 +48,7 @@ class _GbnfReader(Reader):
         self._refuse_token()
         raise self._unexpected("a string, a class, a name or a group")
 
-    def _class(self) -> Term:
+    def _class(self) -> RegexTerm:
         """From just after its opening bracket."""
         opened, is_negated = self._position - 1, self._take(r"\^")
         members = []

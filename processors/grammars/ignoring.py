@@ -5,11 +5,11 @@ from math import inf
 from processors.grammars.overlaps import has_most_letters, overlap
 from processors.grammars.rules import Expression, Greedy, Loop, Name, Rules, Sequence, one_round
 from processors.regex.rewrites import FIRST, with_end_in
-from processors.regex.terms import Term, either, invert, optional, repeat, seq
+from processors.regex.terms import RegexTerm, either, invert, optional, repeat, seq
 from processors.schema.graph.lark_lowering import alternatives
 
 
-def with_gaps(rules: Rules, ignored: list[Term]) -> Rules:
+def with_gaps(rules: Rules, ignored: list[RegexTerm]) -> Rules:
     """Terminals become `Greedy`, for such a grammar was written with a lexer in mind.
 
     A comment to the end of its line takes all that it can, so only a line break can follow it. It
@@ -18,7 +18,7 @@ def with_gaps(rules: Rules, ignored: list[Term]) -> Rules:
     takes = {term: overlap(term, term).then for term in ignored}
     comments = [term for term in ignored if has_most_letters(takes[term])]
 
-    def or_commented(term: Term) -> Term:
+    def or_commented(term: RegexTerm) -> RegexTerm:
         commented = (seq(c, with_end_in(term, FIRST, invert(takes[c]))) for c in comments)
         return either(term, *commented)
 
@@ -28,8 +28,8 @@ def with_gaps(rules: Rules, ignored: list[Term]) -> Rules:
     longer = either(*(part for part in alternatives(or_commented(blank)) if part.most > 1))
     gap = Sequence((run, Loop(Sequence((Greedy(longer), run)), 0, inf)))
 
-    def spaced(leaf: Term | Name) -> Expression:
-        if isinstance(leaf, Term) and leaf.most:
+    def spaced(leaf: RegexTerm | Name) -> Expression:
+        if isinstance(leaf, RegexTerm) and leaf.most:
             return Sequence((Greedy(or_commented(leaf)), gap))
         return leaf
 

@@ -15,7 +15,7 @@ from processors.grammars.rules import (
 )
 from processors.regex.charsets import in_any_case, spans
 from processors.regex.syntax import UnsupportedPatternError
-from processors.regex.terms import EMPTY, Term, chars, seq, word
+from processors.regex.terms import EMPTY, RegexTerm, chars, seq, word
 
 _NAME = r"[A-Za-z_](?:\w|-(?!>))*"
 _QUOTE = "[\"']"
@@ -39,7 +39,7 @@ class _LarkReader(Reader):
         self._bodies: dict[str, Expression] = {}
         self._places: dict[str, int] = {}  # where each name is defined
         self._ignored: list[tuple[Expression, int]] = []
-        self._terminals: dict[str, Term | None] = {}  # None while it is being worked out
+        self._terminals: dict[str, RegexTerm | None] = {}  # None while it is being worked out
 
     def rules(self) -> Rules:
         while self._has_another_definition():
@@ -105,7 +105,7 @@ class _LarkReader(Reader):
             return int(match[1]), int(match[2] or match[1])
         return super()._count()
 
-    def _literal(self, quote: str) -> Term:
+    def _literal(self, quote: str) -> RegexTerm:
         """A string, one in any case, or a range between two."""
         opened, text = self._position - 1, self._string(quote)
         if self._take("i"):
@@ -117,7 +117,7 @@ class _LarkReader(Reader):
             raise self._error("a range runs from one character up to another", opened)
         return chars(spans(text + last))
 
-    def _regex(self) -> Term:
+    def _regex(self) -> RegexTerm:
         opened = self._position
         match = self._take(rf"/((?:\\.|(?!{self._at_next_head})[^/\\])+)/(?P<flags>[imsux]*)")
         if not match:
@@ -131,12 +131,12 @@ class _LarkReader(Reader):
         if directive := self._peek(r"%\w+"):
             raise self._error(f"{show(directive[0])} is not supported")
 
-    def _resolved(self, leaf: Term | Name) -> Expression:
+    def _resolved(self, leaf: RegexTerm | Name) -> Expression:
         if isinstance(leaf, Name) and _is_terminal(leaf.rule):
             return self._terminal(leaf.rule)
         return leaf
 
-    def _terminal(self, name: str) -> Term:
+    def _terminal(self, name: str) -> RegexTerm:
         if name not in self._terminals:
             self._terminals[name] = None
             self._terminals[name] = self._term(self._bodies[name], self._places[name])
@@ -144,13 +144,13 @@ class _LarkReader(Reader):
             raise self._error(f"the terminal {show(name)} leads back to itself", self._places[name])
         return term
 
-    def _term(self, body: Expression, place: int) -> Term:
+    def _term(self, body: Expression, place: int) -> RegexTerm:
         if rule := next((name for name in names_in(body) if not _is_terminal(name)), None):
             raise self._error(
                 f"only terminals can be named here, and {show(rule)} is a rule", place
             )
         term = joined(replaced(body, self._resolved))
-        assert isinstance(term, Term)
+        assert isinstance(term, RegexTerm)
         return term
 
 

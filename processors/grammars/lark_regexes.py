@@ -3,7 +3,7 @@
 from processors.regex import charsets
 from processors.regex.pieces import Anchor, Capture, CharSet, Choice, Loop, Piece
 from processors.regex.syntax import UnsupportedPatternError, parse
-from processors.regex.terms import Term, chars, either, repeat, seq
+from processors.regex.terms import RegexTerm, chars, either, repeat, seq
 
 _INT = "[0-9]+"
 _DECIMAL = rf"(?:{_INT}\.[0-9]*|\.{_INT})"
@@ -38,7 +38,7 @@ COMMON = {
 }
 
 
-def regex_term(pattern: str, flags: str = "") -> Term:
+def regex_term(pattern: str, flags: str = "") -> RegexTerm:
     r"""As in Python and Rust, `\w` and `\d` are Unicode's, and `.` is all but a line feed.
 
     Raises UnsupportedPatternError.
@@ -56,7 +56,7 @@ def _unanchored(pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
     return pieces[:-1] if pieces[-1:] == (Anchor(at_start=False),) else pieces
 
 
-def _term(piece: Piece) -> Term:
+def _term(piece: Piece) -> RegexTerm:
     match piece:
         case CharSet(ranges):
             return chars(charsets.NOT_NEWLINE if ranges == charsets.DOT else ranges)

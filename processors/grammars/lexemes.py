@@ -33,9 +33,9 @@ from processors.regex.terms import (
     NOTHING,
     Either,
     Ranges,
+    RegexTerm,
     Repeat,
     Seq,
-    Term,
     Words,
     invert,
     merge,
@@ -62,7 +62,7 @@ def with_safe_lexemes(rules: Rules) -> Rules:
     return exact
 
 
-def nonempty(term: Term) -> Term:
+def nonempty(term: RegexTerm) -> RegexTerm:
     return with_end_in(term, FIRST, EVERYTHING) if term.nullable else term
 
 
@@ -79,7 +79,7 @@ def _with_runs(expression: Expression) -> Expression:
     return expression
 
 
-def _in_runs(term: Term, others: Expression, low: int) -> Expression:
+def _in_runs(term: RegexTerm, others: Expression, low: int) -> Expression:
     """`(term | others)*`, or `+` if `low` is 1, in a form where no run follows another."""
     run = repeat(term)
     mixed = Sequence((run, Loop(Sequence((others, run)), low, inf)))
@@ -98,8 +98,8 @@ def _freed(conflict: Conflict) -> Ranges:
 def _with_cuts(rules: Rules, found: dict[int, Conflict]) -> Rules:
     numbers = count()
 
-    def cut(leaf: Term | Name) -> Expression:
-        if isinstance(leaf, Term) and (conflict := found.get(next(numbers))):
+    def cut(leaf: RegexTerm | Name) -> Expression:
+        if isinstance(leaf, RegexTerm) and (conflict := found.get(next(numbers))):
             return _cut(conflict)
         return leaf
 
@@ -128,7 +128,7 @@ def _cut(conflict: Conflict) -> Expression:
     raise TypeError(term)
 
 
-def _before_the_fault(parts: tuple[Term, ...], conflict: Conflict) -> int:
+def _before_the_fault(parts: tuple[RegexTerm, ...], conflict: Conflict) -> int:
     """The place before the first part that runs on, or after it if it is the very first."""
 
     def runs_on(index: int) -> bool:

@@ -26,7 +26,7 @@ from processors.grammars.overlaps import (
 )
 from processors.grammars.rules import Choice, Expression, Greedy, Loop, Name, Rules, Sequence
 from processors.regex.charsets import common, spans
-from processors.regex.terms import Ranges, Term, invert, merge
+from processors.regex.terms import Ranges, RegexTerm, invert, merge
 
 
 class _Ends(NamedTuple):
@@ -38,8 +38,8 @@ class _Ends(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    rival: Term
-    passed: tuple[Term, ...]  # those that it runs past the end of
+    rival: RegexTerm
+    passed: tuple[RegexTerm, ...]  # those that it runs past the end of
     taken: Ranges  # the characters with which it does so
 
 
@@ -57,7 +57,7 @@ class _Lexemes:
         self._of_rules, before = dict.fromkeys(rules.bodies, _Ends()), None
         while self._of_rules != before:
             before = dict(self._of_rules)
-            self._terms: list[Term] = []
+            self._terms: list[RegexTerm] = []
             self._links: list[tuple[int, int, bool]] = []  # from, to, and if within a `Greedy`
             self._greedy = 0
             for name, body in rules.bodies.items():
@@ -92,7 +92,7 @@ class _Lexemes:
                     found[rival] = Conflict(other, passed, merge([*earlier.taken, *lost]))
         return found
 
-    def _rivals(self, alike: dict[Term, int]) -> list[int]:
+    def _rivals(self, alike: dict[RegexTerm, int]) -> list[int]:
         """For each lexeme, those that the parser may allow with it, or a few more.
 
         If two rivals match the same text, then all that follow either are rivals too.
@@ -116,7 +116,7 @@ class _Lexemes:
                     pending.append((self._next[lexeme], following))
         return rivals
 
-    def _alike(self) -> dict[Term, int]:
+    def _alike(self) -> dict[RegexTerm, int]:
         """For each term, the lexemes that can start with the same character."""
         by_start: dict[Ranges, int] = defaultdict(int)
         for lexeme, term in enumerate(self._terms):

@@ -17,20 +17,22 @@ from processors.grammars.rules import (
     sequence,
 )
 from processors.regex.syntax import TEXT
-from processors.regex.terms import Seq, Term, intern
-from processors.schema.graph.lark_lowering import Embedded, Sheet, alternatives
+from processors.regex.terms import RegexTerm, Seq, intern
+from processors.schema.graph.lark_lowering import Embedded, LarkBuilder, alternatives
 from processors.schema.scalars.strings import spelled
 
 
 def lower(rules: Rules) -> str:
-    sheet = Sheet()
+    sheet = LarkBuilder()
     sheet.define("start", [_Writer(sheet).write(rules)])
     return sheet.text
 
 
-def string_of(rules: Rules) -> Term:
+def string_of(rules: Rules) -> RegexTerm:
     """The JSON strings whose content the grammar accepts."""
-    return spelled(rules.start) if isinstance(rules.start, Term) else intern(_RuledString, rules)
+    return (
+        spelled(rules.start) if isinstance(rules.start, RegexTerm) else intern(_RuledString, rules)
+    )
 
 
 class _RuledString(Embedded):
@@ -44,15 +46,23 @@ class _RuledString(Embedded):
     def identity(*arguments: Any) -> Hashable:
         return id(arguments[0])
 
-    def write(self, sheet: Sheet, before: Term, spell: Callable[[Term], Term], after: Term) -> str:
-        rules = self._rules.replaced(lambda leaf: spell(leaf) if isinstance(leaf, Term) else leaf)
+    def write(
+        self,
+        sheet: LarkBuilder,
+        before: RegexTerm,
+        spell: Callable[[RegexTerm], RegexTerm],
+        after: RegexTerm,
+    ) -> str:
+        rules = self._rules.replaced(
+            lambda leaf: spell(leaf) if isinstance(leaf, RegexTerm) else leaf
+        )
         return _Writer(sheet).write(Rules(sequence(before, rules.start, after), rules.bodies))
 
 
 class _Writer:
     """Rules are numbered and terms are escaped, so nothing that a client wrote is syntax."""
 
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: LarkBuilder) -> None:
         self._sheet = sheet
         self._prefix = f"g{len(sheet.text)}_"  # no earlier grammar on the sheet has it
         self._names: dict[str, str] = {}

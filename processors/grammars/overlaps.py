@@ -14,9 +14,9 @@ from processors.regex.terms import (
     UNICODE_END,
     Either,
     Ranges,
+    RegexTerm,
     Repeat,
     Seq,
-    Term,
     Words,
     either,
     merge,
@@ -43,10 +43,10 @@ class Overlap(NamedTuple):
     then: Ranges  # what the rival can take next, where the term can end
 
 
-Overlapper = Callable[[Term, Term], Overlap]  # `overlap`, with a cache
+Overlapper = Callable[[RegexTerm, RegexTerm], Overlap]  # `overlap`, with a cache
 
 
-def overlap(term: Term, rival: Term) -> Overlap:
+def overlap(term: RegexTerm, rival: RegexTerm) -> Overlap:
     if isinstance(term, Words) and isinstance(rival, Words):
         lengths = set(map(len, term.texts)) - {0}
         then = (t[n] for t in rival.texts for n in lengths if n < len(t) and t[:n] in term.texts)
@@ -65,12 +65,12 @@ def overlap(term: Term, rival: Term) -> Overlap:
 
 
 @per_term
-def first_characters(term: Term) -> Ranges:
+def first_characters(term: RegexTerm) -> Ranges:
     return merge(span for ranges in _moves(term).values() for span in ranges)
 
 
 @per_term
-def trailing_run(term: Term) -> Ranges:
+def trailing_run(term: RegexTerm) -> Ranges:
     """Characters that can be added to the end of any of its texts."""
     match term:
         case Seq():
@@ -83,7 +83,7 @@ def trailing_run(term: Term) -> Ranges:
     return ()
 
 
-def leading_run(term: Term) -> Ranges:
+def leading_run(term: RegexTerm) -> Ranges:
     """Characters that can be taken off the start of any of its texts."""
     return merge(_moves(term).get(term, ()))
 
@@ -108,7 +108,7 @@ def with_same_first_byte(ranges: Ranges) -> Ranges:
     )
 
 
-def _following(term: Term, rival: Term) -> list[tuple[Term, Term]]:
+def _following(term: RegexTerm, rival: RegexTerm) -> list[tuple[RegexTerm, RegexTerm]]:
     """What is left of both, after each character that both can take."""
     if term is rival:
         return [(rest, rest) for rest in _moves(term)]
@@ -121,7 +121,7 @@ def _following(term: Term, rival: Term) -> list[tuple[Term, Term]]:
 
 
 @per_term
-def _moves(term: Term) -> dict[Term, list[tuple[int, int]]]:
+def _moves(term: RegexTerm) -> dict[RegexTerm, list[tuple[int, int]]]:
     moves = defaultdict(list)
     for start, end in pairwise((*term.cuts, UNICODE_END)):
         moves[term.derive(start)].append((start, end))
@@ -130,7 +130,7 @@ def _moves(term: Term) -> dict[Term, list[tuple[int, int]]]:
 
 
 @per_term
-def _uncounted(term: Term) -> Term:
+def _uncounted(term: RegexTerm) -> RegexTerm:
     match term:
         case Seq():
             return seq(*map(_uncounted, term.parts))

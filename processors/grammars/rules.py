@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import inf
 
-from processors.regex.terms import EMPTY, NOTHING, Either, Repeat, Term, either, repeat, seq
+from processors.regex.terms import EMPTY, NOTHING, Either, RegexTerm, Repeat, either, repeat, seq
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Greedy:
     body: "Expression"
 
 
-Expression = Term | Name | Sequence | Choice | Loop | Greedy
-Replace = Callable[[Term | Name], Expression]
+Expression = RegexTerm | Name | Sequence | Choice | Loop | Greedy
+Replace = Callable[[RegexTerm | Name], Expression]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,10 +110,10 @@ def joined(expression: Expression) -> Expression:
 
 def sequence(*expressions: Expression) -> Expression:
     parts: list[Expression] = []
-    run: list[Term] = []
+    run: list[RegexTerm] = []
     for expression in expressions:
         for part in expression.parts if isinstance(expression, Sequence) else (expression,):
-            if isinstance(part, Term):
+            if isinstance(part, RegexTerm):
                 run.append(part)
             else:
                 parts += [seq(*run), part]
@@ -127,26 +127,26 @@ def sequence(*expressions: Expression) -> Expression:
 def choice(*expressions: Expression) -> Expression:
     """Its one term, if it has any, comes first."""
     flat = [p for each in expressions for p in (each.parts if isinstance(each, Choice) else [each])]
-    term = either(*(part for part in flat if isinstance(part, Term)))
-    others = dict.fromkeys(part for part in flat if not isinstance(part, Term))
+    term = either(*(part for part in flat if isinstance(part, RegexTerm)))
+    others = dict.fromkeys(part for part in flat if not isinstance(part, RegexTerm))
     parts = [part for part in (term, *others) if part is not NOTHING]
     return Choice(tuple(parts)) if len(parts) > 1 else parts[0] if parts else NOTHING
 
 
 def loop(body: Expression, low: int, high: float) -> Expression:
-    if isinstance(body, Term):
+    if isinstance(body, RegexTerm):
         return repeat(one_round(body) if high == inf else body, low, high)
     return EMPTY if high == 0 else body if low == high == 1 else Loop(body, low, high)
 
 
-def one_round(term: Term) -> Term:
+def one_round(term: RegexTerm) -> RegexTerm:
     """`(a+ | b)*` is `(a | b)*`."""
     if isinstance(term, Either):
         return either(*map(one_round, term.parts))
     return term.inner if isinstance(term, Repeat) and term.low == 1 else term
 
 
-def regular_options(expression: Expression) -> tuple[Term, Expression]:
+def regular_options(expression: Expression) -> tuple[RegexTerm, Expression]:
     """A joined expression as a choice between a term and the rest."""
     first, *others = expression.parts if isinstance(expression, Choice) else (expression,)
-    return (first, choice(*others)) if isinstance(first, Term) else (NOTHING, expression)
+    return (first, choice(*others)) if isinstance(first, RegexTerm) else (NOTHING, expression)

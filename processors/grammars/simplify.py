@@ -28,7 +28,7 @@ from processors.grammars.rules import (
 )
 from processors.regex.rewrites import FIRST, LAST
 from processors.regex.search import reach
-from processors.regex.terms import EMPTY, NOTHING, Compound, Term, Words, per_term
+from processors.regex.terms import EMPTY, NOTHING, Compound, RegexTerm, Words, per_term
 
 PASSES = 3  # one does for all but rules that lead back to each other
 MAX_COPIED = 5000  # the size of a term that is copied to each of its uses
@@ -48,7 +48,7 @@ def _inlined(rules: Rules, number: int) -> Rules:
     """A rule's regular options go to its uses, where they may join their neighbours."""
     uses = Counter(n for body in (rules.start, *rules.bodies.values()) for n in names_in(body))
     bodies: dict[str, Expression] = {}
-    inlined: dict[Term | Name, Expression] = {}
+    inlined: dict[RegexTerm | Name, Expression] = {}
 
     def expanded(body: Expression) -> Expression:
         return joined(replaced(body, lambda leaf: inlined.get(leaf, leaf)))
@@ -61,7 +61,7 @@ def _inlined(rules: Rules, number: int) -> Rules:
         if uses[name] == 1 and _can_move(name, body):
             inlined[Name(name)] = body
         elif term is not NOTHING and _size(term) <= MAX_COPIED:
-            if not isinstance(others, Term | Name):
+            if not isinstance(others, RegexTerm | Name):
                 bodies[f"{name}/{number}"], others = others, Name(f"{name}/{number}")
             bodies[name] = inlined[Name(name)] = choice(term, others)
     return Rules(expanded(rules.start), bodies)
@@ -114,7 +114,7 @@ def _finishable(rules: Rules) -> Rules:
     rules = Rules(joined(rules.start), {name: joined(body) for name, body in rules.bodies.items()})
     for body in (rules.start, *rules.bodies.values()):
         for part in parts_of(body):
-            owed = reach(part) if isinstance(part, Term) else _least(part, least)
+            owed = reach(part) if isinstance(part, RegexTerm) else _least(part, least)
             if owed > MAX_OWED:
                 detail = f"a part of the grammar needs more than {MAX_OWED:,} characters"
                 raise SchemaError("schema_too_complex", detail)
@@ -140,12 +140,12 @@ def _least(expression: Expression, of_rules: Mapping[str, float]) -> float:
 
 
 @per_term
-def _size(term: Term) -> int:
+def _size(term: RegexTerm) -> int:
     if isinstance(term, Words):
         return sum(map(len, term.texts))
     return 1 + sum(map(_size, term.parts)) if isinstance(term, Compound) else 1
 
 
 @per_term
-def _depth(term: Term) -> int:
+def _depth(term: RegexTerm) -> int:
     return 1 + max(map(_depth, term.parts)) if isinstance(term, Compound) else 1

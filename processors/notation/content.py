@@ -13,9 +13,9 @@ from processors.regex.terms import (
     Chars,
     Either,
     Not,
+    RegexTerm,
     Repeat,
     Seq,
-    Term,
     Words,
     both,
     chars,
@@ -43,11 +43,11 @@ _PYTHON_ESCAPE = (
 class Kinds(NamedTuple):
     """A node's scalars. Each of the strings becomes a lexeme of its own."""
 
-    strings: list[Term]
-    numbers: Term
+    strings: list[RegexTerm]
+    numbers: RegexTerm
 
 
-def kinds_of(scalars: Term) -> Kinds:
+def kinds_of(scalars: RegexTerm) -> Kinds:
     strings, numbers = [], []
     for part in alternatives(widened(scalars)):
         is_string = part.derive(QUOTE) is not NOTHING
@@ -60,14 +60,14 @@ def kinds_of(scalars: Term) -> Kinds:
     return Kinds([each for each in strings if each is not NOTHING], either(*numbers))
 
 
-def content_of(strings: Term) -> Term:
+def content_of(strings: RegexTerm) -> RegexTerm:
     """The texts that these JSON strings stand for."""
     content = _unspelled(strings.derive(QUOTE))
     return content if content.plain else both(content, TEXT)
 
 
 @per_term
-def _unspelled(term: Term) -> Term:
+def _unspelled(term: RegexTerm) -> RegexTerm:
     """The texts whose usual spelling is in `term`. A closing quote counts for nothing."""
     match term:
         case Words():
@@ -97,11 +97,11 @@ def _decoded(spelled: str) -> str | None:
     return None
 
 
-def _starts_an_escape(term: Term) -> bool:
+def _starts_an_escape(term: RegexTerm) -> bool:
     return term.most <= 2 and (term.matches("\\") or term.matches("\\u"))
 
 
-def _with_one_class(term: Term) -> Term:
+def _with_one_class(term: RegexTerm) -> RegexTerm:
     """Characters that JSON spells in different ways are one class again."""
     parts = alternatives(term)
     if not all(isinstance(part, Chars | Words) and part.least == part.most == 1 for part in parts):
@@ -111,7 +111,7 @@ def _with_one_class(term: Term) -> Term:
     return chars([*spans, *((code, code + 1) for code in codes)]) if spans else term
 
 
-def in_apostrophes(content: Term, followers: str) -> Term:
+def in_apostrophes(content: RegexTerm, followers: str) -> RegexTerm:
     """Python's strings. A free one may hold what Python reads in spite of its rules."""
     if content is not TEXT:
         return seq(word("'"), python_escaped(content), word("'"))
@@ -124,7 +124,7 @@ def in_apostrophes(content: Term, followers: str) -> Term:
 
 
 @per_term
-def python_escaped(term: Term) -> Term:
+def python_escaped(term: RegexTerm) -> RegexTerm:
     match term:
         case Words():
             return words(text.translate(str.maketrans(_IN_PYTHON)) for text in term.texts)

@@ -24,11 +24,11 @@ class Wildcard(NamedTuple):
     usual: str = ""  # what we write
 
 
-class Echo(NamedTuple):
+class KeyBackreference(NamedTuple):
     """The key of the member that ends here, as in a closing tag."""
 
 
-Part = str | int | Wildcard | Echo  # a number is a control token
+Part = str | int | Wildcard | KeyBackreference  # a number is a control token
 
 _DIGITS = "0123456789"
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -37,7 +37,7 @@ _WILDCARDS: dict[str, Part] = {
     "«line»": Wildcard("\n", 0, 1),
     "«number»": Wildcard(_DIGITS, 1, 4, "0"),
     "«id»": Wildcard(_DIGITS + _LETTERS + _LETTERS.upper(), 9, 9, "0" * 9),
-    "«key»": Echo(),
+    "«key»": KeyBackreference(),
 }
 _GAP = Wildcard(" \t\n\r", 0, MAX_GAP)
 # In JSON: a blank follows a comma or a colon, and a gap is any other place for whitespace.

@@ -9,13 +9,13 @@ from processors.notation.content import (
     kinds_of,
     python_escaped,
 )
-from processors.notation.lexicon import Echo, Lexicon, Part, Wildcard
+from processors.notation.lexicon import KeyBackreference, Lexicon, Part, Wildcard
 from processors.notation.styles import Notation, Quote, Style, Wrap
 from processors.regex.patterns import exactly
 from processors.regex.terms import (
     EMPTY,
     NOTHING,
-    Term,
+    RegexTerm,
     Words,
     both,
     other_than,
@@ -24,7 +24,7 @@ from processors.regex.terms import (
     word,
     words,
 )
-from processors.schema.graph.lark_lowering import Embedded, Lowering, Sheet, alternatives
+from processors.schema.graph.lark_lowering import Embedded, LarkBuilder, Lowering, alternatives
 from processors.schema.graph.nodes import Graph
 from processors.schema.scalars.strings import escaped
 
@@ -33,7 +33,7 @@ from processors.schema.scalars.strings import escaped
 # and the matcher masks it.
 DECOY = b"\x00"
 _EMPTY = '""'
-_QUOTINGS: dict[str, tuple[str, Callable[[Term], Term]]] = {
+_QUOTINGS: dict[str, tuple[str, Callable[[RegexTerm], RegexTerm]]] = {
     "none": ("", lambda term: term),
     "json": ('"', escaped),
     "python": ("'", python_escaped),
@@ -42,7 +42,7 @@ _QUOTINGS: dict[str, tuple[str, Callable[[Term], Term]]] = {
 
 def lower(graph: Graph, notation: Notation, lexicon: Lexicon) -> str:
     """`graph` is an array of `{"name": ..., "arguments": {...}}`."""
-    sheet = Sheet()
+    sheet = LarkBuilder()
     nested = _InStyle(graph, sheet, lexicon, notation.nested, "n")
     top = _InStyle(graph, sheet, lexicon, notation.arguments, "a", nested)
     calls = graph.states[graph.nodes[0].containers[0]]
@@ -63,7 +63,7 @@ def lower(graph: Graph, notation: Notation, lexicon: Lexicon) -> str:
     return sheet.text
 
 
-def key_character(style: Style, quote: Quote, lexicon: Lexicon) -> Term:
+def key_character(style: Style, quote: Quote, lexicon: Lexicon) -> RegexTerm:
     """An unlisted key without quotes ends at the first character of what follows it."""
     first = lexicon.parts(quote.after)[0]
     allowed = exactly(style.key_character)
@@ -76,7 +76,7 @@ class _InStyle(Lowering):
     def __init__(
         self,
         graph: Graph,
-        sheet: Sheet,
+        sheet: LarkBuilder,
         lexicon: Lexicon,
         style: Style,
         prefix: str,
@@ -87,14 +87,14 @@ class _InStyle(Lowering):
             graph, sheet, self.phrase(style.comma), self.phrase(style.braces.after), prefix
         )
 
-    def phrase(self, *pieces: str | Term) -> str:
+    def phrase(self, *pieces: str | RegexTerm) -> str:
         """Markers and terms in a row. All between two control tokens is one lexeme."""
-        parts: list[Part | Term] = []
+        parts: list[Part | RegexTerm] = []
         for piece in pieces:
             parts += self._lexicon.parts(piece) if isinstance(piece, str) else [piece]
         return self._symbols(parts)
 
-    def _symbols(self, parts: Iterable[Part | Term], is_plain: bool = True) -> str:
+    def _symbols(self, parts: Iterable[Part | RegexTerm], is_plain: bool = True) -> str:
         """`is_plain` says whether the lexeme before them is a classic regex."""
         symbols = []
         for is_control, run in groupby(parts, lambda part: isinstance(part, int)):
@@ -144,7 +144,7 @@ class _InStyle(Lowering):
             options += [f"{before} {body} {after}" for body in self._inner.container(start)]
         return options
 
-    def _keyed(self, key: Term | None, value: str) -> str:
+    def _keyed(self, key: RegexTerm | None, value: str) -> str:
         style = self._style
         if key is None:
             return f"{self.phrase(style.item.before)} {value} {self.phrase(style.item.after)}"
@@ -153,7 +153,7 @@ class _InStyle(Lowering):
         )
         return f"({keys}) {value} {self.phrase(style.member_end)}"
 
-    def _key(self, quote: Quote, key: Term) -> str:
+    def _key(self, quote: Quote, key: RegexTerm) -> str:
         if quote.escapes != "none":
             return self._string(quote, key)
         content = content_of(key)
@@ -161,7 +161,7 @@ class _InStyle(Lowering):
             content = both(content, repeat(key_character(self._style, quote, self._lexicon)))
         return self.phrase(quote.before, content, quote.after)
 
-    def _string(self, quote: Quote, strings: Term) -> str:
+    def _string(self, quote: Quote, strings: RegexTerm) -> str:
         if isinstance(strings, Embedded):
             return self._embedded(quote, strings)
         if quote.escapes == "json":
@@ -180,21 +180,21 @@ class _InStyle(Lowering):
         rest = self._symbols(after[len(text) :], is_plain=False)
         return f"{self.phrase(quote.before)} {symbol} {rest}"
 
-    def _wrapped(self, wrap: Wrap, term: Term) -> str:
+    def _wrapped(self, wrap: Wrap, term: RegexTerm) -> str:
         """Bare text. If only text follows it, the lexeme ends as soon as it can."""
         after = self._lexicon.parts(wrap.after)
         if not after or not all(isinstance(part, str) for part in after):
             return self.phrase(wrap.before, term, wrap.after)
         return f"{self.phrase(wrap.before)} {self._sheet.lazy(seq(term, word(wrap.after)))}"
 
-    def _term(self, part: Part | Term) -> Term:
+    def _term(self, part: Part | RegexTerm) -> RegexTerm:
         match part:
             case str():
                 return word(part)
             case Wildcard():
                 return repeat(words(part.characters), part.least, part.most)
-            case Echo():  # the sieve holds it to the key
+            case KeyBackreference():  # the sieve holds it to the key
                 return exactly(r"[^>]*")
-            case Term():
+            case RegexTerm():
                 return part
         return NOTHING

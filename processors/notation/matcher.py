@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from processors.backends import llguidance_loader
 from processors.backends.interface import Backend
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.budget.cut_points import Place, may_be_cut
-from processors.document.parse_state import AFTER_VALUE, IN_ATOM, OPENED, Position
+from processors.budget.cut_points import CutPoint, may_be_cut
+from processors.document.parse_state import AFTER_VALUE, IN_ATOM, OPENED, ParseState
 from processors.masking.table import StateTable
 from processors.matcher import Constraint, Matcher
 from processors.notation import writer
@@ -59,14 +59,14 @@ class NotatedConstraint(Constraint):
         return NotatedMatcher(self)
 
     @property
-    def first_place(self) -> Place:
+    def first_place(self) -> CutPoint:
         return _place(self.transcriber.start())
 
-    def place_after(self, before: Place, text: bytes) -> Place | None:
+    def place_after(self, before: CutPoint, text: bytes) -> CutPoint | None:
         readings = self.transcriber.read(before.readings, text)
         return _place(readings) if readings else None
 
-    def places_in(self, before: Place, token: int) -> Iterator[tuple[int, Place]]:
+    def places_in(self, before: CutPoint, token: int) -> Iterator[tuple[int, CutPoint]]:
         transcriber, text = self.transcriber, token_bytes(self.vocabulary, token)
         readings: Readings = before.readings
         for index, byte in enumerate(text):
@@ -85,7 +85,7 @@ class NotatedConstraint(Constraint):
         if len(readings) == 1 and not readings[0].held and may_end:
             yield len(text), _place(readings)
 
-    def written(self, place: Place, json: bytes, to_the_end: bool = True) -> bytes:
+    def written(self, place: CutPoint, json: bytes, to_the_end: bool = True) -> bytes:
         reading: Reading = place.readings[0]
         return writer.write(reading.stack, reading.held, json, place.position.in_string, to_the_end)
 
@@ -113,12 +113,12 @@ class NotatedMatcher(Matcher):
         self._transcriber = constraint.transcriber
 
     @property
-    def place(self) -> Place:
+    def place(self) -> CutPoint:
         readings = self.state.position
         return _place(tuple(each._replace(size=self.size + each.size) for each in readings))
 
     @property
-    def position(self) -> Position:
+    def position(self) -> ParseState:
         return self.state.position[0].position
 
     @property
@@ -129,5 +129,5 @@ class NotatedMatcher(Matcher):
         return (self._transcriber.ended(readings) or readings[0]).unsettled
 
 
-def _place(readings: Readings) -> Place:
-    return Place(readings[0].position, readings[0].size, readings)
+def _place(readings: Readings) -> CutPoint:
+    return CutPoint(readings[0].position, readings[0].size, readings)

@@ -5,9 +5,9 @@ from processors.document.json_parser import is_in_free_string, string_content
 from processors.errors import MatchError
 from processors.matcher import Constraint
 from processors.notation import lowering, token_sets, writer
-from processors.notation.lexicon import Echo, first_tokens, token_bytes
+from processors.notation.lexicon import KeyBackreference, first_tokens, token_bytes
 from processors.notation.rules import Content, Skip, Step
-from processors.notation.tool_format_mask import Sieve
+from processors.notation.tool_format_mask import ToolFormatMask
 from processors.notation.transcriber import Reading, Readings, Transcriber, settled
 from processors.tokens.bitmask import Mask, allow, forbid, has, unpack
 from processors.tokens.vocabulary import Vocabulary
@@ -20,8 +20,8 @@ class NotationParser:
         """`steps` are all that the notation's rules have."""
         self._vocabulary, self._walker = constraint.vocabulary, constraint.walker
         self._transcriber, self._usual_tokens = transcriber, constraint.usual_tokens[False]
-        needs_sieve = constraint.guards or constraint.copier or Echo() in steps
-        self._sieve = Sieve(constraint, transcriber, steps) if needs_sieve else None
+        needs_sieve = constraint.guards or constraint.copier or KeyBackreference() in steps
+        self._sieve = ToolFormatMask(constraint, transcriber, steps) if needs_sieve else None
         self._without_decoys = ~self._vocabulary.table(token_sets.holding, lowering.DECOY)
         self.narrows_forced_tokens = self._sieve is not None
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from processors.notation.content import NUMBER_STARTS
-from processors.notation.lexicon import Echo, Lexicon, Wildcard, control_bytes
+from processors.notation.lexicon import KeyBackreference, Lexicon, Wildcard, control_bytes
 from processors.notation.lowering import key_character
 from processors.notation.styles import Notation, Quote, Style, Wrap
 from processors.regex.patterns import exactly
-from processors.regex.terms import Term
+from processors.regex.terms import RegexTerm
 from processors.schema.layout import separators
 
 _CONTROL_CHARACTERS = bytes(range(0x20))
@@ -58,13 +58,13 @@ class Content:
         return frozenset(stop[:size] for stop in self.stops for size in range(1, len(stop)))
 
 
-def _stops(character: Term) -> tuple[bytes, ...]:
+def _stops(character: RegexTerm) -> tuple[bytes, ...]:
     return tuple(bytes([code]) for code in range(0x80) if not character.matches(chr(code)))
 
 
 NAME = Content(_stops(exactly(r"[\w.:/-]")))  # of a tool
 
-Step = Pair | Copy | Skip | Content | Echo | str  # a text is the name of a rule
+Step = Pair | Copy | Skip | Content | KeyBackreference | str  # a text is the name of a rule
 Steps = tuple[Step, ...]
 Rules = dict[str, list[Steps]]  # where text has several readings, the first option counts
 
@@ -101,7 +101,7 @@ class _Rulebook:
         for part in self._lexicon.parts(marker):
             if isinstance(part, Wildcard):
                 steps.append(Skip(part.characters.encode(), part.usual.encode()))
-            elif isinstance(part, Echo):
+            elif isinstance(part, KeyBackreference):
                 steps.append(part)
             else:
                 text = part.encode() if isinstance(part, str) else control_bytes(part)
@@ -158,7 +158,9 @@ class _Rulebook:
         if quote.escapes != "none":
             return self._string(quote, self._colon)
         stops = _stops(key_character(style, quote, self._lexicon))
-        content = Content(stops, is_echoed=Echo() in self._lexicon.parts(style.member_end))
+        content = Content(
+            stops, is_echoed=KeyBackreference() in self._lexicon.parts(style.member_end)
+        )
         closing = self._marker(quote.after, b'"' + self._colon)
         return (*self._marker(quote.before, b'"'), content, *closing)
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from processors.notation.lexicon import CONTROL, Echo
+from processors.notation.lexicon import CONTROL, KeyBackreference
 from processors.notation.rules import Content, Copy, Pair, Rules, Skip, Step, Steps
 
 
@@ -33,7 +33,7 @@ class Stack:
 
     def echoing(self, key: bytes) -> "Stack":
         """With `key` in the place of the nearest echo."""
-        if isinstance(self.step, Echo):
+        if isinstance(self.step, KeyBackreference):
             after = self.below.step
             assert isinstance(after, Pair), "an echo is followed by fixed text"
             return self.below.below.plus((Pair(key + after.native, after.json, is_echo=True),))

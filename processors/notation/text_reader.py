@@ -5,12 +5,12 @@ from functools import cache
 from typing import Any
 
 from processors.compile import schema_grammar
-from processors.document.incremental_parser import Walker
+from processors.document.incremental_parser import IncrementalParser
 from processors.notation.lexicon import Lexicon
 from processors.notation.rules import rules_of
 from processors.notation.styles import Notation
 from processors.notation.transcriber import Transcriber
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 
 
 def read_calls(notation: Notation, text: str) -> Any:
@@ -26,5 +26,5 @@ def read_calls(notation: Notation, text: str) -> Any:
 
 @cache
 def _transcriber(notation: Notation) -> Transcriber:
-    anything = schema_grammar(Source("true"), "flexible", extra_keys=True)
-    return Transcriber(rules_of(notation, Lexicon({}, "flexible")), Walker(anything))
+    anything = schema_grammar(ClientSchema("true"), "flexible", extra_keys=True)
+    return Transcriber(rules_of(notation, Lexicon({}, "flexible")), IncrementalParser(anything))

@@ -9,15 +9,15 @@ from functools import partial, reduce
 
 import numpy as np
 
-from processors.document.dead_end_candidates import Suspects, earlier_strings
+from processors.document.dead_end_candidates import DeadEndCandidates, earlier_strings
 from processors.document.endings import EndingSearch
 from processors.document.languages import is_free
-from processors.document.parse_state import Position
+from processors.document.parse_state import ParseState
 from processors.document.safety import is_safe
 from processors.document.semantic_masks import MAX_EFFORT, MAX_SUSPECTS
 from processors.matcher import Constraint
 from processors.notation import token_sets
-from processors.notation.lexicon import Echo, first_tokens, token_bytes
+from processors.notation.lexicon import KeyBackreference, first_tokens, token_bytes
 from processors.notation.rules import NAME, Content, Copy, Pair, Skip, Step
 from processors.notation.transcriber import Reading, Readings, Transcriber
 from processors.schema.layout import MAX_DEPTH
@@ -26,13 +26,13 @@ from processors.tokens.bitmask import Mask
 from processors.verbatim.token_trie import MAX_TOKEN_BYTES
 
 
-class Sieve:
+class ToolFormatMask:
     def __init__(self, constraint: Constraint, transcriber: Transcriber, steps: set[Step]) -> None:
         """`steps` are all that the notation's rules have."""
         self._walker, self._vocabulary = constraint.walker, constraint.vocabulary
         self._guards, self._copier = constraint.guards, constraint.copier
-        self._transcriber, self._has_echoes = transcriber, Echo() in steps
-        self._suspects = Suspects(self._walker, self._vocabulary)
+        self._transcriber, self._has_echoes = transcriber, KeyBackreference() in steps
+        self._suspects = DeadEndCandidates(self._walker, self._vocabulary)
         self._is_safe = partial(is_safe, self._walker)
         self._intricate = self._vocabulary.table(token_sets.intricate)
         contents = [step for step in steps if isinstance(step, Content) and step != NAME]
@@ -70,7 +70,7 @@ class Sieve:
         bitmask.allow(kept, self._living(readings, bitmask.tokens_in(doubtful)))
         return kept
 
-    def _repeats(self, position: Position, mask: Mask) -> list[int]:
+    def _repeats(self, position: ParseState, mask: Mask) -> list[int]:
         """A token can finish an earlier string only if it has the bytes that this one lacks."""
         holders = self._vocabulary.table(token_sets.holders)
 
@@ -144,7 +144,7 @@ class Sieve:
         held = b"" if content.is_echoed else reading.held
         return self._vocabulary.table(token_sets.staying, content.stops, content.barred, held)
 
-    def _is_unguarded(self, position: Position) -> bool:
+    def _is_unguarded(self, position: ParseState) -> bool:
         """Whether the grammar alone can judge a number or a wildcard here."""
         frame, nodes = position.frame, self._walker.grammar.graph.nodes
         if frame.histories or frame.entangled or frame.diverged or position.in_string:
@@ -156,7 +156,7 @@ class Sieve:
         transcriber, living, tried = self._transcriber, [], 0
         search = EndingSearch(self._walker, MAX_EFFORT)
         after = {b"": readings}
-        endings: dict[Position, bool] = {}
+        endings: dict[ParseState, bool] = {}
         for token in tokens:
             text, following = token_bytes(self._vocabulary, token), readings
             for size in range(1, len(text) + 1):
@@ -174,7 +174,7 @@ class Sieve:
                 break
         return living
 
-    def _has_ending(self, position: Position, search: EndingSearch) -> bool:
+    def _has_ending(self, position: ParseState, search: EndingSearch) -> bool:
         if position.frame.depth > MAX_DEPTH:
             return False
         return not self._guards or search.way_to(position, self._is_safe) is not None

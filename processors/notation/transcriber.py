@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from processors.document.incremental_parser import Walker
-from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, Position
+from processors.document.incremental_parser import IncrementalParser
+from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, ParseState
 from processors.notation.lexicon import CONTROL
 from processors.notation.rules import Content, Copy, Pair, Rules, Skip, json_escaped
 from processors.notation.stacks import Option, Stack, start_of
@@ -25,7 +25,7 @@ _ESCAPED = [json_escaped(bytes([code])) for code in range(256)]
 class Reading(NamedTuple):
     stack: Stack
     held: bytes  # what there is of the pair on top, or of a stop or an echoed key in its content
-    position: Position
+    position: ParseState
     size: int = 0  # of its JSON, in bytes
     unsettled: bytes = b""  # the end of that
     copy: copier.Copy | None = None  # the `x-verbatim` string in progress
@@ -50,7 +50,9 @@ Readings = tuple[Reading, ...]  # the first is the one that counts
 
 
 class Transcriber:
-    def __init__(self, rules: Rules, walker: Walker, copies: copier.Copier | None = None) -> None:
+    def __init__(
+        self, rules: Rules, walker: IncrementalParser, copies: copier.Copier | None = None
+    ) -> None:
         self._rules, self._walker, self._copier = rules, walker, copies
 
     def start(self) -> Readings:
@@ -142,7 +144,7 @@ class Transcriber:
             return None
         return moved
 
-    def _is_listed(self, position: Position) -> bool:
+    def _is_listed(self, position: ParseState) -> bool:
         if position.mode is IN_KEY:
             listed, start = self._walker.automata.listed_edges, position.text
             return any(any(listed(each, start)) for each in position.frame.readings)

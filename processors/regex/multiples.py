@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from math import gcd
 from typing import NamedTuple
 
-from processors.regex.terms import NOTHING, Term, intern
+from processors.regex.terms import NOTHING, RegexTerm, intern
 
 MAX_WORK = 20_000  # derivatives that one search may take
 MAX_LENGTH = 400  # characters: more than any double has before its point
@@ -20,12 +20,12 @@ _ANY_DIGIT = "d"  # in a layout, such as "-dd.d"
 _MINUS, _POINT, _ZERO = map(ord, "-.0")
 
 
-def multiple_of(units: int, places: int) -> Term:
+def multiple_of(units: int, places: int) -> RegexTerm:
     """Of the numbers with no exponent, the multiples of `units` / 10**`places`."""
     return intern(Multiple, units, places, 0, False)
 
 
-class Multiple(Term):
+class Multiple(RegexTerm):
     """What ends a multiple of `units` / 10**`places`, after digits that left `remainder`.
 
     `places` counts down past the point. A regex for this would be exponentially long, so a guard
@@ -43,7 +43,7 @@ class Multiple(Term):
     def _cuts(self) -> Iterable[int]:
         return range(_MINUS, _ZERO + 11)
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         if code in (_MINUS, _POINT) and not self.past_point:
             return intern(Multiple, self.units, self.places, self.remainder, code == _POINT)
         digit = code - _ZERO
@@ -72,10 +72,10 @@ class Layout(NamedTuple):
 class MultipleSearch:
     """For a shortest text in both `multiple` and `others`."""
 
-    def __init__(self, multiple: Multiple, others: Term) -> None:
+    def __init__(self, multiple: Multiple, others: RegexTerm) -> None:
         self._multiple, self._others = multiple, others
-        self._dead: set[tuple[Term, str]] = set()  # terms with no member of that layout
-        self._starts: dict[tuple[Term, str], bool] = {}
+        self._dead: set[tuple[RegexTerm, str]] = set()  # terms with no member of that layout
+        self._starts: dict[tuple[RegexTerm, str], bool] = {}
         self.work = 0
 
     @property
@@ -109,7 +109,7 @@ class MultipleSearch:
                 if self._can_start(self._others, sign + _ANY_DIGIT * whole + point):
                     yield Layout(sign, whole, point, fraction)
 
-    def _can_start(self, term: Term, start: str) -> bool:
+    def _can_start(self, term: RegexTerm, start: str) -> bool:
         """Whether some text of that layout leaves anything of `term`."""
         if term is NOTHING or not start:
             return term is not NOTHING
@@ -137,7 +137,7 @@ class MultipleSearch:
             value = allowed + (first - allowed) % step
         return None
 
-    def _from(self, term: Term, layout: str, floor: str) -> str | None:
+    def _from(self, term: RegexTerm, layout: str, floor: str) -> str | None:
         """The least member of that layout whose digits are `floor` or more. "" is no floor."""
         if not layout:
             return "" if term.nullable else None

@@ -36,7 +36,7 @@ from processors.regex.terms import (
     EMPTY,
     NOTHING,
     Chars,
-    Term,
+    RegexTerm,
     both,
     chars,
     either,
@@ -52,15 +52,15 @@ _START = Anchor(at_start=True)
 
 
 class Pattern(NamedTuple):
-    term: Term
+    term: RegexTerm
     exact: bool  # if not, the term is close, and the final check has the last word
 
 
 class _Rest(NamedTuple):
     """What the rest of the string may be: when nothing precedes it, and when something does."""
 
-    at_start: Term
-    later: Term
+    at_start: RegexTerm
+    later: RegexTerm
 
 
 @lru_cache(1024)
@@ -77,16 +77,16 @@ def containing(pattern: str) -> Pattern:
     return Pattern(term, reducer.exact and translator.exact)
 
 
-def exactly(pattern: str) -> Term:
+def exactly(pattern: str) -> RegexTerm:
     """The whole-string matches of one of our own patterns."""
     return containing(f"^(?:{pattern})$").term
 
 
-def _having(term: Term, part: Term, wanted: bool) -> Term:
+def _having(term: RegexTerm, part: RegexTerm, wanted: bool) -> RegexTerm:
     return both(term, part if wanted else other_than(part))
 
 
-def _having_end(term: Term, end: int, char: Chars, wanted: bool) -> Term:
+def _having_end(term: RegexTerm, end: int, char: Chars, wanted: bool) -> RegexTerm:
     return (with_end_in if wanted else without_end_in)(term, end, char.ranges)
 
 
@@ -103,7 +103,7 @@ class _Reducer:
                 return chars(piece.ranges)
             case Choice():
                 options = tuple(map(self._sequence, piece.options))
-                pure = [o[0] for o in options if len(o) == 1 and isinstance(o[0], Term)]
+                pure = [o[0] for o in options if len(o) == 1 and isinstance(o[0], RegexTerm)]
                 return either(*pure) if len(pure) == len(options) else Choice(options)
             case Look():
                 return Look(piece.behind, piece.wanted, self.reduce(piece.body))
@@ -111,7 +111,7 @@ class _Reducer:
                 return self.reduce(piece.body) if piece.low else EMPTY
             case Loop():
                 body = self.reduce(piece.body)
-                if isinstance(body, Term):
+                if isinstance(body, RegexTerm):
                     return self._repeated(body, piece.low, piece.high)
                 return Loop(body, piece.low, piece.high)
             case Capture():
@@ -122,7 +122,7 @@ class _Reducer:
             case Backreference():
                 self.exact = False
                 group = self._groups.get(piece.number)
-                if isinstance(group, Term) and not piece.ignores_case:
+                if isinstance(group, RegexTerm) and not piece.ignores_case:
                     return optional(group)
                 return TEXT
         return piece
@@ -133,7 +133,7 @@ class _Reducer:
             flat += piece.options[0] if _is_sequence(piece) else [piece]
         return tuple(_joined(_fold_into_ends(_joined(flat)))) or (EMPTY,)
 
-    def _repeated(self, body: Term, low: int, high: float) -> Term:
+    def _repeated(self, body: RegexTerm, low: int, high: float) -> RegexTerm:
         if term := counted(body, low, high):
             return term
         if splits_many_ways(body, high):
@@ -149,7 +149,7 @@ class _Reducer:
                 full = repeat(char, int(high), high) if high < inf else NOTHING
                 return Choice(((full,), (repeat(char, low, high), Look(False, False, char))))
         reduced = self.reduce(body)
-        self.exact &= isinstance(reduced, Term) and reduced.least == reduced.most
+        self.exact &= isinstance(reduced, RegexTerm) and reduced.least == reduced.most
         return reduced
 
 
@@ -160,9 +160,9 @@ def _is_sequence(piece: Piece) -> TypeGuard[Choice]:
 def _joined(pieces: list[Piece]) -> list[Piece]:
     """With each run of terms as one."""
     joined: list[Piece] = []
-    for is_term, group in groupby(pieces, lambda piece: isinstance(piece, Term)):
+    for is_term, group in groupby(pieces, lambda piece: isinstance(piece, RegexTerm)):
         run = list(group)
-        joined += [seq(*(each for each in run if isinstance(each, Term)))] if is_term else run
+        joined += [seq(*(each for each in run if isinstance(each, RegexTerm)))] if is_term else run
     return joined
 
 
@@ -172,7 +172,7 @@ def _fold_into_ends(pieces: list[Piece]) -> list[Piece]:
         folded: list[Piece] = []
         for piece in pieces if end == LAST else reversed(pieces):
             match folded[-1:], piece:
-                case [Term(nullable=False) as term], Look(behind, wanted, Chars() as char) if (
+                case [RegexTerm(nullable=False) as term], Look(behind, wanted, Chars() as char) if (
                     behind == (end == LAST)
                 ):
                     folded[-1] = _having_end(term, end, char, wanted)
@@ -188,7 +188,7 @@ class _Translator:
 
     def before(self, piece: Piece, rest: _Rest) -> _Rest:
         match piece:
-            case Term():
+            case RegexTerm():
                 return _after_term(piece, rest)
             case Anchor(at_start=True):
                 return _Rest(rest.at_start, NOTHING)
@@ -218,9 +218,9 @@ class _Translator:
                 rounds.append(self.before(loop.body, rounds[-1]))
             return _any(rounds[loop.low :])
         match loop.body:  # ((?!x).)*$, the idiom for "without x"
-            case Choice(((Look(False, False, Term() as x), Term(least=1, most=1) as char),)) if (
-                rest.later is EMPTY and not x.nullable
-            ):
+            case Choice(
+                ((Look(False, False, RegexTerm() as x), RegexTerm(least=1, most=1) as char),)
+            ) if rest.later is EMPTY and not x.nullable:
                 run = _having(repeat(char, loop.low, loop.high), seq(TEXT, x, TEXT), wanted=False)
                 return _after_term(run, rest)
         # Anchors can only hold in the first and last rounds, so those are translated in full.
@@ -229,10 +229,10 @@ class _Translator:
         several = self.before(loop.body, _after_term(middle, last))
         return _any([rest, last, several][min(loop.low, 2) :])
 
-    def _inner(self, piece: Piece) -> Term:
+    def _inner(self, piece: Piece) -> RegexTerm:
         """`piece` away from both ends of the string, with its lookaheads dropped."""
         match piece:
-            case Term():
+            case RegexTerm():
                 return piece
             case Anchor():
                 return NOTHING
@@ -249,7 +249,7 @@ def _any(rests: list[_Rest]) -> _Rest:
     return _Rest(either(*(r.at_start for r in rests)), either(*(r.later for r in rests)))
 
 
-def _after_term(term: Term, rest: _Rest) -> _Rest:
+def _after_term(term: RegexTerm, rest: _Rest) -> _Rest:
     later = seq(term, rest.later)
     if rest.at_start is rest.later or not term.nullable:
         return _Rest(later, later)
@@ -266,16 +266,18 @@ def _fold_lookbehinds(pieces: tuple[Piece, ...]) -> list[Piece]:
         sight = 0.0
         if previous == _START and _looks_behind(piece):
             folded.append(previous := EMPTY)
-        if isinstance(previous, Term):
+        if isinstance(previous, RegexTerm):
             sight = float("inf") if folded[-2:-1] == [_START] else previous.least
         match previous, piece:
-            case Term() as run, Term():
+            case RegexTerm() as run, RegexTerm():
                 folded[-1] = seq(run, piece)
-            case Term() as run, Look(behind=True, body=Chars() as char) if sight:
+            case RegexTerm() as run, Look(behind=True, body=Chars() as char) if sight:
                 folded[-1] = _having_end(run, LAST, char, piece.wanted)
-            case Term() as run, Look(behind=True, body=Term() as body) if body.most <= sight:
+            case RegexTerm() as run, Look(behind=True, body=RegexTerm() as body) if (
+                body.most <= sight
+            ):
                 folded[-1] = _having(run, seq(TEXT, body), piece.wanted)
-            case Term() as run, Boundary() if sight:
+            case RegexTerm() as run, Boundary() if sight:
                 letter = intern(Chars, piece.letters)
                 folded[-1] = Choice(
                     tuple(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from processors.regex.terms import Ranges, Term
+from processors.regex.terms import Ranges, RegexTerm
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,18 @@ class Backreference:
 
 
 # The parser makes no terms. `patterns.py` puts one in place of whatever holds no assertion.
-Piece = CharSet | Anchor | Look | Boundary | Choice | Loop | Capture | Atomic | Backreference | Term
+Piece = (
+    CharSet
+    | Anchor
+    | Look
+    | Boundary
+    | Choice
+    | Loop
+    | Capture
+    | Atomic
+    | Backreference
+    | RegexTerm
+)
 
 
 def is_zero_width(piece: Piece) -> bool:

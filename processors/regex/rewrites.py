@@ -13,9 +13,9 @@ from processors.regex.terms import (
     Compound,
     Either,
     Ranges,
+    RegexTerm,
     Repeat,
     Seq,
-    Term,
     Words,
     both,
     chars,
@@ -31,10 +31,10 @@ FEW = 12  # rounds of a repeat
 FIRST, LAST = 0, -1  # the two ends of a string
 
 
-def with_end_in(term: Term, end: int, ranges: Ranges) -> Term:
+def with_end_in(term: RegexTerm, end: int, ranges: Ranges) -> RegexTerm:
     """The members whose FIRST or LAST character is in `ranges`. A plain term stays plain."""
 
-    def inward(*parts: Term) -> Term:
+    def inward(*parts: RegexTerm) -> RegexTerm:
         return seq(*(parts if end == FIRST else reversed(parts)))
 
     match term:
@@ -58,12 +58,12 @@ def with_end_in(term: Term, end: int, ranges: Ranges) -> Term:
     return both(term, inward(chars(ranges), TEXT))
 
 
-def without_end_in(term: Term, end: int, ranges: Ranges) -> Term:
+def without_end_in(term: RegexTerm, end: int, ranges: Ranges) -> RegexTerm:
     """All the other members."""
     return either(with_end_in(term, end, invert(ranges)), EMPTY if term.nullable else NOTHING)
 
 
-def counted(body: Term, low: int, high: float) -> Term | None:
+def counted(body: RegexTerm, low: int, high: float) -> RegexTerm | None:
     r"""Like `repeat`, but a run of characters is split between rounds in one way only.
 
     `([a-z]{1,63}\.?){1,10}` can split "abcdef" in 32 ways, and a derivative holds them all. The
@@ -86,7 +86,7 @@ def counted(body: Term, low: int, high: float) -> Term | None:
     return rounds if low else optional(rounds)
 
 
-def splits_many_ways(body: Term, high: float) -> bool:
+def splits_many_ways(body: RegexTerm, high: float) -> bool:
     """Whether `repeat` would leave a derivative with a pair of counts for each way to split."""
     if not (FEW < high < inf and body.plain and _has_long_count(body)):
         return False
@@ -94,13 +94,13 @@ def splits_many_ways(body: Term, high: float) -> bool:
     return once is not None and body.matches(once * 2)
 
 
-def _has_long_count(term: Term) -> bool:
+def _has_long_count(term: RegexTerm) -> bool:
     if isinstance(term, Repeat) and FEW < term.high - term.low < inf:
         return True
     return isinstance(term, Compound) and any(map(_has_long_count, term.parts))
 
 
-def open_ended(term: Term, ending: tuple[Term, ...]) -> Term:
+def open_ended(term: RegexTerm, ending: tuple[RegexTerm, ...]) -> RegexTerm:
     """With ANYTHING for a final `ending`, which must be all that could follow there anyway.
 
     The complement of "x, then ANYTHING" is visibly NOTHING once x is seen. That of "x, then any

@@ -13,9 +13,9 @@ from processors.regex.terms import (
     Both,
     Either,
     Not,
+    RegexTerm,
     Repeat,
     Seq,
-    Term,
     Words,
     both,
     per_term,
@@ -32,12 +32,12 @@ _ORDER = "".join(
 _RANK = {ord(char): rank for rank, char in enumerate(_ORDER)}
 _UNRANK = dict(enumerate(_ORDER))
 
-_known: WeakKeyDictionary[Term, str | None] = WeakKeyDictionary()
-_efforts: WeakKeyDictionary[Term, int] = WeakKeyDictionary()
-_abandoned: WeakSet[Term] = WeakSet()
+_known: WeakKeyDictionary[RegexTerm, str | None] = WeakKeyDictionary()
+_efforts: WeakKeyDictionary[RegexTerm, int] = WeakKeyDictionary()
+_abandoned: WeakSet[RegexTerm] = WeakSet()
 
 
-def shortest(term: Term) -> str | None:
+def shortest(term: RegexTerm) -> str | None:
     """A shortest member, the same in every process; None if none is found within the limits."""
     if term not in _known:
         if term.plain:
@@ -47,7 +47,7 @@ def shortest(term: Term) -> str | None:
     return _known[term]
 
 
-def effort(term: Term) -> int:
+def effort(term: RegexTerm) -> int:
     """The derivatives that `shortest` takes with nothing cached: the same in every process."""
     if term.plain:
         return len(term.cuts)
@@ -56,7 +56,7 @@ def effort(term: Term) -> int:
     return _efforts[term]
 
 
-def _assemble(term: Term) -> str | None:
+def _assemble(term: RegexTerm) -> str | None:
     """With no intersection or complement, the parts' first members make the whole's."""
     match term:
         case Seq():
@@ -76,7 +76,7 @@ def _first(texts: list[str]) -> str | None:
     return min(texts, key=lambda text: (len(text), text.translate(_RANK)), default=None)
 
 
-def _learn(term: Term) -> None:
+def _learn(term: RegexTerm) -> None:
     if not term.lowerable and (found := _search_multiples(term)):
         _known[term], _efforts[term] = found
         return
@@ -89,7 +89,7 @@ def _learn(term: Term) -> None:
         _known[term] = text and text[index:]
 
 
-def _search_multiples(term: Term) -> tuple[str | None, int] | None:
+def _search_multiples(term: RegexTerm) -> tuple[str | None, int] | None:
     """Like `_search`, for a term that needs a multiple in some branch. None for any other."""
     parts = term.parts if isinstance(term, Both) else (term,)
     multiples = [part for part in parts if isinstance(part, Multiple)]
@@ -111,10 +111,10 @@ def _search_multiples(term: Term) -> tuple[str | None, int] | None:
     return text, sum(map(effort, branches))
 
 
-def _search(start: Term) -> tuple[str | None, int]:
+def _search(start: RegexTerm) -> tuple[str | None, int]:
     """A*, with `least` as the estimate."""
     frontier = [(start.least, "", start)]
-    visited: set[Term] = set()
+    visited: set[RegexTerm] = set()
     derivatives = 0
     while frontier and len(visited) < MAX_DETOURS + 2 * start.least:
         _, path, term = heappop(frontier)
@@ -136,7 +136,7 @@ def _search(start: Term) -> tuple[str | None, int]:
     return None, derivatives
 
 
-def was_abandoned(term: Term) -> bool:
+def was_abandoned(term: RegexTerm) -> bool:
     """Whether `shortest` found no member only because it reached its limit."""
     return term in _abandoned
 
@@ -150,11 +150,11 @@ def _representatives(cuts: tuple[int, ...]) -> list[int]:
     return sorted((min(range(a, min(b, 128)), key=rank, default=a) for a, b in spans), key=rank)
 
 
-def is_empty(term: Term) -> bool:
+def is_empty(term: RegexTerm) -> bool:
     return term is NOTHING or shortest_length(term) == inf
 
 
-def shortest_length(term: Term) -> float:
+def shortest_length(term: RegexTerm) -> float:
     """Exact, but for a language of very long strings, where it is a lower bound."""
     if term.plain or term.least > MAX_DETOURS:
         return term.least
@@ -163,7 +163,7 @@ def shortest_length(term: Term) -> float:
 
 
 @per_term
-def reach(term: Term) -> int:
+def reach(term: RegexTerm) -> int:
     """The most characters that any prefix still needs: a bound if it is plain, else an estimate."""
     match term:
         case Seq() if term.plain:

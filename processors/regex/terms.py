@@ -15,7 +15,7 @@ MANY = 1e6  # `volume` saturates here
 MAX_COUNTED = 64  # characters: the members of an intersection are counted only if they are short
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-T = TypeVar("T", bound="Term")
+T = TypeVar("T", bound="RegexTerm")
 R = TypeVar("R")
 
 
@@ -28,12 +28,12 @@ def intern(kind: type[T], *arguments: Any) -> T:
     return term
 
 
-def per_term(function: Callable[["Term"], R]) -> Callable[["Term"], R]:
+def per_term(function: Callable[["RegexTerm"], R]) -> Callable[["RegexTerm"], R]:
     """Keeps the result on the term. An outside cache would keep the terms of a dropped grammar."""
     name = f"{function.__module__}.{function.__name__}"
 
     @wraps(function)
-    def remembered(term: "Term") -> R:
+    def remembered(term: "RegexTerm") -> R:
         known: dict[str, R] = term.__dict__
         if name not in known:
             known[name] = function(term)
@@ -42,7 +42,7 @@ def per_term(function: Callable[["Term"], R]) -> Callable[["Term"], R]:
     return remembered
 
 
-class Term:
+class RegexTerm:
     """A set of strings."""
 
     arguments: tuple[Any, ...]
@@ -74,10 +74,10 @@ class Term:
         return min(self._volume(), MANY)
 
     @cached_property
-    def _derivatives(self) -> list["Term | None"]:
+    def _derivatives(self) -> list["RegexTerm | None"]:
         return [None] * (len(self.cuts) + 1)
 
-    def derive(self, code: int) -> "Term":
+    def derive(self, code: int) -> "RegexTerm":
         """What may follow the code point."""
         index = bisect_right(self.cuts, code)
         term = self._derivatives[index]
@@ -85,7 +85,7 @@ class Term:
             term = self._derivatives[index] = self._derive(code)
         return term
 
-    def after(self, text: str) -> "Term":
+    def after(self, text: str) -> "RegexTerm":
         term = self
         for char in text:
             term = term.derive(ord(char))
@@ -99,14 +99,14 @@ class Term:
     def _cuts(self) -> Iterable[int]:
         raise NotImplementedError
 
-    def _derive(self, code: int) -> "Term":
+    def _derive(self, code: int) -> "RegexTerm":
         raise NotImplementedError
 
     def _volume(self) -> float:
         return MANY
 
 
-class Words(Term):
+class Words(RegexTerm):
     def __init__(self, texts: frozenset[str]) -> None:
         self.texts = texts
         self.nullable = "" in texts
@@ -119,7 +119,7 @@ class Words(Term):
     def _cuts(self) -> Iterable[int]:
         return (ord(text[0]) + step for text in self.texts if text for step in (0, 1))
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         char = chr(code)
         return words(text[1:] for text in self.texts if text[:1] == char)
 
@@ -127,7 +127,7 @@ class Words(Term):
         return len(self.texts)
 
 
-class Chars(Term):
+class Chars(RegexTerm):
     least = most = 1
 
     def __init__(self, ranges: Ranges) -> None:
@@ -136,7 +136,7 @@ class Chars(Term):
     def _cuts(self) -> Iterable[int]:
         return (edge for span in self.ranges for edge in span)
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         index = bisect_right(self.ranges, (code, inf)) - 1
         return EMPTY if index >= 0 and code < self.ranges[index][1] else NOTHING
 
@@ -144,8 +144,8 @@ class Chars(Term):
         return sum(end - start for start, end in self.ranges)
 
 
-class Compound(Term):
-    def __init__(self, parts: Iterable[Term]) -> None:
+class Compound(RegexTerm):
+    def __init__(self, parts: Iterable[RegexTerm]) -> None:
         self.parts = tuple(parts)
         self.plain = all(part.plain for part in self.parts)
         self.lowerable = all(part.lowerable for part in self.parts)
@@ -153,7 +153,7 @@ class Compound(Term):
     @staticmethod
     def identity(*arguments: Any) -> Hashable:
         parts = arguments[0]
-        if isinstance(parts, Term):
+        if isinstance(parts, RegexTerm):
             return id(parts), arguments[1:]
         return type(parts)(map(id, parts))
 
@@ -162,13 +162,13 @@ class Compound(Term):
 
 
 class Seq(Compound):
-    def __init__(self, parts: tuple[Term, ...]) -> None:
+    def __init__(self, parts: tuple[RegexTerm, ...]) -> None:
         super().__init__(parts)
         self.nullable = all(part.nullable for part in parts)
         self.least = sum(part.least for part in parts)
         self.most = sum(part.most for part in parts)
 
-    def _heads(self) -> Iterable[tuple[int, Term]]:
+    def _heads(self) -> Iterable[tuple[int, RegexTerm]]:
         for index, part in enumerate(self.parts):
             yield index, part
             if not part.nullable:
@@ -177,7 +177,7 @@ class Seq(Compound):
     def _cuts(self) -> Iterable[int]:
         return (cut for _, part in self._heads() for cut in part.cuts)
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         return either(*(seq(part.derive(code), *self.parts[i + 1 :]) for i, part in self._heads()))
 
     def _volume(self) -> float:
@@ -185,13 +185,13 @@ class Seq(Compound):
 
 
 class Either(Compound):
-    def __init__(self, parts: frozenset[Term]) -> None:
+    def __init__(self, parts: frozenset[RegexTerm]) -> None:
         super().__init__(parts)
         self.nullable = any(part.nullable for part in parts)
         self.least = min(part.least for part in parts)
         self.most = max(part.most for part in parts)
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         return either(*(part.derive(code) for part in self.parts))
 
     def _volume(self) -> float:
@@ -199,15 +199,15 @@ class Either(Compound):
 
 
 class Both(Compound):
-    def __init__(self, parts: frozenset[Term]) -> None:
+    def __init__(self, parts: frozenset[RegexTerm]) -> None:
         super().__init__(parts)
-        self._intersections: dict[tuple[Term, ...], Term] = {}
+        self._intersections: dict[tuple[RegexTerm, ...], RegexTerm] = {}
         self.plain = False
         self.nullable = all(part.nullable for part in parts)
         self.least = max(part.least for part in parts)
         self.most = min(part.most for part in parts)
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         parts = []
         for part in self.parts:
             if (following := part.derive(code)) is NOTHING:
@@ -225,12 +225,12 @@ class Both(Compound):
     def _counted(self) -> float:
         """Large parts can have little in common, as the bounds on an integer do."""
         total, visits = 0, 0
-        paths: dict[Term, int] = {self: 1}
+        paths: dict[RegexTerm, int] = {self: 1}
         while paths:
             visits += len(paths)
             if visits > 8 * MAX_COUNTED or total + sum(paths.values()) >= MANY:
                 return MANY
-            longer: Counter[Term] = Counter()
+            longer: Counter[RegexTerm] = Counter()
             for term, count in paths.items():
                 total += count * term.nullable
                 for start, end in pairwise((*term.cuts, UNICODE_END)):
@@ -241,22 +241,22 @@ class Both(Compound):
 
 
 class Not(Compound):
-    def __init__(self, inner: Term) -> None:
+    def __init__(self, inner: RegexTerm) -> None:
         super().__init__([inner])
         self.inner, self.plain, self.nullable = inner, False, not inner.nullable
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         return other_than(self.inner.derive(code))
 
 
 class Repeat(Compound):
-    def __init__(self, inner: Term, low: int, high: float) -> None:
+    def __init__(self, inner: RegexTerm, low: int, high: float) -> None:
         super().__init__([inner])
         self.inner, self.low, self.high = inner, low, high
         self.nullable = low == 0
         self.least, self.most = low * inner.least, high * inner.most
 
-    def _derive(self, code: int) -> Term:
+    def _derive(self, code: int) -> RegexTerm:
         rest = repeat(self.inner, max(self.low - 1, 0), self.high - 1)
         return seq(self.inner.derive(code), rest)
 
@@ -264,17 +264,17 @@ class Repeat(Compound):
         return float(self.inner.volume ** min(self.high, 20) + self.high - self.low)
 
 
-def words(texts: Iterable[str]) -> Term:
+def words(texts: Iterable[str]) -> RegexTerm:
     return intern(Words, frozenset(texts))
 
 
-def word(text: str) -> Term:
+def word(text: str) -> RegexTerm:
     return words((text,))
 
 
 NOTHING = words(())
 EMPTY = word("")
-ANYTHING: Term = intern(Not, NOTHING)
+ANYTHING: RegexTerm = intern(Not, NOTHING)
 
 
 def merge(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -292,14 +292,14 @@ def invert(ranges: Iterable[tuple[int, int]]) -> Ranges:
     return merge(zip(edges[::2], edges[1::2], strict=True))
 
 
-def chars(ranges: Iterable[tuple[int, int]]) -> Term:
+def chars(ranges: Iterable[tuple[int, int]]) -> RegexTerm:
     """One code point of `ranges`. Surrogates are not text, and are left out."""
     kept = invert([*invert(ranges), (0xD800, 0xE000)])
     return intern(Chars, kept) if kept else NOTHING
 
 
-def seq(*terms: Term) -> Term:
-    parts: list[Term] = []
+def seq(*terms: RegexTerm) -> RegexTerm:
+    parts: list[RegexTerm] = []
     for term in terms:
         if term is NOTHING:
             return NOTHING
@@ -310,7 +310,7 @@ def seq(*terms: Term) -> Term:
     return intern(Seq, tuple(parts))
 
 
-def either(*terms: Term) -> Term:
+def either(*terms: RegexTerm) -> RegexTerm:
     parts = _flatten(Either, terms) - {NOTHING}
     if ANYTHING in parts:
         return ANYTHING
@@ -322,7 +322,7 @@ def either(*terms: Term) -> Term:
     return intern(Either, frozenset(parts))
 
 
-def both(*terms: Term) -> Term:
+def both(*terms: RegexTerm) -> RegexTerm:
     parts = _flatten(Both, terms) - {ANYTHING}
     if len(parts) < 2:
         return parts.pop() if parts else ANYTHING
@@ -335,11 +335,11 @@ def both(*terms: Term) -> Term:
     return term if term.least <= term.most else NOTHING
 
 
-def other_than(term: Term) -> Term:
+def other_than(term: RegexTerm) -> RegexTerm:
     return term.inner if isinstance(term, Not) else intern(Not, term)
 
 
-def repeat(term: Term, low: int = 0, high: float = inf) -> Term:
+def repeat(term: RegexTerm, low: int = 0, high: float = inf) -> RegexTerm:
     low = 0 if term.nullable else low
     if low > high or (term is NOTHING and low):
         return NOTHING
@@ -348,12 +348,12 @@ def repeat(term: Term, low: int = 0, high: float = inf) -> Term:
     return term if low == high == 1 else intern(Repeat, term, low, high)
 
 
-def optional(term: Term) -> Term:
+def optional(term: RegexTerm) -> RegexTerm:
     return repeat(term, 0, 1)
 
 
-def _flatten(kind: type[Compound], terms: Iterable[Term]) -> set[Term]:
-    parts: set[Term] = set()
+def _flatten(kind: type[Compound], terms: Iterable[RegexTerm]) -> set[RegexTerm]:
+    parts: set[RegexTerm] = set()
     for term in terms:
         parts.update(term.parts if isinstance(term, kind) else (term,))
     return parts

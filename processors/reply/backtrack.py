@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Revision(NamedTuple):
+class Backtrack(NamedTuple):
     """Takes the end of a reply back, and writes other text there."""
 
     tokens: int  # that are kept

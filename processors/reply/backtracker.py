@@ -5,13 +5,13 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from typing import Literal, NamedTuple
 
-from processors.budget.truncation_repair import Closing
+from processors.budget.truncation_repair import TruncationRepair
 from processors.checkpoint import Restore
 from processors.errors import MatchError
 from processors.notation.lexicon import tokens_of
-from processors.reply.backtrack import Revision
+from processors.reply.backtrack import Backtrack
 from processors.reply.matcher import ReplyMatcher
-from processors.reply.null_fallback import Nulling
+from processors.reply.null_fallback import VerbatimNullFallback
 from processors.reply.tokens import REFUSED, SampledToken, TokenReport
 from processors.reply.typography import respelled
 from processors.tokens.vocabulary import Vocabulary
@@ -26,7 +26,7 @@ class Edit(NamedTuple):
     stop: int  # where the model's own text had stopped
 
 
-class Reviser:
+class Backtracker:
     def __init__(
         self,
         new_matcher: Callable[[], ReplyMatcher],
@@ -46,12 +46,12 @@ class Reviser:
         self._steps: list[SampledToken] = []
         self._taken = 0
         self._checkpoints: dict[int, Restore] = {}  # of the matcher, before each unsettled token
-        self._closing = Closing(vocabulary, budget) if closes else None
-        self._nulling = Nulling() if nulls else None
+        self._closing = TruncationRepair(vocabulary, budget) if closes else None
+        self._nulling = VerbatimNullFallback() if nulls else None
         if self._closing:
             self._closing.follow(self.matcher, self.tokens)
 
-    def fork(self) -> "Reviser":
+    def fork(self) -> "Backtracker":
         """Another choice's reviser, after the same forced opening. Nothing is planned again."""
         twin = copy(self)
         twin.tokens, twin._steps = self.tokens.copy(), self._steps.copy()
@@ -128,7 +128,7 @@ class Reviser:
         if self._closing and not self.is_finished:
             self._closing.follow(self.matcher, self.tokens)
 
-    def _revise(self, revision: Revision, cause: Cause) -> bool:
+    def _revise(self, revision: Backtrack, cause: Cause) -> bool:
         tokens = tokens_of(self._vocabulary, revision.text, briefly=revision.is_final)
         if revision.tokens + len(tokens) >= self._budget and not revision.is_final:
             tokens = tokens_of(self._vocabulary, revision.text, briefly=True)

@@ -19,12 +19,12 @@ from typing import NamedTuple
 from processors.document.canonical_tokens import is_fragment
 from processors.document.languages import in_one_spelling, member, scalar_variety
 from processors.document.outline import Value, outline
-from processors.document.parse_state import AFTER_VALUE, Position
+from processors.document.parse_state import AFTER_VALUE, ParseState
 from processors.matcher import Constraint
 from processors.notation.lexicon import token_bytes
 from processors.regex.terms import Words
 from processors.reply.tokens import SampledToken
-from processors.reply.value_suffix import Remainder, remainder
+from processors.reply.value_suffix import ValueSuffix, remainder
 from processors.schema.graph.lark_lowering import Embedded
 
 MAX_ALTERNATIVES = 10
@@ -75,14 +75,14 @@ class _Tally:
         alternatives = tuple((word.decode(), self._shares[word]) for word in ranked)
         return Rating(self._probability, self._overruled, alternatives or None)
 
-    def _means(self, rest: Remainder, token: bytes, is_masked: bool) -> bool:
+    def _means(self, rest: ValueSuffix, token: bytes, is_masked: bool) -> bool:
         """A masked `A` is the start of some other word, and says nothing for `Australia`."""
         is_vague = is_masked and self._is_listed and token[-1:].isalpha()
         if is_vague and is_fragment(token, rest.content):
             return False
         return rest.is_spelled_by(token) or rest.is_meant_by(token)
 
-    def _rivals(self, offset: int) -> list[tuple[bytes, Remainder]]:
+    def _rivals(self, offset: int) -> list[tuple[bytes, ValueSuffix]]:
         """The other listed values that the text up to `offset` could still be."""
         start = min(self.value.start, offset)
         lead, begun = self._text[start : self.value.start], self._text[self.value.start : offset]
@@ -109,7 +109,7 @@ def rate(constraint: Constraint, steps: Sequence[SampledToken]) -> dict[str, Rat
     vocabulary, place = constraint.vocabulary, constraint.first_place
     finished: list[_Tally] = []
     tallies: list[_Tally] = []
-    position: Position | None = walker.start  # where the latest value starts
+    position: ParseState | None = walker.start  # where the latest value starts
     walked = 0
     for index, (step, offset) in enumerate(zip(steps, offsets, strict=True)):
         for value in starting.get(index, ()):
@@ -139,7 +139,7 @@ def _first_step(value: Value, text: bytes, offsets: list[int]) -> int:
     return index - 1 if is_after_blank else index
 
 
-def _has_one_value(constraint: Constraint, before: Position) -> bool:
+def _has_one_value(constraint: Constraint, before: ParseState) -> bool:
     """Whether the schema leaves no choice of the value that comes here."""
     nodes = {constraint.grammar.graph.nodes[slot.node] for slot in before.frame.slots}
     if len(nodes) != 1:
@@ -152,7 +152,7 @@ def _has_one_value(constraint: Constraint, before: Position) -> bool:
     return scalar_variety(scalars) <= 1 and member(in_one_spelling(scalars, b""), 1) is None
 
 
-def _words(constraint: Constraint, before: Position | None) -> list[bytes]:
+def _words(constraint: Constraint, before: ParseState | None) -> list[bytes]:
     """The values that may come here, if they are all listed."""
     nodes = constraint.grammar.graph.nodes
     terms = [nodes[slot.node].scalars for slot in before.frame.slots] if before else []

@@ -8,14 +8,14 @@ out, and that the text does not hold.
 import re
 from dataclasses import dataclass, field
 
-from processors.budget.cut_points import Place
+from processors.budget.cut_points import CutPoint
 from processors.document.parse_state import IN_ATOM, IN_STRING
 from processors.matcher import Constraint
 from processors.regex.terms import NOTHING
-from processors.reply.backtrack import Revision
+from processors.reply.backtrack import Backtrack
 from processors.reply.segments import DocumentSegmentMatcher
 from processors.reply.tokens import SampledToken
-from processors.reply.value_suffix import Remainder
+from processors.reply.value_suffix import ValueSuffix
 from processors.tokens.quotes import closing_quote
 
 _NUMBER_START = re.compile(rb"-?[0-9]*\Z")
@@ -32,7 +32,7 @@ class _Copy:
     doubts: list[tuple[int, bytes]] = field(default_factory=list)  # masked first choices, by place
 
 
-class Nulling:
+class VerbatimNullFallback:
     def __init__(self) -> None:
         self._copy: _Copy | None = None
 
@@ -46,7 +46,7 @@ class Nulling:
 
     def revision(
         self, run: DocumentSegmentMatcher, step: SampledToken, index: int
-    ) -> Revision | None:
+    ) -> Backtrack | None:
         """Before `run` takes `step`, which has so many tokens before it."""
         matcher = run.matcher
         texts = matcher.constraint.vocabulary.tokens
@@ -60,7 +60,7 @@ class Nulling:
             end = _end_of(copy, text)
             if _is_overruled(copy, end):
                 text, edits = copy.lead + b"null", [copy.stop + len(b"null")]
-                return Revision(copy.first, text, copy.stop, edits, run.start, len(copy.lead))
+                return Backtrack(copy.first, text, copy.stop, edits, run.start, len(copy.lead))
             if end is None:
                 return None
         self._copy = copy = _opened(matcher.constraint, matcher.place, text, index)
@@ -87,12 +87,12 @@ def _is_overruled(copy: _Copy, end: int | None) -> bool:
     ]
     copy.doubts = [each for each in copy.doubts if each not in due]
     return not all(
-        Remainder(None if place else b"", content[place:], copy.closer).is_meant_by(wish)
+        ValueSuffix(None if place else b"", content[place:], copy.closer).is_meant_by(wish)
         for place, wish in due
     )
 
 
-def _opened(constraint: Constraint, place: Place, token: bytes, index: int) -> _Copy | None:
+def _opened(constraint: Constraint, place: CutPoint, token: bytes, index: int) -> _Copy | None:
     """The value that the token opens, if it must be a copy or null. Null may repeat an item."""
     lead, opener, content = token.rpartition(b'"')
     closer: bytes | None = opener

@@ -10,7 +10,7 @@ _PUNCTUATION = b' \t\r\n:,[{"'
 _GOES_ON = re.compile(rb"[\w.+-]")  # with a number or a literal
 
 
-class Remainder(NamedTuple):
+class ValueSuffix(NamedTuple):
     """A value, from the start of one of its tokens on."""
 
     lead: bytes | None  # what comes before the content, up to a string's quote. None within it
@@ -35,7 +35,7 @@ class Remainder(NamedTuple):
             token, content = token.lstrip(_PUNCTUATION), content.lstrip(_PUNCTUATION)
         spellings = (content, _escaped(content)) if b"\\" in token else (content,)
         return any(
-            Remainder(None, _folded(each), self.closer).is_spelled_by(_folded(token))
+            ValueSuffix(None, _folded(each), self.closer).is_spelled_by(_folded(token))
             for each in spellings
         )
 
@@ -54,9 +54,9 @@ def _escaped(content: bytes) -> bytes:
     return "".join(each if each.isascii() else json.dumps(each)[1:-1] for each in text).encode()
 
 
-def remainder(text: bytes, start: int, end: int, offset: int, is_json: bool = True) -> Remainder:
+def remainder(text: bytes, start: int, end: int, offset: int, is_json: bool = True) -> ValueSuffix:
     """Of the value `text[start:end]`, for the token at `offset`."""
     is_string = is_json and text.startswith(b'"', start)
     first, last = start + is_string, end - is_string
     lead = text[offset:first] if offset <= first else None
-    return Remainder(lead, text[max(first, offset) : last], b'"' if is_string else None)
+    return ValueSuffix(lead, text[max(first, offset) : last], b'"' if is_string else None)

@@ -8,7 +8,7 @@ unless a keyword has costs of its own.
 from math import inf
 from typing import Any
 
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.subschemas import slots
 from processors.schema.verbatim_keyword import VERBATIM
 
@@ -22,7 +22,7 @@ _COMPARED = ("enum", "const", "required", "dependentRequired", "dependencies")
 _MAX_DEPTH = 64
 
 
-def weight_of(source: Source) -> float:
+def weight_of(source: ClientSchema) -> float:
     """The size of that tree. It is infinite for a recursive schema, or one with such a keyword."""
     known: dict[int, float] = {}
 

@@ -8,7 +8,7 @@ from typing import Any
 import jsonschema_rs
 
 from processors.errors import DocumentError, shorten, show
-from processors.schema.source.client_schema import Source, escape, refuse_constant
+from processors.schema.source.client_schema import ClientSchema, escape, refuse_constant
 from processors.schema.verbatim_keyword import RequestTexts
 
 
@@ -31,7 +31,7 @@ def check_object(text: str) -> dict[str, Any]:
     return value
 
 
-def check_value(value: Any, source: Source, texts: Sequence[str] | None = None) -> None:
+def check_value(value: Any, source: ClientSchema, texts: Sequence[str] | None = None) -> None:
     """`texts` are those that `x-verbatim` values come from. With None, any value will do."""
     source.verbatim.texts = None if texts is None else RequestTexts(texts)
     try:

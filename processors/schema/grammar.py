@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from processors.regex import search
-from processors.regex.terms import NOTHING, Term
+from processors.regex.terms import NOTHING, RegexTerm
 from processors.schema.graph.lark_lowering import Embedded
 from processors.schema.graph.nodes import AGAIN, Graph
 from processors.schema.layout import KeyOrder, Whitespace
@@ -20,7 +20,7 @@ class Grammar:
     is_json: bool = True  # false for plain text, which is among node 0's scalars
     checked_after: tuple[str, ...] = ()
     verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by node
-    fillers: dict[int, Term] = field(default_factory=dict)  # what an ending may write in those
+    fillers: dict[int, RegexTerm] = field(default_factory=dict)  # what an ending may write in those
     most_calls: float = 0  # that a reply may make, if the document is a call
     key_order: KeyOrder = "auto"  # likewise
     is_closable: bool = True  # false if a client's own grammar describes any of its text

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from processors.errors import show
-from processors.regex.terms import Term
+from processors.regex.terms import RegexTerm
 from processors.schema.text_numbers import boundaries, numbers_in
 
 VERBATIM = "x-verbatim"
@@ -15,15 +15,15 @@ VERBATIM = "x-verbatim"
 class CopyRule(NamedTuple):
     """What a piece must meet besides."""
 
-    pattern: Term  # over its JSON text
+    pattern: RegexTerm  # over its JSON text
     shortest: int
     longest: float
 
 
 class VerbatimNode(NamedTuple):
     rules: tuple[CopyRule, ...]  # for its strings: one for each branch of a union
-    numbers: Term  # the node's numbers that must be in the text
-    others: Term  # its scalars that need not be, such as null
+    numbers: RegexTerm  # the node's numbers that must be in the text
+    others: RegexTerm  # its scalars that need not be, such as null
     tool: str | None
     pointer: str
 

@@ -12,7 +12,7 @@ from processors.errors import DocumentError
 from processors.matcher import compile_schema
 from processors.schema import final_check
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import Source, serialise
+from processors.schema.source.client_schema import ClientSchema, serialise
 from processors.schema.source.envelopes import refuse_wrapper
 from processors.tokens.vocabulary import Vocabulary
 from processors.verbatim.binding import bind
@@ -47,7 +47,7 @@ def logits_processor(
     schema = adapter.json_schema() if adapter else schema
     text = schema if isinstance(schema, str) else serialise(schema)
     refuse_wrapper(text)
-    source = Source(text)
+    source = ClientSchema(text)
     constraint = compile_schema(
         json.loads(text),
         _vocabulary(tokenizer, end_tokens),
@@ -103,7 +103,7 @@ def _kept_vocabulary(tokenizer: Any, size: int, ends: tuple[int, ...]) -> Vocabu
 
 
 def _parse(
-    source: Source, adapter: TypeAdapter[Any] | None, texts: Sequence[str] | None, text: str
+    source: ClientSchema, adapter: TypeAdapter[Any] | None, texts: Sequence[str] | None, text: str
 ) -> Any:
     final_check.check_value(final_check.parse(text), source, texts)
     try:

@@ -11,7 +11,7 @@ import numpy as np
 
 from processors.document.fillable import without_unfillable
 from processors.errors import SchemaError
-from processors.regex.terms import NOTHING, Term, either, word, words
+from processors.regex.terms import NOTHING, RegexTerm, either, word, words
 from processors.schema.grammar import Grammar
 from processors.schema.graph import lark_lowering
 from processors.schema.graph.nodes import Graph
@@ -32,7 +32,7 @@ Rules = tuple[CopyRule, ...]
 class Binding(NamedTuple):
     suffixes: Suffixes
     rooms: dict[Rules, Numbers]  # for each sorted suffix, the bytes of its longest fitting piece
-    fillers: dict[int, Term]
+    fillers: dict[int, RegexTerm]
     grammar: Grammar | None  # if the compiled one will not do for these texts
 
 
@@ -127,7 +127,7 @@ def _pieces(node: VerbatimNode, suffixes: Suffixes, rooms: Numbers) -> Iterator[
                 return
 
 
-def _with_lists(grammar: Grammar, listed: dict[int, Term]) -> Grammar:
+def _with_lists(grammar: Grammar, listed: dict[int, RegexTerm]) -> Grammar:
     nodes = [
         node._replace(scalars=listed.get(index, node.scalars))
         for index, node in enumerate(grammar.graph.nodes)

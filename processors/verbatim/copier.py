@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from processors.document.incremental_parser import Walker
-from processors.document.parse_state import IN_STRING, Position
+from processors.document.incremental_parser import IncrementalParser
+from processors.document.parse_state import IN_STRING, ParseState
 from processors.masking.token_mask import MaskPool, TokenMask
 from processors.regex.terms import Words
 from processors.schema.scalars.strings import STRING
@@ -40,7 +40,7 @@ class Copy(NamedTuple):
 
 
 class Copier:
-    def __init__(self, binding: Binding, walker: Walker, vocabulary: Vocabulary) -> None:
+    def __init__(self, binding: Binding, walker: IncrementalParser, vocabulary: Vocabulary) -> None:
         self._suffixes, self._walker, self._vocabulary = binding.suffixes, walker, vocabulary
         self._trie, self._kinds = vocabulary.table(TokenTrie), vocabulary.table(TokenKinds)
         self._pool = vocabulary.table(MaskPool)
@@ -54,7 +54,9 @@ class Copier:
         for rules in binding.rooms:  # now, and not while a batch waits
             self._continuations(self._empty_copy({rules}, ()), may_close=True)
 
-    def after(self, copy: Copy | None, old: Position, token: bytes, new: Position) -> Copy | None:
+    def after(
+        self, copy: Copy | None, old: ParseState, token: bytes, new: ParseState
+    ) -> Copy | None:
         if new.mode is not IN_STRING:
             return None
         if old.mode is IN_STRING and (
@@ -64,7 +66,7 @@ class Copier:
         *_, (opened, content) = self._strings_opened(old, token, {})
         return (copy := self._start(opened)) and self._extended(copy, content)
 
-    def narrowed(self, position: Position, copy: Copy | None, shared: TokenMask) -> TokenMask:
+    def narrowed(self, position: ParseState, copy: Copy | None, shared: TokenMask) -> TokenMask:
         """Like `apply`, for a mask of the grammar's table. It remembers more."""
         base, base_bits = self._base(position, shared)
         if copy is None:
@@ -73,7 +75,7 @@ class Copier:
         bits &= base_bits
         return self._pool.intern(bits)
 
-    def apply(self, position: Position, copy: Copy | None, mask: Mask) -> None:
+    def apply(self, position: ParseState, copy: Copy | None, mask: Mask) -> None:
         if copy:
             mask &= self._allowed(position, copy)
         self._forbid_bad_starts(position, mask)
@@ -90,7 +92,7 @@ class Copier:
         is_boundary = np.frombuffer(self._suffixes.is_boundary, np.bool_)
         return b'"' in copy.words or bool(is_boundary[starts + length].any())
 
-    def _base(self, position: Position, shared: TokenMask) -> tuple[TokenMask, Mask]:
+    def _base(self, position: ParseState, shared: TokenMask) -> tuple[TokenMask, Mask]:
         """`shared` without the tokens that start a string badly, and the bits of that mask."""
 
         def compute() -> tuple[TokenMask, Mask]:
@@ -104,18 +106,18 @@ class Copier:
         place = frame if is_plain and not position.pending else position
         return _remembered(self._bases, (shared, place), compute)
 
-    def _forbid_bad_starts(self, position: Position, mask: Mask) -> None:
+    def _forbid_bad_starts(self, position: ParseState, mask: Mask) -> None:
         """A token may open a string and write the start of its content too."""
         openers = self._after_two_quotes if position.in_string else self._after_one_quote
         if position.in_escape:
             openers = self._after_one_quote
-        walked: dict[bytes, Position | None] = {}
+        walked: dict[bytes, ParseState | None] = {}
         for token in bitmask.tokens_in(mask & openers):
             strings = self._strings_opened(position, self._vocabulary.tokens[token], walked)
             if not all(self._may_start(opened, content) for opened, content in strings):
                 bitmask.forbid(mask, [token])
 
-    def _allowed(self, position: Position, copy: Copy) -> Mask:
+    def _allowed(self, position: ParseState, copy: Copy) -> Mask:
         literal = copy
         if copy.escape:
             literal = copy._replace(matches=self._literal_matches(copy))
@@ -154,7 +156,7 @@ class Copier:
         rests = {each[len(begun) :] for each in escapes if each.startswith(begun)}
         return rests | {each.upper().replace(b"U", b"u") for each in rests}
 
-    def _towards_repeats(self, position: Position, copy: Copy) -> Iterator[int]:
+    def _towards_repeats(self, position: ParseState, copy: Copy) -> Iterator[int]:
         """In a unique array, a piece must be able to grow into one that is not there yet."""
         earlier, suffixes, rooms = position.earlier(), self._suffixes, self._rooms_of(copy)
         for token in earlier.tokens_along(
@@ -169,8 +171,8 @@ class Copier:
                 yield token
 
     def _strings_opened(
-        self, position: Position, token: bytes, walked: dict[bytes, Position | None]
-    ) -> Iterator[tuple[Position, bytes]]:
+        self, position: ParseState, token: bytes, walked: dict[bytes, ParseState | None]
+    ) -> Iterator[tuple[ParseState, bytes]]:
         """The start of each string value that the token opens, and the token's bytes from there."""
         for end in (index + 1 for index, byte in enumerate(token) if byte == QUOTE):
             if token[:end] not in walked:
@@ -180,7 +182,7 @@ class Copier:
             if opened := walked[token[:end]]:
                 yield opened, token[end:]
 
-    def _may_start(self, opened: Position, content: bytes) -> bool:
+    def _may_start(self, opened: ParseState, content: bytes) -> bool:
         if not content or (start := self._start(opened)) is None:
             return True
         if (start, content) not in self._first_verdicts:
@@ -190,7 +192,7 @@ class Copier:
             self._first_verdicts[start, content] = may(copy)
         return self._first_verdicts[start, content]
 
-    def _start(self, opened: Position) -> Copy | None:
+    def _start(self, opened: ParseState) -> Copy | None:
         """None if the string need not be a piece: a union may leave that to the final check."""
         grammar, nodes = self._walker.grammar, tuple(slot.node for slot in opened.frame.slots)
         if nodes not in self._starts:

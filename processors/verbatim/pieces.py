@@ -3,7 +3,7 @@
 import numpy as np
 
 from processors.errors import SchemaError
-from processors.regex.terms import NOTHING, Term
+from processors.regex.terms import NOTHING, RegexTerm
 from processors.schema.scalars.strings import STRING, quote
 from processors.schema.text_numbers import boundaries
 from processors.schema.verbatim_keyword import CopyRule
@@ -30,7 +30,7 @@ def last_ends(text: str, rule: CopyRule) -> Numbers:
     return np.where(is_boundary & (ends - starts >= rule.shortest), ends, -1).astype(np.int32)
 
 
-def _last_matches(text: str, pattern: Term, longest: int, is_boundary: bytearray) -> list[int]:
+def _last_matches(text: str, pattern: RegexTerm, longest: int, is_boundary: bytearray) -> list[int]:
     """Runs the pattern from every start at once. A run that meets an older one follows it."""
     size, opened = len(text), pattern.after('"')
     spellings = {char: quote(char)[1:-1] for char in set(text)}
@@ -46,10 +46,10 @@ def _last_matches(text: str, pattern: Term, longest: int, is_boundary: bytearray
         return last
 
     ends: list[int] = []
-    arriving: list[tuple[Term, int]] = []
+    arriving: list[tuple[RegexTerm, int]] = []
     effort = SPARE_STATES + STATES_A_CHARACTER * size
     for place in range(size + 1):
-        runs: dict[Term, int] = {}
+        runs: dict[RegexTerm, int] = {}
         for rest, run in (*arriving, (opened, place)):
             if rest is not NOTHING and runs.setdefault(rest, run) != run:
                 leaders[run] = runs[rest], place

@@ -21,14 +21,14 @@ else:
     Scheduler = object  # a mixin, for whichever scheduler vLLM has chosen
 
 
-def sequence_id(request_name: str, index: int, share: int = 0) -> str:
+def sequence_id(request_name: str, index: int, tenant_id: int = 0) -> str:
     """The engine's id for one of a request's choices. The name must have no hyphen."""
-    return f"{request_name}-{share}-{index}"
+    return f"{request_name}-{tenant_id}-{index}"
 
 
 class _Origin(NamedTuple):
     request: str
-    share: str
+    tenant_id: str
     priority: int  # the client's
 
 
@@ -56,14 +56,14 @@ class FairShares(Scheduler):
     def add_request(self, request: Request) -> None:
         self._origins[request] = origin = _origin(request)
         self._by_request[origin.request] += 1
-        self._by_share[origin.share] += 1
+        self._by_share[origin.tenant_id] += 1
         super().add_request(request)
 
     def _free_request(self, request: Request, *arguments: Any, **keywords: Any) -> Any:
         origin = self._origins.pop(request)
         self._refused = None  # there may be room now
         _count_out(self._by_request, origin.request)
-        _count_out(self._by_share, origin.share)
+        _count_out(self._by_share, origin.tenant_id)
         return super()._free_request(request, *arguments, **keywords)
 
     def schedule(self, *arguments: Any, **keywords: Any) -> SchedulerOutput:
@@ -99,8 +99,8 @@ class FairShares(Scheduler):
         turns = {}
         for sequence in sorted(wishes, key=wishes.__getitem__):
             origin = self._origins[sequence]
-            turns[sequence] = max(0, origin.priority), ahead[origin.share]
-            ahead[origin.share] += 1
+            turns[sequence] = max(0, origin.priority), ahead[origin.tenant_id]
+            ahead[origin.tenant_id] += 1
         return turns
 
     def _set_priorities(self, priorities: dict[Request, int]) -> None:

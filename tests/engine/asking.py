@@ -9,13 +9,13 @@ from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import (
     Format,
-    Generation,
+    GenerateRequest,
     GrammarSpec,
     ReplicaRequest,
     Sampling,
 )
 from processors import compile_object, compile_schema
-from processors.reply.backtracker import Reviser
+from processors.reply.backtracker import Backtracker
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.structure import document_structure
 from processors.reply.tokens import SampledToken, TokenReport
@@ -30,7 +30,9 @@ SCHEMAS = [
 
 
 def request_for(schema, prompt, budget, on_length="close", n=1, **sampling):
-    generation = Generation([prompt], Sampling(**sampling), n, budget, True, "prompt", "max_tokens")
+    generation = GenerateRequest(
+        [prompt], Sampling(**sampling), n, budget, True, "prompt", "max_tokens"
+    )
     if schema is None:
         return ReplicaRequest(generation, on_length, False, None, None)
     text = json.dumps(schema)
@@ -67,7 +69,7 @@ def greedy_reference(rig, schema, request):
         compile_object(vocabulary) if schema == ANY_OBJECT else compile_schema(schema, vocabulary)
     )
     new_matcher = partial(ReplyMatcher, document_structure(""), {"": constraint}, vocabulary)
-    reply = Reviser(new_matcher, vocabulary, budget, request.on_length == "close", nulls=False)
+    reply = Backtracker(new_matcher, vocabulary, budget, request.on_length == "close", nulls=False)
     while not reply.is_finished:
         tokens = reply.tokens
         logits = reference_logits(rig, prompt + tokens)

@@ -13,10 +13,10 @@ import pytest
 
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Resend
+from deployments.protocol.events import GrammarCacheMiss
 from deployments.protocol.requests import (
     Chat,
-    Generation,
+    GenerateRequest,
     GrammarSpec,
     ReplicaRequest,
     Sampling,
@@ -147,7 +147,7 @@ def test_calls_in_a_familys_notation_are_masked_guarded_jumped_and_closed(rig):
     tools = (Tool("f", json.dumps(schema), "", True),)
     compiled = compile_spec("calls", GrammarSpec(tools, "spaced", False))
     chat = Chat([{"role": "system", "content": ""}], tool_choice="required")
-    generation = Generation(chat, Sampling(seed=1), 2, 56, True, "messages", "max_tokens")
+    generation = GenerateRequest(chat, Sampling(seed=1), 2, 56, True, "messages", "max_tokens")
     request = ReplicaRequest(generation, "close", False, None, "calls", (compiled,))
     for choice in together(rig, request):
         (call,) = choice.calls
@@ -241,11 +241,11 @@ def test_an_evicted_grammar_is_asked_for_again(rig):
         together(rig, each)
 
     async def first_event(each):
-        async with aclosing(rig.model.generate(each._replace(enclosed=()))) as batches:
+        async with aclosing(rig.model.generate(each._replace(inline_grammars=()))) as batches:
             return (await anext(batches))[0]
 
-    assert isinstance(rig.run(first_event(requests[0])), Resend)
-    assert not isinstance(rig.run(first_event(requests[-1])), Resend)
+    assert isinstance(rig.run(first_event(requests[0])), GrammarCacheMiss)
+    assert not isinstance(rig.run(first_event(requests[-1])), GrammarCacheMiss)
 
 
 def test_a_grammar_whose_load_failed_is_loaded_for_the_next_request(rig, monkeypatch):

@@ -59,7 +59,7 @@ def test_a_batch_mixes_adapters_and_the_base_with_masks_jumps_and_one_grammar(se
     schema, names = SCHEMAS[0], list(served.reference)
     first = request_for(schema, list(range(100, 140)), 26, temperature=0)
     together(served, first)  # it loads the grammar, and caches the base's prefix
-    requests = [first._replace(adapter=name, enclosed=()) for name in names]
+    requests = [first._replace(adapter=name, inline_grammars=()) for name in names]
     choices = together(served, *requests)
     for name, request, choice in zip(names, requests, choices, strict=True):
         judge = served._replace(reference=served.reference[name])

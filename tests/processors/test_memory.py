@@ -6,7 +6,7 @@ import pytest
 
 from processors import compile_schema
 from processors.regex.patterns import containing
-from processors.regex.terms import Chars, Term, Words
+from processors.regex.terms import Chars, RegexTerm, Words
 from processors.schema.scalars.strings import _spellings
 from tests.driving import INTEGER, array, record, sample
 
@@ -21,7 +21,7 @@ def marked_terms():
         (isinstance(term, Words) and any(MARK in text for text in term.texts))
         or (isinstance(term, Chars) and term.volume == 1 and term.matches(MARK))
         for term in gc.get_objects()
-        if issubclass(type(term), Term)
+        if issubclass(type(term), RegexTerm)
     )
 
 

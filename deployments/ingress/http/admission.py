@@ -12,23 +12,23 @@ from starlette.types import Scope
 from deployments.config import Traces
 from deployments.ingress.dialects.registry import DIALECTS
 from deployments.ingress.http.authentication import key_of, route_path
-from deployments.ingress.tracing import TracedVisit, Tracing
+from deployments.ingress.tracing import TracedRequestContext, Tracing
 from deployments.protocol.errors import ApiError
-from deployments.protocol.tenant import ANONYMOUS, UNNAMED, Caller
-from deployments.tenancy.api_keys import NO_LIMITS, Key
+from deployments.protocol.tenant import ANONYMOUS, UNNAMED, Tenant
+from deployments.tenancy.api_keys import NO_LIMITS, ApiKey
 from deployments.tenancy.cache_salt import cache_namespace
 from deployments.tenancy.limits.limiter import Limiter, Settle
-from deployments.tenancy.request_context import VISIT, Visit
+from deployments.tenancy.request_context import VISIT, RequestContext
 
 logger = logging.getLogger("ray.serve")
 
 _GENERATING = {dialect.path for dialect in DIALECTS}
 
 
-class Reception:
+class Admission:
     def __init__(
         self,
-        keys: Sequence[Key],
+        keys: Sequence[ApiKey],
         count: Callable[[str, str, str], None],
         settle: Settle,
         ledger: str,
@@ -53,12 +53,12 @@ class Reception:
         key, route = key_of(scope), route_path(scope)
         caller = self._callers[key.secret] if key else ANONYMOUS
         if self._tracing and route in _GENERATING:
-            visit: Visit = self._tracing.visit(caller, route, Headers(scope=scope))
+            visit: RequestContext = self._tracing.visit(caller, route, Headers(scope=scope))
         else:
-            visit = Visit(caller)
+            visit = RequestContext(caller)
         visit.cache_namespace = self._namespaces[key.secret] if key else None
-        visit.own_ahead = self._ongoing[caller.share]
-        self._ongoing[caller.share] += 1
+        visit.own_ahead = self._ongoing[caller.tenant_id]
+        self._ongoing[caller.tenant_id] += 1
         token, holds_slot = VISIT.set(visit), False
         try:
             if caller.name in self._limits:
@@ -67,7 +67,7 @@ class Reception:
             yield
         finally:
             VISIT.reset(token)
-            self._ongoing[caller.share] -= 1
+            self._ongoing[caller.tenant_id] -= 1
             if holds_slot:
                 self._limiter.release(caller.name, visit.prompt_tokens + visit.completion_tokens)
             if route in _GENERATING:
@@ -87,25 +87,25 @@ class Reception:
             raise
 
 
-def _callers(keys: Sequence[Key], ledger: str) -> dict[str, Caller]:
+def _callers(keys: Sequence[ApiKey], ledger: str) -> dict[str, Tenant]:
     """By secret. Keys of one name have one share, and a key with no name has its own."""
     callers = {}
     shares: dict[str, int] = {}
     for number, key in enumerate(keys):
         share = number if key.name == UNNAMED else shares.setdefault(key.name, number)
         counted_by = ledger if key.limits.tokens_per_minute else None
-        callers[key.secret] = Caller(key.name, share, counted_by)
+        callers[key.secret] = Tenant(key.name, share, counted_by)
     return callers
 
 
-def _record(visit: Visit, route: str) -> None:
+def _record(visit: RequestContext, route: str) -> None:
     visit.outcome = visit.outcome or "disconnected"
-    if isinstance(visit, TracedVisit):
+    if isinstance(visit, TracedRequestContext):
         visit.end()
-    if visit.caller.name not in (ANONYMOUS.name, UNNAMED):
+    if visit.tenant.name not in (ANONYMOUS.name, UNNAMED):
         logger.info(
             "key=%s path=%s model=%s outcome=%s prompt_tokens=%d completion_tokens=%d",
-            visit.caller.name,
+            visit.tenant.name,
             route,
             visit.model,
             visit.outcome,

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deployments.ingress.dialects.anthropic.errors import error_body, is_anthropics
 from deployments.protocol.errors import ApiError
-from deployments.tenancy.api_keys import Key
+from deployments.tenancy.api_keys import ApiKey
 
 OPEN_PATHS = ("/health", "/health/ready")
 
@@ -28,7 +28,7 @@ def route_path(scope: Scope) -> str:
     return scope["path"].removeprefix(scope.get("root_path", ""))
 
 
-def key_of(scope: Scope) -> Key | None:
+def key_of(scope: Scope) -> ApiKey | None:
     """None on a server with no keys."""
     return scope.get("strictserve.key")
 
@@ -47,10 +47,10 @@ class RequireKey:
     """Leaves a digest of the key in the scope's state as `caller`, to tell clients apart."""
 
     def __init__(
-        self, app: ASGIApp, keys: Iterable[Key | str], open_paths: Collection[str] = OPEN_PATHS
+        self, app: ASGIApp, keys: Iterable[ApiKey | str], open_paths: Collection[str] = OPEN_PATHS
     ) -> None:
         self._app, self._open_paths = app, open_paths
-        whole = (Key(key) if isinstance(key, str) else key for key in keys)
+        whole = (ApiKey(key) if isinstance(key, str) else key for key in keys)
         self._keys = {_digest(key.secret.encode()): key for key in whole}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,7 +76,7 @@ class RequireKey:
         return None
 
 
-class Attended:
+class AdmissionMiddleware:
     """Runs each POST inside `attend`, which may refuse it before its body is read."""
 
     def __init__(self, app: ASGIApp, attend: Attend) -> None:

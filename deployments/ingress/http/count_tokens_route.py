@@ -4,12 +4,12 @@ from fastapi import FastAPI, Request, Response
 
 from deployments.ingress.dialects.anthropic.reply_types import TokenCount
 from deployments.ingress.dialects.anthropic.request import CountTokensRequest
-from deployments.ingress.http.request_body import Reader, ignored_header
-from deployments.ingress.http.request_handler import Backend, chosen_model
+from deployments.ingress.http.request_body import BodyReader, ignored_header
+from deployments.ingress.http.request_handler import GenerationService, chosen_model
 from deployments.ingress.offload import offload_if_large
 
 
-def add_counting(app: FastAPI, backend: Backend, reader: Reader) -> None:
+def add_counting(app: FastAPI, backend: GenerationService, reader: BodyReader) -> None:
     @app.post("/v1/messages/count_tokens")
     async def count_tokens(http: Request, reply: Response) -> TokenCount:
         request, sent_as, ignored, size = await reader.read(http, CountTokensRequest)

@@ -12,7 +12,7 @@ from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.registry import DIALECTS, Dialect
 from deployments.ingress.http.authentication import OPEN_PATHS
 from deployments.ingress.http.tokenize_routes import DetokenizeRequest, TokenizeRequest
-from deployments.protocol.fields import Fields
+from deployments.protocol.fields import RequestModel
 
 _ERRORS = {
     400: "A bad body, field or schema, or a document that failed the final check",
@@ -108,7 +108,7 @@ def _question(summary: str, request: type, reply: type, error: type) -> dict[str
     return _operation(summary, _json(reply), list(_ERRORS), error) | body
 
 
-def _models(model: type[Fields] = Fields) -> list[type[Fields]]:
+def _models(model: type[RequestModel] = RequestModel) -> list[type[RequestModel]]:
     return [model, *(each for child in model.__subclasses__() for each in _models(child))]
 
 

@@ -15,7 +15,7 @@ from starlette.requests import Request
 
 from deployments.ingress import offload
 from deployments.protocol.errors import ApiError, Code, field_error
-from deployments.protocol.fields import Fields, Unknown
+from deployments.protocol.fields import RequestModel, Unknown
 from processors.errors import shorten, show
 from processors.schema.source.client_schema import is_deeper_than
 from processors.schema.source.exact_numbers import parse_float
@@ -29,7 +29,7 @@ MAX_HEADER = 2000  # characters; proxies refuse a reply whose headers pass 4 KiB
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-F = TypeVar("F", bound=Fields)
+F = TypeVar("F", bound=RequestModel)
 Path = Sequence[str | int]
 
 
@@ -40,7 +40,7 @@ class Parsed(NamedTuple, Generic[F]):
     size: int
 
 
-class Reader(NamedTuple):
+class BodyReader(NamedTuple):
     """The operator's rules for bodies."""
 
     max_bytes: int

@@ -14,13 +14,13 @@ from deployments.ingress.dialects.common.writer import Writer
 from deployments.ingress.dialects.registry import Dialect
 from deployments.ingress.http.authentication import error_response
 from deployments.ingress.http.error_middleware import as_api_error
-from deployments.ingress.http.request_body import Reader, ignored_header
+from deployments.ingress.http.request_body import BodyReader, ignored_header
 from deployments.ingress.offload import LARGE, offload_if_large
 from deployments.ingress.reply_size import estimated_bytes
-from deployments.ingress.stored_responses.client import Memory
+from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Delta, ModelCard, Tokenized, Transcript
-from deployments.protocol.requests import Compiled, Format, Task
+from deployments.protocol.requests import Compiled, Format, ValidatedRequest
 from processors.errors import show
 
 _STREAM_HEADERS = {
@@ -30,14 +30,16 @@ _STREAM_HEADERS = {
 }
 
 
-class Backend(Protocol):
+class GenerationService(Protocol):
     @property
     def models(self) -> Collection[str]: ...
 
-    def run(self, task: Task, transcript: Transcript) -> AsyncGenerator[list[Delta], None]:
+    def run(
+        self, task: ValidatedRequest, transcript: Transcript
+    ) -> AsyncGenerator[list[Delta], None]:
         """Fills the transcript. It ends without an ApiError only if all passed the final check."""
 
-    async def tokenize(self, task: Task, with_names: bool = False) -> Tokenized: ...
+    async def tokenize(self, task: ValidatedRequest, with_names: bool = False) -> Tokenized: ...
 
     async def detokenize(self, model: str, ids: list[int]) -> str: ...
 
@@ -50,13 +52,13 @@ class Backend(Protocol):
     async def check_ready(self) -> None: ...
 
 
-def check_model(name: str, backend: Backend) -> None:
+def check_model(name: str, backend: GenerationService) -> None:
     if name not in backend.models:
         message = f"There is no model {show(name)}. This server has {show(list(backend.models))}."
         raise ApiError("model_not_found", message, "model")
 
 
-def chosen_model(name: str, backend: Backend) -> str:
+def chosen_model(name: str, backend: GenerationService) -> str:
     """A request that names no model gets the config's first."""
     if not name:
         return next(iter(backend.models))
@@ -64,10 +66,16 @@ def chosen_model(name: str, backend: Backend) -> str:
     return name
 
 
-class Exchange:
+class RequestHandler:
     """When a client disconnects, Serve cancels `respond`, and that cancels the generation."""
 
-    def __init__(self, dialect: Dialect, backend: Backend, reader: Reader, memory: Memory) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        backend: GenerationService,
+        reader: BodyReader,
+        memory: ResponseStoreClient,
+    ) -> None:
         self._dialect, self._backend, self._reader, self._memory = dialect, backend, reader, memory
         self._model = ""
         self._headers: dict[str, str] = {}
@@ -104,7 +112,7 @@ class Exchange:
             response.headers.update(self._headers)
             await response(scope, receive, send)
 
-    async def _read(self, http: Request) -> tuple[Task, Writer, int]:
+    async def _read(self, http: Request) -> tuple[ValidatedRequest, Writer, int]:
         """Also gives the size of the request, with the stored items that it refers to."""
         request, sent_as, ignored, size = await self._reader.read(http, self._dialect.request)
         self._model = request.model = chosen_model(request.model, self._backend)

@@ -11,11 +11,11 @@ from deployments.ingress.dialects.chat.request import ChatRequest, Message
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.common.conversation import MAX_MESSAGES
 from deployments.ingress.dialects.common.request import Count
-from deployments.ingress.http.request_body import Reader, ignored_header
-from deployments.ingress.http.request_handler import Backend, chosen_model
+from deployments.ingress.http.request_body import BodyReader, ignored_header
+from deployments.ingress.http.request_handler import GenerationService, chosen_model
 from deployments.ingress.offload import offload_if_large
-from deployments.protocol.fields import Fields, Items, refuse, require
-from deployments.protocol.requests import Task
+from deployments.protocol.fields import Items, RequestModel, refuse, require
+from deployments.protocol.requests import ValidatedRequest
 
 _TOKEN_BYTES = 6  # of an id in a reply, roughly
 
@@ -37,20 +37,20 @@ class TokenizeRequest(ChatRequest):
         elif "prompt" in data:
             refuse("invalid_value", "send it or 'messages', and not both", "prompt")
 
-    def task(self, sent_as: dict[str, str]) -> Task:
+    def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         if self.prompt is None:
             return super().task(sent_as)
         return self._task(self._generation([self.prompt], None, sent_as), None, ())
 
 
-class DetokenizeRequest(Fields):
+class DetokenizeRequest(RequestModel):
     model: str = ""
     """A name from `/v1/models`. By default the first."""
     tokens: Items[Count]
     """Token ids."""
 
 
-def add_tokenizing(app: FastAPI, backend: Backend, reader: Reader) -> None:
+def add_tokenizing(app: FastAPI, backend: GenerationService, reader: BodyReader) -> None:
     @app.post("/tokenize")
     async def tokenize(http: Request) -> JSONResponse:
         request, sent_as, ignored, size = await reader.read(http, TokenizeRequest)

@@ -9,10 +9,10 @@ from pydantic import Field
 from starlette.responses import RedirectResponse, Response
 
 from deployments.ingress.dialects.common.formats import Schema, schema_format
-from deployments.ingress.http.request_body import Reader
-from deployments.ingress.http.request_handler import Backend, check_model
+from deployments.ingress.http.request_body import BodyReader
+from deployments.ingress.http.request_handler import GenerationService, check_model
 from deployments.ingress.offload import offload_if_large
-from deployments.protocol.fields import Fields
+from deployments.protocol.fields import RequestModel
 
 _FILES = Path(__file__).parent / "static"
 _MEDIA_TYPES = {
@@ -40,12 +40,12 @@ _REDIRECTS = {"/": "playground", "/playground/": "../playground"}  # relative, f
 KEYLESS_PATHS = (*_PAGES, *_REDIRECTS)
 
 
-class SchemaCheck(Fields):
+class SchemaCheck(RequestModel):
     model: str
     schema_: Schema = Field(alias="schema")
 
 
-def add_playground(app: FastAPI, backend: Backend, reader: Reader) -> None:
+def add_playground(app: FastAPI, backend: GenerationService, reader: BodyReader) -> None:
     for path, file in _PAGES.items():
         app.add_route(path, partial(_file, file.read_bytes(), _MEDIA_TYPES[file.suffix]))
     for path, target in _REDIRECTS.items():

@@ -16,11 +16,11 @@ from processors.grammars.rules import Rules
 from processors.schema import final_check
 from processors.schema.check_cost import weight_of
 from processors.schema.grammar import Grammar
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.envelopes import refuse_wrapper
 from processors.schema.source.format_hints import text_with_format_hints
 
-_sources: SizedCache[str, Source] = SizedCache(8 << 20)  # by the size of their text
+_sources: SizedCache[str, ClientSchema] = SizedCache(8 << 20)  # by the size of their text
 _lowered: SizedCache[tuple[str, Notation], str] = SizedCache(8 << 20)
 
 
@@ -32,7 +32,7 @@ def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
         shown = text_with_format_hints(subject.text) if subject.kind == "schema" else None
     else:
         grammar, weight = _calls_grammar(subject, spec)
-    grammars.vet(grammar)
+    grammars.validate_grammar(grammar)
     return Compiled(
         key, pickle.dumps(grammar), shown, grammar.checked_after, bool(grammar.verbatim), weight
     )
@@ -45,7 +45,7 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> tuple[Grammar, float]:
             return grammars.object_grammar(spec.whitespace), 1
         case "schema":
             refuse_wrapper(format.text)
-            source = Source(format.text)
+            source = ClientSchema(format.text)
             options = spec.whitespace, spec.extra_keys, spec.key_order
             return grammars.schema_grammar(source, *options), weight_of(source)
         case "regex":
@@ -66,7 +66,7 @@ def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> tuple[Grammar,
     """Every tool's schema is checked, even if this request cannot call it."""
     for tool in tools:
         refuse_wrapper(tool.parameters, tool.name)
-    sources = [Source(tool.parameters, tool.name) for tool in tools]
+    sources = [ClientSchema(tool.parameters, tool.name) for tool in tools]
     inputs = {
         tool.name: _input_rules(tool.name, tool.grammar)
         for tool in tools
@@ -134,5 +134,5 @@ def schema_of(format: Format) -> str:
     return f'{{"enum": {format.text}}}'
 
 
-def _source(text: str) -> Source:
-    return _sources.get(text) or _sources.put(text, Source(text), len(text) + 1000)
+def _source(text: str) -> ClientSchema:
+    return _sources.get(text) or _sources.put(text, ClientSchema(text), len(text) + 1000)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.process import SandboxProcess
-from deployments.tenancy.fair_semaphore import Turns
+from deployments.tenancy.fair_semaphore import FairSemaphore
 from processors.errors import ConstraintError
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Pool:
     ) -> None:
         """`seconds` is each job's CPU time. One API key uses at most `per_key` processes."""
         self._seconds, self._memory_mb = seconds, memory_mb
-        self.turns = Turns(size, per_key)
+        self.turns = FairSemaphore(size, per_key)
         self._size = size
         # Each slot is here or with a job. It holds the task that starts, or started, its process.
         self._slots: asyncio.LifoQueue[asyncio.Task[SandboxProcess | SandboxError]]

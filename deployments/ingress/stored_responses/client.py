@@ -14,7 +14,7 @@ logger = logging.getLogger("ray.serve")
 AskStore = Callable[..., Awaitable[Any]]  # takes a method of `ResponseStore` and its arguments
 
 
-class Memory:
+class ResponseStoreClient:
     def __init__(self, ask_store: AskStore | None, max_bytes: int, scope: Scope) -> None:
         """`ask_store` is None if storing is off. With no API keys, all clients are one caller."""
         self._ask_store, self._max_bytes = ask_store, max_bytes

@@ -99,35 +99,35 @@ class ResponseStore:
         self._clock = clock
         self._shelves: dict[str, _Shelf] = {}
 
-    async def save(self, caller: str, record: Record) -> bool | ApiError:
+    async def save(self, tenant: str, record: Record) -> bool | ApiError:
         """Room is taken from the key that holds most, so a busy key cannot flush a quiet one."""
-        if self._record(caller, record.id):
+        if self._record(tenant, record.id):
             return taken(record.id)
         if _own_size(record) + sum(map(_item_size, set(record.items))) > self._max_bytes:
             return False
-        shelf = self._shelf(caller)
+        shelf = self._shelf(tenant)
         shelf.add(record, self._clock() + self._max_age)
         while self.size > self._max_bytes:
             max(self._shelves.values(), key=lambda each: each.size).remove_oldest()
         return record.id in shelf.records
 
-    async def can_save(self, caller: str, response_id: str) -> bool | ApiError:
-        return taken(response_id) if self._record(caller, response_id) else True
+    async def can_save(self, tenant: str, response_id: str) -> bool | ApiError:
+        return taken(response_id) if self._record(tenant, response_id) else True
 
-    async def body(self, caller: str, response_id: str) -> bytes | ApiError:
-        record = self._record(caller, response_id)
+    async def body(self, tenant: str, response_id: str) -> bytes | ApiError:
+        record = self._record(tenant, response_id)
         return record.body if record else gone("response", response_id)
 
-    async def delete(self, caller: str, response_id: str) -> ApiError | None:
-        return None if self._shelf(caller).remove(response_id) else gone("response", response_id)
+    async def delete(self, tenant: str, response_id: str) -> ApiError | None:
+        return None if self._shelf(tenant).remove(response_id) else gone("response", response_id)
 
     async def recall(
-        self, caller: str, previous_id: str | None, item_ids: Sequence[str], max_bytes: int
+        self, tenant: str, previous_id: str | None, item_ids: Sequence[str], max_bytes: int
     ) -> Recalled | ApiError:
-        previous = self._record(caller, previous_id) if previous_id else None
+        previous = self._record(tenant, previous_id) if previous_id else None
         if previous_id and not previous:
             return gone("previous response", previous_id)
-        held = self._shelf(caller).items
+        held = self._shelf(tenant).items
         if missing := [item_id for item_id in item_ids if item_id not in held]:
             return gone("item", missing[0])
         earlier = previous.items if previous else ()
@@ -146,13 +146,13 @@ class ResponseStore:
     def size(self) -> int:
         return sum(shelf.size for shelf in self._shelves.values())
 
-    def _shelf(self, caller: str) -> _Shelf:
-        shelf = self._shelves.setdefault(caller, _Shelf())
+    def _shelf(self, tenant: str) -> _Shelf:
+        shelf = self._shelves.setdefault(tenant, _Shelf())
         shelf.remove_expired(self._clock())
         return shelf
 
-    def _record(self, caller: str, response_id: str) -> Record | None:
-        _, record = self._shelf(caller).records.get(response_id, (0, None))
+    def _record(self, tenant: str, response_id: str) -> Record | None:
+        _, record = self._shelf(tenant).records.get(response_id, (0, None))
         return record
 
 

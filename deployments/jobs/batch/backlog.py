@@ -4,7 +4,12 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from itertools import chain
 
-from deployments.jobs.batch.completed_rows import Ledger, id_of_custom_id, id_of_line, id_of_repeat
+from deployments.jobs.batch.completed_rows import (
+    CompletedRows,
+    id_of_custom_id,
+    id_of_line,
+    id_of_repeat,
+)
 from deployments.jobs.batch.errors import JobError, excerpt
 from deployments.jobs.batch.lines import Line, read_lines
 from deployments.jobs.batch.output import Output
@@ -45,7 +50,9 @@ class Window:
 class Backlog:
     """Skips the rows that the output has, and writes the lines of those that cannot be sent."""
 
-    def __init__(self, descriptor: int, ledger: Ledger, output: Output, tally: Tally) -> None:
+    def __init__(
+        self, descriptor: int, ledger: CompletedRows, output: Output, tally: Tally
+    ) -> None:
         self._chunks, self._ledger = read_lines(descriptor), ledger
         self._output, self._tally = output, tally
         self._first_changed = ""  # that row's line number and `custom_id`, for a message

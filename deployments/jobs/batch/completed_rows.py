@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     request_sha256: str | None  # None if its line does not say what was asked
 
 
-class Ledger:
+class CompletedRows:
     """In a temporary file, so that memory does not grow with the number of rows either."""
 
     def __init__(self) -> None:

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from deployments.jobs.batch.backlog import Backlog
 from deployments.jobs.batch.client import Client
-from deployments.jobs.batch.completed_rows import Ledger
+from deployments.jobs.batch.completed_rows import CompletedRows
 from deployments.jobs.batch.errors import JobError, excerpt
 from deployments.jobs.batch.output import Output
 from deployments.jobs.batch.progress import Tally
@@ -53,7 +53,7 @@ class Job:
         with (
             self._input() as descriptor,
             closing(Output(self.target)) as output,
-            closing(Ledger()) as ledger,
+            closing(CompletedRows()) as ledger,
         ):
             throttle = Throttle(self.max_concurrency)
             backlog = Backlog(descriptor, ledger, output, self.tally)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from deployments.jobs.batch.completed_rows import Ledger, id_of_custom_id
+from deployments.jobs.batch.completed_rows import CompletedRows, id_of_custom_id
 from deployments.jobs.batch.errors import JobError, RowError
 from deployments.jobs.batch.lines import bare
 from deployments.jobs.batch.rows import UNREADABLE, BadRow, Row
@@ -67,7 +67,7 @@ class Output:
         self._drops_failures = False
         self._write_error: JobError | None = None
 
-    async def read(self, ledger: Ledger, drops_failures: bool) -> None:
+    async def read(self, ledger: CompletedRows, drops_failures: bool) -> None:
         """Tells the ledger what is done. Raises JobError if the file is not a batch output."""
         for number, (_, line) in enumerate(self._whole_lines()):
             if number % 1000 == 0:

@@ -21,7 +21,7 @@ from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.replica.engine.adapters import Adapters, keep_the_last_slot_empty
 from deployments.replica.engine.engine_output import EngineOutput
-from deployments.replica.engine.heartbeat import Pulse
+from deployments.replica.engine.heartbeat import EngineHeartbeat
 from processors.reply.params import ARGUMENT
 from processors.reply.tokens import Conflict, ReplyUpdate, SampledToken
 from processors.vllm import patches, setup
@@ -95,7 +95,7 @@ class Engine:
         if settings.jump_forward and not _sets_graph_sizes(settings.engine_arguments):
             capture_room_for_jumps(config)
         patches.decode_reply_updates()
-        self.pulse = pulse = Pulse()
+        self.pulse = pulse = EngineHeartbeat()
         metrics = [RayPrometheusStatLogger] if ray.is_initialized() else []
         self.llm = AsyncLLM.from_vllm_config(
             config,

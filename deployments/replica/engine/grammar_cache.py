@@ -16,7 +16,7 @@ from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.limits import MEMORY_MB
-from deployments.protocol.requests import Chat, Compiled, Generation, ReplicaRequest
+from deployments.protocol.requests import Chat, Compiled, GenerateRequest, ReplicaRequest
 from deployments.replica.engine.engine import Engine
 from deployments.replica.engine.sandbox_jobs import bind_texts, lower_calls
 from deployments.replica.family import Family
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     is_heavy: bool  # its forced opening, or one search for an ending, may take long
 
 
-def check_verbatim_work(entries: Collection[Entry], generation: Generation) -> None:
+def check_verbatim_work(entries: Collection[Entry], generation: GenerateRequest) -> None:
     """A binding holds a number for each rule and each character."""
     grammars = (entry.constraint.grammar for entry in entries)
     rules = sum(len({node.rules for node in each.verbatim.values()}) for each in grammars)
@@ -75,14 +75,14 @@ class GrammarCache:
         self._unused: list[str] = []  # handles that the next load will unload
 
     def lacks(self, request: ReplicaRequest) -> bool:
-        enclosed = {compiled.key for compiled in request.enclosed}
+        enclosed = {compiled.key for compiled in request.inline_grammars}
         return any(key not in self._entries and key not in enclosed for key in request.keys)
 
     @contextmanager
     def acquire(self, request: ReplicaRequest) -> Iterator[dict[str, "asyncio.Future[Entry]"]]:
         self._pins.update(request.keys)
         try:
-            for compiled in request.enclosed:
+            for compiled in request.inline_grammars:
                 if compiled.key not in self._entries:
                     self._add(compiled)
             yield {

@@ -11,7 +11,7 @@ from vllm.v1.metrics.stats import IterationStats
 REMEMBERED_STEPS = 32
 
 
-class Pulse(StatLoggerBase):
+class EngineHeartbeat(StatLoggerBase):
     """vLLM hands a stat logger every step, and `iteration_stats` only if the step had output."""
 
     def __init__(self) -> None:

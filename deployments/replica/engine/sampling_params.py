@@ -7,7 +7,7 @@ from vllm.config import VllmConfig
 from vllm.sampling_params import RequestOutputKind
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.requests import Generation, Sampling
+from deployments.protocol.requests import GenerateRequest, Sampling
 from deployments.replica.output.conflict_review import Restart
 from deployments.replica.output.plan import ReplyPlan
 from processors.reply.params import ARGUMENT, ReplyParams
@@ -66,7 +66,7 @@ class SamplingTranslator:
         # How many of the model's first choices the engine can tell, as they were before the masks.
         self.confidence_logprobs = most if model.logprobs_mode == "raw_logprobs" else 0
 
-    def check(self, generation: Generation) -> None:
+    def check(self, generation: GenerateRequest) -> None:
         if generation.priority and not self._has_priorities:
             rule = "this model's engine needs `scheduling_policy: priority` for it"
             raise field_error("unsupported_parameter", "priority", rule)

@@ -11,7 +11,7 @@ from vllm.renderers import TokenizeParams
 
 from deployments.protocol.content import Image
 from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.requests import Generation
+from deployments.protocol.requests import GenerateRequest
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 
@@ -49,7 +49,7 @@ class ImageProcessor:
         tokens: list[int],
         pixels: dict[str, Any],
         images: list[Image],
-        generation: Generation,
+        generation: GenerateRequest,
         limit: int | None,
     ) -> dict[str, Any]:
         """The engine's input, with each image's tokens in place of its placeholder.
@@ -94,7 +94,7 @@ def _check_pixels(image: Image) -> None:
         raise field_error("invalid_value", image.param, rule) from None
 
 
-def _refusal(error: Exception, images: list[Image], generation: Generation) -> ApiError:
+def _refusal(error: Exception, images: list[Image], generation: GenerateRequest) -> ApiError:
     if getattr(error, "parameter", None) == "truncate_prompt_tokens":
         return field_error("invalid_value", "truncate_prompt_tokens", "it would cut an image")
     param = images[0].param if len(images) == 1 else generation.prompt_param

@@ -11,7 +11,7 @@ from vllm.inputs import tokens_input
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import Code, field_error
-from deployments.protocol.requests import Chat, Generation, PromptRequest
+from deployments.protocol.requests import Chat, GenerateRequest, PromptRequest
 from deployments.replica.input.chat.encoder import ChatEncoder
 from deployments.replica.input.images import ImageProcessor
 from deployments.replica.input.render_limit import limited_rendering
@@ -39,7 +39,7 @@ class Prompt(NamedTuple):
         return self.input["prompt_token_ids"]
 
 
-class Prompter:
+class InputProcessor:
     def __init__(self, renderer: Any, vocabulary: Vocabulary, settings: ModelSettings) -> None:
         """`renderer` is vLLM's."""
         self.tokenizer, self._vocabulary = renderer.get_tokenizer(), vocabulary
@@ -64,7 +64,7 @@ class Prompter:
             for given in generation.prompts
         ]
 
-    def budget(self, generation: Generation, prompt: Prompt) -> int:
+    def budget(self, generation: GenerateRequest, prompt: Prompt) -> int:
         used, needed = len(prompt.tokens) + len(prompt.prefill), _least_budget(generation)
         if used + needed > self.context:
             param = generation.prompt_param if used >= self.context else generation.budget_param
@@ -85,7 +85,7 @@ class Prompter:
             code: Code = "invalid_token_id" if param == "prompt" else "invalid_value"
             raise field_error(code, param, rule)
 
-    def _raw(self, given: str | list[int], generation: Generation) -> Prompt:
+    def _raw(self, given: str | list[int], generation: GenerateRequest) -> Prompt:
         if isinstance(given, str):
             adds = generation.add_special_tokens is not False
             encode = partial(self.tokenizer.encode, add_special_tokens=adds)
@@ -116,7 +116,7 @@ class Prompter:
             self._schema_tokens.put(schema, tokens, len(schema) + 200)
         return tokens <= self.context * SCHEMA_SHARE
 
-    async def _render(self, chat: Chat, schema: str | None, generation: Generation) -> Prompt:
+    async def _render(self, chat: Chat, schema: str | None, generation: GenerateRequest) -> Prompt:
         write = partial(self._write, chat, schema, generation)
         if _is_brief(chat, schema):
             tokens, pixels = write(nullcontext())
@@ -139,7 +139,7 @@ class Prompter:
         self,
         chat: Chat,
         schema: str | None,
-        generation: Generation,
+        generation: GenerateRequest,
         time_limit: AbstractContextManager[None],
     ) -> tuple[list[int], Any]:
         """The tokens, and the decoded images. It blocks."""
@@ -158,7 +158,7 @@ class Prompter:
         text: str,
         characters: int,
         encode: Callable[[str], list[int]],
-        generation: Generation,
+        generation: GenerateRequest,
         limit: int | None,
     ) -> list[int]:
         """Under a `limit`, only enough of the text is tokenized, at the end that is kept."""
@@ -174,7 +174,7 @@ class Prompter:
                 size *= 2
         return encode(text)
 
-    def _limit(self, generation: Generation) -> int | None:
+    def _limit(self, generation: GenerateRequest) -> int | None:
         """How many of a prompt's tokens are kept."""
         if generation.truncate_prompt_tokens != -1:
             return generation.truncate_prompt_tokens
@@ -183,7 +183,7 @@ class Prompter:
             room = min(room, int(self.context * REPLY_SHARE))
         return self.context - room if room < self.context else None
 
-    def _truncated(self, tokens: list[int], generation: Generation) -> list[int]:
+    def _truncated(self, tokens: list[int], generation: GenerateRequest) -> list[int]:
         if not tokens:
             raise field_error("invalid_value", generation.prompt_param, "it has no tokens")
         limit = self._limit(generation) or len(tokens)
@@ -202,5 +202,5 @@ def _is_brief(chat: Chat, schema: str | None) -> bool:
     return len(pickle.dumps(chat)) + len(schema or "") <= LONG_TEXT
 
 
-def _least_budget(generation: Generation) -> int:
+def _least_budget(generation: GenerateRequest) -> int:
     return 1 if generation.fits_budget else generation.max_tokens or 1

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from deployments.protocol.requests import Chat, Generation
+from deployments.protocol.requests import Chat, GenerateRequest
 from deployments.replica.input.chat.preambles import together
 
 
-def with_notes(generation: Generation, prompt: int, notes: list[str]) -> Generation:
+def with_notes(generation: GenerateRequest, prompt: int, notes: list[str]) -> GenerateRequest:
     """A generation of that one prompt. A prompt of token ids stays as it is."""
     text, given = " ".join(notes), generation.prompts
     if not isinstance(given, Chat):

@@ -11,7 +11,7 @@ from deployments.replica.output.output_processor import OutputProcessor
 from deployments.tenancy.usage import TokenCounters, Usage
 
 
-class Abandoned:
+class AbortedUsageRecorder:
     def __init__(self, model: str) -> None:
         self._model, self._counters = model, TokenCounters()
 
@@ -22,7 +22,7 @@ class Abandoned:
         sequences: Collection[OutputProcessor],
         prefill: tuple[int, ...] = (),
     ) -> None:
-        caller = request.caller
+        caller = request.tenant
         completion = sum(len(each.tokens[len(prefill) :]) for each in sequences)
         forced = min(completion, sum(each.forced_tokens for each in sequences))
         usage = Usage(prompt_tokens, completion, forced)

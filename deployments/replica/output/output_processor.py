@@ -6,7 +6,7 @@ from deployments.replica.output.parser import OutputParser
 from deployments.replica.output.passthrough import PassthroughDetokenizer
 from deployments.replica.output.plan import Opening, ReplyPlan
 from deployments.replica.output.reports import field_reports
-from processors.reply.backtracker import Reviser
+from processors.reply.backtracker import Backtracker
 from processors.reply.tokens import SampledToken
 
 
@@ -91,7 +91,7 @@ class Sequence:
             parser.stop,
         )
 
-    def _read_settled(self, reviser: Reviser) -> None:
+    def _read_settled(self, reviser: Backtracker) -> None:
         parser, plan = self.parser, self._plan
         if reviser.lacks_room:
             runs = reviser.matcher.documents_in_progress
@@ -105,7 +105,7 @@ class Sequence:
         if reviser.is_finished and not parser.reason:
             parser.end_at_budget()
 
-    def _add_forced(self, reviser: Reviser) -> None:
+    def _add_forced(self, reviser: Backtracker) -> None:
         """These tokens wait for no step."""
         while self._plan.jumps and not self.is_finished and (run := reviser.matcher.forced()):
             reviser.add_forced(run[0])

@@ -8,7 +8,7 @@ from deployments.protocol.requests import Sampling
 from processors.alteration.conflicts import ruled_nodes
 from processors.errors import BudgetError, MatchError, show
 from processors.matcher import Constraint
-from processors.reply.backtracker import Reviser
+from processors.reply.backtracker import Backtracker
 from processors.reply.matcher import ReplyMatcher, smallest_budget
 from processors.reply.structure import PROSE, OutputStructure, document_structure
 from processors.reply.tokens import Progress, SampledToken
@@ -21,7 +21,7 @@ class Opening(NamedTuple):
     progress: Progress  # before them
     tokens: list[SampledToken]
     ends_reply: bool
-    reviser: Reviser | None = None  # It has taken them, and each choice forks it.
+    reviser: Backtracker | None = None  # It has taken them, and each choice forks it.
 
 
 class ReplyPlan(NamedTuple):
@@ -110,7 +110,7 @@ class ReplyPlan(NamedTuple):
         return tokens
 
     def _revisable_opening(self, closes: bool) -> Opening:
-        reviser = Reviser(self.matcher, self.vocabulary, self.budget, closes, self.nulls)
+        reviser = Backtracker(self.matcher, self.vocabulary, self.budget, closes, self.nulls)
         progress = reviser.matcher.progress
         for token in self.prefill:
             reviser.add_forced(token)

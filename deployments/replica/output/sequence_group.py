@@ -14,21 +14,21 @@ STREAMED_TOKENS = 8  # the most in one output for a stream
 ENGINES_SHARE = 0.5  # of a stream's gap, for which vLLM may gather its tokens
 
 
-class Pace(NamedTuple):
+class StreamInterval(NamedTuple):
     """A stream's tokens are gathered twice: by vLLM for some steps, and then here."""
 
     tokens_per_output: int
     seconds_between_messages: float
 
 
-def stream_pace(requests: int, longest_gap: float, step_seconds: float) -> Pace:
+def stream_pace(requests: int, longest_gap: float, step_seconds: float) -> StreamInterval:
     """The more requests a replica has, the longer each waits. A slow engine gathers nothing."""
     gap = min(GAP_PER_STREAM * requests, longest_gap)
     steps = min(int(ENGINES_SHARE * gap / step_seconds), STREAMED_TOKENS)
-    return Pace(max(steps, 1), gap)
+    return StreamInterval(max(steps, 1), gap)
 
 
-class Choices:
+class SequenceGroup:
     """One request's, while they are decoded."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Choices:
         return (each.finish for each in self.processors)
 
     async def streamed(
-        self, opening: list[Event], pace: Callable[[], Pace]
+        self, opening: list[Event], pace: Callable[[], StreamInterval]
     ) -> AsyncGenerator[list[Event], None]:
         """Until all have finished: the model's first text at once, and later text in batches."""
         everything = self._everything()

@@ -49,7 +49,7 @@ class Report(NamedTuple):
     is_last: bool  # the key is idle there, and its grant is free
 
 
-class Grant(NamedTuple):
+class QuotaLease(NamedTuple):
     """What an ingress replica may do on its own. It replaces the grant before."""
 
     requests: float = 0  # to admit
@@ -62,8 +62,8 @@ class _Holder(NamedTuple):
     heard_at: float
     ongoing: int
     waiting: int
-    grant: Grant
-    held: Grant  # it spends its old grant until the new one arrives, so the larger of the two
+    grant: QuotaLease
+    held: QuotaLease  # it spends its old grant until the new one arrives, so the larger of the two
 
 
 @dataclass
@@ -77,11 +77,11 @@ class _Account:
         self.debts = self.debts.after(now - self.updated_at, self.limits, requests, tokens)
         self.updated_at = now
 
-    def grant(self, now: float, replica: str, report: Report) -> Grant:
+    def grant(self, now: float, replica: str, report: Report) -> QuotaLease:
         """What the replica needs, and an even part of what none needs, if no other holds it."""
         before = self.holders.pop(replica, None)
         if report.is_last:
-            return Grant(debts=self.debts)
+            return QuotaLease(debts=self.debts)
         self.holders = {name: h for name, h in self.holders.items() if now - h.heard_at < SILENCE}
         others = self.holders.values()
         holders = len(others) + 1
@@ -104,19 +104,19 @@ class _Account:
             sum(other.ongoing + other.waiting for other in others),
             sum(max(other.held.slots, other.ongoing) for other in others),
         )
-        grant = Grant(requests, slots, self.debts, holders)
-        old = before.grant if before else Grant()
-        held = Grant(max(requests, old.requests - report.requests), max(slots, old.slots))
+        grant = QuotaLease(requests, slots, self.debts, holders)
+        old = before.grant if before else QuotaLease()
+        held = QuotaLease(max(requests, old.requests - report.requests), max(slots, old.slots))
         self.holders[replica] = _Holder(now, report.ongoing, report.waiting, grant, held)
         return grant
 
 
-class Ledger:
+class RateLimitCoordinator:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._accounts: dict[str, _Account] = {}
 
-    def settle(self, replica: str, reports: Mapping[str, Report]) -> dict[str, Grant]:
+    def settle(self, replica: str, reports: Mapping[str, Report]) -> dict[str, QuotaLease]:
         """Both are by the key's name."""
         now, grants = self._clock(), {}
         for name, report in reports.items():

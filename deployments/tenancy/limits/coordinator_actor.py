@@ -13,13 +13,13 @@ from ray import serve
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from deployments.tenancy.limits.coordinator import Grant, Ledger, Report
+from deployments.tenancy.limits.coordinator import QuotaLease, RateLimitCoordinator, Report
 
 PATIENCE = 1  # seconds
 START_PATIENCE = 30
 
 
-class LedgerActor:
+class CoordinatorActor:
     def __init__(self) -> None:
         self.name = f"strictserve-ledger-{serve.get_replica_context().app_name}"
         self._actor: Any = None
@@ -30,7 +30,7 @@ class LedgerActor:
 
     async def settle(
         self, replica: str, reports: Mapping[str, Report], patience: float = PATIENCE
-    ) -> Mapping[str, Grant]:
+    ) -> Mapping[str, QuotaLease]:
         try:
             async with asyncio.timeout(patience):
                 if self._actor is None:
@@ -44,5 +44,5 @@ class LedgerActor:
 
     def _find_or_start(self) -> Any:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        actor = ray.remote(num_cpus=0, enable_task_events=False)(Ledger)
+        actor = ray.remote(num_cpus=0, enable_task_events=False)(RateLimitCoordinator)
         return actor.options(name=self.name, get_if_exists=True, scheduling_strategy=here).remote()

@@ -13,8 +13,8 @@ from deployments.tenancy.api_keys import Limits
 from deployments.tenancy.limits.coordinator import (
     MINUTE,
     Debts,
-    Grant,
-    Ledger,
+    QuotaLease,
+    RateLimitCoordinator,
     Report,
     requests_left,
 )
@@ -25,8 +25,8 @@ PERIOD = 0.1  # seconds between reports to the ledger
 ROUNDS = 5  # that a request waits for other ingress replicas to give back what they do not use
 IDLE = 60  # seconds after its last request for which a key is still reported
 
-# `Ledger.settle`, from afar. It raises ConnectionError if no answer comes.
-Settle = Callable[[str, Mapping[str, Report]], Awaitable[Mapping[str, Grant]]]
+# `RateLimitCoordinator.settle`, from afar. It raises ConnectionError if no answer comes.
+Settle = Callable[[str, Mapping[str, Report]], Awaitable[Mapping[str, QuotaLease]]]
 
 
 class _Allowance:
@@ -34,7 +34,7 @@ class _Allowance:
 
     def __init__(self, name: str, limits: Limits) -> None:
         self.name, self.limits = name, limits
-        self.grant, self.granted_at, self.used_at = Grant(), 0.0, -inf
+        self.grant, self.granted_at, self.used_at = QuotaLease(), 0.0, -inf
         self.requests = self.tokens = 0  # which the ledger has not counted yet
         self.ongoing = self.waiting = 0
 
@@ -75,7 +75,7 @@ class _Allowance:
         counts = self.requests, self.tokens, self.ongoing, self.waiting
         return Report(self.limits, *counts, self.debts(now), self.is_idle(now))
 
-    def accept(self, grant: Grant, report: Report, now: float) -> None:
+    def accept(self, grant: QuotaLease, report: Report, now: float) -> None:
         self.grant, self.granted_at = grant, now
         self.requests -= report.requests
         self.tokens -= report.tokens
@@ -94,7 +94,7 @@ class Limiter:
         self._settle, self._clock, self._id = settle, clock, secrets.token_hex(8)
         self._in_use: dict[str, _Allowance] = {}
         self._has_work, self._has_settled = asyncio.Event(), asyncio.Event()
-        self._stand_in: Ledger | None = None
+        self._stand_in: RateLimitCoordinator | None = None
         self._settling = asyncio.create_task(self._keep_settling())
 
     async def admit(self, name: str) -> None:
@@ -143,7 +143,7 @@ class Limiter:
             self._has_settled.clear()
             await asyncio.sleep(PERIOD)
 
-    async def _grants(self, reports: Mapping[str, Report]) -> Mapping[str, Grant]:
+    async def _grants(self, reports: Mapping[str, Report]) -> Mapping[str, QuotaLease]:
         try:
             grants = await self._settle(self._id, reports)
         except Exception as failure:  # If this task ended, requests would wait for it for ever.
@@ -153,10 +153,10 @@ class Limiter:
         self._stand_in = None
         return grants
 
-    def _grants_alone(self, reports: Mapping[str, Report]) -> Mapping[str, Grant]:
+    def _grants_alone(self, reports: Mapping[str, Report]) -> Mapping[str, QuotaLease]:
         if not self._stand_in:
             logger.warning("The ledger does not answer. Ingress replicas split each limit evenly.")
-            self._stand_in = Ledger(self._clock)
+            self._stand_in = RateLimitCoordinator(self._clock)
         grants = {}
         for name, report in reports.items():
             holders = self._allowances[name].grant.holders

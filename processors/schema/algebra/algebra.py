@@ -12,10 +12,10 @@ from typing import Any
 from processors.regex import search
 from processors.regex.patterns import containing
 from processors.regex.syntax import UnsupportedPatternError
-from processors.regex.terms import Term, either
+from processors.regex.terms import RegexTerm, either
 from processors.schema.algebra import container_keywords as containers
 from processors.schema.algebra import scalar_keywords as scalars
-from processors.schema.algebra.deduplication import Twins
+from processors.schema.algebra.deduplication import Deduplicator
 from processors.schema.algebra.scalar_keywords import Keywords
 from processors.schema.algebra.shapes import (
     EVERY_VALUE,
@@ -32,7 +32,7 @@ from processors.schema.algebra.shapes import (
     Text,
 )
 from processors.schema.scalars.strings import spelled
-from processors.schema.source.client_schema import REFERENCES, Schema, Source
+from processors.schema.source.client_schema import REFERENCES, ClientSchema, Schema
 from processors.schema.verbatim_keyword import VERBATIM
 
 MAX_SHAPES = 256  # a keyword that multiplies a union beyond this is left to the final check
@@ -77,7 +77,11 @@ Path = tuple[int, ...]  # the references followed at this same value
 
 class Algebra:
     def __init__(
-        self, source: Source, extra_keys: bool, lenient: bool = False, max_shapes: int = MAX_SHAPES
+        self,
+        source: ClientSchema,
+        extra_keys: bool,
+        lenient: bool = False,
+        max_shapes: int = MAX_SHAPES,
     ) -> None:
         """With `lenient`, what must fail is left to the final check rather than narrowed.
 
@@ -96,7 +100,7 @@ class Algebra:
         self._selected: dict[tuple[Shape, int, str, Role], list[Shape]] = {}
         self._expanding: set[Refs] = set()
         self._left: dict[str, None] = {}
-        self._twins = Twins(source)
+        self._twins = Deduplicator(source)
         self._steps = 0
 
     def refs(self, schema: Schema, role: Role) -> Refs:
@@ -153,13 +157,13 @@ class Algebra:
             return False
         return not self.expand(refs)
 
-    def strings(self, refs: Refs) -> Term:
+    def strings(self, refs: Refs) -> RegexTerm:
         """As keys, whose `x-verbatim` the masks do not follow."""
         shapes = [shape for shape in self.expand(refs) if isinstance(shape, Text)]
         self._left |= {shape.verbatim: None for shape in shapes if shape.verbatim}
         return either(*(shape.text() for shape in shapes))
 
-    def pattern(self, pattern: str, schema: Keywords, keyword: str) -> Term | None:
+    def pattern(self, pattern: str, schema: Keywords, keyword: str) -> RegexTerm | None:
         try:
             term, exact = containing(pattern)
         except UnsupportedPatternError:

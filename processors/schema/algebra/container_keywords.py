@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from processors.regex.terms import NOTHING, Term, both, either, words
+from processors.regex.terms import NOTHING, RegexTerm, both, either, words
 from processors.schema.algebra.scalar_keywords import Keywords
 from processors.schema.algebra.shapes import (
     NEVER,
@@ -163,7 +163,7 @@ def _with_named(algebra: "Algebra", shape: Object, name: str, refs: Refs) -> Ite
         yield shape.having(name, refs).requiring([name], described=False)
 
 
-def _with_member(algebra: "Algebra", shape: Object, keys: Term, refs: Refs) -> Iterator[Shape]:
+def _with_member(algebra: "Algebra", shape: Object, keys: RegexTerm, refs: Refs) -> Iterator[Shape]:
     """Some member has a key among `keys` and a value that meets `refs`."""
     if algebra.is_empty(refs):
         return

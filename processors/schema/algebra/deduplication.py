@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable
 
-from processors.schema.source.client_schema import Schema, Source
+from processors.schema.source.client_schema import ClientSchema, Schema
 
 
-class Twins:
-    def __init__(self, source: Source) -> None:
+class Deduplicator:
+    def __init__(self, source: ClientSchema) -> None:
         self._source = source
         self._by_text: dict[str, Schema] = {}
         self._firsts: dict[int, Schema] = {}

@@ -9,7 +9,7 @@ from enum import IntEnum
 from math import inf
 from typing import Any, NamedTuple, Self
 
-from processors.regex.terms import ANYTHING, NOTHING, Term, both, word, words
+from processors.regex.terms import ANYTHING, NOTHING, RegexTerm, both, word, words
 from processors.schema.scalars import numbers
 from processors.schema.scalars.numbers import Bound
 from processors.schema.scalars.strings import STRING, limited, quote
@@ -55,17 +55,17 @@ class Shape:
 
 @dataclass(eq=False)
 class Scalar(Shape):
-    term: Term = ANYTHING
+    term: RegexTerm = ANYTHING
     verbatim: str | None = None  # the pointer to the `x-verbatim` that holds for it
 
-    def within(self, term: Term) -> list[Shape]:
+    def within(self, term: RegexTerm) -> list[Shape]:
         # Every term that narrows a string is itself a set of strings.
         narrower = term if self.term is STRING else both(self.term, term)
         if narrower is NOTHING:
             return []
         return [self if narrower is self.term else self.but(term=narrower)]
 
-    def text(self) -> Term:
+    def text(self) -> RegexTerm:
         return self.term
 
 
@@ -74,7 +74,7 @@ class Text(Scalar):
     shortest: int = 0
     longest: float = inf
 
-    def text(self) -> Term:
+    def text(self) -> RegexTerm:
         return limited(self.term, self.shortest, self.longest)
 
 
@@ -85,7 +85,7 @@ class Number(Scalar):
     step: Decimal | None = None  # values are its multiples
     non_steps: tuple[Decimal, ...] = ()  # and none of these
 
-    def text(self) -> Term:
+    def text(self) -> RegexTerm:
         """Its numbers of at most MAX_DIGITS digits, or of as many more as the bounds need."""
         digits = numbers.MAX_DIGITS
         for bound, above in self.bounds:
@@ -157,7 +157,7 @@ class Members(NamedTuple):
     """One schema's `properties`, `patternProperties` and `additionalProperties`."""
 
     named: dict[str, Refs]
-    patterns: tuple[tuple[Term, Refs], ...] = ()
+    patterns: tuple[tuple[RegexTerm, Refs], ...] = ()
     rest: Refs | None = None
     declares: bool = False
     evaluates: bool = True  # false if it only says how a subschema fails
@@ -172,7 +172,7 @@ class Members(NamedTuple):
 class Witness(NamedTuple):
     """A member that must be there, as when `additionalProperties` must fail."""
 
-    keys: Term
+    keys: RegexTerm
     value: Refs
     considered: frozenset[str] = frozenset()  # listed keys that other shapes already try for it
 
@@ -181,7 +181,7 @@ class Witness(NamedTuple):
 class Object(Container):
     rules: tuple[Members, ...] = ()
     required: dict[str, bool] = field(default_factory=dict)  # true if a describing schema says so
-    keys: Term = STRING
+    keys: RegexTerm = STRING
     witnesses: tuple[Witness, ...] = ()  # each is a different member, with an unlisted key
     sealed: bool = False  # it gets no key that it does not declare
 

@@ -6,7 +6,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from processors.regex import search
-from processors.regex.terms import NOTHING, Term, both, either, other_than, word, words
+from processors.regex.terms import NOTHING, RegexTerm, both, either, other_than, word, words
 from processors.schema.algebra.algebra import Algebra
 from processors.schema.algebra.shapes import Array, Number, Object, Refs, Scalar, Text
 from processors.schema.graph.nodes import AGAIN, Edge, Node, State
@@ -46,7 +46,7 @@ class Builder:
         self._state_numbers: dict[State, int] = {}
         self._unbuilt: list[tuple[int, Algebra, Refs]] = []
 
-    def add_node(self, scalars: Term = NOTHING, containers: tuple[int, ...] = ()) -> int:
+    def add_node(self, scalars: RegexTerm = NOTHING, containers: tuple[int, ...] = ()) -> int:
         self.nodes.append(Node(scalars, containers))
         return len(self.nodes) - 1
 
@@ -241,11 +241,13 @@ def _tally(
         yield sum((refs for refs, _ in choice), ()), tuple(count for _, count in choice)
 
 
-def _key_classes(algebra: Algebra, shape: Object, listed: list[str]) -> Iterator[tuple[Term, Refs]]:
+def _key_classes(
+    algebra: Algebra, shape: Object, listed: list[str]
+) -> Iterator[tuple[RegexTerm, Refs]]:
     """The unlisted keys, split by which patterns they match, each with its values."""
     if any(not rule.patterns and algebra.is_empty(rule.rest or ()) for rule in shape.rules):
         return
-    classes: list[tuple[Term, frozenset[Term]]] = [(shape.keys, frozenset())]
+    classes: list[tuple[RegexTerm, frozenset[RegexTerm]]] = [(shape.keys, frozenset())]
     for pattern in dict.fromkeys(term for rule in shape.rules for term, _ in rule.patterns):
         split = [
             (narrower, matched | extra)

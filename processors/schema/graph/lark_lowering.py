@@ -15,9 +15,9 @@ from processors.regex.terms import (
     Chars,
     Either,
     Not,
+    RegexTerm,
     Repeat,
     Seq,
-    Term,
     Words,
     both,
     either,
@@ -35,7 +35,7 @@ def lower(graph: Graph, whitespace: Whitespace, tail: str = "") -> str:
     return _InJson(graph, whitespace).grammar(tail)
 
 
-def lower_text(term: Term) -> str:
+def lower_text(term: RegexTerm) -> str:
     """llguidance has no empty lexemes, so the empty text becomes an option of the rule."""
     nonempty = both(term, other_than(EMPTY)) if term.nullable else term
     if nonempty is NOTHING:
@@ -44,12 +44,12 @@ def lower_text(term: Term) -> str:
     return grammar.replace("start:", 'start: "" |', 1) if term.nullable else grammar
 
 
-class Sheet:
+class LarkBuilder:
     """The text of a grammar, as it is written."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._terminals: dict[Term, str] = {}
+        self._terminals: dict[RegexTerm, str] = {}
         self._lazy: set[str] = set()
 
     @property
@@ -59,14 +59,14 @@ class Sheet:
     def define(self, name: str, options: list[str]) -> None:
         self._lines.append(name + ": " + "\n | ".join(options))
 
-    def terminal(self, term: Term) -> str:
+    def terminal(self, term: RegexTerm) -> str:
         if term not in self._terminals:
             definition = self._expression(term if term.lowerable else widened(term))
             self._terminals[term] = name = f"T{len(self._terminals)}"
             self._lines.append(f"{name}: {definition}")
         return self._terminals[term]
 
-    def lazy(self, term: Term) -> str:
+    def lazy(self, term: RegexTerm) -> str:
         """A symbol for the shortest match, where a terminal takes the longest."""
         terminal = self.terminal(term)
         if (name := f"lazy_{terminal.lower()}") not in self._lazy:
@@ -74,7 +74,7 @@ class Sheet:
             self.define(f"{name}[lazy]", [terminal])
         return name
 
-    def _expression(self, term: Term) -> str:
+    def _expression(self, term: RegexTerm) -> str:
         if term.plain:
             return f"/{_regex(term)}/"
         match term:
@@ -92,7 +92,13 @@ class Embedded(Seq, ABC):
     """The strings that a client's own grammar accepts. To all but a lowering it is any string."""
 
     @abstractmethod
-    def write(self, sheet: Sheet, before: Term, spell: Callable[[Term], Term], after: Term) -> str:
+    def write(
+        self,
+        sheet: LarkBuilder,
+        before: RegexTerm,
+        spell: Callable[[RegexTerm], RegexTerm],
+        after: RegexTerm,
+    ) -> str:
         """The symbol for such a string, between these quotes or tags. `spell` escapes its text."""
 
 
@@ -100,7 +106,7 @@ class Lowering(ABC):
     """The rules for the insides of containers. A subclass spells the keys and the values."""
 
     def __init__(
-        self, graph: Graph, sheet: Sheet, comma: str, object_close: str, prefix: str = ""
+        self, graph: Graph, sheet: LarkBuilder, comma: str, object_close: str, prefix: str = ""
     ) -> None:
         self._graph, self._sheet, self._prefix = graph, sheet, prefix
         self._comma, self._object_close = comma, object_close
@@ -122,7 +128,7 @@ class Lowering(ABC):
         """The options of a node's rule."""
 
     @abstractmethod
-    def _keyed(self, key: Term | None, value: str) -> str:
+    def _keyed(self, key: RegexTerm | None, value: str) -> str:
         """A member, or without a key an item."""
 
     def _rule(self, kind: str, index: int) -> str:
@@ -191,7 +197,7 @@ class Lowering(ABC):
 
     def _looping(self, edges: list[Edge], index: int) -> str:
         """A rule for any one of `edges`, if there are any. Keys with one value share a lexeme."""
-        keys: dict[str, list[Term]] = {}
+        keys: dict[str, list[RegexTerm]] = {}
         for edge in edges:
             keys.setdefault(self._value(edge.value), []).append(edge.key or NOTHING)
         if not keys:
@@ -210,7 +216,7 @@ class Lowering(ABC):
 
 class _InJson(Lowering):
     def __init__(self, graph: Graph, whitespace: Whitespace) -> None:
-        super().__init__(graph, Sheet(), "COMMA", "OBJECT_CLOSE")
+        super().__init__(graph, LarkBuilder(), "COMMA", "OBJECT_CLOSE")
         self._whitespace = whitespace
 
     def grammar(self, tail: str) -> str:
@@ -249,11 +255,11 @@ class _InJson(Lowering):
                 options.append(f"{name}_OPEN {self._rule('m', start)} {name}_CLOSE")
         return options
 
-    def _keyed(self, key: Term | None, value: str) -> str:
+    def _keyed(self, key: RegexTerm | None, value: str) -> str:
         return f"{self._sheet.terminal(key)} COLON {value}" if key else value
 
 
-def alternatives(term: Term) -> list[Term]:
+def alternatives(term: RegexTerm) -> list[RegexTerm]:
     """A string stays a lexeme of its own: llguidance's fast path for plain text needs that."""
     parts = term.parts if isinstance(term, Either) else [term]
     return [part for part in parts if part is not NOTHING]
@@ -280,7 +286,7 @@ def _has_all(state: State, bits: int) -> str:
     return conditions[0] if conditions else "true"
 
 
-def widened(term: Term) -> Term:
+def widened(term: RegexTerm) -> RegexTerm:
     """Without the parts that only a guard can enforce. They are always intersected with others."""
     if term.lowerable:
         return term
@@ -299,7 +305,7 @@ def _times(low: int, high: float) -> str:
 
 
 @per_term
-def _regex(term: Term) -> str:
+def _regex(term: RegexTerm) -> str:
     match term:
         case Words():
             texts = "|".join(map(_literal, sorted(term.texts)))

@@ -10,21 +10,21 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
-from processors.regex.terms import Term, Words
+from processors.regex.terms import RegexTerm, Words
 
 AGAIN = -1  # as an edge's `next`: stay in this state, and count one more member
 PARAMETER_BITS = 64  # what a rule of llguidance can remember
 
 
 class Node(NamedTuple):
-    scalars: Term  # over JSON text
+    scalars: RegexTerm  # over JSON text
     containers: tuple[int, ...]  # their first states
 
 
 class Edge(NamedTuple):
     """One member or item."""
 
-    key: Term | None
+    key: RegexTerm | None
     value: int
     next: int
     name: bytes | None = None  # the key's text, if it is a listed one

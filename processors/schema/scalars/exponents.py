@@ -16,7 +16,7 @@ from processors.regex.terms import (
     ANYTHING,
     EMPTY,
     NOTHING,
-    Term,
+    RegexTerm,
     both,
     chars,
     either,
@@ -41,7 +41,7 @@ _LEADING_ZEROS, _TRAILING_ZEROS = exactly(r"(0\.0*)?"), exactly(r"[0.]*")
 _ANY_DIGITS = exactly(r"[\d.]*")
 
 
-def exponents_within(values: Interval) -> Term:
+def exponents_within(values: Interval) -> RegexTerm:
     sign_of_zero = EMPTY if values.low else optional(word("-"))
     return either(
         _positive(values),
@@ -50,7 +50,7 @@ def exponents_within(values: Interval) -> Term:
     )
 
 
-def _positive(values: Interval) -> Term:
+def _positive(values: Interval) -> RegexTerm:
     low, high = values
     if values.is_empty or (high and high.value <= 0):
         return NOTHING
@@ -74,7 +74,7 @@ def _positive(values: Interval) -> Term:
 
 
 @lru_cache(256)
-def _of_orders(least: float, most: float) -> Term:
+def _of_orders(least: float, most: float) -> RegexTerm:
     """Nested by shift, so that each digit of a mantissa leads to one derivative."""
     after_digit = after_zero = NOTHING
     for size in range(MAX_SHIFT, -1, -1):
@@ -86,13 +86,13 @@ def _of_orders(least: float, most: float) -> Term:
 
 
 @lru_cache(4096)
-def _exponents(least: float, most: float) -> Term:
+def _exponents(least: float, most: float) -> RegexTerm:
     positive = seq(optional(word("+")), _ZEROS, _naturals(max(least, 0), most))
     negative = seq(word("-"), _ZEROS, _naturals(max(-most, 0), -least))
     return seq(_E, either(positive, negative))
 
 
-def _naturals(least: float, most: float) -> Term:
+def _naturals(least: float, most: float) -> RegexTerm:
     if least > most:
         return NOTHING
     low = str(int(least))
@@ -105,7 +105,7 @@ def _naturals(least: float, most: float) -> Term:
     return either(_same_size(low, "9" * len(low)), _naturals(10 ** len(low), most))
 
 
-def _same_size(low: str, high: str) -> Term:
+def _same_size(low: str, high: str) -> RegexTerm:
     """The strings of as many digits, from `low` to `high`."""
     if not low.strip("0") and not high.strip("9"):
         return repeat(_DIGIT, len(low), len(low))
@@ -121,11 +121,11 @@ def _same_size(low: str, high: str) -> Term:
     )
 
 
-def _digits(least: int, most: int) -> Term:
+def _digits(least: int, most: int) -> RegexTerm:
     return chars([(ord("0") + least, ord("0") + most + 1)])
 
 
-def _significand_beyond(bound: Bound, larger: bool) -> Term:
+def _significand_beyond(bound: Bound, larger: bool) -> RegexTerm:
     """Compares significant digits alone, wherever the point is and whatever the exponent."""
     digits = "".join(map(str, bound.value.as_tuple().digits)).rstrip("0")
     if digits == "1" and larger == bound.inclusive:  # all of its order are in, or none is

@@ -9,7 +9,7 @@ import jsonschema_rs
 from processors.regex import search
 from processors.regex.patterns import containing, exactly
 from processors.regex.syntax import UnsupportedPatternError
-from processors.regex.terms import Term, both
+from processors.regex.terms import RegexTerm, both
 from processors.schema.scalars.strings import spelled
 
 _LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"
@@ -94,13 +94,13 @@ _FORMATS = {
 }
 
 
-def format_term(name: str) -> Term | None:
+def format_term(name: str) -> RegexTerm | None:
     """None for an unknown format, which is only an annotation."""
     return _term(name) if name in _FORMATS else None
 
 
 @cache
-def _term(name: str) -> Term:
+def _term(name: str) -> RegexTerm:
     return spelled(exactly(_FORMATS[name]))
 
 

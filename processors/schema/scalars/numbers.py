@@ -11,7 +11,7 @@ from processors.regex.patterns import exactly
 from processors.regex.terms import (
     ANYTHING,
     EMPTY,
-    Term,
+    RegexTerm,
     both,
     chars,
     either,
@@ -39,7 +39,7 @@ WHOLE = exactly(r"-?\d+(\.0+)?")
 
 
 @lru_cache(64)
-def number(digits: int = MAX_DIGITS) -> Term:
+def number(digits: int = MAX_DIGITS) -> RegexTerm:
     """Any number of so many digits. No exponent takes it to a double's infinity, or to its zero."""
 
     def mantissa(most: int) -> str:
@@ -53,7 +53,7 @@ def number(digits: int = MAX_DIGITS) -> Term:
 
 
 @lru_cache(64)
-def integer(digits: int = MAX_DIGITS) -> Term:
+def integer(digits: int = MAX_DIGITS) -> RegexTerm:
     return exactly(rf"0|-?[1-9]\d{{0,{digits - 1}}}")
 
 
@@ -72,7 +72,7 @@ def plain(value: Decimal) -> str:
     return "-" * (value < 0) + whole + "." * bool(fraction) + fraction
 
 
-def every_spelling(values: Iterable[Decimal]) -> Term:
+def every_spelling(values: Iterable[Decimal]) -> RegexTerm:
     """`values` with any trailing zeros, but without exponents."""
     zeros = repeat(word("0"))
     return either(
@@ -94,7 +94,7 @@ def interval(bounds: Sequence[tuple[Bound, bool]]) -> Interval:
 
 
 @lru_cache(1024)
-def within(values: Interval, exponents: bool) -> Term:
+def within(values: Interval, exponents: bool) -> RegexTerm:
     """Of JSON's numbers, those whose value is in the interval.
 
     Under a lower bound, zero has no sign. Otherwise `-0` would be what the bound leaves of `-12`.
@@ -106,7 +106,7 @@ def within(values: Interval, exponents: bool) -> Term:
     return either(both(*sides), exponents_within(values)) if exponents else both(*sides)
 
 
-def _plain_beyond(bound: Bound, upward: bool) -> Term:
+def _plain_beyond(bound: Bound, upward: bool) -> RegexTerm:
     toward, away = (EMPTY, _MINUS) if upward else (_MINUS, EMPTY)
     limit = bound.value if upward else bound.value.copy_negate()
     if limit >= 0:
@@ -120,10 +120,10 @@ def _plain_beyond(bound: Bound, upward: bool) -> Term:
     return either(strictly, every_spelling([bound.value] if bound.inclusive else []))
 
 
-def _magnitudes(limit: Decimal, larger: bool) -> Term:
+def _magnitudes(limit: Decimal, larger: bool) -> RegexTerm:
     """The unsigned numbers strictly larger or smaller than `limit` without its sign."""
 
-    def past(digit: str) -> Term:
+    def past(digit: str) -> RegexTerm:
         return chars([(ord(digit) + 1, 58) if larger else (48, ord(digit))])
 
     whole, fraction = _parts(limit)
@@ -153,7 +153,7 @@ def least_common_multiple(first: Decimal, second: Decimal) -> Decimal:
     return Decimal(f"{units}e-{places}")
 
 
-def multiples(step: Decimal) -> Term:
+def multiples(step: Decimal) -> RegexTerm:
     places = len(_parts(step)[1])
     units = int(Fraction(step) * 10**places)
     if units == 1:
@@ -161,5 +161,5 @@ def multiples(step: Decimal) -> Term:
     return both(PLAIN, multiple_of(units, places))  # PLAIN is the part that a grammar can say
 
 
-def non_multiples(step: Decimal) -> Term:
+def non_multiples(step: Decimal) -> RegexTerm:
     return both(PLAIN, other_than(multiples(step)))

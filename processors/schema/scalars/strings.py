@@ -13,9 +13,9 @@ from processors.regex.terms import (
     Chars,
     Either,
     Not,
+    RegexTerm,
     Repeat,
     Seq,
-    Term,
     Words,
     both,
     chars,
@@ -44,7 +44,7 @@ _ANY_CHAR = exactly(
 quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def of_length(low: int, high: float) -> Term:
+def of_length(low: int, high: float) -> RegexTerm:
     return seq(_QUOTE, repeat(_ANY_CHAR, low, high), _QUOTE)
 
 
@@ -52,7 +52,7 @@ STRING = of_length(0, inf)
 BASE64 = exactly(r'"([A-Za-z\d+/]{4})*([A-Za-z\d+/]([AQgw]==|[A-Za-z\d+/][AEIMQUYcgkosw048]=))?"')
 
 
-def spelled(content: Term) -> Term:
+def spelled(content: RegexTerm) -> RegexTerm:
     """The strings whose content is in `content`, spelled as `json.dumps` spells them.
 
     One spelling a string is what keeps complements exact: no escape can dodge a pattern.
@@ -62,12 +62,12 @@ def spelled(content: Term) -> Term:
     return seq(_QUOTE, escaped(content), _QUOTE)
 
 
-def outside(term: Term) -> Term:
+def outside(term: RegexTerm) -> RegexTerm:
     """The strings, in their one spelling, that `term` does not hold."""
     return both(spelled(TEXT), other_than(open_ended(term, _ANY_ENDING)))
 
 
-def limited(term: Term, low: int, high: float) -> Term:
+def limited(term: RegexTerm, low: int, high: float) -> RegexTerm:
     """The strings of `term` that have so many code points.
 
     Before it allows a byte, llguidance looks depth first for a way to finish, and loose patterns
@@ -86,7 +86,7 @@ def limited(term: Term, low: int, high: float) -> Term:
     return both(term, seq(_QUOTE, either(repeat(_ANY_CHAR, low, high), shortcut), _QUOTE))
 
 
-def meeting(first: Term, second: Term) -> Term:
+def meeting(first: RegexTerm, second: RegexTerm) -> RegexTerm:
     """Like `both`, for sets of strings. A pattern that has been found drops out of the result."""
     if first is STRING:
         return second
@@ -99,7 +99,7 @@ def meeting(first: Term, second: Term) -> Term:
 
 
 @per_term
-def escaped(term: Term) -> Term:
+def escaped(term: RegexTerm) -> RegexTerm:
     """Like `spelled`, without the quotes."""
     match term:
         case Words():
@@ -132,19 +132,19 @@ def escaped(term: Term) -> Term:
 _ANY_ENDING = (escaped(TEXT), _QUOTE)
 
 
-def every_spelling(texts: Iterable[str]) -> Term:
+def every_spelling(texts: Iterable[str]) -> RegexTerm:
     return either(*(seq(_QUOTE, *map(_spellings, text), _QUOTE) for text in texts))
 
 
 @lru_cache(4096)
-def _spellings(char: str) -> Term:
+def _spellings(char: str) -> RegexTerm:
     units = char.encode("utf-16-be").hex(" ", 2).split()
     escape = (words({c, c.upper()} - {"U"}) for unit in units for c in "\\u" + unit)
     return either(word(quote(char)[1:-1]), seq(*escape), words(["\\/"] if char == "/" else []))
 
 
 @per_term
-def is_free_string(term: Term) -> bool:
+def is_free_string(term: RegexTerm) -> bool:
     """Whether it holds every string, but for a few listed ones."""
     match term:
         case Either():
@@ -154,11 +154,11 @@ def is_free_string(term: Term) -> bool:
     return term is STRING
 
 
-def _bars_a_few(term: Term) -> bool:
+def _bars_a_few(term: RegexTerm) -> bool:
     return isinstance(term, Not) and isinstance(term.inner, Words)
 
 
-def has_free_content(term: Term) -> bool:
+def has_free_content(term: RegexTerm) -> bool:
     """Whether its strings are limited in length at most."""
     match term:
         case Either():

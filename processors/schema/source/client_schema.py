@@ -73,7 +73,7 @@ def serialise(schema: Any) -> str:
         raise SchemaError("invalid_schema", f"the schema is not JSON: {error}") from None
 
 
-class Source:
+class ClientSchema:
     """Construction checks the schema, and raises SchemaError. Nothing is ever fetched.
 
     Slips are mended in `root` itself, which both the masks and `validator` are made from.

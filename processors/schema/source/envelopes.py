@@ -24,7 +24,7 @@ _ONLY_IN_SCHEMAS = ASSERTIONS - {"type", "format", "required", "additionalProper
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
-class Wrapped(NamedTuple):
+class Envelope(NamedTuple):
     """A schema inside a wrapper. It is None where one belongs and is missing."""
 
     pointer: str
@@ -63,7 +63,7 @@ def wrapper_kind(value: Any) -> Kind | None:
     return next((kind for kind in kinds if kind in ("a request", "a list of tools")), None)
 
 
-def unwrap(value: Any, pointer: str = "") -> Iterator[Wrapped]:
+def unwrap(value: Any, pointer: str = "") -> Iterator[Envelope]:
     """The schemas in a wrapper. JSON mode has one, and a tool that takes free text has none."""
     kind = wrapper_kind(value)
     if kind == "a tool":
@@ -83,7 +83,7 @@ def _asserts(value: dict[str, Any]) -> bool:
     return has_type or not _ONLY_IN_SCHEMAS.isdisjoint(value)
 
 
-def _is_written(wrapped: Wrapped) -> bool:
+def _is_written(wrapped: Envelope) -> bool:
     return wrapped.schema is not None and not wrapped.is_implied
 
 
@@ -128,20 +128,20 @@ def _decoded(schema: Any) -> Any:
     return schema
 
 
-def _in_format(format: Any, pointer: str, is_nested: bool = False) -> Iterator[Wrapped]:
+def _in_format(format: Any, pointer: str, is_nested: bool = False) -> Iterator[Envelope]:
     """Chat nests the schema in `json_schema`. Responses and Messages do not."""
     if _member(format, "type") == "json_object" and "schema" not in format:
-        yield Wrapped(pointer, {"type": "object"}, is_implied=True)
+        yield Envelope(pointer, {"type": "object"}, is_implied=True)
     elif format is None or _member(format, "type") == "text":
         return
     elif is_nested or _member(format, "json_schema") is not None:
         named = _member(format, "json_schema")
-        yield Wrapped(f"{pointer}/json_schema/schema", _member(named, "schema"))
+        yield Envelope(f"{pointer}/json_schema/schema", _member(named, "schema"))
     else:
-        yield Wrapped(f"{pointer}/schema", _member(format, "schema"))
+        yield Envelope(f"{pointer}/schema", _member(format, "schema"))
 
 
-def _in_tools(tools: list[Any], pointer: str) -> Iterator[Wrapped]:
+def _in_tools(tools: list[Any], pointer: str) -> Iterator[Envelope]:
     for index, tool in enumerate(tools):
         if isinstance(members := _member(tool, "tools"), list):  # a namespace
             yield from _in_tools(members, f"{pointer}/{index}/tools")
@@ -149,21 +149,21 @@ def _in_tools(tools: list[Any], pointer: str) -> Iterator[Wrapped]:
             yield from _in_tool(tool, f"{pointer}/{index}")
 
 
-def _in_tool(tool: Any, pointer: str) -> Iterator[Wrapped]:
+def _in_tool(tool: Any, pointer: str) -> Iterator[Envelope]:
     if isinstance(_member(tool, "function"), dict):
         tool, pointer = tool["function"], f"{pointer}/function"
     name = str(_member(tool, "name") or "")
     if field := next((key for key in _ARGUMENTS if _member(tool, key) is not None), None):
-        yield Wrapped(f"{pointer}/{field}", tool[field], name)
+        yield Envelope(f"{pointer}/{field}", tool[field], name)
     elif not isinstance(tool, dict) or _asserts(tool) or "schema" in tool:
-        yield Wrapped(f"{pointer}/parameters", None, name)
+        yield Envelope(f"{pointer}/parameters", None, name)
     elif tool.get("type", "function") == "function":
-        yield Wrapped(pointer, _NO_ARGUMENTS, name, is_implied=True)
+        yield Envelope(pointer, _NO_ARGUMENTS, name, is_implied=True)
     if _member(tool, "outputSchema") is not None:
-        yield Wrapped(f"{pointer}/outputSchema", tool["outputSchema"])
+        yield Envelope(f"{pointer}/outputSchema", tool["outputSchema"])
 
 
-def _in_request(request: dict[str, Any], pointer: str) -> Iterator[Wrapped]:
+def _in_request(request: dict[str, Any], pointer: str) -> Iterator[Envelope]:
     for field, value in request.items():
         where = f"{pointer}/{field}"
         if field in _FORMAT_FIELDS:
@@ -173,10 +173,10 @@ def _in_request(request: dict[str, Any], pointer: str) -> Iterator[Wrapped]:
         elif field in _TOOL_FIELDS and isinstance(value, list):
             yield from _in_tools(value, where)
         elif field == "json_schema" and value is not None:
-            yield Wrapped(where, value)
+            yield Envelope(where, value)
         elif field == "guided_json" and value is not None:
-            yield Wrapped(where, _decoded(value))
+            yield Envelope(where, _decoded(value))
         elif field == "structured_outputs" and _member(value, "json") is not None:
-            yield Wrapped(f"{where}/json", _decoded(value["json"]))
+            yield Envelope(f"{where}/json", _decoded(value["json"]))
         elif field in _ENVELOPES:
             yield from unwrap(value, where)

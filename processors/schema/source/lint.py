@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from processors.errors import show
 from processors.regex.patterns import containing
 from processors.regex.syntax import UnsupportedPatternError
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.keywords import ASSERTIONS, KEYWORDS, TYPES
 from processors.schema.verbatim_keyword import VERBATIM
 
@@ -37,23 +37,23 @@ _EMPTY_RULES: list[tuple[str, Any]] = [
 ]
 
 
-class Mistake(NamedTuple):
+class LintWarning(NamedTuple):
     pointer: str
     detail: str
 
 
-def likely_mistakes(source: Source) -> list[Mistake]:
+def likely_mistakes(source: ClientSchema) -> list[LintWarning]:
     return [*_unknown_keywords(source), *_loose_decimals(source), *_lack_of_constraints(source)]
 
 
-def _unknown_keywords(source: Source) -> Iterator[Mistake]:
+def _unknown_keywords(source: ClientSchema) -> Iterator[LintWarning]:
     """Most are a tool's own annotations, or turned off by a prefix, and get no warning."""
     for schema in source.subschemas:
         for key in schema:
             if key in KEYWORDS or key.startswith(("_", "@")) or not (hint := _hint(schema, key)):
                 continue
             detail = f"{show(key)} is not a keyword, so it is ignored. {hint}"
-            yield Mistake(source.pointer(schema, key), detail)
+            yield LintWarning(source.pointer(schema, key), detail)
 
 
 def _hint(schema: dict[str, Any], key: str) -> str | None:
@@ -80,7 +80,7 @@ def _meant_keyword(key: str) -> str | None:
     return names[close[0]] if close else None
 
 
-def _loose_decimals(source: Source) -> Iterator[Mistake]:
+def _loose_decimals(source: ClientSchema) -> Iterator[LintWarning]:
     """pydantic writes `Decimal` as a number or a string, and the number's rules skip the string."""
     for schema in source.subschemas:
         branches = schema.get("anyOf")
@@ -97,7 +97,7 @@ def _loose_decimals(source: Source) -> Iterator[Mistake]:
                 "this string branch takes text that is no number. If this is pydantic's Decimal, "
                 'use Annotated[Decimal, WithJsonSchema({"type": "number"})].'
             )
-            yield Mistake(source.pointer(schema, "anyOf", index), detail)
+            yield LintWarning(source.pointer(schema, "anyOf", index), detail)
 
 
 def _takes_prose(pattern: str) -> bool:
@@ -109,7 +109,7 @@ def _takes_prose(pattern: str) -> bool:
     return any(map(term.matches, ("unknown", "1 dollar", "1.5 dollars")))
 
 
-def _lack_of_constraints(source: Source) -> Iterator[Mistake]:
+def _lack_of_constraints(source: ClientSchema) -> Iterator[LintWarning]:
     root = source.root if isinstance(source.root, dict) else {}
     if source.tool is not None and root.get("properties") == {}:  # it takes no arguments
         return
@@ -120,6 +120,6 @@ def _lack_of_constraints(source: Source) -> Iterator[Mistake]:
         if keyword in ASSERTIONS - {"allOf", "$ref"} and (keyword, value) not in _EMPTY_RULES
     ]
     if not rules:
-        yield Mistake("", "this schema constrains nothing: every JSON value satisfies it.")
+        yield LintWarning("", "this schema constrains nothing: every JSON value satisfies it.")
     elif all(rule == ("type", "object") for rule in rules):
-        yield Mistake("", "this schema constrains no field: every object satisfies it.")
+        yield LintWarning("", "this schema constrains no field: every object satisfies it.")

@@ -17,9 +17,9 @@ from deployments.ingress.dialects.responses.tools import ToolReference
 from deployments.ingress.http import request_body, request_handler
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Finish, Logprob, Text, Transcript
-from deployments.protocol.requests import Generation
-from deployments.protocol.tenant import Caller
-from deployments.tenancy.request_context import VISIT, Visit
+from deployments.protocol.requests import GenerateRequest
+from deployments.protocol.tenant import Tenant
+from deployments.tenancy.request_context import VISIT, RequestContext
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}
 LARGE_CHAT = CHAT | {"user": "x" * offload.LARGE}
@@ -96,7 +96,7 @@ def test_the_texts_that_choices_copy_from_are_gathered_once():
     transcript, pool = Transcript(128), AsyncMock(**{"run.return_value": None})
     for choice in range(128):
         transcript.add(Finish(choice, "stop", 1))
-    with spying(Generation, "own_texts") as own_texts:
+    with spying(GenerateRequest, "own_texts") as own_texts:
         asyncio.run(final_check.check(task, transcript, "error", pool))
     assert [each.own_texts for each in pool.run.call_args.args[1]] == [["Hi"]] * 128
     assert own_texts.call_count == 1
@@ -135,8 +135,8 @@ def test_a_long_run_of_frames_is_no_longer_made_once_its_client_has_left():
     assert asyncio.run(scenario()) == (1, 97)
 
 
-async def offloaded_by(share, work):
-    VISIT.set(Visit(Caller("key", share)))
+async def offloaded_by(tenant_id, work):
+    VISIT.set(RequestContext(Tenant("key", tenant_id)))
     return await offload.offload(work)
 
 

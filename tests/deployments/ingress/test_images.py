@@ -15,7 +15,7 @@ from deployments.config import ImageLimits
 from deployments.ingress.images import is_listed, with_files
 from deployments.protocol.content import Image
 from deployments.protocol.errors import ApiError
-from deployments.protocol.requests import Chat, Generation, Sampling
+from deployments.protocol.requests import Chat, GenerateRequest, Sampling
 
 
 def file_of(size=(8, 8), format="PNG"):
@@ -67,7 +67,7 @@ def unlisted():
 def files(*urls, **limits):
     content = ["Look.", *(Image(url, f"part{at}") for at, url in enumerate(urls))]
     chat = Chat([{"role": "user", "content": content}])
-    generation = Generation(chat, Sampling(), 1, None, False, "messages", "max_tokens")
+    generation = GenerateRequest(chat, Sampling(), 1, None, False, "messages", "max_tokens")
     loaded = asyncio.run(with_files(generation, ImageLimits(**limits)))
     return [image.source for image in loaded.prompts.images]
 

@@ -10,9 +10,16 @@ import pytest
 from deployments.ingress import final_check, inline_validation
 from deployments.ingress.sandbox.jobs import Checked, compile_spec
 from deployments.protocol.events import Finish, Text, Transcript
-from deployments.protocol.requests import Format, Generation, GrammarSpec, Sampling, Task, Tool
+from deployments.protocol.requests import (
+    Format,
+    GenerateRequest,
+    GrammarSpec,
+    Sampling,
+    Tool,
+    ValidatedRequest,
+)
 from processors.schema.check_cost import weight_of
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from tests.driving import INTEGER, STRING, array, record
 
 PLAIN = record(pattern=STRING, id={"anyOf": [{"$ref": "#/$defs/n"}, {"type": "null"}]})
@@ -69,7 +76,7 @@ def test_a_valid_document_that_could_be_costly_is_left_to_the_sandbox(format, te
 def test_references_count_each_time_that_they_are_followed():
     doubling = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(25)}
     schema = {"$ref": "#/$defs/0", "$defs": doubling | {"25": INTEGER}}
-    assert 2**25 < weight_of(Source(json.dumps(schema))) < inf
+    assert 2**25 < weight_of(ClientSchema(json.dumps(schema))) < inf
 
 
 def test_tools_weigh_as_much_as_the_heaviest():
@@ -83,11 +90,11 @@ def test_tools_weigh_as_much_as_the_heaviest():
 
 @pytest.mark.parametrize(("text", "trips"), [("1", 0), ('"1"', 1)])
 def test_the_sandbox_is_asked_only_about_what_did_not_pass(text, trips):
-    generation = Generation(["a"], Sampling(), 1, 5, False, "", "")
+    generation = GenerateRequest(["a"], Sampling(), 1, 5, False, "", "")
     transcript, pool = Transcript(1), AsyncMock(**{"run.return_value": None})
     transcript.add(Text(0, text))
     transcript.add(Finish(0, "stop", 1))
     transcript.choices[0].checked_after, transcript.choices[0].check_weight = (), 1
-    task = Task("m", generation, format_of(INTEGER), (), {})
+    task = ValidatedRequest("m", generation, format_of(INTEGER), (), {})
     asyncio.run(final_check.check(task, transcript, "error", pool))
     assert pool.run.await_count == trips

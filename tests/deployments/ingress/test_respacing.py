@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from deployments.ingress.respacing import Respacer, is_respaced
 from deployments.protocol.events import Reasoning, Text
 from deployments.protocol.options import JsonOptions
-from deployments.protocol.requests import Format, Generation, Sampling, Task
+from deployments.protocol.requests import Format, GenerateRequest, Sampling, ValidatedRequest
 
 TEXTS = st.text(' \n\u2028"\\,:{é', max_size=6)
 VALUES = st.recursive(
@@ -46,6 +46,8 @@ def test_forced_text_stays_marked():
 
 @pytest.mark.parametrize("returns_ids", [False, True])
 def test_text_is_left_as_its_token_ids_spell_it(returns_ids):
-    generation = Generation(("",), Sampling(), 1, None, False, "", "", return_token_ids=returns_ids)
-    task = Task("m", generation, Format("object", "", ""), (), {})
+    generation = GenerateRequest(
+        ("",), Sampling(), 1, None, False, "", "", return_token_ids=returns_ids
+    )
+    task = ValidatedRequest("m", generation, Format("object", "", ""), (), {})
     assert is_respaced(task, JsonOptions()) != returns_ids

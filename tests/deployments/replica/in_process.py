@@ -15,7 +15,7 @@ from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Format, GrammarSpec, ReplicaRequest, Sampling
 from deployments.replica.engine.adapters import Adapters
 from deployments.replica.engine.engine import Engine
-from deployments.replica.engine.heartbeat import Pulse
+from deployments.replica.engine.heartbeat import EngineHeartbeat
 from processors import Vocabulary
 from processors.reply.params import ARGUMENT
 from processors.reply.request_state import RequestGrammarState
@@ -40,7 +40,7 @@ class RandomEngine(Engine):
     def __init__(self, settings):
         renderer, self.vocabulary = parts()
         self.llm = SimpleNamespace(renderer=renderer, generate=self._sample)
-        self.config, self.pulse, self.adapters = _config(), Pulse(), Adapters(settings)
+        self.config, self.pulse, self.adapters = _config(), EngineHeartbeat(), Adapters(settings)
         self.store, self._updates = GrammarStore(self.vocabulary), {}
         self.loads, self.replies = [], []
 

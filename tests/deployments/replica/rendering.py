@@ -16,8 +16,8 @@ from vllm.tokenizers.mistral import MistralTokenizer
 
 from benchmarks.servers import SMALL_MODEL
 from deployments.config import ModelSettings
-from deployments.protocol.requests import Chat, Generation, PromptRequest, Sampling
-from deployments.replica.input.input_processor import Prompter
+from deployments.protocol.requests import Chat, GenerateRequest, PromptRequest, Sampling
+from deployments.replica.input.input_processor import InputProcessor
 from processors import Vocabulary
 from tests.abridged import abridged_tokenizer
 
@@ -57,7 +57,9 @@ class Writer:
         self.tokenizer, self.vocabulary = tokenizer, Vocabulary.from_tokenizer(tokenizer)
         self.template = settings.get("chat_template")
         renderer = RENDERER_REGISTRY.load_renderer(mode, _config(), tokenizer)
-        self.prompter = Prompter(renderer, self.vocabulary, ModelSettings(model="m", **settings))
+        self.prompter = InputProcessor(
+            renderer, self.vocabulary, ModelSettings(model="m", **settings)
+        )
 
     @classmethod
     def of_template(cls, template, **settings):
@@ -84,7 +86,9 @@ class Writer:
 
 def generation_of(given, max_tokens=None, **fields):
     prompts = given if isinstance(given, Chat) else [given]
-    return Generation(prompts, Sampling(), 1, max_tokens, False, "messages", "max_tokens", **fields)
+    return GenerateRequest(
+        prompts, Sampling(), 1, max_tokens, False, "messages", "max_tokens", **fields
+    )
 
 
 def say(role, content, **more):

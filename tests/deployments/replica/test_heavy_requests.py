@@ -22,7 +22,7 @@ from deployments.replica.deployment import Replica
 from deployments.replica.output.decoding import LONG_STARTS_AT_ONCE
 from processors.backends import metering
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.budget.truncation_repair import Closing
+from processors.budget.truncation_repair import TruncationRepair
 from processors.notation import lowering
 from processors.reply.params import ReplyParams
 from processors.reply.request_state import RequestGrammarState
@@ -45,7 +45,7 @@ def counting(monkeypatch, owner, name):
 
 
 def test_a_budget_too_small_to_close_is_refused_before_generating(model_with, run, monkeypatch):
-    model, plans = model_with(), counting(monkeypatch, Closing, "follow")
+    model, plans = model_with(), counting(monkeypatch, TruncationRepair, "follow")
     schema = array(STRING, uniqueItems=True, minItems=400)
     with pytest.raises(ApiError, match="the budget is 200 tokens, but the shortest valid reply"):
         run(complete(model, request_for(schema, budget=200, on_length="close")))
@@ -56,7 +56,7 @@ def test_a_budget_too_small_to_close_is_refused_before_generating(model_with, ru
 def test_more_choices_add_no_work_on_a_forced_opening(model_with, run, monkeypatch, on_length):
     schema = record(text={"const": "some words " * 300}, ok=BOOLEAN)
     consumed = counting(monkeypatch, LlguidanceBackend, "status")
-    planned = counting(monkeypatch, Closing, "follow")
+    planned = counting(monkeypatch, TruncationRepair, "follow")
     work = []
     for n in (1, 16):
         request = request_for(schema, budget=1000, n=n, on_length=on_length)
@@ -152,7 +152,7 @@ def test_the_schedulers_choices_share_one_limit_on_parser_time(monkeypatch):
 
 def test_a_choice_that_meets_the_item_limit_spares_its_siblings_the_work(monkeypatch):
     _, vocabulary = parts()
-    grammar = request_for(Format("gbnf", AMBIGUOUS, "")).enclosed[0].grammar
+    grammar = request_for(Format("gbnf", AMBIGUOUS, "")).inline_grammars[0].grammar
     store, meter, random = GrammarStore(vocabulary), metering.ParserMeter(2), Random(0)
     assert store.load("own", grammar).result(60)
     monkeypatch.setattr(metering, "thread_time", lambda: 0)
@@ -184,7 +184,7 @@ def test_binding_is_held_to_the_sandboxs_limit_and_harms_no_other(model_with, ru
         run(complete(model, heavy._replace(generation=generation)))
     small = request_for(VERBATIM, "Oslo", budget=20)
     small = small._replace(
-        document_key="small", enclosed=(small.enclosed[0]._replace(key="small"),)
+        document_key="small", inline_grammars=(small.inline_grammars[0]._replace(key="small"),)
     )
     assert json.loads(run(complete(model, small))[0].text) in "Oslo"
 
@@ -217,7 +217,7 @@ def test_a_load_is_cancelled_when_its_last_request_leaves(model_with, run):
         return load.cancelled()
 
     assert run(leave()) and not model.engine.loads
-    assert model._grammars.lacks(request._replace(enclosed=()))
+    assert model._grammars.lacks(request._replace(inline_grammars=()))
 
 
 @pytest.mark.parametrize("method", ["generate", "detokenize"])

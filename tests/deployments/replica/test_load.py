@@ -20,7 +20,7 @@ def test_a_full_replica_refuses_many_choices_and_still_takes_one():
 
 def test_a_replica_that_one_key_has_filled_takes_many_choices_of_another():
     load = Load(100)
-    with load.admit(128, share=1), load.admit(8, share=2), load.admit(42, share=2):
+    with load.admit(128, tenant_id=1), load.admit(8, tenant_id=2), load.admit(42, tenant_id=2):
         for share in (1, 2):
             with pytest.raises(ApiError), load.admit(2, share):
                 pass

@@ -10,7 +10,7 @@ from ray.serve._private import router as serve_router
 from ray.serve._private.common import DeploymentHandleSource, DeploymentID, RequestMetadata
 from ray.serve.request_router import ReplicaID
 
-from deployments.protocol.requests import Chat, Generation, ReplicaRequest, Sampling
+from deployments.protocol.requests import Chat, GenerateRequest, ReplicaRequest, Sampling
 from deployments.routing.router import ModelRouter
 from deployments.serve_internals.reserved_slots import may_use_reserve
 
@@ -23,7 +23,7 @@ def request(*texts, system=None, schema=None, n=1, salt=None, prompt=None, **fie
     for turn, text in enumerate(texts or ["Hello."]):
         messages.append({"role": "assistant" if turn % 2 else "user", "content": text})
     prompts = Chat(messages) if prompt is None else [prompt]
-    generation = Generation(prompts, Sampling(), n, None, False, "", "", cache_salt=salt)
+    generation = GenerateRequest(prompts, Sampling(), n, None, False, "", "", cache_salt=salt)
     return ReplicaRequest(generation, "error", "auto", schema, None, **fields)
 
 

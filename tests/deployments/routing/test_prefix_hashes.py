@@ -57,8 +57,9 @@ def test_every_kind_of_prompt_has_keys(asking):
 
 def test_another_process_finds_the_same_keys():
     code = (
-        "from deployments.protocol.requests import *; from deployments.routing.prefix_hashes import keys_of;"
-        "generation = Generation([[7] * 200], Sampling(), 1, None, False, '', '');"
+        "from deployments.protocol.requests import *;"
+        "from deployments.routing.prefix_hashes import keys_of;"
+        "generation = GenerateRequest([[7] * 200], Sampling(), 1, None, False, '', '');"
         "print([key.hash for key in keys_of(ReplicaRequest(generation, '', '', 's', None))])"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)

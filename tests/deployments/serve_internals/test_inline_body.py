@@ -10,7 +10,11 @@ from ray.serve._private.http_util import ASGIReceiveProxy
 from ray.serve._private.proxy_request_response import ASGIProxyRequest
 from starlette.requests import Request
 
-from deployments.serve_internals.inline_body import MAX_ENCLOSED, EncloseBody, read_enclosed_bodies
+from deployments.serve_internals.inline_body import (
+    MAX_ENCLOSED,
+    InlineBodyMiddleware,
+    read_enclosed_bodies,
+)
 
 GONE = {"type": "http.disconnect"}
 
@@ -31,7 +35,7 @@ def through_the_proxy(headers, messages):
         while GONE not in left:
             left.append(await receive())
 
-    asyncio.run(EncloseBody(proxy)({"type": "http", "headers": headers}, receive, None))
+    asyncio.run(InlineBodyMiddleware(proxy)({"type": "http", "headers": headers}, receive, None))
     return [pickle.loads(each) for each in sent], left
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from deployments.config import Settings
-from deployments.tenancy.api_keys import VARIABLE, Key, Limits, load_keys
+from deployments.tenancy.api_keys import VARIABLE, ApiKey, Limits, load_keys
 
 LONG = "SECRET-0123456789"
 
@@ -24,21 +24,21 @@ def test_names_and_limits_follow_their_key(load):
     limits = "requests_per_minute=6\ttokens_per_minute=900  concurrent_requests=2"
     keys = load(f"SECRET1 name=search {limits}", LONG, "SECRET3 name=ads.eu-1")
     assert keys == [
-        Key("SECRET1", "search", Limits(6, 900, 2)),
-        Key(LONG),
-        Key("SECRET3", "ads.eu-1"),
+        ApiKey("SECRET1", "search", Limits(6, 900, 2)),
+        ApiKey(LONG),
+        ApiKey("SECRET3", "ads.eu-1"),
     ]
     assert "SECRET" not in repr(keys)
 
 
 def test_a_key_with_signs_in_it_is_still_only_a_key(load):
     secrets = ["team:abc", "YWJjZA==", "abcd=", "a=B=c", "x#y"]
-    assert load(*secrets) == list(map(Key, secrets))
+    assert load(*secrets) == list(map(ApiKey, secrets))
 
 
 def test_comments_blank_lines_and_byte_order_marks_change_nothing(load):
     text = "\ufeff# search, ads\r\n\r\n one name=search \r\n\ufeff#old\r\n\ttwo\r\n"
-    assert load(text) == [Key("one", "search"), Key("two")]
+    assert load(text) == [ApiKey("one", "search"), ApiKey("two")]
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ from ray.serve._private.common import RequestMetadata
 from ray.serve._private.replica import Replica
 from ray.serve.exceptions import BackPressureError
 
-from deployments.protocol.tenant import Caller
+from deployments.protocol.tenant import Tenant
 from deployments.serve_internals.reserved_slots import keep_reserve, open_reserve_to
 from deployments.tenancy import fair_queue
-from deployments.tenancy.request_context import VISIT, Visit
+from deployments.tenancy.request_context import VISIT, RequestContext
 from tests.deployments.routing.fleet import Fleet, request
 
-FLOOD, QUIET, OTHER = (Caller(name, share) for share, name in enumerate("fqo"))
+FLOOD, QUIET, OTHER = (Tenant(name, share) for share, name in enumerate("fqo"))
 
 
 @pytest.fixture(autouse=True)
@@ -28,10 +28,10 @@ def in_a_loop(test):
     return wraps(test)(lambda **given: asyncio.run(asyncio.wait_for(test(**given), 20)))
 
 
-def send(fleet, caller, times=1):
+def send(fleet, tenant, times=1):
     async def one(own_ahead):
-        VISIT.set(Visit(caller, own_ahead))
-        return await fleet.send(request(caller=caller))
+        VISIT.set(RequestContext(tenant, own_ahead))
+        return await fleet.send(request(tenant=tenant))
 
     return [asyncio.create_task(one(number)) for number in range(times)]
 
@@ -41,9 +41,9 @@ async def until(condition):
         await asyncio.sleep(0.001)
 
 
-async def filled(fleet, caller, times):
+async def filled(fleet, tenant, times):
     """Every replica is full, and the rest have waited past their patience."""
-    tasks = send(fleet, caller, times)
+    tasks = send(fleet, tenant, times)
     await until(
         lambda: all(len(each.calls) >= each.max_ongoing_requests for each in fleet.replicas)
     )
@@ -58,7 +58,7 @@ async def next_served(fleet, places):
         replica = fleet.replicas[number % len(fleet.replicas)]
         replica.calls[0].finish()
         await until(lambda full=replica: len(full.calls) == full.max_ongoing_requests)
-        names += replica.calls[-1].arguments[0].caller.name
+        names += replica.calls[-1].arguments[0].tenant.name
         await asyncio.sleep(0.005)
     return names
 
@@ -111,7 +111,7 @@ async def test_a_quiet_key_takes_the_reserve_while_no_request_of_a_flood_ends():
     await filled(fleet, FLOOD, 30)
     await asyncio.gather(*send(fleet, QUIET, 2))
     await asyncio.sleep(0.01)
-    assert "".join(call.arguments[0].caller.name for call in replica.calls) == "ffffqq"
+    assert "".join(call.arguments[0].tenant.name for call in replica.calls) == "ffffqq"
 
 
 @in_a_loop

@@ -1,13 +1,13 @@
 import asyncio
 
-from deployments.protocol.tenant import Caller
-from deployments.tenancy.fair_semaphore import Turns
-from deployments.tenancy.request_context import VISIT, Visit
+from deployments.protocol.tenant import Tenant
+from deployments.tenancy.fair_semaphore import FairSemaphore
+from deployments.tenancy.request_context import VISIT, RequestContext
 
 
 def line_up(turns, served, names):
     async def take(name):
-        VISIT.set(Visit(Caller(name, ord(name))))
+        VISIT.set(RequestContext(Tenant(name, ord(name))))
         async with turns.take():
             await asyncio.sleep(0)
             served.append(name)
@@ -18,7 +18,7 @@ def line_up(turns, served, names):
 def test_keys_alternate_however_long_their_lines():
     async def scenario():
         served = []
-        await asyncio.gather(*line_up(Turns(1), served, "aaaaaabbc"))
+        await asyncio.gather(*line_up(FairSemaphore(1), served, "aaaaaabbc"))
         return "".join(served)
 
     assert asyncio.run(scenario()) == "aabcabaaa"
@@ -26,7 +26,7 @@ def test_keys_alternate_however_long_their_lines():
 
 def test_no_turn_is_lost_with_one_who_leaves_before_it_or_as_it_comes():
     async def scenario():
-        turns, served = Turns(1), []
+        turns, served = FairSemaphore(1), []
         async with turns.take():
             early, just_then, last = line_up(turns, served, "abc")
             await asyncio.sleep(0)
@@ -41,8 +41,8 @@ def test_no_turn_is_lost_with_one_who_leaves_before_it_or_as_it_comes():
 
 def test_a_key_at_its_own_limit_leaves_a_place_for_others():
     async def scenario():
-        turns, served = Turns(2, per_key=1), []
-        VISIT.set(Visit(Caller("a", ord("a"))))
+        turns, served = FairSemaphore(2, per_key=1), []
+        VISIT.set(RequestContext(Tenant("a", ord("a"))))
         async with turns.take():
             leaving, waiting, other = line_up(turns, served, "aab")
             await other

@@ -9,7 +9,7 @@ import pytest
 from deployments.protocol.errors import ApiError
 from deployments.tenancy.api_keys import Limits
 from deployments.tenancy.limits import limiter
-from deployments.tenancy.limits.coordinator import SILENCE, Debts, Ledger, Report
+from deployments.tenancy.limits.coordinator import SILENCE, Debts, RateLimitCoordinator, Report
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def in_a_loop(test):
 class Cluster:
     def __init__(self, size, **limits):
         self.now, self.calls = 1000.0, 0
-        self.ledger = Ledger(self.clock)
+        self.ledger = RateLimitCoordinator(self.clock)
         self.replicas = [
             limiter.Limiter({"a": Limits(**limits)}, self.settle, self.clock) for _ in range(size)
         ]
@@ -97,7 +97,7 @@ async def test_a_burst_gets_one_minutes_requests_of_the_whole_service(size, plac
     ("limit", "granted"), [("requests_per_minute", "requests"), ("concurrent_requests", "slots")]
 )
 def test_a_grant_goes_to_another_only_once_its_holder_has_heard_of_the_loss(limit, granted):
-    ledger, limits = Ledger(lambda: 0), Limits(**{limit: 6})
+    ledger, limits = RateLimitCoordinator(lambda: 0), Limits(**{limit: 6})
 
     def settle(replica, waiting):
         report = Report(limits, 0, 0, 0, waiting, Debts(), False)
@@ -163,7 +163,7 @@ async def test_limits_hold_while_the_ledger_is_lost_and_the_next_knows_the_debts
     for replica in cluster.replicas:
         replica.release("a", 400)
     await cluster.rest()
-    cluster.ledger = Ledger(cluster.clock)
+    cluster.ledger = RateLimitCoordinator(cluster.clock)
     await cluster.rest()
     assert await cluster.ask(1) == ("tokens_per_minute", 20)
 

@@ -81,7 +81,7 @@ def test_between_tags_no_lexeme_swallows_the_closing_one():
     alphabet = "a</"
     for text, rules, texts, _ in cases(alphabet, "lark", range(SEEDS)):
         if isinstance(strings := string_of(rules), lark_lowering.Embedded):
-            sheet = lark_lowering.Sheet()
+            sheet = lark_lowering.LarkBuilder()
             sheet.define("start", [strings.write(sheet, word("<a>"), lambda t: t, word("</a>"))])
             found = {t for t in all_texts(alphabet, LONGEST) if accepts(sheet.text, f"<a>{t}</a>")}
             assert found == texts, text

@@ -10,7 +10,7 @@ from processors.grammars.frontend import notation_of, rules_of
 from processors.grammars.lexemes import with_safe_lexemes
 from processors.grammars.lowering import lower
 from processors.grammars.rules import parts_of
-from processors.regex.terms import Term
+from processors.regex.terms import RegexTerm
 from tests.processors.grammars import samples
 from tests.processors.grammars.judge import accepts
 
@@ -18,7 +18,7 @@ from tests.processors.grammars.judge import accepts
 def lexemes(grammar):
     rules = with_safe_lexemes(rules_of(grammar, notation_of(grammar)))
     bodies = (rules.start, *rules.bodies.values())
-    return {part for body in bodies for part in parts_of(body) if isinstance(part, Term)}
+    return {part for body in bodies for part in parts_of(body) if isinstance(part, RegexTerm)}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from llguidance import LLMatcher
 
-from processors.compile import rules_grammar, vet
+from processors.compile import rules_grammar, validate_grammar
 from processors.errors import SchemaError
 from processors.grammars.frontend import notation_of, rules_of
 from processors.grammars.lark_regexes import COMMON
@@ -142,7 +142,7 @@ def test_a_damaged_grammar_is_compiled_or_refused_and_breaks_nothing():
         damage = random.choice(["", *'"[]()|/\\%<>{}*~.:\n\ud800\0', '\n%ignore ""\n', "[]"])
         text = text[:place] + damage + text[place + random.randrange(3) :]
         try:
-            vet(rules_grammar(rules_of(text, notation_of(text))))
+            validate_grammar(rules_grammar(rules_of(text, notation_of(text))))
             outcomes.add("compiled")
         except SchemaError as error:
             outcomes.add(error.code)

@@ -16,7 +16,7 @@ from processors.masking import table
 from processors.masking.token_mask import MaskPool
 from processors.notation.calls import written_as
 from processors.notation.matcher import constraint_for
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.tokens import bitmask
 from tests.deployments.replica.scripted import marked_vocabulary
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record
@@ -124,7 +124,9 @@ def test_a_regex_and_a_grammar_that_the_parser_knows_nothing_of(vocabulary):
     "family", ["qwen3_coder", "glm47", "deepseek_v32", "harmony", "gemma4", "kimi_k2", "lfm2"]
 )
 def test_calls_in_a_notation(family):
-    calls = calls_grammar([Source(json.dumps(ARGUMENTS), "f")], "spaced", False, is_parallel=True)
+    calls = calls_grammar(
+        [ClientSchema(json.dumps(ARGUMENTS), "f")], "spaced", False, is_parallel=True
+    )
     grammar = written_as(calls, FAMILIES[family].form)
     check_walks(constraint_for(grammar, marked_vocabulary()), walks=6, length=70)
 

@@ -15,7 +15,7 @@ from processors.notation.content import content_of
 from processors.notation.matcher import constraint_for
 from processors.notation.styles import Notation
 from processors.notation.text_reader import read_calls
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.verbatim.binding import bind
 from tests.deployments.replica.scripted import marked_vocabulary
 from tests.driving import INTEGER, STRING, array, is_valid, record, sample, walk
@@ -53,7 +53,7 @@ SCHEMAS = {
 
 @cache
 def constraint_of(family, schema, vocabulary, whitespace="spaced"):
-    calls = calls_grammar([Source(schema, "f")], whitespace, False)
+    calls = calls_grammar([ClientSchema(schema, "f")], whitespace, False)
     grammar = pickle.loads(pickle.dumps(written_as(calls, NOTATIONS[family])))
     return constraint_for(grammar, vocabulary)
 
@@ -138,7 +138,7 @@ def test_a_key_cannot_come_twice(family):
 def test_a_model_whose_template_sorts_keys_may_sort_them(key_order, optional):
     schema = record(b=record(z=INTEGER, y=INTEGER), a=INTEGER)
     schema["properties"] |= optional
-    calls = calls_grammar([Source(json.dumps(schema), "f")], "spaced", False, key_order)
+    calls = calls_grammar([ClientSchema(json.dumps(schema), "f")], "spaced", False, key_order)
     constraint = constraint_for(written_as(calls, NOTATIONS["gemma4"]), marked_vocabulary())
     assert passes(constraint, {"a": 1, "b": {"y": 2, "z": 3}}) == (key_order == "auto")
     assert passes(constraint, {"b": {"z": 3, "y": 2}, "a": 1}) and not passes(constraint, {"a": 1})
@@ -238,6 +238,8 @@ def test_fixed_text_is_forced_and_drafts_can_be_taken_back():
 @given(st.text('a"\\\nué', max_size=4))
 def test_content_is_what_the_json_string_stands_for(schema, text):
     strings = (
-        schema_grammar(Source(json.dumps(STRING | schema)), "spaced", False).graph.nodes[0].scalars
+        schema_grammar(ClientSchema(json.dumps(STRING | schema)), "spaced", False)
+        .graph.nodes[0]
+        .scalars
     )
     assert content_of(strings).matches(text) == is_valid(STRING | schema, json.dumps(text))

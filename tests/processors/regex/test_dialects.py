@@ -9,7 +9,7 @@ import pytest
 from processors import SchemaError, compile_schema
 from processors.regex.patterns import containing
 from processors.regex.syntax import UnsupportedPatternError, parse
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from tests.driving import STRING, passes, record
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
@@ -75,7 +75,7 @@ def test_the_masks_and_the_final_check_agree(vocabulary, pattern):
     good, bad = (FOREIGN | STANDARD)[pattern]
     schema = STRING | {"pattern": pattern}
     constraint = compile_schema(schema, vocabulary)
-    sources = [Source(json.dumps(draft | schema)) for draft in ({}, DRAFT4)]
+    sources = [ClientSchema(json.dumps(draft | schema)) for draft in ({}, DRAFT4)]
     assert constraint.checked_after == ()
     assert {each.pointer for each in sources[0].liberties} == (
         {"/pattern"} if pattern in FOREIGN else set()
@@ -95,7 +95,7 @@ def test_the_masks_and_the_final_check_agree(vocabulary, pattern):
 )
 def test_the_final_check_has_what_is_not_regular(vocabulary, pattern, good, bad):
     schema = STRING | {"pattern": pattern}
-    constraint, source = compile_schema(schema, vocabulary), Source(json.dumps(schema))
+    constraint, source = compile_schema(schema, vocabulary), ClientSchema(json.dumps(schema))
     assert constraint.checked_after == ("/pattern",) and passes(constraint, json.dumps(good))
     assert is_valid(source, good) and not is_valid(source, bad)
 
@@ -105,7 +105,7 @@ def test_the_final_check_has_what_is_not_regular(vocabulary, pattern, good, bad)
 )
 def test_what_has_no_plain_meaning_is_refused(pattern):
     with pytest.raises(SchemaError) as refusal:
-        Source(json.dumps(record(a={"pattern": pattern})))
+        ClientSchema(json.dumps(record(a={"pattern": pattern})))
     assert (refusal.value.code, refusal.value.pointer) == (
         "invalid_schema",
         "/properties/a/pattern",
@@ -118,7 +118,7 @@ def test_keys_are_matched_in_any_dialect_and_can_be_referred_to(vocabulary):
         "patternProperties": {r"\A[[:digit:]]+\Z": STRING, r"\A\d+\Z": {"maxLength": 1}},
         "additionalProperties": False,
     }
-    constraint, source = compile_schema(schema, vocabulary), Source(json.dumps(schema))
+    constraint, source = compile_schema(schema, vocabulary), ClientSchema(json.dumps(schema))
     good = {"k": "ab", "12": "a"}
     for value in (good, {"k": 1}, {"12": 1}, {"12": "ab"}, {"d]": ""}):
         assert passes(constraint, json.dumps(value)) == is_valid(source, value) == (value == good)
@@ -144,7 +144,7 @@ def random_patterns(seed, count):
 
 def test_random_patterns_are_read_alike():
     for pattern, texts in random_patterns(seed=0, count=3000):
-        source = Source(json.dumps(DRAFT4 | {"pattern": pattern}))
+        source = ClientSchema(json.dumps(DRAFT4 | {"pattern": pattern}))
         term, is_exact = containing(pattern)
         for text in texts if is_exact else ():
             assert term.matches(text) == is_valid(source, text), (pattern, text)

@@ -4,7 +4,7 @@ import pytest
 
 from processors import DocumentError
 from processors.schema import final_check
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from tests.driving import NUMBER, STRING, record
 
 
@@ -35,7 +35,7 @@ def test_json_object_mode_needs_an_object():
     ],
 )
 def test_the_clients_own_schema_decides(schema, good, bad):
-    source = Source(json.dumps(record(x=schema)))
+    source = ClientSchema(json.dumps(record(x=schema)))
     final_check.check_value(final_check.parse(f'{{"x": {good}}}'), source)
     with pytest.raises(DocumentError, match="#/x") as failure:
         final_check.check_value(final_check.parse(f'{{"x": {bad}}}'), source)

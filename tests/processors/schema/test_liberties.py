@@ -6,7 +6,7 @@ import pytest
 
 from processors import DocumentError, SchemaError, compile_schema
 from processors.schema import final_check
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from tests.driving import INTEGER, STRING, passes, record
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
@@ -104,7 +104,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_liberty_is_taken_alike_and_listed(vocabulary, name):
     schema, pointer, good, bad = CASES[name]
-    source = Source(json.dumps(schema))
+    source = ClientSchema(json.dumps(schema))
     constraint = compile_schema(schema, vocabulary, extra_keys=True)
     assert [liberty.pointer for liberty in source.liberties] == [pointer]
     for expected, values in ((True, good), (False, bad)):
@@ -123,7 +123,7 @@ def test_a_liberty_is_taken_alike_and_listed(vocabulary, name):
     ],
 )
 def test_a_sound_schema_is_left_as_it_is(schema):
-    source = Source(json.dumps(schema))
+    source = ClientSchema(json.dumps(schema))
     assert (source.root, source.liberties) == (schema, [])
 
 
@@ -140,7 +140,7 @@ def test_a_sound_schema_is_left_as_it_is(schema):
 )
 def test_what_is_ambiguous_is_refused_with_its_pointer(slip, pointer):
     with pytest.raises(SchemaError) as refusal:
-        Source(json.dumps(record(a=slip | {"title": None})))
+        ClientSchema(json.dumps(record(a=slip | {"title": None})))
     assert (refusal.value.code, refusal.value.pointer) == (
         "invalid_schema",
         f"/properties/a{pointer}",
@@ -154,11 +154,11 @@ def test_a_format_that_can_hold_is_kept(vocabulary):
 
 def test_a_format_that_only_our_masks_contradict_is_checked_afterwards(vocabulary):
     schema = STRING | {"format": "time", "pattern": r"^\d\d:00:00\.\d{12}Z$"}
-    constraint, source = compile_schema(schema, vocabulary), Source(json.dumps(schema))
+    constraint, source = compile_schema(schema, vocabulary), ClientSchema(json.dumps(schema))
     assert constraint.checked_after == ("/format",) and not source.liberties
     assert not source.validator.is_valid("99:00:00.000000000000Z")
 
 
 def test_a_mismatch_quotes_the_pattern_as_written():
     with pytest.raises(DocumentError, match=r"\[\[:digit:\]\]"):
-        final_check.check_value("a", Source('{"pattern": "[[:digit:]]"}'))
+        final_check.check_value("a", ClientSchema('{"pattern": "[[:digit:]]"}'))

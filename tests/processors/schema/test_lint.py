@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.lint import likely_mistakes
 from tests.driving import STRING, record
 
 
 def mistakes(schema, tool=None):
-    return likely_mistakes(Source(json.dumps(schema), tool))
+    return likely_mistakes(ClientSchema(json.dumps(schema), tool))
 
 
 @pytest.mark.parametrize(

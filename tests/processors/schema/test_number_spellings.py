@@ -15,7 +15,7 @@ from processors.regex.terms import both
 from processors.schema import final_check
 from processors.schema.scalars import numbers
 from processors.schema.scalars.numbers import Bound
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from tests.driving import INTEGER, NUMBER, after, is_valid, passes, sample, text_of
 
 
@@ -41,7 +41,7 @@ from tests.driving import INTEGER, NUMBER, after, is_valid, passes, sample, text
 )
 def test_exponents_pass_within_exact_bounds(vocabulary, bounds, good, bad):
     schema = NUMBER | bounds
-    constraint, source = compile_schema(schema, vocabulary), Source(json.dumps(schema))
+    constraint, source = compile_schema(schema, vocabulary), ClientSchema(json.dumps(schema))
     for text in good + bad:
         assert passes(constraint, text) == (text in good), text
         assert source.validator.is_valid(final_check.parse(text)) == (text in good), text
@@ -176,7 +176,7 @@ LONG = "12345678901234567.89"
     ],
 )
 def test_a_schemas_own_numbers_keep_their_digits(vocabulary, rules, good, bad):
-    source = Source(f"{{{rules}}}")
+    source = ClientSchema(f"{{{rules}}}")
     constraint = Constraint(schema_grammar(source, "spaced", False), vocabulary)
     assert passes(constraint, good) and source.validator.is_valid(final_check.parse(good))
     assert not passes(constraint, bad) and not source.validator.is_valid(final_check.parse(bad))
@@ -185,4 +185,4 @@ def test_a_schemas_own_numbers_keep_their_digits(vocabulary, rules, good, bad):
 @pytest.mark.parametrize("number", ["1e-400", "1e400"])
 def test_a_schemas_number_beyond_a_double_is_refused(number):
     with pytest.raises(SchemaError, match="beyond the range of a double"):
-        Source(f'{{"maximum": {number}}}')
+        ClientSchema(f'{{"maximum": {number}}}')

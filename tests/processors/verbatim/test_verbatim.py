@@ -11,7 +11,7 @@ from processors import DocumentError, SchemaError, compile_schema
 from processors.regex.patterns import containing
 from processors.schema import final_check
 from processors.schema.scalars.strings import spelled
-from processors.schema.source.client_schema import Source
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.verbatim_keyword import CopyRule
 from processors.verbatim import binding, copier
 from processors.verbatim.binding import bind
@@ -88,7 +88,7 @@ def either_search(request, monkeypatch):
 def passes_final_check(schema, value, texts):
     try:
         final_check.check_value(
-            final_check.parse(json.dumps(value)), Source(json.dumps(schema)), texts
+            final_check.parse(json.dumps(value)), ClientSchema(json.dumps(schema)), texts
         )
     except DocumentError:
         return False
@@ -216,7 +216,7 @@ def test_a_pattern_that_is_too_costly_for_the_text_is_refused(vocabulary):
 
 @pytest.mark.parametrize("draft", ["http://json-schema.org/draft-04/schema#", ""])
 def test_the_final_check_names_a_value_that_is_no_piece(draft):
-    source = Source(json.dumps(array({"anyOf": [PIECE, INTEGER]}) | {"$schema": draft}))
+    source = ClientSchema(json.dumps(array({"anyOf": [PIECE, INTEGER]}) | {"$schema": draft}))
     final_check.check_value(["Oslo", 3, ""], source, TEXTS)
     with pytest.raises(DocumentError, match="at '#/1'"):
         final_check.check_value(["Oslo", "Bergen"], source, TEXTS)

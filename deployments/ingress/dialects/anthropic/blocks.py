@@ -11,7 +11,7 @@ from deployments.ingress.dialects.anthropic.signatures import thinking_in
 from deployments.ingress.dialects.anthropic.tools import MessagesTool
 from deployments.ingress.dialects.common.tools import past_call
 from deployments.protocol.content import Image
-from deployments.protocol.fields import History, Items, refuse
+from deployments.protocol.fields import Items, LenientModel, refuse
 from processors.errors import show
 
 Parts = Iterator[str | Image]
@@ -36,7 +36,7 @@ def supported(union: Any) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-class Block(History):
+class Block(LenientModel):
     def parts(self, param: str) -> Parts:
         """What it adds to its message's content. `param` is its path in the request."""
         return iter(())
@@ -55,7 +55,7 @@ class TextBlock(Block):
 Texts = Items[Annotated[TextBlock, supported(TextBlock)]]
 
 
-class Base64Source(History):
+class Base64Source(LenientModel):
     type: Literal["base64"]
     """A file in the request."""
     media_type: Annotated[str, Field(pattern=r"^image/[\w.+-]+$")]
@@ -64,7 +64,7 @@ class Base64Source(History):
     """The file, in base64."""
 
 
-class UrlSource(History):
+class UrlSource(LenientModel):
     type: Literal["url"]
     """A file to fetch."""
     url: str
@@ -84,7 +84,7 @@ class ImageBlock(Block):
             yield Image(f"data:{self.source.media_type};base64,{self.source.data}", param)
 
 
-class TextSource(History):
+class TextSource(LenientModel):
     type: Literal["text"]
     """Plain text."""
     data: str
@@ -186,14 +186,14 @@ class ToolResultBlock(Block):
                 yield from block.parts(f"{param}.content[{index}]")
 
 
-class DeclaredTool(History):
+class DeclaredTool(LenientModel):
     type: Literal["tool_reference"]
     """A tool by its name."""
     name: str
     """One of the tools."""
 
 
-class InlineTool(History):
+class InlineTool(LenientModel):
     type: Literal["tool_definition"]
     """A tool by its definition."""
     definition: MessagesTool

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from deployments.protocol.fields import Fields, refuse
+from deployments.protocol.fields import RequestModel, refuse
 
 _NAMES_OF_A_SCHEMA = frozenset(["schema", "json_schema", "input_schema"])
 
 
-class Growing(Fields):
+class ForwardCompatibleModel(RequestModel):
     """Ignores an unknown field, unless it holds a schema: its sender would trust the reply."""
 
     ignores_unknown = True

@@ -24,7 +24,7 @@ from deployments.ingress.dialects.anthropic.blocks import (
 from deployments.ingress.dialects.anthropic.tools import MessagesTool
 from deployments.ingress.dialects.common.content import message
 from deployments.protocol.content import Image
-from deployments.protocol.fields import History, Items, refuse
+from deployments.protocol.fields import Items, LenientModel, refuse
 
 Role = Literal["user", "assistant", "system"]
 _Any = (
@@ -44,7 +44,7 @@ _ONLY_FROM: dict[type[Block], Role] = {
 }
 
 
-class Turn(History):
+class Turn(LenientModel):
     """Fields that are not listed, here or in a block, are ignored. `cache_control` is one."""
 
     role: Role

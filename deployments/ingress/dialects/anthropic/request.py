@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from deployments.ingress.dialects.anthropic.blocks import Texts
-from deployments.ingress.dialects.anthropic.forward_compatible import Growing
+from deployments.ingress.dialects.anthropic.forward_compatible import ForwardCompatibleModel
 from deployments.ingress.dialects.anthropic.messages import (
     Turn,
     chat_messages,
@@ -26,7 +26,7 @@ from deployments.ingress.dialects.common.request import Budget, Count, Stop
 from deployments.ingress.dialects.common.tools import MAX_TOOLS, ToolChoice, ToolMode
 from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Items, inert, refuse, refused
-from deployments.protocol.requests import Chat, Format, Generation, Task, Tool
+from deployments.protocol.requests import Chat, Format, GenerateRequest, Tool, ValidatedRequest
 
 _SEND_ALL = "send the whole conversation each time"
 _MODES: dict[str, ToolMode] = {"auto": "auto", "any": "required", "none": "none"}
@@ -34,21 +34,21 @@ _MODES: dict[str, ToolMode] = {"auto": "auto", "any": "required", "none": "none"
 _BILLING_BLOCK = "x-anthropic-billing-header:"
 
 
-class OutputFormat(Growing):
+class OutputFormat(ForwardCompatibleModel):
     type: Literal["json_schema"]
     """The only type."""
     schema_: Schema = Field(alias="schema")
     """Any JSON Schema, drafts 4 to 2020-12."""
 
 
-class OutputConfig(Growing):
+class OutputConfig(ForwardCompatibleModel):
     format: OutputFormat | None = None
     """What the reply's text must be."""
     effort: Effort | None = None
     """Sets the budget of `adaptive` thinking."""
 
 
-class Thinking(Growing):
+class Thinking(ForwardCompatibleModel):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"]
     """All but `disabled` turn it on. No effect on a model that cannot think."""
     budget_tokens: Count | None = None
@@ -57,7 +57,7 @@ class Thinking(Growing):
     """`omitted` leaves a block's `thinking` empty. With any other value it is whole."""
 
 
-class CountTokensRequest(ConversationFields, Growing):
+class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
     """Unknown fields are ignored, unless they hold a schema."""
 
     messages: Annotated[Items[Turn], Field(min_length=1, max_length=MAX_MESSAGES)]
@@ -98,10 +98,10 @@ class CountTokensRequest(ConversationFields, Growing):
                 refuse("unsupported_parameter", "this route takes 'output_config.format'", name)
         super().check_shape(data)
 
-    def task(self, sent_as: dict[str, str]) -> Task:
+    def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         chat, tools = self._chat()
         sampling = self._sampling(stop=tuple(self.stop_sequences or ()))
-        generation = Generation(
+        generation = GenerateRequest(
             chat, sampling, 1, self.max_tokens, self.stream, "messages", "max_tokens", True
         )
         return self._task(generation, self.format(), tools)

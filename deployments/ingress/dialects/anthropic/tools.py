@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from deployments.ingress.dialects.anthropic.forward_compatible import Growing
+from deployments.ingress.dialects.anthropic.forward_compatible import ForwardCompatibleModel
 from deployments.ingress.dialects.common.tools import Offer, ToolName
 from deployments.protocol.fields import Items, inert, refuse
 from processors.errors import show
 
 
-class MessagesTool(Growing):
+class MessagesTool(ForwardCompatibleModel):
     type: Literal["custom"] = "custom"
     """Anthropic's own tools, such as `web_search` and `bash`, are refused."""
     name: ToolName
@@ -42,7 +42,7 @@ class MessagesTool(Growing):
         return Offer(self.name, description, self.input_schema, path, f"{path}.input_schema")
 
 
-class MessagesToolChoice(Growing):
+class MessagesToolChoice(ForwardCompatibleModel):
     type: Literal["auto", "any", "tool", "none"]
     """`any` is one call or more, and `tool` is exactly one call to `name`."""
     name: str | None = None

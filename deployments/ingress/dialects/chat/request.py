@@ -20,14 +20,14 @@ from deployments.ingress.dialects.common.request import CompletionFields, TopLog
 from deployments.ingress.dialects.common.tools import MAX_TOOLS, Offer, ToolMode
 from deployments.ingress.dialects.common.vllm_fields import OPERATORS_OWN
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import History, Items, inert, refuse, refused
-from deployments.protocol.requests import Task
+from deployments.protocol.fields import Items, LenientModel, inert, refuse, refused
+from deployments.protocol.requests import ValidatedRequest
 
 _TEXT_ONLY = "only text is generated"
 _USE_TOOLS = "use 'tools' and 'tool_choice'"
 
 
-class Message(History):
+class Message(LenientModel):
     """Fields that are not listed here are ignored, so a reply can be appended as it is."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
@@ -101,7 +101,7 @@ class ChatRequest(CompletionFields, ConversationFields):
     def offers(self) -> list[Offer]:
         return [tool.offer(f"tools[{index}]") for index, tool in enumerate(self.tools or ())]
 
-    def task(self, sent_as: dict[str, str]) -> Task:
+    def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         if self.top_logprobs and not self.logprobs:
             raise field_error("invalid_value", "top_logprobs", "it needs 'logprobs' to be true")
         chat, tools = self._conversation(

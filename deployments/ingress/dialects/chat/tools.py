@@ -17,7 +17,7 @@ from deployments.ingress.dialects.common.tools import (
     custom_offer,
     past_call,
 )
-from deployments.protocol.fields import Fields, History, Items, refuse, require
+from deployments.protocol.fields import Items, LenientModel, RequestModel, refuse, require
 
 
 def _check_wrapper(data: dict[str, Any], *kinds: str) -> None:
@@ -30,7 +30,7 @@ def _check_wrapper(data: dict[str, Any], *kinds: str) -> None:
                 refuse("invalid_value", f"this field needs the type '{other}'", other)
 
 
-class ChatInputFormat(Fields):
+class ChatInputFormat(RequestModel):
     type: Literal["text", "grammar"]
     """`text` is any text."""
     grammar: InputGrammar | None = None
@@ -44,7 +44,7 @@ class ChatInputFormat(Fields):
             refuse("invalid_value", "this field needs the type 'grammar'", "grammar")
 
 
-class Custom(Fields):
+class Custom(RequestModel):
     name: ToolName
     """Unique among the tools."""
     description: str = ""
@@ -57,7 +57,7 @@ class Custom(Fields):
         return custom_offer(self.name, self.description, grammar, path)
 
 
-class ChatTool(Fields):
+class ChatTool(RequestModel):
     type: Literal["function", "custom"]
     """The field of this name is required."""
     function: Function | None = None
@@ -75,12 +75,12 @@ class ChatTool(Fields):
         return tool.offer(f"{path}.{self.type}")
 
 
-class Name(History):
+class Name(LenientModel):
     name: str
     """One of the tools."""
 
 
-class NamedTool(Fields):
+class NamedTool(RequestModel):
     type: Literal["function", "custom"]
     """The field of this name is required."""
     function: Name | None = None
@@ -99,7 +99,7 @@ class NamedTool(Fields):
         return named.name
 
 
-class AllowedTools(Fields):
+class AllowedTools(RequestModel):
     mode: Literal["auto", "required"]
     """Whether the reply must call one of them."""
     tools: Annotated[Items[NamedTool], Field(max_length=MAX_TOOLS)]
@@ -125,21 +125,21 @@ def tool_choice(given: ToolMode | ChatToolChoice) -> ToolChoice:
     return ToolChoice.named(given.name)
 
 
-class PastFunction(History):
+class PastFunction(LenientModel):
     name: str
     """The tool that was called."""
     arguments: str
     """JSON, as a string."""
 
 
-class PastCustom(History):
+class PastCustom(LenientModel):
     name: str
     """The tool that was called."""
     input: str
     """Its text."""
 
 
-class PastCall(History):
+class PastCall(LenientModel):
     id: str
     """What a `tool` message answers."""
     function: PastFunction | None = None

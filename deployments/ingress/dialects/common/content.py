@@ -5,20 +5,20 @@ from typing import Any
 from pydantic import Field
 
 from deployments.protocol.content import Image, MessageContent, joined
-from deployments.protocol.fields import History, Items, refuse
+from deployments.protocol.fields import Items, LenientModel, refuse
 from processors.errors import show
 
 _TEXTS = ("text", "input_text", "output_text")
 _IMAGES = ("image_url", "input_image")
 
 
-class ImageUrl(History):
+class ImageUrl(LenientModel):
     url: str
     """A `data:` URL in base64, or an HTTP URL on a host that the operator lists."""
     detail: str | None = Field(None, description="Accepted. The model's processor sets the size.")
 
 
-class Part(History):
+class Part(LenientModel):
     type: str
     """`text`, `input_text`, `output_text`, `refusal`, `image_url` or `input_image`. Audio, video
     and files are refused."""

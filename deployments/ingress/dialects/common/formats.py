@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, Items, inert, refuse, refused
+from deployments.protocol.fields import Items, RequestModel, inert, refuse, refused
 from deployments.protocol.requests import Format
 from processors.schema.source.client_schema import serialise
 
@@ -16,7 +16,7 @@ Choices = Annotated[Items[str], Field(min_length=1)]
 _USE_WHITESPACE = "use 'json_options.whitespace'"
 
 
-class NamedSchema(Fields):
+class NamedSchema(RequestModel):
     name: str | None = inert()
     description: str | None = None
     """Shown to the model with the schema."""
@@ -33,7 +33,7 @@ class NamedSchema(Fields):
         return schema_format(schema, f"{param}.schema")
 
 
-class ResponseFormat(Fields):
+class ResponseFormat(RequestModel):
     type: Literal["text", "json_object", "json_schema"]
     """`json_object` gives any one JSON object."""
     json_schema: NamedSchema | None = None
@@ -47,7 +47,7 @@ class ResponseFormat(Fields):
             refuse("invalid_value", "this field needs the type 'json_schema'", "json_schema")
 
 
-class StructuredOutputs(Fields):
+class StructuredOutputs(RequestModel):
     """vLLM's field."""
 
     json_: Schema | str | None = Field(default=None, alias="json")
@@ -85,7 +85,7 @@ class StructuredOutputs(Fields):
         return {**whitespace, **extra_keys}
 
 
-class FormatFields(Fields):
+class FormatFields(RequestModel):
     response_format: ResponseFormat | None = None
     """What the reply's text must be. Two constraints that differ are refused."""
     structured_outputs: StructuredOutputs | None = None

@@ -7,11 +7,18 @@ from pydantic import AliasChoices, Field, field_validator
 from deployments.ingress.dialects.common.formats import FormatFields, StructuredOutputs
 from deployments.ingress.dialects.common.vllm_fields import VllmCompletionFields, VllmFields
 from deployments.ingress.reply_size import check_repeated_prompts
-from deployments.ingress.stored_responses.client import Memory
+from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, Items, inert, refuse
+from deployments.protocol.fields import Items, RequestModel, inert, refuse
 from deployments.protocol.options import JsonOptions
-from deployments.protocol.requests import Chat, Format, Generation, Sampling, Task, Tool
+from deployments.protocol.requests import (
+    Chat,
+    Format,
+    GenerateRequest,
+    Sampling,
+    Tool,
+    ValidatedRequest,
+)
 from processors.errors import show
 
 MAX_CHOICES = 1024  # `n` times the number of prompts
@@ -25,7 +32,7 @@ Budget = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
 TopLogprobs = Annotated[int, Field(ge=0, le=20)]
 
 
-class StreamOptions(Fields):
+class StreamOptions(RequestModel):
     include_usage: bool = False
     """End the stream with a chunk that has the usage and no choices."""
     continuous_usage_stats: bool = False
@@ -33,7 +40,7 @@ class StreamOptions(Fields):
     include_obfuscation: bool | None = inert()
 
 
-class Request(Fields):
+class Request(RequestModel):
     model: str = ""
     """A name from `/v1/models`. By default the first."""
     stream: bool = False
@@ -58,11 +65,11 @@ class Request(Fields):
     """How constrained text is generated."""
     user: str | None = inert()
 
-    async def recall(self, memory: Memory) -> int:
+    async def recall(self, memory: ResponseStoreClient) -> int:
         """Fetches what it refers to, before `task` is called. Returns its size in bytes."""
         return 0
 
-    def task(self, sent_as: dict[str, str]) -> Task:
+    def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         raise NotImplementedError
 
     def unused(self) -> list[str]:
@@ -83,7 +90,9 @@ class Request(Fields):
             **more,
         )
 
-    def _task(self, generation: Generation, format: Format | None, tools: tuple[Tool, ...]) -> Task:
+    def _task(
+        self, generation: GenerateRequest, format: Format | None, tools: tuple[Tool, ...]
+    ) -> ValidatedRequest:
         """Checks the rules that span fields."""
         sampling, prompts = generation.sampling, generation.prompts
         options = self._options()
@@ -106,7 +115,7 @@ class Request(Fields):
         if options.get("schema_in_prompt") is True and not isinstance(prompts, Chat):
             rule = "a raw prompt is never changed"
             raise field_error("unsupported_parameter", "json_options.schema_in_prompt", rule)
-        return Task(self.model, generation, format, tools, options)
+        return ValidatedRequest(self.model, generation, format, tools, options)
 
 
 class OpenAIFields(VllmFields, Request):
@@ -206,7 +215,7 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
         logprobs: int | None,
         sent_as: dict[str, str],
         default_budget: int | None = None,
-    ) -> Generation:
+    ) -> GenerateRequest:
         if self.echo and logprobs is not None:
             rule = "it cannot be used with 'logprobs', for a prompt's tokens are not scored"
             raise field_error("unsupported_parameter", "echo", rule)
@@ -216,7 +225,7 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
             bad_words=tuple(self.bad_words or ()),
             allowed_token_ids=tuple(self.allowed_token_ids or ()),
         )
-        generation = Generation(
+        generation = GenerateRequest(
             prompts,
             sampling,
             self.n,

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, refuse
+from deployments.protocol.fields import RequestModel, refuse
 from deployments.protocol.requests import Tool
 from processors.errors import show
 from processors.schema.source.client_schema import serialise
@@ -101,7 +101,7 @@ def check_type(data: dict[str, Any], *kinds: str) -> None:
         refuse("unsupported_parameter", rule, "type")
 
 
-class Function(Fields):
+class Function(RequestModel):
     name: ToolName
     """Unique among the tools."""
     description: str | None = None
@@ -114,7 +114,7 @@ class Function(Fields):
         return Offer(self.name, self.description or "", self.parameters, path, f"{path}.parameters")
 
 
-class InputGrammar(Fields):
+class InputGrammar(RequestModel):
     syntax: Syntax
     """`regex` is ECMA-262, and must match the whole input."""
     definition: str

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from deployments.protocol.fields import Fields, inert, refused
+from deployments.protocol.fields import RequestModel, inert, refused
 
 OPERATORS_OWN = "only the operator sets it, in the model's config"
 _NO_BEAMS = "there is no beam search"
@@ -10,7 +10,7 @@ _NO_SCORING = "only sampled tokens and their likeliest rivals have log probabili
 _NO_TRANSFERS = "caches are not passed between servers"
 
 
-class VllmFields(Fields):
+class VllmFields(RequestModel):
     session_id: str | None = inert()
     mm_payload: str | None = inert()
     return_mm_kwargs: bool | None = inert()

@@ -9,7 +9,7 @@ from typing import Any
 from starlette.responses import Response
 
 from deployments.ingress.dialects.common import reply_types
-from deployments.ingress.stored_responses.client import Memory
+from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Transcript
 
@@ -23,7 +23,7 @@ class Writer:
         self.transcript = transcript
         self.id, self.created = new_id(self.prefix), int(time.time())
 
-    async def conclude(self, memory: Memory, size: int) -> None:
+    async def conclude(self, memory: ResponseStoreClient, size: int) -> None:
         """Called after the final check, and before `response` or `closing`.
 
         `size` is roughly the bytes of the request and the reply together.

@@ -6,7 +6,7 @@ from pydantic import PlainValidator
 
 from deployments.ingress.dialects.common.request import MAX_CHOICES, CompletionFields, TopLogprobs
 from deployments.protocol.fields import refuse, refused
-from deployments.protocol.requests import Task
+from deployments.protocol.requests import ValidatedRequest
 from processors.errors import show
 
 DEFAULT_BUDGET = 16  # OpenAI's, and too small for a document
@@ -50,7 +50,7 @@ class CompletionRequest(CompletionFields):
     prompt_embeds: Any = refused("a prompt is text or token ids")
     thinking_token_budget: Any = refused("a raw prompt is not read for thinking", but=-1)
 
-    def task(self, sent_as: dict[str, str]) -> Task:
+    def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         format = self.format()
         default_budget = None if format else DEFAULT_BUDGET
         return self._task(

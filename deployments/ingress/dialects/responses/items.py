@@ -7,7 +7,7 @@ from typing import Any, Literal
 from deployments.ingress.dialects.common.content import Content, message
 from deployments.ingress.dialects.common.tools import custom_arguments, past_call, qualified
 from deployments.ingress.dialects.responses.tools import SEARCH, ResponseTools, offers_of
-from deployments.protocol.fields import History, Items, refuse
+from deployments.protocol.fields import Items, LenientModel, refuse
 from processors.errors import show
 
 _NEEDED = {
@@ -24,12 +24,12 @@ _NEEDED = {
 }
 
 
-class Thought(History):
+class Thought(LenientModel):
     text: str = ""
     """Earlier thinking."""
 
 
-class Item(History):
+class Item(LenientModel):
     """Fields that are not listed here are ignored, so output items can be appended as they are."""
 
     type: str = "message"

@@ -27,10 +27,10 @@ from deployments.ingress.dialects.responses.tools import (
     offers_of,
     tool_choice,
 )
-from deployments.ingress.stored_responses.client import Memory
+from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Fields, Items, inert, refuse, refused
-from deployments.protocol.requests import Format, Generation, Task
+from deployments.protocol.fields import Items, RequestModel, inert, refuse, refused
+from deployments.protocol.requests import Format, GenerateRequest, ValidatedRequest
 from deployments.protocol.stored_responses import Recalled, StoredItem
 
 _USE_PREVIOUS = "use 'previous_response_id'"
@@ -51,13 +51,13 @@ class TextFormat(NamedSchema):
             refuse("invalid_value", "this field needs the type 'json_schema'", "schema")
 
 
-class TextOptions(Fields):
+class TextOptions(RequestModel):
     format: TextFormat | None = None
     """What the reply's text must be."""
     verbosity: Verbosity | None = Field(None, description=VERBOSITY)
 
 
-class ReasoningOptions(Fields):
+class ReasoningOptions(RequestModel):
     effort: Effort | None = None
     """Turns thinking on or off, and sets its budget. No effect on a model that cannot think."""
     summary: str | None = Field(None, description="Accepted. Thinking is returned whole.")
@@ -105,7 +105,7 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
 
     _recalled: Recalled = Recalled()
 
-    async def recall(self, memory: Memory) -> int:
+    async def recall(self, memory: ResponseStoreClient) -> int:
         self.store = self.store and memory.is_on
         if self.store and self.request_id:
             self.store = await memory.can_save(self.request_id)
@@ -115,7 +115,7 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
         self._recalled = earlier, referenced = await memory.recall(self.previous_response_id, ids)
         return sum(len(item.json) for item in earlier + referenced)
 
-    def task(self, sent_as: dict[str, str]) -> Task:
+    def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         if self.unused() and not self.offers:
             raise field_error("unsupported_parameter", f"{self.unused()[0]}.type", NO_SERVICES)
         chat, tools = self._conversation(
@@ -125,7 +125,7 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
             self.reasoning.effort if self.reasoning else None,
         )
         wants_logprobs = self.top_logprobs or _LOGPROBS in (self.include or ())
-        generation = Generation(
+        generation = GenerateRequest(
             chat,
             self._sampling(logprobs=(self.top_logprobs or 0) if wants_logprobs else None),
             1,

@@ -19,13 +19,13 @@ from deployments.ingress.dialects.common.tools import (
     custom_offer,
     qualified,
 )
-from deployments.protocol.fields import Fields, History, Items, inert, refuse, require
+from deployments.protocol.fields import Items, LenientModel, RequestModel, inert, refuse, require
 
 SEARCH: Final = "tool_search"  # the type of that tool, and the name that the model calls it by
 _BY_TYPE = Field(discriminator="type")
 
 
-class _Deferrable(Fields):
+class _Deferrable(RequestModel):
     defer_loading: bool = False
     """If the client runs a `tool_search`, keep the tool from the model until that finds it."""
     allowed_callers: Items[str] | None = inert()
@@ -37,7 +37,7 @@ class FunctionTool(_Deferrable, Function):
     output_schema: dict[str, Any] | None = inert()
 
 
-class InputFormat(Fields):
+class InputFormat(RequestModel):
     type: Literal["text", "grammar"]
     """`text` is any text. `grammar` needs the other two fields."""
     syntax: Syntax | None = None
@@ -72,7 +72,7 @@ class CustomTool(_Deferrable):
         return custom_offer(self.name, self.description, grammar, path)
 
 
-class Namespace(Fields):
+class Namespace(RequestModel):
     type: Literal["namespace"]
     """A group of tools. The model knows each as `NAMESPACE__NAME`."""
     name: ToolName
@@ -85,7 +85,7 @@ class Namespace(Fields):
     """Its members."""
 
 
-class ToolSearch(Fields):
+class ToolSearch(RequestModel):
     type: Literal["tool_search"]
     """A tool with which the model finds further tools."""
     execution: Literal["server", "client"] = "server"
@@ -99,7 +99,7 @@ class ToolSearch(Fields):
         return Offer(SEARCH, self.description, self.parameters, path, f"{path}.parameters", SEARCH)
 
 
-class WebSearch(History):
+class WebSearch(LenientModel):
     type: Literal["web_search"]
     """The Codex CLI sends it to every server. Beside other tools it is left out, and named in
     `x-ignored-fields`. Alone it is refused."""
@@ -129,7 +129,7 @@ def offers_of(tools: Sequence[ResponseTool], path: str, may_defer: bool = False)
                 yield tool.offer(place)
 
 
-class ToolReference(History):
+class ToolReference(LenientModel):
     type: str
     """`function`, `custom`, `namespace` or `tool_search`."""
     name: str = SEARCH
@@ -149,7 +149,7 @@ class ToolReference(History):
         return members or [qualified(self.namespace, self.name)]
 
 
-class ResponseToolChoice(Fields):
+class ResponseToolChoice(RequestModel):
     type: Literal["function", "custom", "allowed_tools"]
     """With a named tool, the reply is exactly one call to it."""
     name: str = ""

@@ -16,7 +16,7 @@ from deployments.ingress.dialects.common.tools import arguments_reader
 from deployments.ingress.dialects.common.writer import Writer, encoded, frame, new_id, token_logprob
 from deployments.ingress.dialects.responses.request import ResponsesRequest
 from deployments.ingress.offload import offload_if_large
-from deployments.ingress.stored_responses.client import Memory
+from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Delta, Reasoning, Text, Transcript
 from deployments.protocol.stored_responses import Record, StoredItem
@@ -39,7 +39,7 @@ class ResponseWriter(Writer):
         self._last_events: list[_Event] = []
         self._sequence = count()
 
-    async def conclude(self, memory: Memory, size: int) -> None:
+    async def conclude(self, memory: ResponseStoreClient, size: int) -> None:
         """It is stored before its end is sent, for the client may refer to it at once."""
         if record := await offload_if_large(size, self._complete):
             self._request.store = await memory.save(record)

@@ -24,7 +24,7 @@ _FUNCTION = {"name": _NAME, "description": "Finds a thing", "parameters": _PARAM
 _TOOLS = [{"type": "function", "function": _FUNCTION}]
 
 
-class Habits(NamedTuple):
+class ChatTemplateCapabilities(NamedTuple):
     gives_tokens: bool  # then it keeps text and control tokens apart by itself
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it knows
     effort_switches: tuple[str, ...]  # Nemotron reads `low_effort: true` and the like
@@ -53,7 +53,7 @@ def quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def habits_of(renderer: Renderer) -> Habits:
+def habits_of(renderer: Renderer) -> ChatTemplateCapabilities:
     """It also tells the renderer which form of arguments its template wants."""
     probe = _Probe(renderer)
     writes = probe.writes
@@ -61,7 +61,7 @@ def habits_of(renderer: Renderer) -> Habits:
         renderer.arguments_as_text = True
         renderer.arguments_as_text = writes("user call result")
     calls = writes("user call result")
-    return Habits(
+    return ChatTemplateCapabilities(
         gives_tokens=probe.gives_tokens(),
         efforts=probe.efforts(),
         effort_switches=probe.effort_switches(),

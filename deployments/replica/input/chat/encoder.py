@@ -23,7 +23,7 @@ from deployments.replica.input.chat.preambles import (
     with_tools,
 )
 from deployments.replica.input.chat.renderer import REFUSALS, Renderer
-from deployments.replica.input.chat.special_tokens import Seams
+from deployments.replica.input.chat.special_tokens import SpecialTokenEscaper
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 
@@ -45,7 +45,7 @@ class ChatEncoder:
     def __init__(self, vllm_renderer: Any, vocabulary: Vocabulary, settings: ModelSettings) -> None:
         self._renderer = renderer = Renderer(vllm_renderer, settings.chat_template, vocabulary)
         self._tokenizer = vllm_renderer.get_tokenizer()
-        self._seams = Seams(vocabulary)
+        self._seams = SpecialTokenEscaper(vocabulary)
         self._reserved = _RESERVED | set(getattr(self._tokenizer, "special_tokens_map", ()))
         with quietly():
             self._habits = habits_of(renderer)

@@ -8,7 +8,7 @@ from itertools import groupby, takewhile
 
 from deployments.protocol.content import images_in, joined, texts_in
 from deployments.replica.family import Family
-from deployments.replica.input.chat.capabilities import Habits
+from deployments.replica.input.chat.capabilities import ChatTemplateCapabilities
 from deployments.replica.input.chat.preambles import (
     Message,
     results_as_text,
@@ -21,7 +21,7 @@ FILLER = "..."  # in a turn that a renderer insists on. Some refuse an empty one
 
 
 def arranged(
-    messages: list[Message], habits: Habits, family: Family, opens_turn: bool
+    messages: list[Message], habits: ChatTemplateCapabilities, family: Family, opens_turn: bool
 ) -> list[Message]:
     """`opens_turn`: whether the prompt is to end by opening a new turn of the assistant's."""
     messages = list(_with_users_images(list(_paired(messages, opens_turn))))
@@ -90,7 +90,7 @@ def _with_users_images(messages: list[Message]) -> Iterator[Message]:
             moving = []
 
 
-def _with_system_placed(messages: list[Message], habits: Habits) -> list[Message]:
+def _with_system_placed(messages: list[Message], habits: ChatTemplateCapabilities) -> list[Message]:
     """A later one keeps its place, and so the prefix cache, by speaking as the user."""
     if habits.later_system:
         return messages
@@ -120,7 +120,9 @@ def _as_one(run: list[Message]) -> Message:
     return message
 
 
-def _with_content_apart(messages: list[Message], habits: Habits) -> Iterator[Message]:
+def _with_content_apart(
+    messages: list[Message], habits: ChatTemplateCapabilities
+) -> Iterator[Message]:
     """Text beside a call becomes a message before it. To gpt-oss's template that would be a final
     answer, after which it hides the reasoning, so in the latest turn the text joins the reasoning.
     """
@@ -151,7 +153,9 @@ def _one_call_each(messages: list[Message]) -> Iterator[Message]:
                 yield result
 
 
-def _filled(messages: list[Message], habits: Habits, opens_turn: bool) -> Iterator[Message]:
+def _filled(
+    messages: list[Message], habits: ChatTemplateCapabilities, opens_turn: bool
+) -> Iterator[Message]:
     """With a turn in each gap that the renderer would refuse."""
     previous, has_user = "system", False
     for message in [*messages, None]:

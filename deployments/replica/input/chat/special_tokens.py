@@ -20,7 +20,7 @@ from processors.tokens.vocabulary import Vocabulary
 _BRACKETS = string.punctuation + "\uff5c"
 
 
-class Seams:
+class SpecialTokenEscaper:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._seam = str(10**38 + secrets.randbits(120))  # no template's filter alters digits

@@ -13,23 +13,23 @@ from starlette.testclient import TestClient
 from deployments.config import Settings, Traces
 from deployments.ingress import service
 from deployments.ingress.application import create_app
-from deployments.ingress.http.admission import Reception
+from deployments.ingress.http.admission import Admission
 from deployments.ingress.sandbox.errors import SandboxError
 from deployments.protocol.events import Finish, Started, Text
-from deployments.protocol.tenant import Caller
-from deployments.tenancy.api_keys import Key, Limits
-from deployments.tenancy.limits.coordinator import Ledger
+from deployments.protocol.tenant import Tenant
+from deployments.tenancy.api_keys import ApiKey, Limits
+from deployments.tenancy.limits.coordinator import RateLimitCoordinator
 from tests.collector import attributes, collecting
 from tests.driving import STRING, record
 
 KEYS = [
-    Key("SECRET-search", "search"),
-    Key("SECRET-search-next", "search"),
-    Key("SECRET-once", "once", Limits(requests_per_minute=1)),
-    Key("SECRET-terse", "terse", Limits(tokens_per_minute=60)),
-    Key("SECRET-single", "single", Limits(concurrent_requests=1)),
-    Key("SECRET-plain"),
-    Key("SECRET-plain-too"),
+    ApiKey("SECRET-search", "search"),
+    ApiKey("SECRET-search-next", "search"),
+    ApiKey("SECRET-once", "once", Limits(requests_per_minute=1)),
+    ApiKey("SECRET-terse", "terse", Limits(tokens_per_minute=60)),
+    ApiKey("SECRET-single", "single", Limits(concurrent_requests=1)),
+    ApiKey("SECRET-plain"),
+    ApiKey("SECRET-plain-too"),
 ]
 CHAT = {"messages": [{"role": "user", "content": "PRIVATE prompt"}], "max_tokens": 50}
 BODIES = {
@@ -51,7 +51,7 @@ class Model:
         return self
 
     def remote(self, request):
-        self.callers.append(request.caller)
+        self.callers.append(request.tenant)
         self.salts.append(request.generation.cache_salt)
         text = Text(0, '{"PRIVATE": "output"}')
         return Call([Started(70, 50, False), text], [Finish(0, "stop", 20, forced_tokens=3)])
@@ -80,7 +80,7 @@ class Ingress:
     @contextmanager
     def open(self, traces=None):
         """Gives a function that posts a request with a key."""
-        ledger = Ledger()
+        ledger = RateLimitCoordinator()
 
         async def settle(replica, reports):
             return ledger.settle(replica, reports)
@@ -88,7 +88,7 @@ class Ingress:
         self.metrics.reset_mock()
         self.model.callers.clear()
         self.model.salts.clear()
-        reception = self.portal.call(Reception, KEYS, self.backend.count, settle, "book", traces)
+        reception = self.portal.call(Admission, KEYS, self.backend.count, settle, "book", traces)
         http = TestClient(create_app(self.backend, KEYS, 1 << 20, attend=reception.attend))
         http.portal = self.portal
 
@@ -140,7 +140,7 @@ def test_a_reply_that_fails_its_check_still_uses_tokens(ingress):
         refused = post("terse")
     assert refused.json()["error"]["limit"] == "tokens_per_minute"
     assert 15 < int(refused.headers["retry-after"]) <= 30
-    ingress.metrics.tokens.add.assert_called_once_with((70, 20, 3), "m", Caller("terse", 3, "book"))
+    ingress.metrics.tokens.add.assert_called_once_with((70, 20, 3), "m", Tenant("terse", 3, "book"))
 
 
 def test_a_slot_is_free_again_however_its_request_ended(ingress):
@@ -156,7 +156,7 @@ def test_keys_of_one_name_have_one_share_and_unnamed_keys_one_each(ingress):
             post(key)
     search, search_next, plain, plain_too = ingress.model.callers
     assert search == search_next and plain.name == plain_too.name == "unnamed"
-    assert len({search.share, plain.share, plain_too.share}) == 3
+    assert len({search.tenant_id, plain.tenant_id, plain_too.tenant_id}) == 3
 
 
 def test_each_key_name_has_one_prefix_cache_of_its_own_in_every_dialect(ingress):

@@ -14,11 +14,11 @@ from deployments.protocol.events import Arguments, CallStart, Finish, Started, T
 from deployments.protocol.requests import (
     Chat,
     Format,
-    Generation,
+    GenerateRequest,
     GrammarSpec,
     Sampling,
-    Task,
     Tool,
+    ValidatedRequest,
 )
 from processors.errors import SchemaError
 from tests.driving import STRING, record
@@ -66,8 +66,8 @@ def test_the_final_check_parses_text_and_a_custom_tools_input():
     ]
 
     async def check(pool, format, events, ending):
-        generation = Generation(Chat([]), Sampling(), 1, 5, False, "", "max_tokens")
-        task = Task("m", generation, format, (custom("edit", samples.PATCH),), {})
+        generation = GenerateRequest(Chat([]), Sampling(), 1, 5, False, "", "max_tokens")
+        task = ValidatedRequest("m", generation, format, (custom("edit", samples.PATCH),), {})
         transcript = Transcript(1)
         for event in (Started(1, 5, False), *events):
             transcript.add(event)

@@ -18,9 +18,9 @@ from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.pool import Pool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec
-from deployments.protocol.tenant import Caller
-from deployments.tenancy.fair_semaphore import Turns
-from deployments.tenancy.request_context import VISIT, Visit
+from deployments.protocol.tenant import Tenant
+from deployments.tenancy.fair_semaphore import FairSemaphore
+from deployments.tenancy.request_context import VISIT, RequestContext
 
 
 def with_pool(scenario, seconds=5):
@@ -102,7 +102,7 @@ class HeldPool:
     """Its one process answers only while `is_open` is set."""
 
     def __init__(self, *_):
-        self.turns, self.is_open, self.jobs = Turns(1), asyncio.Event(), []
+        self.turns, self.is_open, self.jobs = FairSemaphore(1), asyncio.Event(), []
 
     async def run(self, function, key, spec):
         async with self.turns.take():
@@ -116,11 +116,11 @@ def compiler_over(quick, slow):
         return Compiler(IngressSettings(), Mock())
 
 
-async def send(compiler, share, *texts):
+async def send(compiler, tenant_id, *texts):
     """Starts a compile of each text for one API key, and lets them reach the pool."""
 
     async def compile(text):
-        VISIT.set(Visit(Caller("key", share)))
+        VISIT.set(RequestContext(Tenant("key", tenant_id)))
         return await compiler.compile(GrammarSpec(Format("regex", text, "p"), "spaced", False))
 
     tasks = [asyncio.create_task(compile(text)) for text in texts]

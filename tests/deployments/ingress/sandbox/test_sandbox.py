@@ -14,11 +14,11 @@ from deployments.protocol.events import Arguments, CallStart, Finish, Text, Tran
 from deployments.protocol.requests import (
     Chat,
     Format,
-    Generation,
+    GenerateRequest,
     GrammarSpec,
     Sampling,
-    Task,
     Tool,
+    ValidatedRequest,
 )
 from deployments.support.sized_cache import SizedCache
 from tests.driving import INTEGER, STRING, record
@@ -150,7 +150,9 @@ def test_the_final_check_reports_each_kind_of_failure():
 
     async def verdict(pool, format, events):
         chat = Chat([], tool_choice="auto" if format else "required")
-        task = Task("m", Generation(chat, Sampling(), 1, 5, False, "", ""), format, TOOLS, {})
+        task = ValidatedRequest(
+            "m", GenerateRequest(chat, Sampling(), 1, 5, False, "", ""), format, TOOLS, {}
+        )
         transcript = Transcript(1)
         for event in events:
             transcript.add(event)

@@ -167,11 +167,11 @@ class Shelves:
         self.now = 0
         self.store = ResponseStore(StoredResponses(**limits), lambda: self.now)
 
-    def save(self, record, caller=""):
-        return asyncio.run(self.store.save(caller, record))
+    def save(self, record, tenant=""):
+        return asyncio.run(self.store.save(tenant, record))
 
-    def has(self, name, caller=""):
-        return asyncio.run(self.store.body(caller, name)) == b"{}"
+    def has(self, name, tenant=""):
+        return asyncio.run(self.store.body(tenant, name)) == b"{}"
 
 
 def test_a_record_expires_even_with_no_traffic():

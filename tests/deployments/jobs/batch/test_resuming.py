@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from deployments.jobs.batch import lines
-from deployments.jobs.batch.completed_rows import Ledger
+from deployments.jobs.batch.completed_rows import CompletedRows
 from deployments.jobs.batch.output import Output
 from tests.deployments.jobs.batch.jobs import refusal, row, rows
 
@@ -50,7 +50,7 @@ def test_a_kill_at_any_byte_keeps_each_whole_line_and_nothing_else(batch, monkey
     async def resume_from_each_byte():
         for size in range(len(data) + 1):
             batch.target.write_bytes(data[:size])
-            with closing(Output(batch.target)) as output, closing(Ledger()) as ledger:
+            with closing(Output(batch.target)) as output, closing(CompletedRows()) as ledger:
                 await output.read(ledger, drops_failures=False)
                 output.prepare()
             assert batch.target.read_bytes() == data[: data.rfind(b"\n", 0, size + 1) + 1]

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from deployments.replica.output import sequence_group
-from deployments.replica.output.sequence_group import Choices, stream_pace
+from deployments.replica.output.sequence_group import SequenceGroup, stream_pace
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_whole_reply_tells_how_long_its_first_text_was_held(monkeypatch, has_t
             await asyncio.sleep(0.01)
 
     async def run():
-        choices = Choices()
+        choices = SequenceGroup()
         choices.add(None, decode(choices))
         return await choices.finished(has_text)
 
@@ -47,7 +47,7 @@ def test_a_choice_that_fails_before_its_first_token_ends_the_wait():
         raise LookupError
 
     async def run():
-        choices = Choices()
+        choices = SequenceGroup()
         choices.add(None, fail())
         await choices.finished(has_text=False)
 
