@@ -82,7 +82,7 @@ bench: bench-answers bench-masks bench-coverage bench-serving
 
 bench-answers: $(READY)
 	$(BIN)/python -m benchmarks.answers $(ARGS)
-	$(BIN)/python -m benchmarks.alterations
+	$(BIN)/python -m benchmarks.alterations --library
 
 bench-masks: $(READY)
 	$(BIN)/python -m benchmarks.host_time
@@ -99,6 +99,7 @@ bench-coverage: $(READY)
 bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.steps
+	$(BIN)/python -m benchmarks.neighbours
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.scaling

@@ -1,6 +1,7 @@
 """Constrained decoding for JSON, as a library. It starts nothing, and needs no server."""
 
 from processors import (
+    AlteredValueError,
     BudgetError,
     Constraint,
     ConstraintError,
@@ -15,6 +16,7 @@ from processors import (
 from processors.transformers.setup import logits_processor
 
 __all__ = [
+    "AlteredValueError",
     "BudgetError",
     "Constraint",
     "ConstraintError",

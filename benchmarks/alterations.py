@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from random import Random
 from typing import Any
 
+import strictserve
 from benchmarks import load
 from benchmarks.answers import CLIENTS, MODEL, OURS, STOCK, start
 from benchmarks.common import print_table
@@ -15,6 +16,7 @@ from benchmarks.load import Target
 from benchmarks.workloads import WORKLOADS, record
 
 BUDGET, SOUND_REQUESTS = 80, 8  # tokens, and requests of each kind that has no conflict
+LIBRARY = "library"
 PERSON = record(
     name=STRING | {"maxLength": 20},
     age=INTEGER | {"minimum": 18, "maximum": 99},
@@ -51,6 +53,34 @@ def ask_conflicts(target: Target) -> Counter[str]:
     return counts
 
 
+def ask_library(model_name: str) -> Counter[str]:
+    """The same conflicts through transformers' `generate`, with each key named in its prompt."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model_name)
+    model = AutoModelForCausalLM.from_pretrained(model_name)
+    counts: Counter[str] = Counter()
+    for conflict in CONFLICTS:
+        prompt = f"{conflict.prompt}\nAnswer in JSON, with the key {json.dumps(conflict.key)}."
+        inputs: Any = tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt"
+        )
+        schema = record(**{conflict.key: conflict.schema})
+        processor = strictserve.logits_processor(schema, tokenizer)
+        output = model.generate(
+            **inputs, logits_processor=[processor], max_new_tokens=BUDGET, do_sample=False
+        )
+        text = tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+        try:
+            detail = processor.parse(text)[conflict.key]
+            verdict = "right" if detail in conflict.right else "bent"
+        except strictserve.DocumentError as error:
+            verdict, detail = "refused" if error.reason == "value_altered" else "other error", error
+        counts[verdict] += 1
+        print(f"{LIBRARY}, {verdict}: {conflict.prompt} -> {detail}", flush=True)
+    return counts
+
+
 def ask_sound(target: Target) -> list[list[Any]]:
     """Requests that hold no data which their schema could bend."""
     kinds = {
@@ -77,6 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--servers", nargs="*", choices=[OURS, STOCK], default=[OURS, STOCK])
+    parser.add_argument("--library", action="store_true", help="also try the library's `parse`")
     arguments = parser.parse_args()
     outcomes, rows, sound = ["right", "refused", "bent", "other error"], [], []
     for server in arguments.servers:
@@ -85,6 +116,9 @@ def main() -> None:
             counts = ask_conflicts(target)
             rows.append([server, *(counts[each] for each in outcomes)])
             sound += ask_sound(target) if server == OURS else []
+    if arguments.library:
+        counts = ask_library(arguments.model)
+        rows.append([LIBRARY, *(counts[each] for each in outcomes)])
     print_table([f"of {len(CONFLICTS)} conflicts", *outcomes], rows)
     print_table(["with no conflict", "refused"], sound)
 

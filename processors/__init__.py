@@ -1,10 +1,18 @@
 """Constrained decoding for JSON. It needs a tokenizer, but no engine and no server."""
 
-from processors.errors import BudgetError, ConstraintError, DocumentError, MatchError, SchemaError
+from processors.errors import (
+    AlteredValueError,
+    BudgetError,
+    ConstraintError,
+    DocumentError,
+    MatchError,
+    SchemaError,
+)
 from processors.matcher import Constraint, Matcher, compile_object, compile_schema
 from processors.tokens.vocabulary import Vocabulary
 
 __all__ = [
+    "AlteredValueError",
     "BudgetError",
     "Constraint",
     "ConstraintError",

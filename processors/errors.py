@@ -35,6 +35,20 @@ class DocumentError(ConstraintError):
         return self.detail
 
 
+class AlteredValueError(DocumentError):
+    """A valid document in which the rule `keyword` has bent the value at `pointer`."""
+
+    def __init__(self, pointer: str, keyword: str, demand: str, meant: str) -> None:
+        detail = (
+            f"the model meant {show(meant)} at '{shorten(pointer)}', but '{keyword}' says that "
+            f"the value must {demand}. Correct the input, state the rule in the prompt or loosen "
+            "it, or set on_altered to 'accept' to get a value that fits in its place"
+        )
+        super().__init__("value_altered", detail)
+        self.args = pointer, keyword, demand, meant  # Unpickling passes these to the constructor.
+        self.pointer, self.keyword, self.meant = pointer, keyword, meant
+
+
 class BudgetError(ConstraintError):
     """A token budget below the shortest document that closing can find."""
 

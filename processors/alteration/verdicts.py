@@ -64,6 +64,9 @@ class Scalar(NamedTuple):
         if not self.is_textual:
             number = data.number_in(meant)
             return number is not None and number == data.number_in(self.text)
+        min_length = first_of(self.rules, "minLength")
+        if min_length and len(meant) < min_length.value and meant in self.text:
+            return False  # Blanks or punctuation that only fill the length change the value.
         format = first_of(self.rules, "format")
         is_temporal = format is not None and format.value in data.TEMPORAL_FORMATS
         return self.json != b"null" and data.is_same_text(meant, self.text, is_temporal)

@@ -6,14 +6,20 @@ from typing import Any, Self
 import torch
 
 from processors.matcher import Matcher
+from processors.transformers.conflict_log import ConflictLog
 from processors.transformers.rows import Rows
 
 
 class SchemaLogitsProcessor:
     """For one model, and one `generate` call at a time. `logits_processor` makes it."""
 
-    def __init__(self, new_matcher: Callable[[], Matcher], parse: Callable[[str], Any]) -> None:
-        self._new_matcher, self._parse = new_matcher, parse
+    def __init__(
+        self,
+        new_matcher: Callable[[], Matcher],
+        parse: Callable[[str], Any],
+        conflicts: ConflictLog | None,
+    ) -> None:
+        self._new_matcher, self._parse, self._conflicts = new_matcher, parse, conflicts
         self.checked_after = new_matcher().constraint.checked_after
         self._width: int | None = None
         self._prompts: torch.Tensor | None = None
@@ -30,6 +36,11 @@ class SchemaLogitsProcessor:
         self._width = width
         if not self._follow(input_ids):
             self._prompts, self._rows = input_ids.clone(), Rows(self._new_matcher, len(input_ids))
+            if self._conflicts:
+                self._conflicts.start_call(input_ids.tolist())
+        if self._conflicts:
+            probabilities, first_choices = scores.float().softmax(dim=-1).max(dim=-1)
+            self._conflicts.record(self._rows.rows, first_choices.tolist(), probabilities.tolist())
         banned = torch.from_numpy(~self._rows.allowed(width)).to(scores.device)
         masked = scores.masked_fill(banned, -torch.inf)
         # Options such as `min_new_tokens` come before us, and may have banned all that we allow.
@@ -38,7 +49,10 @@ class SchemaLogitsProcessor:
 
     def parse(self, text: str) -> Any:
         """The final check. Returns the value or the class's instance, or raises DocumentError."""
-        return self._parse(text)
+        value = self._parse(text)
+        if self._conflicts:
+            self._conflicts.check(text)
+        return value
 
     # `generate` takes a list of processors, and this one can stand for a list of itself.
     def __iter__(self) -> Iterator[Self]:

@@ -4,7 +4,7 @@ A row need not grow by one token a step: beams swap places, and an assistant's d
 back. So each row keeps a checkpoint for every token, and goes back to where it parts from the last.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,27 +26,32 @@ class Row:
         self._new_matcher = new_matcher
         self._start_document()
 
+    @property
+    def document_start(self) -> int:
+        """The number of output tokens before the current document."""
+        return len(self.tokens) - len(self._checkpoints)
+
     def follow(self, tokens: list[int]) -> None:
         """`tokens` is the whole output so far."""
         if tokens[: len(self.tokens)] != self.tokens:
-            self._go_back(_shared_length(self.tokens, tokens))
+            self._go_back(shared_length(self.tokens, tokens))
         for token in tokens[len(self.tokens) :]:
             self.tokens.append(token)
-            self._checkpoints.append(self._matcher.checkpoint())
+            self._checkpoints.append(self.matcher.checkpoint())
             try:
-                self._matcher.advance(token)
+                self.matcher.advance(token)
             except MatchError:
                 self._start_document()
 
     def allowed(self) -> NDArray[np.bool_]:
         """Never nothing, on which sampling fails. A row with no way on may only end."""
-        allowed = self._matcher.allowed()
+        allowed = self.matcher.allowed()
         if not allowed.any():
-            allowed[list(self._matcher.constraint.vocabulary.end_tokens)] = True
+            allowed[list(self.matcher.constraint.vocabulary.end_tokens)] = True
         return allowed
 
     def _start_document(self) -> None:
-        self._matcher = self._new_matcher()
+        self.matcher = self._new_matcher()
         self._checkpoints: list[Restore] = []  # from before each of the document's tokens
 
     def _go_back(self, length: int) -> None:
@@ -61,11 +66,11 @@ class Row:
 
 class Rows:
     def __init__(self, new_matcher: Callable[[], Matcher], count: int) -> None:
-        self._rows = [Row(new_matcher) for _ in range(count)]
+        self.rows = [Row(new_matcher) for _ in range(count)]
 
     def follow(self, outputs: list[list[int]]) -> bool:
         """False if these are no step of this call: a step adds one token to what we have seen."""
-        rows = self._rows
+        rows = self.rows
         for row, output in zip(rows, outputs, strict=True):
             parent = output[:-1]
             if not any(each.tokens[: len(parent)] == parent for each in (row, *rows)):
@@ -76,13 +81,13 @@ class Rows:
 
     def allowed(self, width: int) -> NDArray[np.bool_]:
         """[rows, width]. Logits may be padded, or lack the tokenizer's last few tokens."""
-        allowed = np.zeros((len(self._rows), width), np.bool_)
-        for line, row in zip(allowed, self._rows, strict=True):
+        allowed = np.zeros((len(self.rows), width), np.bool_)
+        for line, row in zip(allowed, self.rows, strict=True):
             own = row.allowed()[:width]
             line[: len(own)] = own
         return allowed
 
 
-def _shared_length(first: list[int], second: list[int]) -> int:
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

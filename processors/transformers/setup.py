@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
+from processors.alteration.conflicts import ruled_nodes
 from processors.errors import DocumentError
 from processors.matcher import compile_schema
 from processors.schema import final_check
@@ -15,6 +16,7 @@ from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.source.client_schema import ClientSchema, serialise
 from processors.schema.source.envelopes import refuse_wrapper
 from processors.tokens.vocabulary import Vocabulary
+from processors.transformers.conflict_log import ConflictLog
 from processors.verbatim.binding import bind
 
 if TYPE_CHECKING:
@@ -31,18 +33,22 @@ def logits_processor(
     extra_keys: bool = False,
     whitespace: Whitespace = "spaced",
     key_order: KeyOrder = "auto",
+    on_altered: Literal["error", "accept"] = "error",
 ) -> "SchemaLogitsProcessor":
     """Holds what transformers' `generate` writes to `schema`. Raises SchemaError or BudgetError.
 
     `schema` is a JSON Schema, its text, a pydantic class, or another type that pydantic knows.
     With a `budget`, which is the call's `max_new_tokens`, every document ends within it.
     `end_tokens` default to the tokenizer's and those of the model's generation config.
-    `x-verbatim` strings are pieces of `texts`. The other options are those of `compile_schema`.
+    `x-verbatim` strings are pieces of `texts`. With `on_altered="accept"`, `parse` returns a value
+    that a rule has bent. The other options are those of `compile_schema`.
     """
     from processors.transformers.processor import SchemaLogitsProcessor
 
     if whitespace not in get_args(Whitespace):
         raise ValueError(f"whitespace must be one of {get_args(Whitespace)}, not {whitespace!r}")
+    if on_altered not in ("error", "accept"):
+        raise ValueError(f"on_altered must be 'error' or 'accept', not {on_altered!r}")
     adapter = _adapter(schema)
     schema = adapter.json_schema() if adapter else schema
     text = schema if isinstance(schema, str) else serialise(schema)
@@ -61,7 +67,9 @@ def logits_processor(
             raise ValueError("a schema with x-verbatim needs texts to copy from, and no budget")
         constraint = constraint.copying(bind(constraint.grammar, texts))
     new_matcher = partial(constraint.start, budget, lone_brackets=False)
-    return SchemaLogitsProcessor(new_matcher, partial(_parse, source, adapter, texts))
+    watches_rules = on_altered == "error" and ruled_nodes(constraint.grammar).has_any_rule
+    conflicts = ConflictLog(json.loads(text), constraint) if watches_rules else None
+    return SchemaLogitsProcessor(new_matcher, partial(_parse, source, adapter, texts), conflicts)
 
 
 def _adapter(schema: Any) -> TypeAdapter[Any] | None:

@@ -23,6 +23,7 @@ from deployments.replica.output.reports import pointer_in_call
 from processors.alteration import meant as reading
 from processors.alteration import verdicts
 from processors.alteration.data import RequestText, squeezed
+from processors.alteration.locating import open_array, scalar_at
 from processors.alteration.rules import Rule, first_of, rules_at, steps_of
 from processors.alteration.verdicts import KEPT, Scalar, Verdict
 from processors.document.outline import Value, outline
@@ -30,7 +31,6 @@ from processors.errors import shorten
 from processors.matcher import Constraint
 from processors.notation.lexicon import token_bytes, tokens_of
 from processors.reply.tokens import Conflict, SampledToken, TokenLogprobs
-from processors.schema.layout import MAX_DEPTH
 from processors.tokens.vocabulary import Vocabulary
 
 MAX_REWRITES = 16  # of one choice, for each feeds its prompt again
@@ -173,7 +173,7 @@ class ConflictReviewer:
         self, conflict: Conflict, document: _Document, tokens: list[int], passed_on: int
     ) -> Restart | None:
         offset, walker = document.offset_of(conflict.place), document.constraint.walker
-        value = next((v for v in outline(document.text) if v.is_scalar and v.end >= offset), None)
+        value = scalar_at(document.text, offset)
         target = value and self._target(conflict, document, value)
         before = value and walker.walk(walker.start, document.text[: value.start])
         if not (value and target and before):
@@ -237,13 +237,8 @@ class ConflictReviewer:
     async def _review_array(
         self, conflict: Conflict, document: _Document, tokens: list[int]
     ) -> Restart | None:
-        offset = document.offset_of(conflict.place)
-        head = document.text[:offset]
-        walker = document.constraint.walker
-        position = walker.walk(walker.start, head)
-        closed = head + (b'"' if position and position.in_string else b"") + b"]" * MAX_DEPTH
-        arrays = (v for v in outline(closed) if v.end > offset and closed[v.start] == ord("["))
-        array = next(arrays, None)
+        head = document.text[: document.offset_of(conflict.place)]
+        array = open_array(document.constraint.walker, head)
         target = array and self._target(conflict, document, array)
         keyword = "maxItems" if conflict.kind == "more_items" else "minItems"
         rule = target and first_of(target.rules, keyword)
