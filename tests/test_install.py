@@ -45,7 +45,7 @@ def test_an_installed_library_generates(tmp_path, uv, url):
         path.relative_to(servers.ROOT)
         for package in ("deployments", "processors")
         for path in (servers.ROOT / package).rglob("*.*")
-        if path.suffix != ".pyc"
+        if "__pycache__" not in path.parts  # It holds numba's cache as well as Python's.
     }
     assert [path for path in packaged if not (site / path).exists()] == []
 

@@ -1,4 +1,4 @@
-"""`strictserve batch`: runs a job until it is done or a signal comes, and says how it went."""
+"""`strictserve batch`: runs a job until it ends or a signal arrives, and prints its summary."""
 
 import argparse
 import asyncio
@@ -9,85 +9,103 @@ import socket
 import sqlite3
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
-from functools import partial
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 import uvloop
 
 from deployments.jobs.batch.errors import JobError
-from deployments.jobs.batch.job import Job
+from deployments.jobs.batch.job import BatchJob
 from deployments.tenancy.api_keys import read_keys
 
-ALL_SUCCEEDED, SOME_FAILED, STOPPED = 0, 1, 2
-SPARE_FILES = 64  # beside the connections
-_LEDGER_FILE = "cannot write the temporary file of rows, in SQLITE_TMPDIR, TMPDIR or /var/tmp: "
+EXIT_ALL_SUCCEEDED, EXIT_SOME_FAILED, EXIT_STOPPED = 0, 1, 2
+SPARE_FILE_DESCRIPTORS = 64  # For the files that a job opens besides its connections.
+_SQLITE_ERROR_PREFIX = (
+    "cannot write the temporary file of rows, in SQLITE_TMPDIR, TMPDIR or /var/tmp: "
+)
 
 
-def batch(arguments: argparse.Namespace) -> int:
+def run_batch(arguments: argparse.Namespace) -> int:
+    """Runs the subcommand, and returns one of the exit statuses that docs/batch.md lists."""
     try:
         keys = read_keys(arguments.api_key_file)
     except ValueError as error:
         print(f"strictserve: {error}", file=sys.stderr)
-        return STOPPED
-    url = arguments.url
-    job = Job(
-        arguments.source,
-        arguments.target,
-        server=partial(_own_service, arguments) if url is None else lambda _: nullcontext(url),
-        key=keys[0].secret if keys else None,
-        max_concurrency=_allow_connections(arguments.max_concurrency),
-        patience=arguments.patience,
+        return EXIT_STOPPED
+
+    def provide_server(model_of_rows: str) -> AbstractAsyncContextManager[str]:
+        if arguments.url is None:
+            return _start_own_service(arguments, model_of_rows)
+        return nullcontext(arguments.url)
+
+    job = BatchJob(
+        input_path=arguments.input_path,
+        output_path=arguments.output_path,
+        provide_server=provide_server,
+        api_key=keys[0].secret if keys else None,
+        max_concurrency=_raise_open_file_limit(arguments.max_concurrency),
+        patience_s=arguments.patience,
         retry_failed=arguments.retry_failed,
         redo_changed=arguments.redo_changed,
     )
-    status, tally = uvloop.run(_run(job)), job.tally
-    if not status or tally.succeeded or tally.failed:
-        print(tally.summary(), file=sys.stderr)
-        if status:
+    stop_status = uvloop.run(_run_until_signal(job))
+    progress = job.progress
+    if stop_status:
+        if progress.succeeded or progress.failed:
+            print(progress.summary(), file=sys.stderr)
             print("Run it again to do the rest.", file=sys.stderr)
-    return status or (SOME_FAILED if tally.failed or tally.failed_before else ALL_SUCCEEDED)
+        return stop_status
+    print(progress.summary(), file=sys.stderr)
+    return EXIT_SOME_FAILED if progress.failed or progress.failed_before else EXIT_ALL_SUCCEEDED
 
 
-async def _run(job: Job) -> int:
-    """0 if every row has its line."""
-    running, status = asyncio.create_task(job.run()), 0
+async def _run_until_signal(job: BatchJob) -> int:
+    """Runs the job. Returns 0 if it finished, and the exit status if it was stopped early."""
+    task, status = asyncio.create_task(job.run()), 0
 
-    def stop(number: int) -> None:
+    def stop(signal_number: int) -> None:
         nonlocal status
-        status = 128 + number
-        running.cancel()
+        status = 128 + signal_number
+        task.cancel()
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # A signal that the process was started to ignore, as by nohup, stays ignored.
+        if signal.getsignal(signal_number) is not signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(signal_number, stop, signal_number)
     try:
-        await running
+        await task
     except* asyncio.CancelledError:
         print("Interrupted.", file=sys.stderr)
     except* (JobError, OSError, sqlite3.Error) as errors:
-        status, error = STOPPED, errors.exceptions[0]
+        status, error = EXIT_STOPPED, errors.exceptions[0]
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        place = _LEDGER_FILE if isinstance(error, sqlite3.Error) else ""
-        print(f"strictserve: {place}{error}", file=sys.stderr)
+        prefix = _SQLITE_ERROR_PREFIX if isinstance(error, sqlite3.Error) else ""
+        print(f"strictserve: {prefix}{error}", file=sys.stderr)
     return status
 
 
 @asynccontextmanager
-async def _own_service(arguments: argparse.Namespace, rows_model: str) -> AsyncIterator[str]:
-    """Gives the URL. batch_service.py is the other side."""
-    if not arguments.model and rows_model not in dict(arguments.adapter):
-        arguments.model = rows_model
-    ours, theirs = socket.socketpair()
-    with theirs:
+async def _start_own_service(
+    arguments: argparse.Namespace, model_of_rows: str
+) -> AsyncIterator[str]:
+    """Starts the service in a child process that runs batch_service.py, and yields its URL.
+
+    The child removes the service when the job's end of their socket closes.
+    """
+    if not arguments.model and model_of_rows not in dict(arguments.adapter):
+        arguments.model = model_of_rows
+    job_socket, service_socket = socket.socketpair()
+    command = [sys.executable, "-P", "-m", "deployments.cli.batch_service"]
+    with service_socket:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "deployments.cli.batch_service", str(theirs.fileno())),
+            *command,
+            str(service_socket.fileno()),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=sys.stderr,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,  # Ctrl-C is for the job, which stops sending first
+            pass_fds=[service_socket.fileno()],
+            start_new_session=True,  # Ctrl-C must reach only the job, which stops sending first.
         )
-    reader, writer = await asyncio.open_connection(sock=ours)
+    reader, writer = await asyncio.open_connection(sock=job_socket)
     try:
         writer.write(pickle.dumps(arguments))
         if not (url := (await reader.readline()).decode().strip()):
@@ -98,10 +116,10 @@ async def _own_service(arguments: argparse.Namespace, rows_model: str) -> AsyncI
         await process.wait()
 
 
-def _allow_connections(wanted: int) -> int:
-    """Raises the limit on open files, often 1,024. Returns how many connections fit under it."""
+def _raise_open_file_limit(max_connections: int) -> int:
+    """Raises the limit on open files, which is often 1,024. Returns how many connections fit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = wanted + SPARE_FILES
+    needed = max_connections + SPARE_FILE_DESCRIPTORS
     allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
-    return max(allowed - SPARE_FILES, 1)
+    return max(allowed - SPARE_FILE_DESCRIPTORS, 1)

@@ -1,4 +1,4 @@
-"""The service of a batch job that was given no URL.
+"""Runs the service for a job that was given no URL.
 
 It runs in a process of its own, which holds one end of a socket. The job sends its arguments, and
 gets a URL back. When the job's end closes, even by a kill, this process removes what it started,
@@ -6,6 +6,7 @@ so no GPU stays reserved.
 """
 
 import argparse
+import math
 import os
 import pickle
 import secrets
@@ -26,9 +27,14 @@ from deployments.cli.service import Service, check_model, check_port, on_signals
 if TYPE_CHECKING:
     from deployments.config import Settings
 
+MODEL_REPLICAS_PER_INGRESS = 4  # The ingress starts at this ratio, and grows to one for each.
+
 
 def cluster_address() -> str | None:
-    """Where `ray.init()` would look. Ray cannot be asked, for it reads its variables on import."""
+    """Returns the address of the cluster that `ray.init()` would join, or None if there is none.
+
+    Ray itself cannot be asked, because it must not be imported before its variables are set.
+    """
     if address := os.environ.get("RAY_ADDRESS"):
         return None if address == "local" else address
     folder = os.environ.get("RAY_TMPDIR", os.environ.get("TMPDIR", "/tmp"))
@@ -37,39 +43,39 @@ def cluster_address() -> str | None:
     return None
 
 
-def replicas_that_fit(gpus: float, free_by_node: Iterable[Mapping[str, float]]) -> int:
-    """A replica's GPUs must all be on one node."""
-    if not gpus:
+def replicas_that_fit(gpus_per_replica: float, free_by_node: Iterable[Mapping[str, float]]) -> int:
+    """Counts the replicas that the free GPUs hold. A replica's GPUs must all be on one node."""
+    if not gpus_per_replica:
         return 1
-    if count := sum(int(free.get("GPU", 0) // gpus) for free in free_by_node):
+    if count := sum(int(free.get("GPU", 0) // gpus_per_replica) for free in free_by_node):
         return count
     raise ValueError(
-        f"a replica needs {gpus:g} GPUs, and no node has so many free. "
+        f"a replica needs {gpus_per_replica:g} GPUs, and no node has so many free. "
         "With --replicas, the job waits for them"
     )
 
 
-def _host(job: socket.socket) -> int:
-    with job.makefile("rb") as messages:
+def _serve_until_job_ends(job_socket: socket.socket) -> int:
+    with job_socket.makefile("rb") as messages:
         arguments = pickle.load(messages)
     address = cluster_address()
 
     def stop_with_the_job() -> None:
         with suppress(OSError):
-            job.recv(1)
+            job_socket.recv(1)
         os.kill(os.getpid(), signal.SIGINT)
 
-    def work(console: Console) -> None:
+    def start_and_serve(console: Console) -> None:
         threading.Thread(target=stop_with_the_job, daemon=True).start()
-        _serve(arguments, address, console, job)
+        _run_service(arguments, address, console, job_socket)
 
-    return supervise(work, arguments.verbose, is_local=not address)
+    return supervise(start_and_serve, arguments.verbose, is_local=not address)
 
 
-def _serve(
-    arguments: argparse.Namespace, address: str | None, console: Console, job: socket.socket
+def _run_service(
+    arguments: argparse.Namespace, address: str | None, console: Console, job_socket: socket.socket
 ) -> None:
-    """Under a name and a route of its own, so that it replaces no other application."""
+    """Deploys the service under a name and a route of its own, to replace no other application."""
     from ray import serve
     from ray.serve.context import _get_global_client
 
@@ -80,7 +86,7 @@ def _serve(
     settings = settings_for(arguments, CPU_MODEL, GPU_MODEL)
     name = f"strictserve-batch-{secrets.token_hex(4)}"
     service = Service(console, arguments.verbose, address or "local", name)
-    _size(settings, arguments.replicas)
+    _set_replica_counts(settings, arguments.replicas)
     # Serve has no public way to ask whether it runs, or where its proxies listen.
     starts_serve = not _get_global_client(raise_if_no_controller_running=False)
     try:
@@ -90,11 +96,11 @@ def _serve(
         http = _get_global_client().http_config
         load_keys(settings, http.host)
         service.deploy(settings, f"/{name}")
-        job.sendall(f"{url_of(http.host, http.port)}/{name}/v1\n".encode())
+        job_socket.sendall(f"{url_of(http.host, http.port)}/{name}/v1\n".encode())
         service.watch()
     finally:
         on_signals(signal.SIG_IGN)
-        if address:  # a cluster of our own ends with this process
+        if address:  # A private cluster needs no cleanup, because it ends with this process.
             others = serve.status().applications.keys() - {name}
             if starts_serve and not others:
                 serve.shutdown()
@@ -102,18 +108,22 @@ def _serve(
                 serve.delete(name)
 
 
-def _size(settings: "Settings", replicas: int | None) -> None:
+def _set_replica_counts(settings: "Settings", replicas: int | None) -> None:
     from ray._private.state import available_resources_per_node
 
     (model,) = settings.models
     replicas = replicas or replicas_that_fit(model.gpus, available_resources_per_node().values())
     model.autoscaling = {"min_replicas": replicas, "max_replicas": replicas}
-    settings.ingress.autoscaling = {"min_replicas": -(-replicas // 4), "max_replicas": replicas}
-    if cache := os.environ.get("VLLM_CPU_KVCACHE_SPACE"):  # a cluster's workers would not have it
-        model.env["VLLM_CPU_KVCACHE_SPACE"] = cache
+    settings.ingress.autoscaling = {
+        "min_replicas": math.ceil(replicas / MODEL_REPLICAS_PER_INGRESS),
+        "max_replicas": replicas,
+    }
+    # The workers of an existing cluster do not inherit this process's variables.
+    if cache_gib := os.environ.get("VLLM_CPU_KVCACHE_SPACE"):
+        model.env["VLLM_CPU_KVCACHE_SPACE"] = cache_gib
 
 
 if __name__ == "__main__":
-    job = socket.socket(fileno=int(sys.argv[1]))
-    job.set_inheritable(False)
-    sys.exit(_host(job))
+    inherited_socket = socket.socket(fileno=int(sys.argv[1]))
+    inherited_socket.set_inheritable(False)
+    sys.exit(_serve_until_job_ends(inherited_socket))

@@ -11,7 +11,7 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from deployments.cli.schema_files import as_json
+from deployments.cli.schema_files import to_json_text
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.ingress.sandbox.pool import Pool
@@ -30,15 +30,15 @@ from processors.schema.source.lint import likely_mistakes
 T = TypeVar("T")
 
 
-def check(
+def run_check(
     file: str, model: str | None, whitespace: Whitespace, key_order: KeyOrder, extra_keys: bool
 ) -> int:
-    """The exit status: 0 if every schema is accepted, 1 if not, 2 if it cannot tell."""
+    """Returns the exit status: 0 if every schema is accepted, 1 if not, and 2 if it cannot tell."""
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
         text = data.decode("utf-8-sig")
-        vocabulary = _vocabulary(model) if model else None
+        vocabulary = _load_vocabulary(model) if model else None
     except UnicodeError as error:
         print(f"strictserve: the input is not UTF-8: {error}", file=sys.stderr)
         return 2
@@ -50,7 +50,7 @@ def check(
     async def run() -> bool:
         pool = Pool(1, CPU_SECONDS, MEMORY_MB)
         try:
-            return await _Checker(pool, spec, vocabulary).check_file(text, file)
+            return await _SchemaChecker(pool, spec, vocabulary).check_file(text, file)
         finally:
             await pool.close()
 
@@ -62,58 +62,64 @@ def check(
 
 
 @dataclass
-class _Checker:
-    """Prints its findings, and returns whether all was accepted."""
+class _SchemaChecker:
+    """Compiles schemas in the sandbox, and prints what it finds out about each."""
 
     pool: Pool
-    spec_for: Callable[[Format | tuple[Tool, ...]], GrammarSpec]
+    make_spec: Callable[[Format | tuple[Tool, ...]], GrammarSpec]
     vocabulary: Vocabulary | None
 
     async def check_file(self, text: str, file: str) -> bool:
+        """Returns whether the file holds at least one schema, and all of them are accepted."""
         try:
-            value = json.loads(await self._in_sandbox(as_json, text, file), parse_float=parse_float)
+            json_text = await self._in_sandbox(to_json_text, text, file)
+            value = json.loads(json_text, parse_float=parse_float)
         except SchemaError as error:
             print(f"Refused ({error.code}): {error.detail}")
             return False
         if not (kind := wrapper_kind(value)):
             return await self._check_schema(Envelope("", value), indent="")
-        found = list(unwrap(value))
-        print(f"This is {kind}, with {len(found) or 'no'} schema{'s' * (len(found) > 1)}.")
+        envelopes = list(unwrap(value))
+        noun = "schemas" if len(envelopes) > 1 else "schema"
+        print(f"This is {kind}, with {len(envelopes) or 'no'} {noun}.")
         refused = 0
-        for wrapped in found:
-            owner = "" if wrapped.tool is None else f", the arguments of {show(wrapped.tool)}"
-            print(f"\n#{shorten(wrapped.pointer)}{owner}:")
-            refused += not await self._check_schema(wrapped, indent="  ")
-        if len(found) > 1:
-            print(f"\n{len(found) - refused} accepted, {refused} refused.")
-        return bool(found) and not refused
+        for envelope in envelopes:
+            tool = envelope.tool
+            tool_note = "" if tool is None else f", the arguments of {show(tool)}"
+            print(f"\n#{shorten(envelope.pointer)}{tool_note}:")
+            if not await self._check_schema(envelope, indent="  "):
+                refused += 1
+        if len(envelopes) > 1:
+            print(f"\n{len(envelopes) - refused} accepted, {refused} refused.")
+        return bool(envelopes) and not refused
 
-    async def _check_schema(self, wrapped: Envelope, indent: str) -> bool:
+    async def _check_schema(self, envelope: Envelope, indent: str) -> bool:
+        """Prints the report on one schema, and returns whether the schema is accepted."""
         try:
-            lines, is_accepted = ["Accepted.", *await self._describe(wrapped)], True
+            lines, is_accepted = ["Accepted.", *await self._compile_and_describe(envelope)], True
         except SchemaError as error:
             lines, is_accepted = [f"Refused ({error.code}) {error}"], False
         for line in lines:
             print(indent + line, flush=True)
         return is_accepted
 
-    async def _describe(self, wrapped: Envelope) -> list[str]:
-        """Raises SchemaError."""
-        if wrapped.schema is None and wrapped.pointer:
+    async def _compile_and_describe(self, envelope: Envelope) -> list[str]:
+        """Returns the lines of the report on an accepted schema, or raises SchemaError."""
+        if envelope.schema is None and envelope.pointer:
             raise SchemaError("invalid_schema", "a schema belongs here, and there is none")
-        text, tool = serialise(wrapped.schema), wrapped.tool
+        text, tool = serialise(envelope.schema), envelope.tool
         refuse_wrapper(text, tool)
         subject = Format("schema", text, "") if tool is None else (Tool(tool, text, "", True),)
-        compiled = await self._in_sandbox(compile_spec, "", self.spec_for(subject))
-        own = (each.removeprefix(f"{tool}#") for each in compiled.checked_after)
-        lines = ["Only checked afterwards: " + (", ".join(f"#{each}" for each in own) or "nothing")]
-        if not wrapped.is_implied:
-            lines += await self._in_sandbox(_remarks, text, tool)
-        if tool is None:  # a call's length depends on how the model's family writes one
-            lines += self._shortest(pickle.loads(compiled.grammar))
+        compiled = await self._in_sandbox(compile_spec, "", self.make_spec(subject))
+        pointers = ["#" + each.removeprefix(f"{tool}#") for each in compiled.checked_after]
+        lines = ["Only checked afterwards: " + (", ".join(pointers) or "nothing")]
+        if not envelope.is_implied:
+            lines += await self._in_sandbox(_warnings_and_liberties, text, tool)
+        if tool is None:  # A tool call's length depends on the model's family, so none is given.
+            lines += self._describe_shortest_document(pickle.loads(compiled.grammar))
         return lines
 
-    def _shortest(self, grammar: Grammar) -> list[str]:
+    def _describe_shortest_document(self, grammar: Grammar) -> list[str]:
         if self.vocabulary:
             constraint = Constraint(grammar, self.vocabulary)
             document = constraint.shortest_ending.text
@@ -130,7 +136,7 @@ class _Checker:
             raise SchemaError("schema_too_complex", str(error)) from None
 
 
-def _remarks(text: str, tool: str | None) -> list[str]:
+def _warnings_and_liberties(text: str, tool: str | None) -> list[str]:
     source = ClientSchema(text, tool)
     return [
         f"{kind} at #{shorten(pointer)}: {shorten(detail)}"
@@ -142,7 +148,7 @@ def _remarks(text: str, tool: str | None) -> list[str]:
     ]
 
 
-def _vocabulary(model: str) -> Vocabulary:
+def _load_vocabulary(model: str) -> Vocabulary:
     from transformers import AutoTokenizer
 
     return Vocabulary.from_tokenizer(AutoTokenizer.from_pretrained(model))

@@ -1,4 +1,4 @@
-"""The models that are served if none is named."""
+"""The models that `strictserve` serves if the user names none."""
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"

@@ -11,7 +11,7 @@ from processors.errors import SchemaError
 from processors.schema.source.client_schema import refuse_constant, serialise
 from processors.schema.source.exact_numbers import parse_float
 
-_PLAIN_SCALARS = {
+_SCALAR_PATTERNS_BY_TAG = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"[-+]?(0|[1-9][0-9]*)",
@@ -20,19 +20,26 @@ _PLAIN_SCALARS = {
 }
 
 
-class _Loader(yaml.SafeLoader):
-    """Knows JSON's scalars alone. PyYAML would also convert `no`, `12:30` and `2025-01-31`."""
+class _JsonScalarLoader(yaml.SafeLoader):
+    """A YAML loader that recognises only JSON's types of scalar.
+
+    PyYAML's own would turn `no` into a boolean, `12:30` into a number and `2025-01-31` into a date.
+    """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         None: [
-            (f"tag:yaml.org,2002:{kind}", re.compile(f"({pattern})$"))
-            for kind, pattern in _PLAIN_SCALARS.items()
+            (f"tag:yaml.org,2002:{tag}", re.compile(f"({pattern})$"))
+            for tag, pattern in _SCALAR_PATTERNS_BY_TAG.items()
         ]
     }
 
 
-def as_json(text: str, file: str) -> str:
-    """Raises SchemaError. Broken JSON is often valid YAML, so only one of them is tried."""
+def to_json_text(text: str, file: str) -> str:
+    """Converts a file's JSON or YAML to JSON text, or raises SchemaError.
+
+    The file's name and first character decide which language it is. Trying both would hide errors,
+    because broken JSON is often valid YAML.
+    """
     suffix = PurePath(file).suffix.lower()
     looks_like_json = suffix == ".json" or text.lstrip().startswith(("{", "["))
     language = "JSON" if looks_like_json and suffix not in (".yaml", ".yml") else "YAML"
@@ -43,14 +50,16 @@ def as_json(text: str, file: str) -> str:
             return serialise(
                 json.loads(text, parse_float=parse_float, parse_constant=refuse_constant)
             )
-        return serialise(yaml.load(text, _Loader))
+        return serialise(yaml.load(text, _JsonScalarLoader))
     except (ValueError, yaml.YAMLError) as error:
-        raise SchemaError("invalid_schema", f"this is not {language}: {_cause(error)}") from None
+        raise SchemaError(
+            "invalid_schema", f"this is not {language}: {_describe_syntax_error(error)}"
+        ) from None
     except RecursionError:
         raise SchemaError("schema_too_complex", "the input is nested too deeply") from None
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and (place := error.problem_mark):
-        return f"{error.problem}: line {place.line + 1} column {place.column + 1}"
+def _describe_syntax_error(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
+        return f"{error.problem}: line {mark.line + 1} column {mark.column + 1}"
     return str(error)

@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from benchmarks import servers
-from deployments.cli import CPU_MODEL
+from deployments.cli.defaults import CPU_MODEL
 from tests import hub
 from tests.cluster.right_answers import CASES
 from tests.cluster.watching import eventually

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from benchmarks.workloads import WORKLOADS
-from deployments.cli.verify import verify
+from deployments.cli.verify import run_verify
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record, strict_loads
 from tests.live.asking import (
     CLOSE,
@@ -239,7 +239,7 @@ def test_thinking_is_budgeted_and_counted(http):
 
 
 def test_verify_passes_and_prints_the_speed(base_url, capsys):
-    assert verify(base_url, DUMMY, clients=4, seconds=1) == 0
+    assert run_verify(base_url, DUMMY, clients=4, seconds=1) == 0
     assert re.search(r"\d tokens a second, .* [1-9]\d?% of tokens forced", capsys.readouterr().out)
 
 

@@ -1,7 +1,7 @@
 import sys
 
 from benchmarks import servers
-from deployments.cli import CPU_MODEL
+from deployments.cli.defaults import CPU_MODEL
 from tests import hub
 
 COMMAND = [sys.executable, "-m", "deployments.cli"]

@@ -1,4 +1,4 @@
-"""Sends one request, and says whose fault it is if that fails."""
+"""A batch job's HTTP client. It sends one request, and says whether the row should be retried."""
 
 import time
 from contextlib import suppress
@@ -9,33 +9,36 @@ from typing import Any, NamedTuple
 import aiohttp
 import msgspec
 
-from deployments.jobs.batch.errors import JobError, RowError, excerpt
-from deployments.jobs.batch.output import Response
-from deployments.jobs.batch.rows import UNREADABLE, Row
+from deployments.jobs.batch.errors import JobError, RowError, printable_excerpt
+from deployments.jobs.batch.output_file import RowResponse
+from deployments.jobs.batch.rows import JSON_DECODE_ERRORS, RequestRow
 
-CONNECT_SECONDS = 60
-REPLY_SECONDS = 3600  # far beyond the server's own deadline, which is the one that should end a row
-LISTING_SECONDS = 30
+CONNECT_TIMEOUT_S = 60
+# This is far beyond the server's own deadline, which is what should end a slow request.
+READ_TIMEOUT_S = 3600
+LIST_MODELS_TIMEOUT_S = 30
 
 
-class Verdict(Enum):
-    FINAL = auto()  # a result, or an error that the row would get again
-    BUSY = auto()  # the server asks for fewer requests
-    DOWN = auto()  # it cannot serve any row now
-    UNCLEAR = auto()  # it failed, perhaps because of this row
+class AttemptOutcome(Enum):
+    FINAL = auto()  # The row got a result, or an error that a retry would only repeat.
+    SERVER_BUSY = auto()  # The server asks for fewer requests.
+    SERVER_DOWN = auto()  # The server cannot serve any row at the moment.
+    AMBIGUOUS_FAILURE = auto()  # The request failed, and the row or the server may be the cause.
 
 
 class Attempt(NamedTuple):
-    verdict: Verdict
-    response: Response | None
+    """The result of sending a row once."""
+
+    outcome: AttemptOutcome
+    response: RowResponse | None
     error: RowError | None
-    retry_after: float = 0
+    retry_after_s: float = 0
     prompt_tokens: int = 0
     output_tokens: int = 0
 
 
-class _Usage(msgspec.Struct):
-    """Under both dialects' names."""
+class _ReplyUsage(msgspec.Struct):
+    """Token counts. Each dialect uses one of the two names for each count, so the other is 0."""
 
     prompt_tokens: int = 0
     input_tokens: int = 0
@@ -43,69 +46,78 @@ class _Usage(msgspec.Struct):
     output_tokens: int = 0
 
 
-class _Error(msgspec.Struct):
+class _ReplyError(msgspec.Struct):
     code: str | int | None = None
     message: str = ""
 
 
-class _Body(msgspec.Struct):
-    usage: _Usage | None = None
-    error: _Error | str | None = None
+class _ReplyBody(msgspec.Struct):
+    usage: _ReplyUsage | None = None
+    error: _ReplyError | str | None = None
 
 
-class _Model(msgspec.Struct):
+class _ListedModel(msgspec.Struct):
     id: str
 
 
-class _Listing(msgspec.Struct):
-    data: list[_Model]
+class _ModelListing(msgspec.Struct):
+    data: list[_ListedModel]
 
 
-_decode = msgspec.json.Decoder(_Body).decode
+_decode_reply_body = msgspec.json.Decoder(_ReplyBody).decode
 
 
-class Client:
-    """On aiohttp, because httpx's pool costs more for each request as its connections grow."""
+class BatchClient:
+    """Sends rows to one server.
 
-    def __init__(self, url: str, key: str | None) -> None:
+    It uses aiohttp, because httpx's cost per request grows with the number of open connections.
+    """
+
+    def __init__(self, url: str, api_key: str | None) -> None:
         self.url = url.rstrip("/")
-        authorization = {"Authorization": f"Bearer {key}"} if key else {}
+        authorization = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"Content-Type": "application/json"} | authorization,
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=REPLY_SECONDS),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S, sock_read=READ_TIMEOUT_S),
         )
 
     async def aclose(self) -> None:
         await self._session.close()
 
-    async def models(self) -> list[str] | None:
-        """None if the server is too busy to say. Raises JobError if the URL or the key is wrong."""
-        url, timeout = f"{self.url}/models", aiohttp.ClientTimeout(LISTING_SECONDS)
+    async def list_models(self) -> list[str] | None:
+        """Returns the names of the server's models, or None if it is too busy to list them.
+
+        Raises JobError if the URL or the key is wrong.
+        """
+        url, timeout = f"{self.url}/models", aiohttp.ClientTimeout(LIST_MODELS_TIMEOUT_S)
         try:
             async with self._session.get(url, timeout=timeout, allow_redirects=False) as reply:
                 body = await reply.read()
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise JobError(f"cannot reach {self.url}: {_cause(error)}") from None
+            raise JobError(f"cannot reach {self.url}: {_error_text(error)}") from None
         if reply.status in (429, 503):
             return None
         if reply.status == 200:
-            with suppress(*UNREADABLE):
-                return [model.id for model in msgspec.json.decode(body, type=_Listing).data]
-        raise _misdirected(url, reply.status)
+            with suppress(*JSON_DECODE_ERRORS):
+                return [model.id for model in msgspec.json.decode(body, type=_ModelListing).data]
+        raise _wrong_url_or_key_error(url, reply.status)
 
-    async def send(self, row: Row) -> Attempt:
-        """Raises JobError if no row could succeed with this URL and key."""
+    async def send(self, row: RequestRow) -> Attempt:
+        """Sends a row once. Raises JobError if no row could succeed with this URL and key."""
         return await self._post(row.route, row.body)
 
-    async def works_without(self, row: Row) -> bool:
-        """Whether the row's model writes a token for a harmless request."""
+    async def is_model_healthy(self, row: RequestRow) -> bool:
+        """Asks the row's model for one token, to see whether it fails for other prompts too."""
         body: dict[str, Any] = {"model": row.model, "max_tokens": 1}
         if row.route == "/v1/completions":
-            route, body["prompt"] = row.route, "Hi"
+            route = row.route
+            body["prompt"] = "Hi"
         else:
-            route, body["messages"] = "/v1/chat/completions", [{"role": "user", "content": "Hi"}]
-        return (await self._post(route, msgspec.json.encode(body))).verdict is Verdict.FINAL
+            route = "/v1/chat/completions"
+            body["messages"] = [{"role": "user", "content": "Hi"}]
+        attempt = await self._post(route, msgspec.json.encode(body))
+        return attempt.outcome is AttemptOutcome.FINAL
 
     async def _post(self, route: str, body: bytes) -> Attempt:
         url = self.url + route.removeprefix("/v1")
@@ -113,47 +125,52 @@ class Client:
             async with self._session.post(
                 url, data=aiohttp.BytesPayload(body), allow_redirects=False
             ) as reply:
-                return _judge(url, reply, await reply.read())
+                return _classify_reply(url, reply, await reply.read())
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            return Attempt(Verdict.DOWN, None, RowError("connection_failed", _cause(error)))
+            row_error = RowError("connection_failed", _error_text(error))
+            return Attempt(AttemptOutcome.SERVER_DOWN, response=None, error=row_error)
         except (aiohttp.ClientError, TimeoutError) as error:
-            return Attempt(Verdict.UNCLEAR, None, RowError("connection_lost", _cause(error)))
+            row_error = RowError("connection_lost", _error_text(error))
+            return Attempt(AttemptOutcome.AMBIGUOUS_FAILURE, response=None, error=row_error)
 
 
-def _judge(url: str, reply: aiohttp.ClientResponse, data: bytes) -> Attempt:
+def _classify_reply(url: str, reply: aiohttp.ClientResponse, data: bytes) -> Attempt:
+    """Applies the table under "When the server fails" in docs/batch.md to one reply."""
     status, body = reply.status, None
     try:
-        body = _decode(data.decode())
-        stored = msgspec.json.format(data, indent=-1)
-    except UNREADABLE:
-        stored = msgspec.json.encode(data.decode(errors="replace"))
-    response = Response(status, reply.headers.get("x-request-id", ""), msgspec.Raw(stored))
+        body = _decode_reply_body(data.decode())
+        stored_body = msgspec.json.format(data, indent=-1)
+    except JSON_DECODE_ERRORS:
+        stored_body = msgspec.json.encode(data.decode(errors="replace"))
+    response = RowResponse(status, reply.headers.get("x-request-id", ""), msgspec.Raw(stored_body))
     if status == 200 and body:
-        usage = body.usage or _Usage()
+        usage = body.usage or _ReplyUsage()
         return Attempt(
-            Verdict.FINAL,
+            AttemptOutcome.FINAL,
             response,
-            None,
+            error=None,
             prompt_tokens=usage.prompt_tokens + usage.input_tokens,
             output_tokens=usage.completion_tokens + usage.output_tokens,
         )
-    said = body.error if body and isinstance(body.error, _Error) else _Error()
-    code = said.code if isinstance(said.code, str) else f"http_{status}"
-    error = RowError(code, said.message or excerpt(data.decode(errors="replace")))
+    reported = body.error if body and isinstance(body.error, _ReplyError) else _ReplyError()
+    code = reported.code if isinstance(reported.code, str) else f"http_{status}"
+    error = RowError(code, reported.message or printable_excerpt(data.decode(errors="replace")))
     if status in (400, 413, 422) or code in ("model_not_found", "not_found"):
-        verdict = Verdict.FINAL
+        outcome = AttemptOutcome.FINAL
     elif status == 429:
-        verdict = Verdict.BUSY
+        outcome = AttemptOutcome.SERVER_BUSY
     elif status == 404 or (status == 503 and code != "replica_lost"):
-        verdict = Verdict.DOWN  # Serve answers 404 while an application is being deployed
+        # Ray Serve answers 404 while an application is being deployed.
+        outcome = AttemptOutcome.SERVER_DOWN
     elif status in (200, 408) or status >= 500:
-        verdict = Verdict.UNCLEAR
+        outcome = AttemptOutcome.AMBIGUOUS_FAILURE
     else:
-        raise _misdirected(url, status)
-    return Attempt(verdict, response, error, _seconds(reply.headers.get("retry-after", "")))
+        raise _wrong_url_or_key_error(url, status)
+    retry_after_s = _parse_retry_after(reply.headers.get("retry-after", ""))
+    return Attempt(outcome, response, error, retry_after_s)
 
 
-def _misdirected(url: str, status: int) -> JobError:
+def _wrong_url_or_key_error(url: str, status: int) -> JobError:
     if status in (401, 403):
         advice = "It needs a key that it knows, in STRICTSERVE_API_KEYS or --api-key-file"
     else:
@@ -161,14 +178,14 @@ def _misdirected(url: str, status: int) -> JobError:
     return JobError(f"{url} answered with status {status}. {advice}")
 
 
-def _seconds(retry_after: str) -> float:
-    """The header holds seconds or a date."""
+def _parse_retry_after(header: str) -> float:
+    """Returns the seconds to wait. The header holds seconds or a date, and anything else is 0."""
     with suppress(ValueError):
-        if retry_after.replace(".", "", 1).isdecimal():
-            return float(retry_after)
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+        if header.replace(".", "", 1).isdecimal():
+            return float(header)
+        return parsedate_to_datetime(header).timestamp() - time.time()
     return 0
 
 
-def _cause(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     return str(error) or type(error).__name__

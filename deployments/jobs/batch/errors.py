@@ -1,20 +1,23 @@
-"""What fails one row, and what stops a job."""
+"""The two kinds of failure in a batch job: one that fails a row, and one that stops the job."""
 
 from typing import NamedTuple
 
 
 class RowError(NamedTuple):
-    """The `error` of an output line."""
+    """The `error` member of an output line."""
 
     code: str
     message: str
 
 
 class JobError(Exception):
-    """A fault that is no row's. The job stops, and its open rows are left for the next run."""
+    """A failure that no single row caused. The job stops, and the next run does the rest."""
 
 
-def excerpt(text: str, limit: int = 200) -> str:
-    """A row's or a server's text, for a message. It must not steer the terminal."""
-    kept = "".join(each if each.isprintable() else " " for each in text[:limit])
-    return kept if len(text) <= limit else kept + "..."
+def printable_excerpt(text: str, max_characters: int = 200) -> str:
+    """Shortens text from a row or a server, so that it can be quoted in a message.
+
+    Control characters become spaces, because a terminal would obey them.
+    """
+    start = "".join(each if each.isprintable() else " " for each in text[:max_characters])
+    return start if len(text) <= max_characters else start + "..."

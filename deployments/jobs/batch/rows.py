@@ -1,4 +1,7 @@
-"""Reads a line of OpenAI's batch input. Its body stays bytes, so no number is ever rounded."""
+"""Parses a line of OpenAI's batch input format into a row.
+
+A request's body is kept as bytes and never re-encoded, so none of its numbers is rounded.
+"""
 
 import hashlib
 from typing import NamedTuple
@@ -6,10 +9,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from deployments.jobs.batch.errors import RowError, excerpt
-from deployments.jobs.batch.lines import MAX_LINE, Line
+from deployments.jobs.batch.errors import RowError, printable_excerpt
+from deployments.jobs.batch.line_reader import MAX_LINE_BYTES, InputLine
 
 ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
+# The request fields that can hold a constraint, in any dialect.
 SCHEMA_FIELDS = (
     "response_format",
     "tools",
@@ -22,70 +26,89 @@ SCHEMA_FIELDS = (
     "guided_choice",
     "guided_grammar",
 )
-UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+JSON_DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-class Row(NamedTuple):
+class RequestRow(NamedTuple):
+    """An input row that can be sent to the server."""
+
     custom_id: str
     route: str
     body: bytes
-    model: str  # empty if it names none
-    group: int  # the same for rows with one model and one schema
-    size: int  # of its line
-    request_sha256: str  # of what it asks
+    model: str  # Empty if the body names no model.
+    group_key: int  # Equal for rows that have the same model and the same constraint.
+    size_bytes: int  # The size of the row's line in the input.
+    request_sha256: str  # The hash of the route and the body, by which a changed row is detected.
 
 
-class BadRow(NamedTuple):
+class InvalidRow(NamedTuple):
+    """An input row that cannot be sent, and gets an error line in the output."""
+
     custom_id: str | None
     error: RowError
-    request_sha256: str | None = None  # of its line, if it has a `custom_id`
+    request_sha256: str | None = None  # The hash of the whole line, if the row has a `custom_id`.
 
 
-def parse(line: Line) -> Row | BadRow:
-    def bad(code: str, rule: str, custom_id: str | None = None) -> BadRow:
-        error = RowError(code, f"Line {line.number}: {rule}.")
-        return BadRow(custom_id, error, custom_id and hashlib.sha256(line.text).hexdigest())
+def parse_row(line: InputLine) -> RequestRow | InvalidRow:
+    def invalid(code: str, reason: str, custom_id: str | None = None) -> InvalidRow:
+        error = RowError(code, f"Line {line.number}: {reason}.")
+        line_sha256 = hashlib.sha256(line.text).hexdigest() if custom_id else None
+        return InvalidRow(custom_id, error, line_sha256)
 
     if line.is_too_long:
-        return bad("request_too_large", f"it is longer than {MAX_LINE >> 20} MiB")
+        return invalid("request_too_large", f"it is longer than {MAX_LINE_BYTES >> 20} MiB")
     try:
-        members = _members(line.text.decode())
+        members = _decode_members(line.text.decode())
     except UnicodeError as error:
-        return bad("invalid_json_line", f"it is not UTF-8: {error}")
-    except UNREADABLE as error:
-        return bad("invalid_json_line", f"it is not a JSON object: {error}")
-    if not (custom_id := _string(members, "custom_id")):
-        return bad("invalid_custom_id", "'custom_id' must be a string, and not empty")
-    if "method" in members and _string(members, "method") != "POST":
-        return bad("invalid_method", "'method' must be POST", custom_id)
-    if (route := _string(members, "url")) not in ROUTES:
-        return bad("invalid_url", f"'url' must be one of {', '.join(ROUTES)}", custom_id)
+        return invalid("invalid_json_line", f"it is not UTF-8: {error}")
+    except JSON_DECODE_ERRORS as error:
+        return invalid("invalid_json_line", f"it is not a JSON object: {error}")
+    if not (custom_id := _string_member(members, "custom_id")):
+        return invalid("invalid_custom_id", "'custom_id' must be a string, and not empty")
+    if "method" in members and _string_member(members, "method") != "POST":
+        return invalid("invalid_method", "'method' must be POST", custom_id)
+    url = _string_member(members, "url")
+    route = url if url in ROUTES else "/v1" + url  # Azure's batch files leave the prefix out.
+    if route not in ROUTES:
+        return invalid("invalid_url", f"'url' must be one of {', '.join(ROUTES)}", custom_id)
     body = bytes(members.get("body", b""))
     try:
-        fields = _members(body)
-        request = route.encode() + b" " + msgspec.json.format(body, indent=-1)
-    except UNREADABLE:
-        return bad("invalid_body", "'body' must be a JSON object", custom_id)
+        fields = _decode_members(body)
+        compact_body = msgspec.json.format(body, indent=-1)
+    except JSON_DECODE_ERRORS:
+        return invalid("invalid_body", "'body' must be a JSON object", custom_id)
     if fields.get("stream") == Raw(b"true"):
-        return bad(
+        return invalid(
             "unsupported_parameter", "a batch cannot stream, so leave 'stream' out", custom_id
         )
-    model = _string(fields, "model")
-    group = hash((model, *(bytes(fields[name]) for name in SCHEMA_FIELDS if name in fields)))
-    return Row(custom_id, route, body, model, group, line.size, hashlib.sha256(request).hexdigest())
+    model = _string_member(fields, "model")
+    constraints = (bytes(fields[name]) for name in SCHEMA_FIELDS if name in fields)
+    return RequestRow(
+        custom_id=custom_id,
+        route=route,
+        body=body,
+        model=model,
+        group_key=hash((model, *constraints)),
+        size_bytes=line.size_bytes,
+        request_sha256=hashlib.sha256(route.encode() + b" " + compact_body).hexdigest(),
+    )
 
 
-def duplicate(line: Line, custom_id: str) -> BadRow:
-    """Its line has no `custom_id`, which belongs to the first row's line."""
-    message = f"Line {line.number}: an earlier row has the custom_id '{excerpt(custom_id)}'."
-    return BadRow(None, RowError("duplicate_custom_id", message))
+def duplicate_id_row(line: InputLine, custom_id: str) -> InvalidRow:
+    """Returns the error for a row that repeats an earlier row's `custom_id`.
+
+    The error line gets no `custom_id`, so that each one appears only once in the output.
+    """
+    shown_id = printable_excerpt(custom_id)
+    message = f"Line {line.number}: an earlier row has the custom_id '{shown_id}'."
+    return InvalidRow(None, RowError("duplicate_custom_id", message))
 
 
-def _string(members: dict[str, Raw], name: str) -> str:
-    """Empty if the member is absent, or no string."""
+def _string_member(members: dict[str, Raw], name: str) -> str:
+    """Returns the member's value, or an empty string if it is absent or is not a string."""
     try:
         return msgspec.json.decode(members.get(name, b'""'), type=str)
-    except UNREADABLE:
+    except JSON_DECODE_ERRORS:
         return ""

@@ -1,103 +1,131 @@
-"""Keeps the server full, and sees each row through to its line in the output."""
+"""Sends a job's rows concurrently, retries those that fail, and writes each row's final result."""
 
 import asyncio
 import random
 import time
 from collections.abc import AsyncIterator
 
-from deployments.jobs.batch.client import Attempt, Client, Verdict
-from deployments.jobs.batch.completed_rows import id_of_custom_id
-from deployments.jobs.batch.errors import JobError, excerpt
-from deployments.jobs.batch.output import Output
-from deployments.jobs.batch.progress import Tally
-from deployments.jobs.batch.rows import Row
-from deployments.jobs.batch.throttle import Throttle
+from deployments.jobs.batch.client import Attempt, AttemptOutcome, BatchClient
+from deployments.jobs.batch.concurrency_limiter import ConcurrencyLimiter
+from deployments.jobs.batch.errors import JobError, printable_excerpt
+from deployments.jobs.batch.output_file import OutputFile
+from deployments.jobs.batch.progress import JobProgress
+from deployments.jobs.batch.row_ids import id_of_custom_id
+from deployments.jobs.batch.rows import RequestRow
 
-MAX_OPEN_BYTES = 256 << 20  # of rows that are in flight, or wait to be sent again
-STRIKES = 3  # failures of a row on a server that works, which make its error final
-FIRST_WAIT, LONGEST_WAIT = 0.5, 30  # seconds
+MAX_PENDING_BYTES = 256 << 20  # The total size of the rows that are in flight or await a retry.
+# A row's error is final once this many of its retries have failed while its model was healthy.
+MAX_FAILED_RETRIES = 3
+INITIAL_BACKOFF_S = 0.5
+MAX_BACKOFF_S = 30
 
 
-class Sender:
+class RowSender:
     def __init__(
-        self, client: Client, throttle: Throttle, output: Output, tally: Tally, patience: float
+        self,
+        client: BatchClient,
+        limiter: ConcurrencyLimiter,
+        output: OutputFile,
+        progress: JobProgress,
+        patience_s: float,
     ) -> None:
-        self._client, self._throttle, self._output, self._tally = client, throttle, output, tally
-        self._patience = patience
-        self._failing_since: float | None = None
-        self._open_bytes = 0
-        self._row_closed = asyncio.Event()
+        self._client = client
+        self._limiter = limiter
+        self._output = output
+        self._progress = progress
+        self._patience_s = patience_s
+        self._server_failing_since: float | None = None
+        self._pending_bytes = 0
+        self._row_finished = asyncio.Event()
 
-    async def send_all(self, window: list[Row], later: AsyncIterator[list[Row]]) -> None:
-        """Reads the next window while it sends one, so that the server never waits for it."""
+    async def send_all(
+        self, first_window: list[RequestRow], later_windows: AsyncIterator[list[RequestRow]]
+    ) -> None:
+        """Sends every row, and returns when each has its line in the output.
 
-        async def read_next() -> list[Row]:
-            return await anext(later, [])
+        It reads the next window while it sends the current one, so that the server stays busy.
+        """
 
+        async def read_next_window() -> list[RequestRow]:
+            return await anext(later_windows, [])
+
+        window = first_window
         async with asyncio.TaskGroup() as tasks:
             while window:
-                following = tasks.create_task(read_next())
+                next_window = tasks.create_task(read_next_window())
                 window.reverse()
-                while window:  # it lets go of each row as that is sent
+                while window:  # Popping lets each row's memory be freed once it is answered.
                     row = window.pop()
-                    await self._open(row)
-                    tasks.create_task(self._see_through(row))
-                window = await following
+                    await self._wait_for_capacity(row)
+                    tasks.create_task(self._send_with_retries(row))
+                window = await next_window
 
-    async def _open(self, row: Row) -> None:
-        while self._open_bytes >= MAX_OPEN_BYTES:
-            self._row_closed.clear()
-            await self._row_closed.wait()
-        await self._throttle.acquire()
-        self._open_bytes += row.size
+    async def _wait_for_capacity(self, row: RequestRow) -> None:
+        """Reserves memory for the row, and a slot in the concurrency limiter."""
+        while self._pending_bytes >= MAX_PENDING_BYTES:
+            self._row_finished.clear()
+            await self._row_finished.wait()
+        await self._limiter.acquire()
+        self._pending_bytes += row.size_bytes
 
-    async def _see_through(self, row: Row) -> None:
-        """Starts with a place in the throttle. It gives that up while it waits to try again."""
-        backoff, strikes, has_failed = FIRST_WAIT, 0, False
-        while (attempt := await self._client.send(row)).verdict is not Verdict.FINAL:
-            if attempt.verdict is Verdict.UNCLEAR:
-                strikes += has_failed and await self._client.works_without(row)
-                has_failed = True
-                if strikes == STRIKES:
+    async def _send_with_retries(self, row: RequestRow) -> None:
+        """Sends a row until its result is final, and writes that result.
+
+        The row holds a slot in the limiter on entry. It gives the slot up while it waits to retry.
+        """
+        backoff_s = INITIAL_BACKOFF_S
+        had_ambiguous_failure = False
+        failed_retries = 0
+        while (attempt := await self._client.send(row)).outcome is not AttemptOutcome.FINAL:
+            is_ambiguous = attempt.outcome is AttemptOutcome.AMBIGUOUS_FAILURE
+            if is_ambiguous:
+                if had_ambiguous_failure and await self._client.is_model_healthy(row):
+                    failed_retries += 1
+                had_ambiguous_failure = True
+                if failed_retries == MAX_FAILED_RETRIES:
                     break
-            self._note_trouble(attempt)
-            wait = max(attempt.retry_after, backoff) * random.uniform(1, 1.25)
-            if attempt.verdict is Verdict.UNCLEAR:
-                self._throttle.failed(wait)
+            self._record_retry(attempt)
+            delay_s = max(attempt.retry_after_s, backoff_s) * random.uniform(1, 1.25)
+            if is_ambiguous:
+                self._limiter.release_failed(delay_s)
             else:
-                self._throttle.refused(attempt.retry_after or FIRST_WAIT)
-            await asyncio.sleep(wait)
-            backoff = min(2 * backoff, LONGEST_WAIT)
-            await self._throttle.acquire()
-        self._throttle.answered()
-        self._record(row, attempt)
+                self._limiter.release_refused(attempt.retry_after_s or INITIAL_BACKOFF_S)
+            await asyncio.sleep(delay_s)
+            backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+            await self._limiter.acquire()
+        self._limiter.release_answered()
+        self._record_result(row, attempt)
 
-    def _note_trouble(self, attempt: Attempt) -> None:
-        """A busy server is waited for without end, and one that fails only so long."""
+    def _record_retry(self, attempt: Attempt) -> None:
+        """Counts a retry, and raises JobError if the server has been failing for `patience_s`.
+
+        A server that is only busy is not failing, and the job waits for it without a limit.
+        """
         assert attempt.error
-        self._tally.retries += 1
-        self._tally.trouble = attempt.error
+        self._progress.retries += 1
+        self._progress.last_retry_error = attempt.error
         now = time.monotonic()
-        if attempt.verdict is Verdict.BUSY:
-            self._failing_since = None
-        elif self._failing_since is None:
-            self._failing_since = now
-        elif now - self._failing_since >= self._patience:
+        if attempt.outcome is AttemptOutcome.SERVER_BUSY:
+            self._server_failing_since = None
+        elif self._server_failing_since is None:
+            self._server_failing_since = now
+        elif (failing_s := now - self._server_failing_since) >= self._patience_s:
             raise JobError(
-                f"{self._client.url} has answered no row for {now - self._failing_since:.0f} s. "
-                f"Its last error: {excerpt(attempt.error.message)}"
+                f"{self._client.url} has answered no row for {failing_s:.0f} s. "
+                f"Its last error: {printable_excerpt(attempt.error.message)}"
             )
 
-    def _record(self, row: Row, attempt: Attempt) -> None:
-        row_id, tally = id_of_custom_id(row.custom_id), self._tally
-        self._output.write(row_id, row, attempt.response, attempt.error)
+    def _record_result(self, row: RequestRow, attempt: Attempt) -> None:
+        row_id, progress = id_of_custom_id(row.custom_id), self._progress
+        self._output.write_line(row_id, row, attempt.response, attempt.error)
         if attempt.error:
-            tally.fail(attempt.error)
+            progress.add_failure(attempt.error)
         else:
-            tally.succeeded += 1
-        tally.prompt_tokens += attempt.prompt_tokens
-        tally.output_tokens += attempt.output_tokens
-        tally.bytes_answered += row.size
-        tally.trouble = self._failing_since = None
-        self._open_bytes -= row.size
-        self._row_closed.set()
+            progress.succeeded += 1
+        progress.prompt_tokens += attempt.prompt_tokens
+        progress.output_tokens += attempt.output_tokens
+        progress.bytes_answered += row.size_bytes
+        progress.last_retry_error = None
+        self._server_failing_since = None
+        self._pending_bytes -= row.size_bytes
+        self._row_finished.set()

@@ -7,7 +7,7 @@ import yaml
 
 from benchmarks.servers import SMALL_MODEL
 from deployments.cli import main
-from deployments.cli.schema_files import as_json
+from deployments.cli.schema_files import to_json_text
 from processors import SchemaError, compile_schema
 from tests.driving import INTEGER, STRING, record
 
@@ -120,12 +120,12 @@ def test_json_on_standard_input(check, value, status, said):
 
 def test_yaml_has_the_scalars_of_json():
     text = "on: [no, 12:30, 2025-01-31, 007, 1e3, -2, .5, true, ~]\nb: &b {c: 1}\nd: {<<: *b}"
-    assert json.loads(as_json(text, "-")) == {
+    assert json.loads(to_json_text(text, "-")) == {
         "on": ["no", "12:30", "2025-01-31", "007", 1000, -2, 0.5, True, None],
         "b": {"c": 1},
         "d": {"c": 1},
     }
-    assert as_json("{type: string}", "schema.yml") == json.dumps(STRING)
+    assert to_json_text("{type: string}", "schema.yml") == json.dumps(STRING)
 
 
 @pytest.mark.parametrize(
@@ -142,4 +142,4 @@ def test_yaml_has_the_scalars_of_json():
 )
 def test_a_text_that_is_neither_says_why(text, cause):
     with pytest.raises(SchemaError, match=cause):
-        as_json(text, "-")
+        to_json_text(text, "-")

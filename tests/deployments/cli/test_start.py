@@ -7,9 +7,9 @@ from inspect import getfile
 import pytest
 
 from deployments import app
-from deployments.cli import serve_parser
-from deployments.cli.logs import Logs
-from deployments.cli.serve import settings_for, welcome
+from deployments.cli.arguments import serve_parser
+from deployments.cli.logs import RayLogs
+from deployments.cli.serve import ready_message, settings_for
 from deployments.config import IngressSettings
 
 
@@ -32,7 +32,7 @@ def test_flags_reach_the_settings(settings):
     assert (ingress.unknown_fields, ingress.images.hosts) == ("ignore", ["a.test", "*.b.test"])
     assert not ingress.playground and not ingress.stored_responses.enabled
     assert (model.adapters, model.tool_syntax) == ({"my-sql": "/a=b", "law": "org/law"}, "hermes")
-    assert "playground" not in welcome(given, "127.0.0.1", 80, has_keys=False)
+    assert "playground" not in ready_message(given, "127.0.0.1", 80, has_keys=False)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_bad_flag_gets_one_line(settings, flags, cause):
 
 @pytest.mark.parametrize(("host", "shown"), [("0.0.0.0", "127.0.0.1"), ("::1", "[::1]")])
 def test_the_welcome_has_addresses_that_can_be_opened(settings, host, shown):
-    text = welcome(settings("it's"), host, 80, has_keys=True)
+    text = ready_message(settings("it's"), host, 80, has_keys=True)
     _, url, _, header, _, body = shlex.split(text.splitlines()[-1])
     assert f"http://{shown}:80/playground\n" in text and url.startswith(f"http://{shown}:80/v1/")
     assert (header, json.loads(body)["model"]) == ("Authorization: Bearer $KEY", "it's")
@@ -64,7 +64,7 @@ def test_only_our_warnings_are_shown_and_each_once(tmp_path):
         return json.dumps(record) + "\n"
 
     (tmp_path / "serve").mkdir()
-    file, logs = tmp_path / "serve/replica_a.log", Logs(tmp_path)
+    file, logs = tmp_path / "serve/replica_a.log", RayLogs(tmp_path)
     chatter = line("INFO", "a") + line("WARNING", "b", getfile(pytest)) + '{"cut\n'
     text = chatter + line("WARNING", "c") + line("ERROR", "d\ne")
     file.write_text(text[:-9])
@@ -82,8 +82,8 @@ def traceback(exception):
 
 def test_a_cause_is_the_last_exception_with_all_its_lines(tmp_path):
     lines = ["It failed. Error:", *traceback("KeyError: 1"), *traceback("OSError: a\n  b\nc")]
-    assert Logs(tmp_path).cause_of("\n".join(lines)) == "OSError: a\n  b\nc"
-    assert Logs(tmp_path).cause_of("The actor died.") == "The actor died."
+    assert RayLogs(tmp_path).explain_failure("\n".join(lines)) == "OSError: a\n  b\nc"
+    assert RayLogs(tmp_path).explain_failure("The actor died.") == "The actor died."
 
 
 def test_an_engines_cause_comes_from_the_first_process_to_fail(tmp_path):
@@ -101,4 +101,4 @@ def test_an_engines_cause_comes_from_the_first_process_to_fail(tmp_path):
     ]
     (tmp_path / "worker-1.out").write_text("\n".join(lines))
     failure = traceback("RuntimeError: Engine core initialization failed. See root cause above.")
-    assert Logs(tmp_path).cause_of("\n".join(failure)) == "OOM: GPU 0"
+    assert RayLogs(tmp_path).explain_failure("\n".join(failure)) == "OOM: GPU 0"

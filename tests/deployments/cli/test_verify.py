@@ -81,9 +81,9 @@ def test_the_first_key_is_sent_and_a_missing_one_is_named(verify, monkeypatch):
 @pytest.mark.parametrize("text", ['{"a": 1, "a": 2}', '{"a": NaN}', '{"a": 0.30000000000000001}'])
 def test_the_judge_is_strict(text):
     schema = {"properties": {"a": {"not": {"exclusiveMinimum": 0.3, "exclusiveMaximum": 1}}}}
-    verify_requests.judge('{"a": 0.3}', schema)
+    verify_requests.validate_document('{"a": 0.3}', schema)
     with pytest.raises(verify_requests.ProbeError):
-        verify_requests.judge(text, schema)
+        verify_requests.validate_document(text, schema)
 
 
 def test_keys_are_read_by_the_servers_rules(verify, monkeypatch):

@@ -45,7 +45,7 @@ def server():
 
 @pytest.fixture
 def batch(tmp_path, server, monkeypatch, capsys):
-    monkeypatch.setattr(sender, "FIRST_WAIT", 0.002)
-    monkeypatch.setattr(sender, "LONGEST_WAIT", 0.02)
+    monkeypatch.setattr(sender, "INITIAL_BACKOFF_S", 0.002)
+    monkeypatch.setattr(sender, "MAX_BACKOFF_S", 0.02)
     monkeypatch.delenv("STRICTSERVE_API_KEYS", raising=False)
     return Command(tmp_path, server.url, monkeypatch, capsys)

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from deployments.ingress.application import create_app
 from deployments.ingress.dialects.registry import DIALECTS
-from deployments.jobs.batch import backlog, lines
+from deployments.jobs.batch import backlog, line_reader
 from deployments.jobs.batch.rows import ROUTES, SCHEMA_FIELDS
 from tests.deployments.ingress.conftest import Replay
 from tests.deployments.jobs.batch.jobs import Scripted, row, rows
@@ -40,8 +40,8 @@ BAD = {
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(lines, "MAX_LINE", 10_000)
-    monkeypatch.setattr(lines, "CHUNK", 1000)
+    monkeypatch.setattr(line_reader, "MAX_LINE_BYTES", 10_000)
+    monkeypatch.setattr(line_reader, "READ_CHUNK_BYTES", 1000)
 
 
 @pytest.mark.parametrize("line", BAD, ids=lambda line: BAD[line][1])
@@ -70,6 +70,12 @@ def test_a_byte_order_mark_crlf_blank_lines_and_no_last_newline_change_nothing(b
     assert "3 succeeded and 0 failed" in batch.said and "9 tokens in, 6 tokens out" in batch.said
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_url_without_v1_as_azure_writes_it_is_the_same_request(batch, server, route):
+    assert batch([row("a", route.removeprefix("/v1"))]) == 0 and server.request.path == route
+    assert batch([row("a", route)]) == 0 and server.prompts == ["a"]
+
+
 def test_numbers_and_line_separators_pass_unchanged_both_ways(batch, server):
     numbers, text = b"[0.10000000000000000001,1e999,123456789012345678901234567890]", "a\u2028\x85b"
     line = row(text, x="NUMBERS").replace(b'"NUMBERS"', numbers)
@@ -94,7 +100,7 @@ def test_a_file_that_is_not_text_is_named_and_makes_no_lines(batch, data, kind):
 
 
 def test_rows_are_grouped_by_schema_and_none_leaves_its_window(batch, server, monkeypatch):
-    monkeypatch.setattr(backlog, "WINDOW_ROWS", 10)
+    monkeypatch.setattr(backlog, "WINDOW_MAX_ROWS", 10)
     kinds = ["rare" if number == 3 else "ab"[number % 2] for number in range(30)]
     given = [row(f"{n} {kind}", response_format={"x": kind}) for n, kind in enumerate(kinds)]
     assert batch(given, "--max-concurrency", 1) == 0
@@ -104,7 +110,7 @@ def test_rows_are_grouped_by_schema_and_none_leaves_its_window(batch, server, mo
 
 
 def test_a_pipes_rows_are_sent_while_it_is_open(batch, server, monkeypatch):
-    monkeypatch.setattr(backlog, "WINDOW_SECONDS", 0)
+    monkeypatch.setattr(backlog, "WINDOW_MAX_WAIT_S", 0)
     os.mkfifo(batch.source)
 
     def feed():

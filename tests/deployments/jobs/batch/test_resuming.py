@@ -16,9 +16,9 @@ from pathlib import Path
 
 import pytest
 
-from deployments.jobs.batch import lines
+from deployments.jobs.batch import line_reader
 from deployments.jobs.batch.completed_rows import CompletedRows
-from deployments.jobs.batch.output import Output
+from deployments.jobs.batch.output_file import OutputFile
 from tests.deployments.jobs.batch.jobs import refusal, row, rows
 
 # Written by release 0.1.0, which was then killed. Never write these files again: add new ones.
@@ -50,9 +50,9 @@ def test_a_kill_at_any_byte_keeps_each_whole_line_and_nothing_else(batch, monkey
     async def resume_from_each_byte():
         for size in range(len(data) + 1):
             batch.target.write_bytes(data[:size])
-            with closing(Output(batch.target)) as output, closing(CompletedRows()) as ledger:
-                await output.read(ledger, drops_failures=False)
-                output.prepare()
+            with closing(OutputFile(batch.target)) as output, closing(CompletedRows()) as completed:
+                await output.read_completed_rows(completed, retry_failed=False)
+                output.remove_stale_lines()
             assert batch.target.read_bytes() == data[: data.rfind(b"\n", 0, size + 1) + 1]
 
     asyncio.run(resume_from_each_byte())
@@ -133,7 +133,7 @@ def test_a_line_records_its_request_as_the_manual_says(batch):
 def test_a_new_request_under_an_old_id_stops_the_job_and_changes_nothing(
     batch, server, monkeypatch, changed, flags
 ):
-    monkeypatch.setattr(lines, "CHUNK", 100)
+    monkeypatch.setattr(line_reader, "READ_CHUNK_BYTES", 100)
     batch([*rows(3), b"bad"])
     batch.target.write_bytes(before := batch.target.read_bytes() + b'{"id":"batch_req_cut')
     assert batch([row("new"), b"worse", row("r0"), row("r2"), changed], *flags) == 2
@@ -143,7 +143,7 @@ def test_a_new_request_under_an_old_id_stops_the_job_and_changes_nothing(
 
 @pytest.mark.parametrize("is_pipe", [False, True])
 def test_only_changed_rows_are_done_again_when_asked(batch, server, monkeypatch, is_pipe):
-    monkeypatch.setattr(lines, "CHUNK", 100)
+    monkeypatch.setattr(line_reader, "READ_CHUNK_BYTES", 100)
     batch([*rows(2), row("left out"), row("mended", stream=True)])
     kept = [line for line in batch.lines if line["custom_id"] in ("r0", "left out")]
     given = [row("first"), row("r1", seed=1), row("mended"), row("r0"), row("last")]
@@ -198,6 +198,15 @@ def test_a_job_with_nothing_to_do_starts_no_service(batch):
     assert batch(None, "/no/such/model") == 0 and "2 were done before" in batch.said
 
 
+@pytest.fixture
+def children_obey_ctrl_c():
+    """A shell's background job ignores SIGINT, and so do its children, unless it has a handler."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("children_obey_ctrl_c")
 def test_a_running_job_holds_its_output_and_ctrl_c_loses_no_line(batch, server):
     async def answer(prompt):
         await asyncio.sleep(600 if prompt == "r2" else 0)

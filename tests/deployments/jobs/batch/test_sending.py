@@ -11,29 +11,29 @@ from aiohttp import web
 from benchmarks.servers import free_port
 from deployments.cli.batch_service import cluster_address, replicas_that_fit
 from deployments.jobs.batch import sender
-from deployments.jobs.batch.client import _seconds
+from deployments.jobs.batch.client import _parse_retry_after
+from deployments.jobs.batch.concurrency_limiter import INITIAL_LIMIT, SLOW_STEP, ConcurrencyLimiter
 from deployments.jobs.batch.errors import RowError
-from deployments.jobs.batch.progress import Tally
-from deployments.jobs.batch.throttle import FIRST_LIMIT, GENTLE_STEP, Throttle
+from deployments.jobs.batch.progress import JobProgress
 from tests.deployments.jobs.batch.jobs import refusal, row, rows
 
 
 @pytest.mark.parametrize("capacities", [[4], [384], [15_000], [400, 4000, 400]], ids=str)
-def test_the_throttle_finds_the_capacity_and_keeps_it_used(capacities):
+def test_the_limiter_finds_the_capacity_and_keeps_it_used(capacities):
     """Each step, the server answers its oldest request, and refuses all beyond its capacity."""
 
     async def simulate():
-        throttle = Throttle(20_000)
+        limiter = ConcurrencyLimiter(20_000)
         for capacity in capacities:
             loads, refusals = deque(maxlen=8 * capacity), 0
             for step in range(max(14 * capacity, 1000)):
-                while throttle.in_flight + 1 <= throttle.limit:
-                    await throttle.acquire()
-                while throttle.in_flight > capacity:
-                    throttle.refused(0)
+                while limiter.in_flight + 1 <= limiter.limit:
+                    await limiter.acquire()
+                while limiter.in_flight > capacity:
+                    limiter.release_refused(0)
                     refusals += step > 0
-                loads.append(throttle.in_flight)
-                throttle.answered()
+                loads.append(limiter.in_flight)
+                limiter.release_answered()
             assert min(loads) >= 0.75 * capacity and max(loads) == capacity
             assert 0 < refusals < 0.1 * step
 
@@ -42,17 +42,17 @@ def test_the_throttle_finds_the_capacity_and_keeps_it_used(capacities):
 
 def test_the_limit_falls_while_the_job_itself_is_behind_and_then_rises_gently():
     async def limits():
-        throttle = Throttle(1000)
-        for _ in range(FIRST_LIMIT):
-            await throttle.acquire()
+        limiter = ConcurrencyLimiter(1000)
+        for _ in range(INITIAL_LIMIT):
+            await limiter.acquire()
 
         async def answer():
-            throttle.answered()
-            await throttle.acquire()
-            return throttle.limit
+            limiter.release_answered()
+            await limiter.acquire()
+            return limiter.limit
 
         before = [await answer() for _ in range(10)][-1]
-        watching = asyncio.create_task(throttle.watch_the_loop())
+        watching = asyncio.create_task(limiter.monitor_event_loop_lag())
         await asyncio.sleep(0)
         for _ in range(20):
             time.sleep(0.03)
@@ -64,18 +64,18 @@ def test_the_limit_falls_while_the_job_itself_is_behind_and_then_rises_gently():
         watching.cancel()
         return behind - before, after - lowest
 
-    assert asyncio.run(limits()) == pytest.approx((-GENTLE_STEP, GENTLE_STEP))
+    assert asyncio.run(limits()) == pytest.approx((-SLOW_STEP, SLOW_STEP))
 
 
 def test_a_limit_that_is_not_used_does_not_grow():
     async def one_at_a_time():
-        throttle = Throttle(1000)
+        limiter = ConcurrencyLimiter(1000)
         for _ in range(500):
-            await throttle.acquire()
-            throttle.answered()
-        return throttle.limit
+            await limiter.acquire()
+            limiter.release_answered()
+        return limiter.limit
 
-    assert asyncio.run(one_at_a_time()) == FIRST_LIMIT
+    assert asyncio.run(one_at_a_time()) == INITIAL_LIMIT
 
 
 @pytest.mark.parametrize(("status", "code"), [(429, "overloaded"), (503, "no_replica")])
@@ -91,7 +91,7 @@ def test_a_full_server_is_backed_off_from_and_no_row_fails(batch, server, status
 
     server.answer = answer
     assert batch(rows(400)) == 0 and len(batch.lines) == 400
-    assert 400 < len(server.prompts) < 400 + FIRST_LIMIT + 100
+    assert 400 < len(server.prompts) < 400 + INITIAL_LIMIT + 100
 
 
 def test_no_row_is_sent_before_a_keys_retry_after(batch, server):
@@ -107,8 +107,17 @@ def test_no_row_is_sent_before_a_keys_retry_after(batch, server):
 
 
 def test_retry_after_may_be_a_date_or_nonsense():
-    assert _seconds(formatdate(time.time() + 3600, usegmt=True)) == pytest.approx(3600, abs=100)
-    assert [_seconds(text) for text in ("7", "", "soon", "-1", "inf", "nan")] == [7, 0, 0, 0, 0, 0]
+    assert _parse_retry_after(formatdate(time.time() + 3600, usegmt=True)) == pytest.approx(
+        3600, abs=100
+    )
+    assert [_parse_retry_after(text) for text in ("7", "", "soon", "-1", "inf", "nan")] == [
+        7,
+        0,
+        0,
+        0,
+        0,
+        0,
+    ]
 
 
 FAILURES = {
@@ -129,7 +138,7 @@ def test_a_row_that_fails_on_a_working_server_gets_an_error(batch, server, code)
     server.answer = answer
     assert batch(rows(3)) == 1
     assert batch.outcomes == [("r0", None), ("r1", code), ("r2", None)]
-    assert server.prompts.count("r1") == 1 + sender.STRIKES
+    assert server.prompts.count("r1") == 1 + sender.MAX_FAILED_RETRIES
 
 
 @pytest.mark.parametrize("code", FAILURES)
@@ -166,7 +175,7 @@ def test_a_file_for_another_model_is_not_turned_into_errors(batch, server):
 
 
 def test_large_rows_wait_for_room_in_memory(batch, server, monkeypatch):
-    monkeypatch.setattr(sender, "MAX_OPEN_BYTES", 2 * len(row("r0")))
+    monkeypatch.setattr(sender, "MAX_PENDING_BYTES", 2 * len(row("r0")))
     working, loads = set(), []
 
     async def answer(prompt):
@@ -180,10 +189,12 @@ def test_large_rows_wait_for_room_in_memory(batch, server, monkeypatch):
 
 
 def test_progress_counts_earlier_runs_and_a_rows_text_cannot_steer_the_terminal():
-    tally = Tally(1000, bytes_skipped=500, bytes_answered=250, done_before=2000, succeeded=999)
-    tally.fail(RowError("bad", "a\x1b[2J\nb"))
-    assert tally.progress(7).startswith("3,000 rows (75%), 1 failed, ")
-    assert "  1 bad, such as: a [2J b\n" in tally.summary()
+    progress = JobProgress(
+        1000, bytes_skipped=500, bytes_answered=250, done_before=2000, succeeded=999
+    )
+    progress.add_failure(RowError("bad", "a\x1b[2J\nb"))
+    assert progress.status_line(7).startswith("3,000 rows (75%), 1 failed, ")
+    assert "  1 bad, such as: a [2J b\n" in progress.summary()
 
 
 def test_a_services_flags_are_refused_beside_a_url(batch):
