@@ -1,1 +1,4 @@
-"""The notations in which models write calls, each as a way to spell the same JSON."""
+"""Tool calls in a model family's own syntax, or *notation*: masked as written, and read as JSON.
+
+docs/notations.md is the introduction to this package.
+"""

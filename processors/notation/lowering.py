@@ -1,15 +1,10 @@
-"""Lowers the graph of a reply's calls to a Lark grammar of one notation."""
+"""Lowers the graph of a reply's calls to the Lark grammar of their text in one notation."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, takewhile
 
-from processors.notation.content import (
-    content_of,
-    in_apostrophes,
-    kinds_of,
-    python_escaped,
-)
-from processors.notation.lexicon import KeyBackreference, Lexicon, Part, Wildcard
+from processors.notation.content import content_of, python_escaped, python_string, split_scalars
+from processors.notation.markers import KeyBackreference, Lexicon, MarkerPart, Wildcard
 from processors.notation.styles import Notation, Quote, Style, Wrap
 from processors.regex.patterns import exactly
 from processors.regex.terms import (
@@ -29,11 +24,12 @@ from processors.schema.graph.nodes import Graph
 from processors.schema.scalars.strings import escaped
 
 # llguidance 1.7 fails an assertion if a control token is forced while it cannot tell that the
-# lexeme before it is over, as after the `4` of a month. There the grammar offers this byte too,
-# and the matcher masks it.
-DECOY = b"\x00"
-_EMPTY = '""'
-_QUOTINGS: dict[str, tuple[str, Callable[[RegexTerm], RegexTerm]]] = {
+# previous lexeme has ended, as after the `4` of a month. In such places the grammar offers this
+# byte as an alternative, so that the token is not forced. `NotationStateSource` masks the byte out.
+LEXER_WORKAROUND_BYTE = b"\x00"
+_EMPTY_SYMBOL = '""'
+# For each value of `Quote.escapes`: the quotation mark, and the function that escapes the content.
+_QUOTING: dict[str, tuple[str, Callable[[RegexTerm], RegexTerm]]] = {
     "none": ("", lambda term: term),
     "json": ('"', escaped),
     "python": ("'", python_escaped),
@@ -41,160 +37,186 @@ _QUOTINGS: dict[str, tuple[str, Callable[[RegexTerm], RegexTerm]]] = {
 
 
 def lower(graph: Graph, notation: Notation, lexicon: Lexicon) -> str:
-    """`graph` is an array of `{"name": ..., "arguments": {...}}`."""
-    sheet = LarkBuilder()
-    nested = _InStyle(graph, sheet, lexicon, notation.nested, "n")
-    top = _InStyle(graph, sheet, lexicon, notation.arguments, "a", nested)
-    calls = graph.states[graph.nodes[0].containers[0]]
-    options = []
-    for named in graph.states[graph.nodes[calls.edges[0].value].containers[0]].edges:
-        name = content_of(graph.nodes[named.value].scalars)
-        (arguments,) = graph.states[named.next].edges
-        heads = " | ".join(top.phrase(wrap.before, name, wrap.after) for wrap in notation.names)
-        starts = graph.nodes[arguments.value].containers
-        bodies = " | ".join(body for start in starts for body in top.container(start))
-        options.append(f"({heads}) ({bodies}) {top.phrase(notation.call_end)}")
-    sheet.define("call", options)
-    more = f"({top.phrase(notation.between or '')} call)*" if calls.high > 1 else ""
-    opening, closing = map(top.phrase, notation.calls)
-    sheet.define("start", [f"{opening} call {more} {closing}"])
+    """Returns the Lark text. `graph` describes an array of `{"name": ..., "arguments": {...}}`."""
+    builder = LarkBuilder()
+    nested = _StyleLowering(graph, builder, lexicon, notation.nested, prefix="n")
+    top = _StyleLowering(graph, builder, lexicon, notation.arguments, prefix="a", nested=nested)
+    array_state = graph.states[graph.nodes[0].containers[0]]
+    call_state = graph.states[graph.nodes[array_state.edges[0].value].containers[0]]
+    calls = []
+    for name_edge in call_state.edges:  # There is one for each tool.
+        name = content_of(graph.nodes[name_edge.value].scalars)
+        (arguments_edge,) = graph.states[name_edge.next].edges
+        names = " | ".join(top.symbols(wrap.before, name, wrap.after) for wrap in notation.names)
+        starts = graph.nodes[arguments_edge.value].containers
+        arguments = " | ".join(each for start in starts for each in top.container_options(start))
+        calls.append(f"({names}) ({arguments}) {top.symbols(notation.call_end)}")
+    builder.define("call", calls)
+    more_calls = f"({top.symbols(notation.between or '')} call)*" if array_state.high > 1 else ""
+    opening, closing = map(top.symbols, notation.calls)
+    builder.define("start", [f"{opening} call {more_calls} {closing}"])
     top.define_rules()
     nested.define_rules()
-    return sheet.text
+    return builder.text
 
 
-def key_character(style: Style, quote: Quote, lexicon: Lexicon) -> RegexTerm:
-    """An unlisted key without quotes ends at the first character of what follows it."""
-    first = lexicon.parts(quote.after)[0]
+def unlisted_key_character(style: Style, quote: Quote, lexicon: Lexicon) -> RegexTerm:
+    """Returns the characters that an unquoted key may have, if the schema does not list the key.
+
+    The first character of the marker after the key is left out, because it ends the key.
+    """
+    following = lexicon.split(quote.after)[0]
     allowed = exactly(style.key_character)
-    return both(allowed, other_than(word(first[0]))) if isinstance(first, str) else allowed
+    return both(allowed, other_than(word(following[0]))) if isinstance(following, str) else allowed
 
 
-class _InStyle(Lowering):
-    """The containers of one style. Those among their values are `inner`'s."""
+class _StyleLowering(Lowering):
+    """Lowers objects and arrays in one style. `nested` lowers the containers inside them."""
 
     def __init__(
         self,
         graph: Graph,
-        sheet: LarkBuilder,
+        builder: LarkBuilder,
         lexicon: Lexicon,
         style: Style,
         prefix: str,
-        inner: "_InStyle | None" = None,
+        nested: "_StyleLowering | None" = None,
     ) -> None:
-        self._sheet, self._lexicon, self._style, self._inner = sheet, lexicon, style, inner or self
-        super().__init__(
-            graph, sheet, self.phrase(style.comma), self.phrase(style.braces.after), prefix
-        )
+        self._builder, self._lexicon, self._style = builder, lexicon, style
+        self._nested = nested or self
+        comma, object_close = self.symbols(style.comma), self.symbols(style.braces.after)
+        super().__init__(graph, builder, comma, object_close, prefix)
 
-    def phrase(self, *pieces: str | RegexTerm) -> str:
-        """Markers and terms in a row. All between two control tokens is one lexeme."""
-        parts: list[Part | RegexTerm] = []
+    def symbols(self, *pieces: str | RegexTerm) -> str:
+        """Returns the Lark symbols for a sequence of markers and regex terms."""
+        parts: list[MarkerPart | RegexTerm] = []
         for piece in pieces:
-            parts += self._lexicon.parts(piece) if isinstance(piece, str) else [piece]
-        return self._symbols(parts)
+            parts += self._lexicon.split(piece) if isinstance(piece, str) else [piece]
+        return self._symbols_of_parts(parts)
 
-    def _symbols(self, parts: Iterable[Part | RegexTerm], is_plain: bool = True) -> str:
-        """`is_plain` says whether the lexeme before them is a classic regex."""
+    def _symbols_of_parts(
+        self, parts: Iterable[MarkerPart | RegexTerm], follows_classic_regex: bool = True
+    ) -> str:
+        """Returns a symbol for each control token, and one lexeme for each run of other parts.
+
+        A control token needs `LEXER_WORKAROUND_BYTE` unless the lexeme before it is a classic
+        regex. `follows_classic_regex` says whether the lexeme before the first part is one.
+        """
         symbols = []
         for is_control, run in groupby(parts, lambda part: isinstance(part, int)):
             if is_control:
                 first, *others = (f"<[{token}]>" for token in run)
-                decoy = self._sheet.terminal(word(DECOY.decode()))
-                symbols += [first if is_plain else f"({first} | {decoy})", *others]
+                workaround = self._builder.terminal(word(LEXER_WORKAROUND_BYTE.decode()))
+                symbols.append(first if follows_classic_regex else f"({first} | {workaround})")
+                symbols += others
                 continue
-            term = seq(*map(self._term, run))
-            is_plain = term.plain
-            if term.nullable:
-                symbols.append(self._sheet.terminal(both(term, other_than(EMPTY))) + "?")
+            term = seq(*map(_term_of_part, run))
+            follows_classic_regex = term.plain
+            if term.nullable:  # llguidance has no empty lexemes.
+                symbols.append(self._builder.terminal(both(term, other_than(EMPTY))) + "?")
             else:
-                symbols.append(self._sheet.terminal(term))
-        return " ".join(symbols) or _EMPTY
+                symbols.append(self._builder.terminal(term))
+        return " ".join(symbols) or _EMPTY_SYMBOL
 
-    def container(self, start: int) -> Iterator[str]:
+    def container_options(self, start: int) -> Iterator[str]:
+        """Yields the symbols for the container that starts in this state: empty, and not empty."""
         state = self._graph.states[start]
         opening, closing = self._style.braces if state.is_object else self._style.brackets
-        can_end, can_go_on = self._outlook(start)
-        if can_end:
-            # With two gaps in a row, whitespace beyond the first would leave only the closing.
+        can_be_empty, can_have_members = self._outlook(start)
+        if can_be_empty:
+            # An empty container gets one gap, not two in a row. Otherwise, whitespace beyond the
+            # first gap's limit would commit the model to leaving the container empty.
             has_two_gaps = opening.endswith("«gap»") and closing.startswith("«gap»")
-            yield self.phrase(opening.removesuffix("«gap»") if has_two_gaps else opening, closing)
-        if can_go_on and state.bits:
-            yield f"{self.phrase(opening)} {self._rule('u', start)}"
-        elif can_go_on:
-            yield f"{self.phrase(opening)} {self._rule('m', start)} {self.phrase(closing)}"
+            yield self.symbols(opening.removesuffix("«gap»") if has_two_gaps else opening, closing)
+        if can_have_members and state.bits:  # The rule for unordered keys includes the closing.
+            yield f"{self.symbols(opening)} {self._rule('u', start)}"
+        elif can_have_members:
+            yield f"{self.symbols(opening)} {self._rule('m', start)} {self.symbols(closing)}"
 
     def _value(self, index: int) -> str:
         return self._rule("v", index)
 
     def _node(self, index: int) -> list[str]:
-        style, (scalars, containers) = self._style, self._graph.nodes[index]
-        strings, numbers = kinds_of(scalars)
-        options = [self._string(quote, each) for each in strings for quote in style.strings]
-        options += [self._wrapped(style.around.number, each) for each in alternatives(numbers)]
-        for spelling, meaning in style.literals:
-            if scalars.matches(meaning):
-                wrap = style.around.null if meaning == "null" else style.around.boolean
-                options.append(self._wrapped(wrap, word(spelling)))
+        style, wraps = self._style, self._style.around
+        scalars, containers = self._graph.nodes[index]
+        strings, numbers = split_scalars(scalars)
+        options = [self._string_symbols(quote, each) for each in strings for quote in style.strings]
+        options += [self._bare_text_symbols(wraps.number, each) for each in alternatives(numbers)]
+        for spelling, json_text in style.literals:
+            if scalars.matches(json_text):
+                wrap = wraps.null if json_text == "null" else wraps.boolean
+                options.append(self._bare_text_symbols(wrap, word(spelling)))
         for start in containers:
-            wrap = (
-                style.around.object if self._graph.states[start].is_object else style.around.array
-            )
-            before, after = map(self.phrase, wrap)
-            options += [f"{before} {body} {after}" for body in self._inner.container(start)]
+            wrap = wraps.object if self._graph.states[start].is_object else wraps.array
+            before, after = map(self.symbols, wrap)
+            bodies = self._nested.container_options(start)
+            options += [f"{before} {body} {after}" for body in bodies]
         return options
 
     def _keyed(self, key: RegexTerm | None, value: str) -> str:
         style = self._style
         if key is None:
-            return f"{self.phrase(style.item.before)} {value} {self.phrase(style.item.after)}"
+            return f"{self.symbols(style.item.before)} {value} {self.symbols(style.item.after)}"
         keys = " | ".join(
-            self._key(quote, each) for quote in style.keys for each in alternatives(key)
+            self._key_symbols(quote, each) for quote in style.keys for each in alternatives(key)
         )
-        return f"({keys}) {value} {self.phrase(style.member_end)}"
+        return f"({keys}) {value} {self.symbols(style.member_end)}"
 
-    def _key(self, quote: Quote, key: RegexTerm) -> str:
+    def _key_symbols(self, quote: Quote, key: RegexTerm) -> str:
         if quote.escapes != "none":
-            return self._string(quote, key)
+            return self._string_symbols(quote, key)
         content = content_of(key)
         if not isinstance(content, Words):
-            content = both(content, repeat(key_character(self._style, quote, self._lexicon)))
-        return self.phrase(quote.before, content, quote.after)
+            character = unlisted_key_character(self._style, quote, self._lexicon)
+            content = both(content, repeat(character))
+        return self.symbols(quote.before, content, quote.after)
 
-    def _string(self, quote: Quote, strings: RegexTerm) -> str:
+    def _string_symbols(self, quote: Quote, strings: RegexTerm) -> str:
         if isinstance(strings, Embedded):
-            return self._embedded(quote, strings)
+            return self._client_grammar_symbols(quote, strings)
         if quote.escapes == "json":
-            return self.phrase(quote.before, strings, quote.after)
+            return self.symbols(quote.before, strings, quote.after)
         content = content_of(strings)
         if quote.escapes == "python":
-            return self.phrase(quote.before, in_apostrophes(content, quote.ended_by), quote.after)
-        return self._wrapped(Wrap(quote.before, quote.after), content)
+            quoted = python_string(content, quote.ended_by)
+            return self.symbols(quote.before, quoted, quote.after)
+        return self._bare_text_symbols(Wrap(quote.before, quote.after), content)
 
-    def _embedded(self, quote: Quote, strings: Embedded) -> str:
-        """The text that follows it goes with its rules, so that none of their lexemes takes it."""
-        mark, spell = _QUOTINGS[quote.escapes]
-        after = self._lexicon.parts(mark + quote.after)
-        text = list(takewhile(lambda part: not isinstance(part, int), after))
-        symbol = strings.write(self._sheet, word(mark), spell, seq(*map(self._term, text)))
-        rest = self._symbols(after[len(text) :], is_plain=False)
-        return f"{self.phrase(quote.before)} {symbol} {rest}"
+    def _client_grammar_symbols(self, quote: Quote, strings: Embedded) -> str:
+        """Returns the symbols for a string whose content follows a client's own grammar.
 
-    def _wrapped(self, wrap: Wrap, term: RegexTerm) -> str:
-        """Bare text. If only text follows it, the lexeme ends as soon as it can."""
-        after = self._lexicon.parts(wrap.after)
+        The text that closes the string is lowered as a part of that grammar. Its lexemes are then
+        split so that none of them can consume the closing text.
+        """
+        quotation_mark, escape = _QUOTING[quote.escapes]
+        after = self._lexicon.split(quotation_mark + quote.after)
+        before_control_token = list(takewhile(lambda part: not isinstance(part, int), after))
+        closing = seq(*map(_term_of_part, before_control_token))
+        string = strings.write(self._builder, word(quotation_mark), escape, closing)
+        remaining_parts = after[len(before_control_token) :]
+        remainder = self._symbols_of_parts(remaining_parts, follows_classic_regex=False)
+        return f"{self.symbols(quote.before)} {string} {remainder}"
+
+    def _bare_text_symbols(self, wrap: Wrap, term: RegexTerm) -> str:
+        """Returns the symbols for an unquoted value between two markers.
+
+        If the closing marker is plain text, the value could consume it. So the two become one lazy
+        lexeme, which ends at its first match.
+        """
+        after = self._lexicon.split(wrap.after)
         if not after or not all(isinstance(part, str) for part in after):
-            return self.phrase(wrap.before, term, wrap.after)
-        return f"{self.phrase(wrap.before)} {self._sheet.lazy(seq(term, word(wrap.after)))}"
+            return self.symbols(wrap.before, term, wrap.after)
+        return f"{self.symbols(wrap.before)} {self._builder.lazy(seq(term, word(wrap.after)))}"
 
-    def _term(self, part: Part | RegexTerm) -> RegexTerm:
-        match part:
-            case str():
-                return word(part)
-            case Wildcard():
-                return repeat(words(part.characters), part.least, part.most)
-            case KeyBackreference():  # the sieve holds it to the key
-                return exactly(r"[^>]*")
-            case RegexTerm():
-                return part
-        return NOTHING
+
+def _term_of_part(part: MarkerPart | RegexTerm) -> RegexTerm:
+    match part:
+        case str():
+            return word(part)
+        case Wildcard():
+            return repeat(words(part.characters), part.min_length, part.max_length)
+        case KeyBackreference():  # The grammar takes any key here. `ToolFormatMask` checks it.
+            return exactly(r"[^>]*")
+        case RegexTerm():
+            return part
+    return NOTHING

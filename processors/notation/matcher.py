@@ -1,4 +1,7 @@
-"""Follows calls in a family's notation, while all behind the masks sees JSON."""
+"""The `Constraint` and `Matcher` for calls in a notation.
+
+Their masks apply to the notation's text, but everything that they report is in terms of JSON.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -12,28 +15,38 @@ from processors.masking.table import StateTable
 from processors.matcher import Constraint, Matcher
 from processors.notation import writer
 from processors.notation.calls import NotatedGrammar
-from processors.notation.lexicon import lexicon_of, token_bytes, tokens_of
+from processors.notation.lexicon import token_bytes, tokens_of
+from processors.notation.markers import lexicon_of
 from processors.notation.parser import NotationParser
-from processors.notation.rules import rules_of
-from processors.notation.transcriber import Reading, Readings, Transcriber, settled
+from processors.notation.rules import build_rules
+from processors.notation.transcriber import (
+    Interpretation,
+    Interpretations,
+    Transcriber,
+    split_settled,
+)
 from processors.schema.grammar import Grammar
 from processors.tokens.vocabulary import Vocabulary
 
 
 def constraint_for(grammar: Grammar, vocabulary: Vocabulary) -> Constraint:
-    kind = NotatedConstraint if isinstance(grammar, NotatedGrammar) else Constraint
-    constraint = kind(grammar, vocabulary)
-    constraint.start(lone_brackets=False)  # builds its tables now, and not while a batch waits
+    """Builds the right class of constraint for any grammar, in a notation or not."""
+    constraint_class = NotationConstraint if isinstance(grammar, NotatedGrammar) else Constraint
+    constraint = constraint_class(grammar, vocabulary)
+    # Starting a matcher builds the lazy tables now, and not later while a batch waits.
+    constraint.start(lone_brackets=False)
     return constraint
 
 
-class NotatedConstraint(Constraint):
+class NotationConstraint(Constraint):
+    """Overrides the methods of `Constraint` that convert between the model's text and JSON."""
+
     grammar: NotatedGrammar
 
     def _load_backend(self) -> Callable[[], Backend]:
         grammar = self.grammar
         lexicon = self.vocabulary.table(lexicon_of, grammar.whitespace)
-        self._rules = rules_of(grammar.notation, lexicon)
+        self._rules = build_rules(grammar.notation, lexicon)
         lark = grammar.lower(lexicon)
         return partial(
             LlguidanceBackend,
@@ -45,77 +58,86 @@ class NotatedConstraint(Constraint):
         return Transcriber(self._rules, self.walker, self.copier)
 
     @cached_property
-    def parser(self) -> NotationParser:
-        steps = {step for rule in self._rules.values() for option in rule for step in option}
-        return NotationParser(self, self.transcriber, steps)
+    def state_source(self) -> NotationParser:
+        all_steps = {step for rule in self._rules.values() for steps in rule for step in steps}
+        return NotationParser(self, self.transcriber, all_steps)
 
     @cached_property
-    def table(self) -> StateTable[Readings]:
-        """A constraint that is bound to a request's text has its own, as readings hold copies."""
+    def table(self) -> StateTable[Interpretations]:
+        """The table of states.
+
+        A constraint that is bound to one request's text gets a table of its own, because its
+        interpretations include the `x-verbatim` copy in progress.
+        """
         return StateTable()
 
-    def start(self, budget: int | None = None, *, lone_brackets: bool = True) -> "NotatedMatcher":
-        assert budget is None, "a reply's calls are closed by `processors.budget.truncation_repair`"
-        return NotatedMatcher(self)
+    def start(self, budget: int | None = None, *, lone_brackets: bool = True) -> "NotationMatcher":
+        assert budget is None, "a reply's calls are closed by `TruncationRepair`"
+        return NotationMatcher(self)
 
     @property
     def first_place(self) -> CutPoint:
-        return _place(self.transcriber.start())
+        return _cut_point(self.transcriber.start())
 
     def place_after(self, before: CutPoint, text: bytes) -> CutPoint | None:
-        readings = self.transcriber.read(before.readings, text)
-        return _place(readings) if readings else None
+        interpretations = self.transcriber.read(before.readings, text)
+        return _cut_point(interpretations) if interpretations else None
 
     def places_in(self, before: CutPoint, token: int) -> Iterator[tuple[int, CutPoint]]:
-        transcriber, text = self.transcriber, token_bytes(self.vocabulary, token)
-        readings: Readings = before.readings
+        text = token_bytes(self.vocabulary, token)
+        interpretations: Interpretations = before.readings
         for index, byte in enumerate(text):
-            last, readings = readings[0], transcriber.read_byte(readings, byte)
-            if not readings:
+            previous = interpretations[0]
+            interpretations = self.transcriber.read_byte(interpretations, byte)
+            if not interpretations:
                 return
-            first = readings[0]
-            is_atom_over = last.position.mode is IN_ATOM and first.position.mode is not IN_ATOM
-            if is_atom_over and (position := self.walker.settle(last.position)):
-                yield index, _place((last._replace(position=position),))
-            has_moved = first.size > last.size and not first.held
-            if has_moved and first.position.mode in (AFTER_VALUE, OPENED):
-                yield index + 1, _place(readings)
-        position = readings[0].position
+            current = interpretations[0]
+            # A number or a literal is known to be complete only at the byte that follows it.
+            ends_atom = previous.position.mode is IN_ATOM and current.position.mode is not IN_ATOM
+            if ends_atom and (position := self.walker.settle(previous.position)):
+                yield index, _cut_point((previous._replace(position=position),))
+            added_json = current.json_size > previous.json_size and not current.partial_match
+            if added_json and current.position.mode in (AFTER_VALUE, OPENED):
+                yield index + 1, _cut_point(interpretations)
+        position = interpretations[0].position
         may_end = may_be_cut(position) and not self.may_split_a_number(position, text)
-        if len(readings) == 1 and not readings[0].held and may_end:
-            yield len(text), _place(readings)
+        if len(interpretations) == 1 and not interpretations[0].partial_match and may_end:
+            yield len(text), _cut_point(interpretations)
 
     def written(self, place: CutPoint, json: bytes, to_the_end: bool = True) -> bytes:
-        reading: Reading = place.readings[0]
-        return writer.write(reading.stack, reading.held, json, place.position.in_string, to_the_end)
+        preferred: Interpretation = place.readings[0]
+        in_string = place.position.in_string
+        return writer.write(preferred.stack, preferred.partial_match, json, in_string, to_the_end)
 
     def tokens_of(self, text: bytes) -> list[int]:
-        return tokens_of(self.vocabulary, text, briefly=True)
+        return tokens_of(self.vocabulary, text, fewest=True)
 
     def texts_of(self, tokens: list[int]) -> list[bytes]:
         transcriber, texts = self.transcriber, []
-        readings = transcriber.start()
+        interpretations = transcriber.start()
         for token in tokens:
             if token not in self.vocabulary.end_tokens:
                 text = token_bytes(self.vocabulary, token)
-                readings = transcriber.read(readings, text) or readings
-            json, readings = settled(readings)
-            texts.append(json)
-        last = transcriber.ended(readings) or readings[0]
-        return [*texts[:-1], texts[-1] + last.unsettled] if texts else []
+                interpretations = transcriber.read(interpretations, text) or interpretations
+            settled_json, interpretations = split_settled(interpretations)
+            texts.append(settled_json)
+        if texts:  # The last token also gets the JSON that was never settled.
+            texts[-1] += (transcriber.at_end(interpretations) or interpretations[0]).unsettled_json
+        return texts
 
 
-class NotatedMatcher(Matcher):
-    """The sizes in a state's readings leave out the settled JSON, so that rows can share them."""
-
-    def __init__(self, constraint: NotatedConstraint) -> None:
-        super().__init__(constraint, constraint.table, constraint.parser)
+class NotationMatcher(Matcher):
+    def __init__(self, constraint: NotationConstraint) -> None:
+        super().__init__(constraint, constraint.table, constraint.state_source)
         self._transcriber = constraint.transcriber
 
     @property
     def place(self) -> CutPoint:
-        readings = self.state.position
-        return _place(tuple(each._replace(size=self.size + each.size) for each in readings))
+        # A state is shared between replies, so its sizes leave out this reply's settled JSON.
+        shared: Interpretations = self.state.position
+        return _cut_point(
+            tuple(each._replace(json_size=self.size + each.json_size) for each in shared)
+        )
 
     @property
     def position(self) -> ParseState:
@@ -123,11 +145,13 @@ class NotatedMatcher(Matcher):
 
     @property
     def held(self) -> bytes:
-        readings = self.state.position
-        if len(readings) == 1 and readings[0].position.in_string:
-            return readings[0].unsettled  # the calls cannot end inside a string
-        return (self._transcriber.ended(readings) or readings[0]).unsettled
+        interpretations: Interpretations = self.state.position
+        preferred = interpretations[0]
+        if len(interpretations) == 1 and preferred.position.in_string:
+            return preferred.unsettled_json  # The calls cannot end inside a string.
+        return (self._transcriber.at_end(interpretations) or preferred).unsettled_json
 
 
-def _place(readings: Readings) -> CutPoint:
-    return CutPoint(readings[0].position, readings[0].size, readings)
+def _cut_point(interpretations: Interpretations) -> CutPoint:
+    preferred = interpretations[0]
+    return CutPoint(preferred.position, preferred.json_size, interpretations)

@@ -1,112 +1,151 @@
-"""The table of states' parser for calls in a notation. Its positions are sets of readings."""
+"""Supplies the table of states for calls in a notation. A position is a set of interpretations."""
 
 from processors.document.endings import EndingSearch
 from processors.document.json_parser import is_in_free_string, string_content
 from processors.errors import MatchError
 from processors.matcher import Constraint
-from processors.notation import lowering, token_sets, writer
-from processors.notation.lexicon import KeyBackreference, first_tokens, token_bytes
-from processors.notation.rules import Content, Skip, Step
+from processors.notation import token_sets, writer
+from processors.notation.lexicon import prefix_tokens, token_bytes
+from processors.notation.lowering import LEXER_WORKAROUND_BYTE
+from processors.notation.markers import KeyBackreference
+from processors.notation.rules import IgnoredBytes, RuleStep, StringContent
 from processors.notation.tool_format_mask import ToolFormatMask
-from processors.notation.transcriber import Reading, Readings, Transcriber, settled
+from processors.notation.transcriber import (
+    Interpretation,
+    Interpretations,
+    Transcriber,
+    split_settled,
+)
 from processors.tokens.bitmask import Mask, allow, forbid, has, unpack
 from processors.tokens.vocabulary import Vocabulary
 
 
 class NotationParser:
-    """It implements `processors.masking.cursor.Parser`, where each method is described."""
+    """Implements `processors.masking.cursor.StateSource`, which describes the public methods."""
 
-    def __init__(self, constraint: Constraint, transcriber: Transcriber, steps: set[Step]) -> None:
-        """`steps` are all that the notation's rules have."""
-        self._vocabulary, self._walker = constraint.vocabulary, constraint.walker
-        self._transcriber, self._usual_tokens = transcriber, constraint.usual_tokens[False]
-        needs_sieve = constraint.guards or constraint.copier or KeyBackreference() in steps
-        self._sieve = ToolFormatMask(constraint, transcriber, steps) if needs_sieve else None
-        self._without_decoys = ~self._vocabulary.table(token_sets.holding, lowering.DECOY)
-        self.narrows_forced_tokens = self._sieve is not None
+    def __init__(
+        self, constraint: Constraint, transcriber: Transcriber, all_steps: set[RuleStep]
+    ) -> None:
+        """`all_steps` has every step that occurs in the notation's rules."""
+        self._vocabulary, self._parser = constraint.vocabulary, constraint.walker
+        self._transcriber, self._canonical_tokens = transcriber, constraint.usual_tokens[False]
+        self._format_mask: ToolFormatMask | None = None
+        if constraint.guards or constraint.copier or KeyBackreference() in all_steps:
+            self._format_mask = ToolFormatMask(constraint, transcriber, all_steps)
+        workaround_tokens = self._vocabulary.table(token_sets.containing_any, LEXER_WORKAROUND_BYTE)
+        self._without_workaround_byte = ~workaround_tokens
+        self.narrows_forced_tokens = self._format_mask is not None
 
-    def start(self) -> Readings:
+    def start(self) -> Interpretations:
         return self._transcriber.start()
 
-    def advance(self, position: Readings, token: int) -> tuple[Readings, bytes]:
-        return _settle(self._transcriber.read(position, token_bytes(self._vocabulary, token)))
+    def advance(self, position: Interpretations, token: int) -> tuple[Interpretations, bytes]:
+        text = token_bytes(self._vocabulary, token)
+        return _take_settled_json(self._transcriber.read(position, text))
 
-    def finish(self, position: Readings) -> tuple[Readings, bytes]:
-        last = self._transcriber.ended(position)
-        return _settle((last,) if last else ())
+    def finish(self, position: Interpretations) -> tuple[Interpretations, bytes]:
+        ended = self._transcriber.at_end(position)
+        return _take_settled_json((ended,) if ended else ())
 
-    def may_end(self, position: Readings) -> bool:
+    def may_end(self, position: Interpretations) -> bool:
         return True
 
-    def narrow(self, position: Readings, mask: Mask) -> None:
-        mask &= self._without_decoys
-        self._forbid_early_stops(position, mask)
-        if self._sieve:
-            self._sieve.apply(position, mask)
-            if not mask.any():  # too deep, or the effort ran out before any token was cleared
-                self._allow_ending(position, mask)
+    def narrow(self, position: Interpretations, mask: Mask) -> None:
+        mask &= self._without_workaround_byte
+        self._forbid_early_closing_tags(position, mask)
+        if self._format_mask:
+            self._format_mask.apply(position, mask)
+            # No token is left if the nesting is too deep, or the search ran out of fuel first.
+            if not mask.any():
+                self._allow_start_of_ending(position, mask)
         if len(position) == 1:
-            self._keep_to_usual_tokens(position[0], mask)
+            self._keep_canonical_tokens(position[0], mask)
 
-    def replaces_mask(self, position: Readings) -> bool:
+    def replaces_mask(self, position: Interpretations) -> bool:
         return False
 
-    def determines_backend(self, position: Readings, token: int) -> bool:
-        """The backend counts the bytes of a wildcard, and a reading does not."""
+    def determines_backend(self, position: Interpretations, token: int) -> bool:
+        # Inside a wildcard, the backend counts the bytes so far and an interpretation does not.
         return all(
-            self._walker.mirrors_grammar(each.position) and not isinstance(each.stack.step, Skip)
+            self._parser.mirrors_grammar(each.position)
+            and not isinstance(each.stack.step, IgnoredBytes)
             for each in position
         )
 
-    def self_loops(self, position: Readings) -> bytes:
-        reading, step = position[0], position[0].stack.step
-        if len(position) > 1 or reading.held or reading.copy:
+    def self_loops(self, position: Interpretations) -> bytes:
+        first, step = position[0], position[0].stack.step
+        if len(position) > 1 or first.partial_match or first.verbatim_copy:
             return b""
-        if isinstance(step, Content) and not step.is_echoed and is_in_free_string(reading.position):
-            return self._vocabulary.table(_content_flags, reading.stack.special_bytes)
+        in_content = isinstance(step, StringContent) and not step.is_captured
+        if in_content and is_in_free_string(first.position):
+            return self._vocabulary.table(_plain_content_flags, first.stack.special_bytes)
         return b""
 
-    def text_bytes(self, position: Readings) -> int:
-        return sum(len(each.position.text) + len(each.unsettled) for each in position)
+    def text_bytes(self, position: Interpretations) -> int:
+        return sum(len(each.position.text) + len(each.unsettled_json) for each in position)
 
-    def _forbid_early_stops(self, readings: Readings, mask: Mask) -> None:
-        """The grammar would take a closing tag for content, if the string may not end yet."""
-        vocabulary = self._vocabulary
-        for reading in readings:
-            step = reading.stack.step
-            if isinstance(step, Content) and step.overlaps and not step.barred:
-                for token in vocabulary.table(token_sets.finishing, step.stops, reading.held):
-                    if has(mask, token) and not self._may_stop_with(readings, token, step):
+    def _forbid_early_closing_tags(self, interpretations: Interpretations, mask: Mask) -> None:
+        """Masks the tokens that complete a bare string's closing tag before the string may end.
+
+        The grammar allows them, for example below a `minLength`, as it takes the tag for content.
+        """
+        for interpretation in interpretations:
+            step = interpretation.stack.step
+            if isinstance(step, StringContent) and step.terminator_prefixes and not step.forbidden:
+                completing = self._vocabulary.table(
+                    token_sets.completing_terminator, step.terminators, interpretation.partial_match
+                )
+                for token in completing:
+                    if has(mask, token) and not self._may_close_with(interpretations, token, step):
                         forbid(mask, [token])
 
-    def _may_stop_with(self, readings: Readings, token: int, content: Content) -> bool:
-        """It is not enough that the token could begin the stop anew."""
-        after = self._transcriber.read(readings, self._vocabulary.tokens[token])
-        return any(each.held + each.rest_of_pair not in content.stops for each in after)
+    def _may_close_with(
+        self, interpretations: Interpretations, token: int, content: StringContent
+    ) -> bool:
+        """Whether some interpretation accepts a token that completes the content's closing tag.
 
-    def _keep_to_usual_tokens(self, reading: Reading, mask: Mask) -> None:
-        for option in reading.options:
-            is_content = isinstance(option.stack.step, Content)
-            if is_content and (inside := self._transcriber.at_option(reading, option)):
-                self._usual_tokens.apply(inside.position, mask)
+        One that is then partway through the closing tag does not count. It has only taken the
+        token's last bytes for the start of another tag.
+        """
+        after = self._transcriber.read(interpretations, self._vocabulary.tokens[token])
+        return any(
+            each.partial_match + each.remaining_fixed_text not in content.terminators
+            for each in after
+        )
 
-    def _allow_ending(self, readings: Readings, mask: Mask) -> None:
-        for reading in readings:
-            past = self._transcriber.past_pair(reading)
-            if past and (ending := EndingSearch(self._walker).ending(past.position)):
-                in_string = past.position.in_string
-                text = writer.write(past.stack, past.held, ending.text, in_string, to_the_end=True)
-                allow(mask, first_tokens(self._vocabulary, reading.rest_of_pair + text))
+    def _keep_canonical_tokens(self, interpretation: Interpretation, mask: Mask) -> None:
+        for next_step in interpretation.next_steps:
+            is_content = isinstance(next_step.stack.step, StringContent)
+            if is_content and (in_content := self._transcriber.at_step(interpretation, next_step)):
+                self._canonical_tokens.apply(in_content.position, mask)
+
+    def _allow_start_of_ending(self, interpretations: Interpretations, mask: Mask) -> None:
+        """Allows the tokens that start one valid ending, so that the mask is not left empty."""
+        for interpretation in interpretations:
+            after = self._transcriber.after_fixed_text(interpretation)
+            if after and (ending := EndingSearch(self._parser).ending(after.position)):
+                in_string = after.position.in_string
+                text = interpretation.remaining_fixed_text + writer.write(
+                    after.stack, after.partial_match, ending.text, in_string, to_the_end=True
+                )
+                allow(mask, prefix_tokens(self._vocabulary, text))
                 return
 
 
-def _settle(readings: Readings) -> tuple[Readings, bytes]:
-    if not readings:
+def _take_settled_json(interpretations: Interpretations) -> tuple[Interpretations, bytes]:
+    """Returns the new position and the JSON that has become settled. Raises MatchError.
+
+    Each `json_size` is reset to count only unsettled JSON, so that replies of different lengths can
+    reach equal positions and share a state.
+    """
+    if not interpretations:
         raise MatchError("the token breaks a rule on keys, items, multiples or copies")
-    text, readings = settled(readings)
-    return tuple(each._replace(size=len(each.unsettled)) for each in readings), text
+    settled_json, remaining = split_settled(interpretations)
+    position = tuple(each._replace(json_size=len(each.unsettled_json)) for each in remaining)
+    return position, settled_json
 
 
-def _content_flags(vocabulary: Vocabulary, special_bytes: bytes) -> bytes:
-    plain = vocabulary.table(string_content) & token_sets.without(vocabulary, special_bytes)
+def _plain_content_flags(vocabulary: Vocabulary, special_bytes: bytes) -> bytes:
+    """Returns a flag for each token, which is set if the token just continues a free string."""
+    plain = vocabulary.table(string_content) & token_sets.containing_none(vocabulary, special_bytes)
     return unpack(plain, vocabulary.size).tobytes()

@@ -1,198 +1,228 @@
-"""A notation as rules that pair its text with JSON's. They know nothing of any schema.
+"""Compiles a notation into rules that pair its text with JSON. The rules depend on no schema.
 
-Read one way they transcribe a model's calls, and read the other way they write calls.
+A rule has alternatives, and each alternative is a sequence of steps. For GLM, the rule for a key is
+
+    FixedText(native=b"<arg_key>", json=b'"'), StringContent(...),
+    FixedText(native=b"</arg_key>", json=b'": ')
+
+so `<arg_key>city</arg_key>` corresponds to `"city": `. `transcriber.py` follows the rules from the
+notation to JSON, and `writer.py` follows them from JSON to the notation.
 """
 
 import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from processors.notation.content import NUMBER_STARTS
-from processors.notation.lexicon import KeyBackreference, Lexicon, Wildcard, control_bytes
-from processors.notation.lowering import key_character
+from processors.notation.content import NUMBER_FIRST_BYTES
+from processors.notation.lexicon import encode_control_token
+from processors.notation.lowering import unlisted_key_character
+from processors.notation.markers import KeyBackreference, Lexicon, Wildcard
 from processors.notation.styles import Notation, Quote, Style, Wrap
 from processors.regex.patterns import exactly
 from processors.regex.terms import RegexTerm
 from processors.schema.layout import separators
 
 _CONTROL_CHARACTERS = bytes(range(0x20))
-_PYTHON_ESCAPES = b"\\\"'bfnrtux"
+_PYTHON_ESCAPE_LETTERS = b"\\\"'bfnrtux"
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Fixed text, and the JSON that it stands for once it is complete."""
+class FixedText:
+    """A step that matches fixed text. Its JSON is emitted only once all the text has been read."""
 
-    native: bytes
+    native: bytes  # the text in the notation
     json: bytes = b""
-    is_echo: bool = False
+    is_backreference: bool = False  # True if the text starts with a repeat of the member's key
 
 
 @dataclass(frozen=True)
-class Copy:
-    """Bytes that are the same in JSON: one of them, or any number."""
+class SameBytes:
+    """A step that copies one allowed byte to the JSON unchanged, or any number if it `repeats`."""
 
     allowed: bytes
     repeats: bool = False
 
 
 @dataclass(frozen=True)
-class Skip:
-    """Any number of bytes that mean nothing."""
+class IgnoredBytes:
+    """A step that matches any number of allowed bytes and emits no JSON. It reads a wildcard."""
 
     allowed: bytes
-    usual: bytes
+    default: bytes  # what the writer puts here
 
 
 @dataclass(frozen=True)
-class Content:
-    """Text of a string or a key, of any length, which JSON escapes where it must."""
+class StringContent:
+    """A step that matches a string's or a key's text, and emits it with JSON's escapes."""
 
-    stops: tuple[bytes, ...] = ()  # it holds none of these, unless the schema lists it
-    barred: bytes = b""  # it never holds these, for they have escapes or end it
-    unwritten: bytes = b""  # and we write these with an escape too
-    is_echoed: bool = False
+    # The text ends at any of these, unless the schema lists a key or a string that contains it.
+    terminators: tuple[bytes, ...] = ()
+    # The step never matches these bytes, because they start an escape, need one, or end the string.
+    forbidden: bytes = b""
+    # The step matches these bytes, but the writer escapes them all the same.
+    escaped_on_write: bytes = b""
+    # True for a key that is remembered, because a `KeyBackreference` repeats it later.
+    is_captured: bool = False
 
     @cached_property
-    def overlaps(self) -> frozenset[bytes]:
-        return frozenset(stop[:size] for stop in self.stops for size in range(1, len(stop)))
+    def terminator_prefixes(self) -> frozenset[bytes]:
+        """The terminators' proper prefixes, each of which may turn out to be content or not."""
+        return frozenset(text[:size] for text in self.terminators for size in range(1, len(text)))
 
 
-def _stops(character: RegexTerm) -> tuple[bytes, ...]:
+def _ascii_bytes_outside(character: RegexTerm) -> tuple[bytes, ...]:
     return tuple(bytes([code]) for code in range(0x80) if not character.matches(chr(code)))
 
 
-NAME = Content(_stops(exactly(r"[\w.:/-]")))  # of a tool
+TOOL_NAME = StringContent(_ascii_bytes_outside(exactly(r"[\w.:/-]")))
 
-Step = Pair | Copy | Skip | Content | KeyBackreference | str  # a text is the name of a rule
-Steps = tuple[Step, ...]
-Rules = dict[str, list[Steps]]  # where text has several readings, the first option counts
+# A step that is a `str` is the name of another rule.
+RuleStep = FixedText | SameBytes | IgnoredBytes | StringContent | KeyBackreference | str
+RuleSteps = tuple[RuleStep, ...]
+# Each rule's alternatives, by its name. Where several match the same text, the first is preferred.
+RuleTable = dict[str, list[RuleSteps]]
 
 
 def json_escaped(text: bytes) -> bytes:
-    """`text` may start or end inside a character."""
+    """Escapes bytes for a JSON string. They may start or end in the middle of a character."""
     return json.dumps(text.decode("latin-1"), ensure_ascii=False)[1:-1].encode("latin-1")
 
 
-def rules_of(notation: Notation, lexicon: Lexicon) -> Rules:
-    """From the rule `start`, they pair the calls with `[{"name": ..., "arguments": {...}}]`."""
-    return _Rulebook(notation, lexicon).rules
+def build_rules(notation: Notation, lexicon: Lexicon) -> RuleTable:
+    """Returns rules whose `start` pairs the calls with `[{"name": ..., "arguments": {...}}]`."""
+    return _RuleBuilder(notation, lexicon).rules
 
 
-class _Rulebook:
+class _RuleBuilder:
     def __init__(self, notation: Notation, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self._comma, self._colon = separators(lexicon.whitespace)
-        marker, has_more = self._marker, notation.between is not None
-        more = (*marker(notation.between or "", self._comma), "call", "more calls")
-        body = Pair(b"", self._comma + b'"arguments"' + self._colon), "arguments object"
-        self.rules: Rules = {
+        marker = self._marker_steps
+        arguments_key = FixedText(b"", self._comma + b'"arguments"' + self._colon)
+        self.rules: RuleTable = {
             "start": [(*marker(notation.calls.before, b"["), "call", "more calls")],
-            "more calls": [marker(notation.calls.after, b"]"), *[more] * has_more],
-            "call": [("name", *body, *marker(notation.call_end, b"}"))],
-            "name": [self._name(wrap) for wrap in notation.names],
+            "more calls": [marker(notation.calls.after, b"]")],
+            "call": [("name", arguments_key, "arguments object", *marker(notation.call_end, b"}"))],
+            "name": [self._name_steps(wrap) for wrap in notation.names],
         }
+        if notation.between is not None:
+            another_call = (*marker(notation.between, self._comma), "call", "more calls")
+            self.rules["more calls"].append(another_call)
         self._add_style("arguments", notation.arguments)
         self._add_style("nested", notation.nested)
 
-    def _marker(self, marker: str, meaning: bytes = b"") -> Steps:
-        """The meaning comes with its last fixed text, or at once if a wildcard commits to it."""
-        steps: list[Step] = []
-        for part in self._lexicon.parts(marker):
+    def _marker_steps(self, marker: str, json_text: bytes = b"") -> RuleSteps:
+        """Returns the steps that match a marker and emit `json_text` for it.
+
+        The JSON is emitted with the marker's last fixed text. But if the marker starts with a
+        wildcard, the JSON is emitted first, because reading the wildcard commits to this marker.
+        """
+        steps: list[RuleStep] = []
+        for part in self._lexicon.split(marker):
             if isinstance(part, Wildcard):
-                steps.append(Skip(part.characters.encode(), part.usual.encode()))
+                steps.append(IgnoredBytes(part.characters.encode(), part.default.encode()))
             elif isinstance(part, KeyBackreference):
                 steps.append(part)
             else:
-                text = part.encode() if isinstance(part, str) else control_bytes(part)
-                if steps and isinstance(steps[-1], Pair):
-                    text = steps[-1].native + text
+                native = part.encode() if isinstance(part, str) else encode_control_token(part)
+                if steps and isinstance(steps[-1], FixedText):
+                    native = steps[-1].native + native
                     steps.pop()
-                steps.append(Pair(text))
-        if steps and isinstance(steps[0], Skip):
-            return (Pair(b"", meaning), *steps)
+                steps.append(FixedText(native))
+        if steps and isinstance(steps[0], IgnoredBytes):
+            return (FixedText(b"", json_text), *steps)
         for index in reversed(range(len(steps))):
-            if isinstance(step := steps[index], Pair):
-                steps[index] = Pair(step.native, meaning)
+            if isinstance(step := steps[index], FixedText):
+                steps[index] = FixedText(step.native, json_text)
                 return tuple(steps)
-        return (*steps, Pair(b"", meaning))
+        return (*steps, FixedText(b"", json_text))
 
-    def _name(self, wrap: Wrap) -> Steps:
-        opening = self._marker(wrap.before, b'{"name"' + self._colon + b'"')
-        return (*opening, NAME, *self._marker(wrap.after, b'"'))
+    def _name_steps(self, wrap: Wrap) -> RuleSteps:
+        opening = self._marker_steps(wrap.before, b'{"name"' + self._colon + b'"')
+        return (*opening, TOOL_NAME, *self._marker_steps(wrap.after, b'"'))
 
-    def _wrapped(self, wrap: Wrap, *steps: Step) -> Steps:
-        return (*self._marker(wrap.before), *steps, *self._marker(wrap.after))
+    def _wrapped(self, wrap: Wrap, *steps: RuleStep) -> RuleSteps:
+        return (*self._marker_steps(wrap.before), *steps, *self._marker_steps(wrap.after))
 
     def _add_style(self, name: str, style: Style) -> None:
-        marker, around, value = self._marker, style.around, f"{name} value"
+        """Adds a style's rules for objects, arrays, keys and values. `name` starts their names."""
+        marker, value = self._marker_steps, f"{name} value"
         member = f"{name} key", value, *marker(style.member_end)
-        for kind, wrap, element, (opener, closer) in (
+        for kind, wrap, element, (json_opening, json_closing) in (
             ("object", style.braces, member, (b"{", b"}")),
             ("array", style.brackets, self._wrapped(style.item, value), (b"[", b"]")),
         ):
-            opening, closing = marker(wrap.before, opener), marker(wrap.after, closer)
+            opening, closing = marker(wrap.before, json_opening), marker(wrap.after, json_closing)
             inside, more = f"inside {name} {kind}", f"more of {name} {kind}"
             self.rules[f"{name} {kind}"] = [(*opening, inside)]
             self.rules[inside] = [closing, (*element, more)]
             self.rules[more] = [closing, (*marker(style.comma, self._comma), *element, more)]
-        self.rules[f"{name} key"] = [self._key(style, quote) for quote in style.keys]
+        self.rules[f"{name} key"] = [self._key_steps(style, quote) for quote in style.keys]
+        self.rules[value] = self._value_alternatives(style)
 
-        number = Copy(NUMBER_STARTS), Copy(NUMBER_STARTS + b"+.eE", repeats=True)
-        options = [self._wrapped(around.number, *number)]
-        for spelling, meaning in style.literals:
-            wrap = around.null if meaning == "null" else around.boolean
-            options.append(self._wrapped(wrap, Pair(spelling.encode(), meaning.encode())))
+    def _value_alternatives(self, style: Style) -> list[RuleSteps]:
+        """Lists the ways to write a value. Their order decides the type of ambiguous bare text."""
+        wraps = style.around
+        first_byte = SameBytes(NUMBER_FIRST_BYTES)
+        other_bytes = SameBytes(NUMBER_FIRST_BYTES + b"+.eE", repeats=True)
+        atoms = [self._wrapped(wraps.number, first_byte, other_bytes)]
+        for spelling, json_text in style.literals:
+            wrap = wraps.null if json_text == "null" else wraps.boolean
+            atoms.append(self._wrapped(wrap, FixedText(spelling.encode(), json_text.encode())))
         containers = [
-            self._wrapped(around.array, "nested array"),
-            self._wrapped(around.object, "nested object"),
+            self._wrapped(wraps.array, "nested array"),
+            self._wrapped(wraps.object, "nested object"),
         ]
-        strings = [self._string(quote) for quote in style.strings]
-        # Where brackets are not written, no text at all is the empty string.
-        are_unmarked = style.brackets == Wrap()
-        self.rules[value] = options + (
-            strings + containers if are_unmarked else containers + strings
-        )
+        strings = [self._string_steps(quote) for quote in style.strings]
+        if style.brackets == Wrap():
+            # Without brackets, an empty container and an empty string are both no text at all.
+            # That is read as the string.
+            return atoms + strings + containers
+        return atoms + containers + strings
 
-    def _key(self, style: Style, quote: Quote) -> Steps:
+    def _key_steps(self, style: Style, quote: Quote) -> RuleSteps:
         if quote.escapes != "none":
-            return self._string(quote, self._colon)
-        stops = _stops(key_character(style, quote, self._lexicon))
-        content = Content(
-            stops, is_echoed=KeyBackreference() in self._lexicon.parts(style.member_end)
+            return self._string_steps(quote, json_after=self._colon)
+        content = StringContent(
+            _ascii_bytes_outside(unlisted_key_character(style, quote, self._lexicon)),
+            is_captured=KeyBackreference() in self._lexicon.split(style.member_end),
         )
-        closing = self._marker(quote.after, b'"' + self._colon)
-        return (*self._marker(quote.before, b'"'), content, *closing)
+        closing = self._marker_steps(quote.after, b'"' + self._colon)
+        return (*self._marker_steps(quote.before, b'"'), content, *closing)
 
-    def _string(self, quote: Quote, colon: bytes = b"") -> Steps:
-        marker = self._marker
+    def _string_steps(self, quote: Quote, json_after: bytes = b"") -> RuleSteps:
+        """Returns the steps for a string. For a quoted one, it also adds rules for the escapes."""
+        marker = self._marker_steps
         if quote.escapes == "none":
             closing = marker(quote.after, b'"')
-            stops = tuple(step.native for step in closing if isinstance(step, Pair))
-            return (*marker(quote.before, b'"'), Content(stops), *closing)
-        mark = '"' if quote.escapes == "json" else "'"
-        rule = f"{quote} text"
-        ending = marker(mark, b'"')
+            terminators = tuple(step.native for step in closing if isinstance(step, FixedText))
+            return (*marker(quote.before, b'"'), StringContent(terminators), *closing)
         if quote.escapes == "json":
-            content = Content(barred=b'"\\' + _CONTROL_CHARACTERS)
-            escapes: list[Steps] = [(Pair(b"\\", b"\\"), Copy(b'"\\/bfnrtu'))]
+            quotation_mark = '"'
+            content = StringContent(forbidden=b'"\\' + _CONTROL_CHARACTERS)
+            escapes: list[RuleSteps] = [(FixedText(b"\\", b"\\"), SameBytes(b'"\\/bfnrtu'))]
         else:
-            stops = tuple(f"'{follower}".encode() for follower in quote.ended_by)
-            barred = b"\\" if stops else b"\\'"
-            content = Content(stops, barred, unwritten=b"'")
-            escapes = _python_escapes()
+            quotation_mark = "'"
+            terminators = tuple(f"'{character}".encode() for character in quote.ended_by)
+            forbidden = b"\\" if terminators else b"\\'"
+            content = StringContent(terminators, forbidden, escaped_on_write=b"'")
+            escapes = _python_escape_alternatives()
+        rule = f"{quote} text"
+        closing = marker(quotation_mark, b'"')
         self.rules[rule] = [(content, f"after {rule}")]
-        self.rules[f"after {rule}"] = [ending, *((*escape, rule) for escape in escapes)]
-        return (*marker(quote.before + mark, b'"'), rule, *marker(quote.after, colon))
+        self.rules[f"after {rule}"] = [closing, *((*escape, rule) for escape in escapes)]
+        opening = marker(quote.before + quotation_mark, b'"')
+        return (*opening, rule, *marker(quote.after, json_after))
 
 
-def _python_escapes() -> list[Steps]:
-    """A backslash that starts no escape stands for itself."""
-    others = bytes(code for code in range(0x20, 0x7F) if code not in _PYTHON_ESCAPES)
+def _python_escape_alternatives() -> list[RuleSteps]:
+    """Lists the places where a Python string and a JSON string spell a character with an escape."""
+    others = bytes(code for code in range(0x20, 0x7F) if code not in _PYTHON_ESCAPE_LETTERS)
     return [
-        (Pair(b"\\'", b"'"),),
-        (Pair(b'"', b'\\"'),),
-        (Pair(b"\\", b"\\"), Copy(b'"\\bfnrtu')),
-        (Pair(b"\\x", b"\\u00"),),
-        (Pair(b"\\", b"\\\\"), Copy(others)),
+        (FixedText(b"\\'", b"'"),),
+        (FixedText(b'"', b'\\"'),),
+        (FixedText(b"\\", b"\\"), SameBytes(b'"\\bfnrtu')),
+        (FixedText(b"\\x", b"\\u00"),),
+        # As in Python, a backslash that starts no escape is a literal backslash.
+        (FixedText(b"\\", b"\\\\"), SameBytes(others)),
     ]

@@ -1,31 +1,39 @@
-"""A family's way to write calls, as data. docs/models.md has a worked example.
+"""The data types with which a family declares its call syntax. docs/models.md has an example.
 
-Every string here is a *marker*: fixed text, which may name control tokens and hold the wildcards
-of `processors.notation.lexicon`. llguidance's lexer is greedy and never backs up, so where two
-markers may come next, neither should be the start of the other: end one member with the text that
-all that can follow have in common.
+The strings in a declaration are *markers*: fixed text, which may include the names of control
+tokens and the placeholders of `processors.notation.markers`, such as `«space»`.
+
+llguidance's lexer takes the longest match and never backtracks. So where either of two markers may
+come next, neither should be a prefix of the other. To avoid that, move the text that they share to
+the end of the marker before them. For example, Qwen's values end with the `<` that starts both
+`<parameter=` and `</function>`.
 """
 
 from typing import Literal, NamedTuple
 
 
 class Wrap(NamedTuple):
+    """The markers on the two sides of something."""
+
     before: str = ""
     after: str = ""
 
 
 class Quote(NamedTuple):
-    """How a string or a key is written. Without escapes, the first `after` ends it."""
+    """How a string or a key is delimited and escaped."""
 
     before: str = ""
     after: str = ""
-    escapes: Literal["none", "json", "python"] = "none"  # the last two add their quotation marks
-    # In Python's quotes: an apostrophe needs no escape, unless one of these characters follows it.
+    # With "none" the text is bare, and the first `after` ends it. "json" and "python" also put
+    # their language's quotation marks inside `before` and `after`.
+    escapes: Literal["none", "json", "python"] = "none"
+    # For "python" only. If this is set, an unescaped apostrophe closes the string only when one of
+    # these characters follows it, so that a model's `'it's'` is read as it was meant.
     ended_by: str = ""
 
 
 class Wraps(NamedTuple):
-    """What goes around each kind of value but a string."""
+    """The markers around each type of value. Strings have a `Quote` instead."""
 
     number: Wrap = Wrap()
     boolean: Wrap = Wrap()
@@ -35,27 +43,32 @@ class Wraps(NamedTuple):
 
     @classmethod
     def alike(cls, before: str, after: str) -> "Wraps":
-        return cls(*[Wrap(before, after)] * len(cls._fields))
+        wrap = Wrap(before, after)
+        return cls(number=wrap, boolean=wrap, null=wrap, object=wrap, array=wrap)
 
 
-Literals = tuple[tuple[str, str], ...]  # each spelling, with the JSON that it means
+Literals = tuple[tuple[str, str], ...]  # pairs of the model's spelling and the JSON that it means
 JSON_LITERALS: Literals = (("true", "true"), ("false", "false"), ("null", "null"))
 PYTHON_LITERALS: Literals = (("True", "true"), ("False", "false"), ("None", "null"))
 
 
 class Style(NamedTuple):
-    """How containers and the values in them are written. Of several ways, we write the first."""
+    """How objects, arrays and the values in them are written.
+
+    Where a field lists several ways, the model may use any of them, and we write the first.
+    """
 
     keys: tuple[Quote, ...]
     strings: tuple[Quote, ...]
-    braces: Wrap
-    brackets: Wrap = Wrap("[", "]")
-    comma: str = ""
-    around: Wraps = Wraps()
+    braces: Wrap  # around an object
+    brackets: Wrap = Wrap("[", "]")  # around an array
+    comma: str = ""  # between two members of an object, or two items of an array
+    around: Wraps = Wraps()  # each value but a string
     item: Wrap = Wrap()  # around each item of an array
     member_end: str = ""  # after each value of an object
     literals: Literals = JSON_LITERALS
-    key_character: str = r"[^\n]"  # a regex, for unquoted keys that the schema does not list
+    # A regex for one character of an unquoted key. Keys that the schema lists are exempt from it.
+    key_character: str = r"[^\n]"
 
 
 JSON = Style(
@@ -65,26 +78,35 @@ JSON = Style(
     brackets=Wrap("[«gap»", "«gap»]"),
     comma="«gap»,«blank»",
 )
-# For a model that has written both, whatever the request's `whitespace`.
+# For models that write both compact and spaced JSON. The space after a colon or a comma is
+# optional, whatever the request's `whitespace` option says.
 COMPACT_OR_SPACED_JSON = JSON._replace(
     keys=(Quote(after=":«space»", escapes="json"),), comma=",«space»"
 )
 
 
 class Notation(NamedTuple):
-    """All of a reply's calls, after the marker that opens them. Each is a name and arguments."""
+    """The syntax of all the calls in a reply, from just after the family's opener.
+
+    The text is `calls.before`, one or more calls with `between` between them, and `calls.after`.
+    Each call is the tool's name in one of the `names` wraps, its arguments, and `call_end`.
+    """
 
     names: tuple[Wrap, ...]
-    arguments: Style = JSON
-    nested: Style = JSON  # inside the arguments that are objects or arrays
+    arguments: Style = JSON  # the style of the top-level object of arguments
+    nested: Style = JSON  # the style of the objects and arrays inside it
     call_end: str = ""
-    between: str | None = None  # two calls. None if a reply has only one
+    between: str | None = None  # None if a reply can have only one call
     calls: Wrap = Wrap()
-    sorts_keys: bool = False  # its template does, so the model never sees the schema's order
+    # True if the chat template sorts keys, so that the model never sees the schema's order.
+    sorts_keys: bool = False
 
 
 def tagged(key: Wrap, value: Wrap, end: str = "", literals: Literals = JSON_LITERALS) -> Style:
-    """Arguments in tags, with nothing to tell a string from another value but the schema."""
+    """Returns a style in which keys and values are bare text between tags, and `end` follows them.
+
+    All types of value have the same tags, so only the schema tells the string "1" from the number.
+    """
     return Style(
         keys=(Quote(*key),),
         strings=(Quote(*value),),

@@ -1,4 +1,4 @@
-"""Reads calls from plain text, with no schema and no vocabulary."""
+"""Reads calls from plain text, with no schema and no vocabulary. Family detection uses this."""
 
 import json
 from functools import cache
@@ -6,25 +6,25 @@ from typing import Any
 
 from processors.compile import schema_grammar
 from processors.document.incremental_parser import IncrementalParser
-from processors.notation.lexicon import Lexicon
-from processors.notation.rules import rules_of
+from processors.notation.markers import Lexicon
+from processors.notation.rules import build_rules
 from processors.notation.styles import Notation
 from processors.notation.transcriber import Transcriber
 from processors.schema.source.client_schema import ClientSchema
 
 
 def read_calls(notation: Notation, text: str) -> Any:
-    """The JSON of the calls that `text` starts with, or None."""
-    transcriber = _transcriber(notation)
-    readings, last = transcriber.start(), None
+    """Returns the calls at the start of `text` as decoded JSON, or None if there are none."""
+    transcriber = _schemaless_transcriber(notation)
+    interpretations, longest = transcriber.start(), None
     for byte in text.encode():
-        if not (readings := transcriber.read_byte(readings, byte)):
+        if not (interpretations := transcriber.read_byte(interpretations, byte)):
             break
-        last = transcriber.ended(readings) or last
-    return last and json.loads(last.unsettled)
+        longest = transcriber.at_end(interpretations) or longest
+    return json.loads(longest.unsettled_json) if longest else None
 
 
 @cache
-def _transcriber(notation: Notation) -> Transcriber:
-    anything = schema_grammar(ClientSchema("true"), "flexible", extra_keys=True)
-    return Transcriber(rules_of(notation, Lexicon({}, "flexible")), IncrementalParser(anything))
+def _schemaless_transcriber(notation: Notation) -> Transcriber:
+    any_json = schema_grammar(ClientSchema("true"), "flexible", extra_keys=True)
+    return Transcriber(build_rules(notation, Lexicon({}, "flexible")), IncrementalParser(any_json))
