@@ -21,12 +21,12 @@ def token_bytes(vocabulary: Vocabulary, token: int) -> bytes:
     return vocabulary.tokens[token] or encode_control_token(token)
 
 
-def tokens_of(vocabulary: Vocabulary, text: bytes, fewest: bool = False) -> list[int]:
+def tokens_of(vocabulary: Vocabulary, text: bytes, briefly: bool = False) -> list[int]:
     """Tokenizes text that may hold encoded control tokens.
 
-    With `fewest`, a shorter tokenization is preferred to the tokenizer's canonical one.
+    With `briefly`, a shorter tokenization is preferred to the tokenizer's canonical one.
     """
-    tokenize = vocabulary.tokenize_briefly if fewest else vocabulary.tokenize
+    tokenize = vocabulary.tokenize_briefly if briefly else vocabulary.tokenize
     tokens: list[int] = []
     for index, piece in enumerate(_ENCODED_CONTROL_TOKEN.split(text)):
         is_control_token = index % 2 == 1  # `split` alternates text and the captured ids.

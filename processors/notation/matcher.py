@@ -17,8 +17,8 @@ from processors.notation import writer
 from processors.notation.calls import NotatedGrammar
 from processors.notation.lexicon import token_bytes, tokens_of
 from processors.notation.markers import lexicon_of
-from processors.notation.parser import NotationParser
 from processors.notation.rules import build_rules
+from processors.notation.state_source import NotationStateSource
 from processors.notation.transcriber import (
     Interpretation,
     Interpretations,
@@ -58,9 +58,9 @@ class NotationConstraint(Constraint):
         return Transcriber(self._rules, self.walker, self.copier)
 
     @cached_property
-    def state_source(self) -> NotationParser:
+    def state_source(self) -> NotationStateSource:
         all_steps = {step for rule in self._rules.values() for steps in rule for step in steps}
-        return NotationParser(self, self.transcriber, all_steps)
+        return NotationStateSource(self, self.transcriber, all_steps)
 
     @cached_property
     def table(self) -> StateTable[Interpretations]:
@@ -110,7 +110,7 @@ class NotationConstraint(Constraint):
         return writer.write(preferred.stack, preferred.partial_match, json, in_string, to_the_end)
 
     def tokens_of(self, text: bytes) -> list[int]:
-        return tokens_of(self.vocabulary, text, fewest=True)
+        return tokens_of(self.vocabulary, text, briefly=True)
 
     def texts_of(self, tokens: list[int]) -> list[bytes]:
         transcriber, texts = self.transcriber, []

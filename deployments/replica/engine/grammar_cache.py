@@ -24,7 +24,7 @@ from deployments.replica.offload import offload
 from deployments.support.sized_cache import SizedCache
 from processors.errors import SchemaError
 from processors.matcher import Constraint
-from processors.notation.lexicon import lexicon_of
+from processors.notation.markers import lexicon_of
 from processors.notation.matcher import constraint_for
 from processors.schema.grammar import Grammar
 from processors.vllm.grammar_store import Bound

@@ -6,7 +6,7 @@ Grammars come and go pickled, so that the replica's event loop only copies bytes
 import pickle
 
 from processors.notation.calls import JsonCalls, NotatedGrammar, written_as
-from processors.notation.lexicon import Lexicon
+from processors.notation.markers import Lexicon
 from processors.notation.styles import Notation
 from processors.schema.grammar import Grammar
 from processors.verbatim.binding import bind

@@ -20,7 +20,7 @@ from processors.tokens.bitmask import Mask, allow, forbid, has, unpack
 from processors.tokens.vocabulary import Vocabulary
 
 
-class NotationParser:
+class NotationStateSource:
     """Implements `processors.masking.cursor.StateSource`, which describes the public methods."""
 
     def __init__(
