@@ -4,6 +4,7 @@ from math import inf
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
+from processors.base_constraint import BaseConstraint
 from processors.budget.cut_points import CutPoint
 from processors.document.languages import can_be_number
 from processors.document.parse_state import (
@@ -15,7 +16,7 @@ from processors.document.parse_state import (
     OPENED,
     ParseState,
 )
-from processors.matcher import Constraint, Matcher
+from processors.document_matcher import Matcher
 from processors.notation.lexicon import token_bytes
 from processors.regex.terms import NOTHING, Words
 from processors.schema.grammar import Grammar
@@ -110,11 +111,11 @@ def _has_slot(position: ParseState, nodes: frozenset[int]) -> bool:
     return not is_at_key and any(slot.node in nodes for slot in position.frame.slots)
 
 
-def _is_in_ruled_scalar(constraint: Constraint, position: ParseState) -> bool:
+def _is_in_ruled_scalar(constraint: BaseConstraint, position: ParseState) -> bool:
     return _is_in_scalar(position) and _has_slot(position, ruled_nodes(constraint.grammar).scalars)
 
 
-def _hides(constraint: Constraint, place: CutPoint, forced: int) -> bool:
+def _hides(constraint: BaseConstraint, place: CutPoint, forced: int) -> bool:
     """A forced blank or digit rules out a sign. A forced `,` or `]` settles an array's length."""
     text = token_bytes(constraint.vocabulary, forced)
     for byte in text:
@@ -131,7 +132,7 @@ def _hides(constraint: Constraint, place: CutPoint, forced: int) -> bool:
     return starts_number and _has_slot(place.position, ruled_numbers)
 
 
-def _kind(constraint: Constraint, place: CutPoint, token: int) -> ConflictKind | None:
+def _kind(constraint: BaseConstraint, place: CutPoint, token: int) -> ConflictKind | None:
     """Reads the token a byte at a time, up to the first that the schema has no room for."""
     ruled = ruled_nodes(constraint.grammar).scalars
     if token in constraint.vocabulary.end_tokens:
@@ -153,7 +154,7 @@ def _kind(constraint: Constraint, place: CutPoint, token: int) -> ConflictKind |
     return "value" if _is_in_ruled_scalar(constraint, place.position) else None
 
 
-def _place_after(constraint: Constraint, place: CutPoint, byte: int) -> CutPoint | None:
+def _place_after(constraint: BaseConstraint, place: CutPoint, byte: int) -> CutPoint | None:
     """The walker expects text that the masks have allowed, and this text they have not."""
     frame = place.position.frame
     if frame.parent is None and not place.position.in_string and byte in b",]}":
@@ -164,6 +165,6 @@ def _place_after(constraint: Constraint, place: CutPoint, byte: int) -> CutPoint
         return None
 
 
-def _is_between_items(constraint: Constraint, position: ParseState) -> bool:
+def _is_between_items(constraint: BaseConstraint, position: ParseState) -> bool:
     settled = constraint.walker.settle(position)
     return settled is not None and settled.mode is AFTER_VALUE and not settled.frame.is_object

@@ -1,16 +1,17 @@
-"""What closing or nulling asks the reviser to do."""
+"""The instruction to take back the end of a reply. `reply.backtracker` carries it out."""
 
 from typing import NamedTuple
 
 
 class Backtrack(NamedTuple):
-    """Takes the end of a reply back, and writes other text there."""
+    """Keeps the reply's first `kept_tokens` tokens, and writes `text` in place of the others."""
 
-    tokens: int  # that are kept
+    kept_tokens: int
     text: bytes
-    # These two count the bytes of the document's JSON.
-    stop: int  # where the model's own text stops
-    edits: list[int]  # where each value ends that is not as the model meant it
-    document: int  # the number of tokens before that
-    kept: int = 0  # how many bytes of `text` are the model's, from a token that is split
-    is_final: bool = False  # or the model goes on from there
+    document_start: int  # the number of the reply's tokens before the document that is edited
+    # These offsets count the bytes of that document's JSON.
+    model_json_end: int  # where the JSON that the model wrote ends
+    edit_ends: list[int]  # the end of each value that is not as the model meant it
+    # If a token is split, `text` starts with this many bytes of it, which the model wrote.
+    kept_bytes: int = 0
+    is_final: bool = False  # True if `text` ends the reply, and False if the model goes on after it

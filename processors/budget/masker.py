@@ -1,19 +1,25 @@
 """Narrows the masks so that the document can be finished with the tokens that are left.
 
-This is for a caller who cannot take tokens back. The server can: see `truncation_repair.py`.
+This is the library's way to close, because the library cannot take tokens back. The server can,
+and uses `truncation_repair.py`.
 
-There is always a plan: tokens that finish the document and fit. A token stays allowed if there is
-such a plan after it too. A token that only adds something optional must also leave a reserve for
-the values still owed, so that documents end at a value's boundary and numbers are not cut short.
+The masker always has a *plan*: tokens that finish the document and fit the budget. The plan's
+length is what the document *owes*. A token stays allowed if there is such a plan after it too. A
+token that only adds something optional must also leave a *reserve* of tokens for the values that
+are still required, so that documents end at a value's boundary and numbers are not cut short.
 
-While the end of the budget is far, the plan is not kept up to date: a bound on its length will do.
+Take `{"text": "A tall`, where an integer `floors` is required. The plan is `", "floors": 0}`. More
+words are allowed for as long as that plan fits, with a reserve for the number. After that, only
+tokens that end the string are allowed, and the model can spend the reserve on `1300`.
+
+While the end of the budget is far away, no plan is computed. An upper bound on its length will do.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from processors.checkpoint import Restore, checkpoint
+from processors.checkpoint import Restore
 from processors.document.endings import Ending, EndingSearch
 from processors.document.incremental_parser import IncrementalParser
 from processors.document.moves import NUMBER_RESERVE
@@ -29,196 +35,251 @@ from processors.tokens.bitmask import Mask
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_RESERVE = 16  # tokens
-MAX_TRIED = 256  # tokens a step. Beyond that, the rarer ones are masked untried.
-MAX_EFFORT = 1000  # a step. Tokens that are untried by then are masked.
-BYTES_IN_A_UNIT = 200  # of effort, for an ending that is spelled in tokens
-UNFINISHED_CHARACTER = 11  # bytes: the rest of an escaped surrogate pair
-USUAL_CHOICES = 2  # that one token makes, as `,"` does. One that makes more is tried sooner.
-REPEAT = 2  # tokens: a key or an item that would repeat another needs a character more
+MAX_RESERVE_TOKENS = 16
+# These two limit the work of one step. A token that has not been tried within them is masked.
+MAX_TRIED_TOKENS = 256
+MAX_FUEL_PER_STEP = 1000
+TOKENIZED_BYTES_PER_FUEL = 200
+UNFINISHED_CHARACTER_BYTES = 11  # The longest case is the rest of an escaped surrogate pair.
+# A token makes a *choice* for each member, item or value that it begins, so `,"` makes two. Tokens
+# that make more than this are checked even while the end of the budget is far away.
+TYPICAL_CHOICES_PER_TOKEN = 2
+# A key or an item that would repeat an earlier one needs another character, which may take this.
+REPEAT_ALLOWANCE_TOKENS = 2
 
 
-class _Plan(NamedTuple):
+class _TokenPlan(NamedTuple):
+    """The tokens of an ending, and the reserve for the values that it fills in."""
+
     tokens: list[int]
-    reserve: int
+    reserve_tokens: int
 
 
-class _Outcome(NamedTuple):
-    tokens: list[int]  # that are alike
-    owed: int  # after any of them
-    reserve: int
+class _GroupCost(NamedTuple):
+    """What the document would owe after any one of a group of similar tokens."""
+
+    tokens: list[int]
+    owed_tokens: int
+    reserve_tokens: int
 
 
-def room(grammar: Grammar) -> int:
-    """With this many tokens left beyond the shortest ending, closing rules out no text."""
-    return MAX_RESERVE + growth(grammar, USUAL_CHOICES) + 1
+def safety_margin_tokens(grammar: Grammar) -> int:
+    """The budget rules out no text while this many tokens are left beyond the shortest ending."""
+    return MAX_RESERVE_TOKENS + max_ending_growth(grammar, TYPICAL_CHOICES_PER_TOKEN) + 1
 
 
-def growth(grammar: Grammar, choices: int) -> int:
-    """The most that a token of so many choices can add to what is owed."""
-    return choices * grammar.widest_step + UNFINISHED_CHARACTER
+def max_ending_growth(grammar: Grammar, choices: int) -> int:
+    """The most that a token which makes so many choices can add to the shortest ending.
+
+    The result counts bytes. It is a bound on tokens as well, since a token has at least one byte.
+    """
+    return choices * grammar.widest_step + UNFINISHED_CHARACTER_BYTES
 
 
 class BudgetMasker:
+    """Keeps one document's plan, and removes from each mask the tokens that would overspend."""
+
     def __init__(
-        self, walker: IncrementalParser, vocabulary: Vocabulary, budget: int, shortest: Ending
+        self, parser: IncrementalParser, vocabulary: Vocabulary, budget: int, shortest: Ending
     ) -> None:
-        self.narrowed = False
-        self._walker, self._grammar, self._vocabulary = walker, walker.grammar, vocabulary
+        """Raises BudgetError if the `shortest` document does not fit the budget."""
+        self._parser, self._grammar, self._vocabulary = parser, parser.grammar, vocabulary
         self._kinds = vocabulary.table(TokenKinds)
-        self._left, self._room = budget, room(walker.grammar)
-        self._position = walker.start
-        self._endings = {step.start: step for step in shortest.steps()}  # along the last plan
-        plan = _Plan(vocabulary.tokenize_briefly(shortest.text), shortest.reserve)
+        self._margin_tokens = safety_margin_tokens(parser.grammar)
+        plan = _TokenPlan(vocabulary.tokenize_briefly(shortest.text), shortest.reserve)
         if len(plan.tokens) > budget:
             raise BudgetError(len(plan.tokens))
-        self._plan = plan  # up to date whenever the budget presses
-        self._most_owed = len(plan.tokens)
-        self._answered: tuple[object, list[_Outcome]] = (None, [])
+        # The attributes below change with the document, so `checkpoint` must save each of them.
+        self.has_narrowed = False
+        self._tokens_left = budget
+        self._position = parser.start
+        self._plan = plan  # It is up to date only while `is_near_budget`.
+        self._max_owed_tokens = len(plan.tokens)
+        # The ending from each position along the latest plan. Searches stop when they reach one.
+        self._known_endings = {step.start: step for step in shortest.steps()}
+        # The inputs and the result of the latest call of `_group_costs`.
+        self._cached_costs: tuple[object, list[_GroupCost]] = (None, [])
 
     @property
-    def is_pressed(self) -> bool:
-        return self._left - self._most_owed < self._room
+    def is_near_budget(self) -> bool:
+        """Whether so few tokens are left that the next one must be checked against the plan."""
+        return self._tokens_left - self._max_owed_tokens < self._margin_tokens
 
     def checkpoint(self) -> Restore:
-        return checkpoint(self)
+        has_narrowed, tokens_left, position = self.has_narrowed, self._tokens_left, self._position
+        plan, max_owed_tokens = self._plan, self._max_owed_tokens
+        known_endings, cached_costs = self._known_endings, self._cached_costs
+
+        def restore() -> None:
+            self.has_narrowed = has_narrowed
+            self._tokens_left, self._position = tokens_left, position
+            self._plan, self._max_owed_tokens = plan, max_owed_tokens
+            self._known_endings, self._cached_costs = known_endings, cached_costs
+
+        return restore
 
     def advance(self, position: ParseState, token: int) -> None:
-        self._left -= 1
+        """Counts a token that has led to `position`. Raises MatchError if no ending fits now."""
+        self._tokens_left -= 1
         self._position = position
-        self._most_owed += growth(self._grammar, max(self._kinds.choices[token], USUAL_CHOICES))
-        was_planned = self._plan.tokens[:1] == [token]
-        if not self.is_pressed:
-            self._plan = _Plan([], 0)
+        choices = max(self._kinds.choices[token], TYPICAL_CHOICES_PER_TOKEN)
+        self._max_owed_tokens += max_ending_growth(self._grammar, choices)
+        if not self.is_near_budget:
+            self._plan = _TokenPlan([], 0)
             return
-        fresh = self._new_plan()
+        fresh = self._search_for_plan()
         plans = [fresh] if fresh else []
-        if was_planned:
-            plans.append(_Plan(self._plan.tokens[1:], fresh.reserve if fresh else 0))
-        self._plan = min(plans, key=lambda plan: len(plan.tokens), default=_Plan([], 0))
-        self._most_owed = len(self._plan.tokens)
-        if self._most_owed > self._left:
+        if self._plan.tokens[:1] == [token]:  # The rest of the old plan may be shorter.
+            plans.append(_TokenPlan(self._plan.tokens[1:], fresh.reserve_tokens if fresh else 0))
+        self._plan = min(plans, key=lambda plan: len(plan.tokens), default=_TokenPlan([], 0))
+        self._max_owed_tokens = len(self._plan.tokens)
+        if self._max_owed_tokens > self._tokens_left:
             raise MatchError(f"after token {token} the document cannot end within the budget")
 
     def apply(self, mask: Mask) -> None:
-        if self.is_pressed:
-            self._narrow(mask)
+        """Removes from `mask`, in place, the tokens that the budget cannot afford."""
+        if self.is_near_budget:
+            self._narrow_near_budget(mask)
         else:
-            self._forbid_leaps(mask)
+            self._check_multi_choice_tokens(mask)
 
-    def _forbid_leaps(self, mask: Mask) -> None:
-        """A token of many choices, such as `[[[[`, can cross the whole `room` at once."""
-        kinds, slack = self._kinds, self._left - self._most_owed - 1
-        affordable = (slack - UNFINISHED_CHARACTER) // max(self._grammar.widest_step, 1)
-        if affordable >= len(kinds.choosing):
+    def _check_multi_choice_tokens(self, mask: Mask) -> None:
+        """Checks only tokens such as `[[[[`, which can use up the whole safety margin at once."""
+        kinds, spare_tokens = self._kinds, self._tokens_left - self._max_owed_tokens - 1
+        bytes_per_choice = max(self._grammar.widest_step, 1)
+        affordable_choices = (spare_tokens - UNFINISHED_CHARACTER_BYTES) // bytes_per_choice
+        if affordable_choices >= len(kinds.choosing):
             return
-        leaps = mask & kinds.choosing[affordable]
+        risky = mask & kinds.choosing[affordable_choices]
         if self._position.in_string:
-            leaps &= kinds.quoting
-        if leaps.any():
-            outcomes = self._outcomes(leaps, np.zeros_like(mask))
-            mask &= ~leaps
-            for tokens, owed, _ in outcomes:
-                bitmask.allow(mask, tokens if owed < self._left else ())
+            risky &= kinds.quoting
+        if risky.any():
+            costs = self._group_costs(risky, np.zeros_like(mask))
+            mask &= ~risky
+            for cost in costs:
+                if cost.owed_tokens < self._tokens_left:
+                    bitmask.allow(mask, cost.tokens)
 
-    def _narrow(self, mask: Mask) -> None:
-        plan, leads = self._plan, self._leads()
+    def _narrow_near_budget(self, mask: Mask) -> None:
+        plan, toward_known = self._plan, self._tokens_toward_known_text()
         kept = mask & self._kinds.ends
         if self._position.in_string:
-            kept |= mask & self._affordable_content(leads)
-        for tokens, owed, reserve in self._outcomes(mask & ~kept, leads):
-            adds_optional = owed >= len(plan.tokens)
-            if owed + adds_optional * reserve < self._left:
-                bitmask.allow(kept, tokens)
-        # The syntax may insist on a longer spelling than the plan's. It gives way only if it must.
+            kept |= mask & self._affordable_string_content(toward_known)
+        for cost in self._group_costs(mask & ~kept, toward_known):
+            needed_tokens = cost.owed_tokens
+            if cost.owed_tokens >= len(plan.tokens):  # These tokens add only something optional.
+                needed_tokens += cost.reserve_tokens
+            if needed_tokens < self._tokens_left:
+                bitmask.allow(kept, cost.tokens)
+        # The grammar's mask may lack the plan's next token, because it insists on another
+        # tokenization. We overrule that mask only if no other token is left.
         if plan.tokens and (bitmask.has(mask, plan.tokens[0]) or not kept.any()):
             bitmask.allow(kept, plan.tokens[:1])
-        self.narrowed |= bool((mask & ~kept).any())
+        if (mask & ~kept).any():
+            self.has_narrowed = True
         mask[:] = kept
 
-    def _leads(self) -> Mask:
-        """The tokens that keep a string on the way to a listed key, or to an earlier one."""
+    def _tokens_toward_known_text(self) -> Mask:
+        """The tokens that keep a string on its way to a key of the schema, or to an earlier text.
+
+        Completing such a text changes the ending, so these tokens are tried one by one.
+        """
         position, vocabulary = self._position, self._vocabulary
-        leads = np.zeros(vocabulary.words, np.uint32)
+        tokens = np.zeros(vocabulary.words, np.uint32)
         if position.in_string and position.text:
-            start = position.text + position.pending
-            bitmask.allow(
-                leads, self._walker.known(position).tokens_along(start, vocabulary.spelled)
-            )
-        return leads
+            prefix = position.text + position.pending
+            known_texts = self._parser.known(position)
+            bitmask.allow(tokens, known_texts.tokens_along(prefix, vocabulary.spelled))
+        return tokens
 
-    def _affordable_content(self, leads: Mask) -> Mask:
-        """Tokens that stay inside a string are too many to try, so they share a verdict."""
+    def _affordable_string_content(self, toward_known: Mask) -> Mask:
+        """The tokens that stay inside the string, and that fit even in the worst case.
+
+        There are too many such tokens to try, so they are allowed a whole class at a time.
+        """
         kinds, plan, position = self._kinds, self._plan, self._position
-        slack = self._left - 1 - len(plan.tokens) - min(plan.reserve, MAX_RESERVE)
-        inside = ~(kinds.quoting if position.in_escape else kinds.closing)
-        if slack >= growth(self._grammar, 1):
-            return inside
-        risk = self._string_risk()
-        if slack >= risk + UNFINISHED_CHARACTER:
-            return inside & ~leads
-        if slack >= risk and not position.pending:
-            return kinds.plain & ~leads
-        return np.zeros_like(leads)
+        reserve_tokens = min(plan.reserve_tokens, MAX_RESERVE_TOKENS)
+        spare_tokens = self._tokens_left - 1 - len(plan.tokens) - reserve_tokens
+        staying_inside = ~(kinds.quoting if position.in_escape else kinds.closing)
+        if spare_tokens >= max_ending_growth(self._grammar, choices=1):
+            return staying_inside
+        growth = self._max_growth_from_string_content()
+        if spare_tokens >= growth + UNFINISHED_CHARACTER_BYTES:
+            return staying_inside & ~toward_known
+        if spare_tokens >= growth and not position.pending:
+            return kinds.plain & ~toward_known
+        return np.zeros_like(toward_known)
 
-    def _string_risk(self) -> int:
-        """The most that more characters can add to what is owed, but for those of a listed key."""
+    def _max_growth_from_string_content(self) -> int:
+        """The most that more characters can add to the ending, unless they spell a known text."""
         position, graph = self._position, self._grammar.graph
         frame, is_key = position.frame, position.mode is IN_KEY
         if len(frame.readings) > 1 or (len(frame.slots) > 1 and not is_key):
             return self._grammar.widest_step
         terms = [slot.key if is_key else graph.nodes[slot.node].scalars for slot in frame.slots]
-        risk = max((reach(term) for term in terms if not has_free_content(term)), default=0)
-        if is_key and (len(terms) > 1 or self._walker.known(position).count(position.text)):
-            # It may become another member.
-            costliest = max((graph.node_costs[slot.node] for slot in frame.slots), default=0)
-            risk += len(position.text) + len(b'": , ') + int(costliest) + NUMBER_RESERVE
-        return risk + REPEAT * bool(frame.keys.size or frame.histories)
+        growth = max((reach(term) for term in terms if not has_free_content(term)), default=0)
+        if is_key and (len(terms) > 1 or self._parser.known(position).count(position.text)):
+            # The key may become another than the planned one, which adds a whole member.
+            costliest_value = max((graph.node_costs[slot.node] for slot in frame.slots), default=0)
+            growth += len(position.text) + len(b'": , ') + int(costliest_value) + NUMBER_RESERVE
+        if frame.keys.size or frame.histories:
+            growth += REPEAT_ALLOWANCE_TOKENS
+        return growth
 
-    def _outcomes(self, untried: Mask, leads: Mask) -> list[_Outcome]:
-        """Tries one token of each group, the commonest first, until the step's effort is spent."""
+    def _group_costs(self, candidates: Mask, toward_known: Mask) -> list[_GroupCost]:
+        """Groups similar candidates, and searches for an ending after one token of each group.
+
+        The commonest tokens come first. A group is left out if it has no ending, or if the step's
+        fuel is spent before its turn.
+        """
         position, texts = self._position, self._vocabulary.tokens
-        question = (position, untried.tobytes(), self._endings.keys())
-        if question == self._answered[0]:  # as all through free text
-            return self._answered[1]
-        grouper = TokenGrouper(self._walker, position)
-        search = EndingSearch(self._walker, MAX_EFFORT, self._endings)
-        outcomes: list[_Outcome] = []
-        sizes: dict[bytes, int] = {}
-        for (first, *others), must_differ in grouper.groups(self._to_try(untried, leads), texts):
-            if search.effort > MAX_EFFORT:
+        inputs = (position, candidates.tobytes(), self._known_endings.keys())
+        cached_inputs, cached_costs = self._cached_costs
+        if inputs == cached_inputs:  # Inside a free string, they are the same step after step.
+            return cached_costs
+        grouper = TokenGrouper(self._parser, position)
+        search = EndingSearch(self._parser, MAX_FUEL_PER_STEP, self._known_endings)
+        costs: list[_GroupCost] = []
+        token_counts: dict[bytes, int] = {}  # by the text of an ending
+        tokens_to_try = self._tokens_to_try(candidates, toward_known)
+        for (first, *others), must_differ in grouper.groups(tokens_to_try, texts):
+            if search.effort > MAX_FUEL_PER_STEP:
                 break
-            after = self._walker.walk(position, texts[first])
+            after = self._parser.walk(position, texts[first])
             if not after or not (ending := search.ending(after)):
                 continue
-            if (text := ending.text) not in sizes:
-                sizes[text] = len(self._vocabulary.spell(text))
-                search.spend(len(text) / BYTES_IN_A_UNIT)
-            reserve = 0 if self._is_choice(after) else min(ending.reserve, MAX_RESERVE)
-            outcomes.append(_Outcome([first], sizes[text], reserve))
-            outcomes.append(_Outcome(others, sizes[text] + REPEAT * must_differ, reserve))
-        self._answered = (question, outcomes)
-        return outcomes
+            if (text := ending.text) not in token_counts:
+                token_counts[text] = len(self._vocabulary.spell(text))
+                search.spend(len(text) / TOKENIZED_BYTES_PER_FUEL)
+            owed = token_counts[text]
+            others_owed = owed + REPEAT_ALLOWANCE_TOKENS if must_differ else owed
+            # Keeping a reserve must not cut a number short, or sway the choice of an enum value.
+            is_exempt = self._is_in_atom_or_enum(after)
+            reserve = 0 if is_exempt else min(ending.reserve, MAX_RESERVE_TOKENS)
+            costs.append(_GroupCost([first], owed, reserve))
+            costs.append(_GroupCost(others, others_owed, reserve))
+        self._cached_costs = (inputs, costs)
+        return costs
 
-    def _to_try(self, untried: Mask, leads: Mask) -> list[int]:
-        if bitmask.count(untried) <= MAX_TRIED:
-            return bitmask.tokens_in(untried)
-        likely = untried & (self._kinds.single_bytes | self._kinds.quoting | leads)
-        return sorted(
-            bitmask.tokens_in(likely) + bitmask.first_tokens(untried & ~likely, MAX_TRIED)
-        )
+    def _tokens_to_try(self, candidates: Mask, toward_known: Mask) -> list[int]:
+        """All the candidates if they are few, and otherwise the essential and the commonest."""
+        if bitmask.count(candidates) <= MAX_TRIED_TOKENS:
+            return bitmask.tokens_in(candidates)
+        essential = candidates & (self._kinds.single_bytes | self._kinds.quoting | toward_known)
+        commonest = bitmask.first_tokens(candidates & ~essential, MAX_TRIED_TOKENS)
+        return sorted(bitmask.tokens_in(essential) + commonest)
 
-    def _is_choice(self, position: ParseState) -> bool:
-        """Whether it is in a number, a literal or an enum, which a reserve must not cut or sway."""
+    def _is_in_atom_or_enum(self, position: ParseState) -> bool:
+        """Whether the position is inside a number, a literal or a string with few values."""
         nodes = self._grammar.graph.nodes
         return position.mode is IN_ATOM or (
             position.mode is IN_STRING
             and all(nodes[slot.node].scalars.volume < MANY for slot in position.frame.slots)
         )
 
-    def _new_plan(self) -> _Plan | None:
-        ending = EndingSearch(self._walker, known=self._endings).ending(self._position)
+    def _search_for_plan(self) -> _TokenPlan | None:
+        ending = EndingSearch(self._parser, known=self._known_endings).ending(self._position)
         if ending is None:
             return None
-        self._endings = {step.start: step for step in ending.steps()}
-        return _Plan(self._vocabulary.spell(ending.text), ending.reserve)
+        self._known_endings = {step.start: step for step in ending.steps()}
+        return _TokenPlan(self._vocabulary.spell(ending.text), ending.reserve)

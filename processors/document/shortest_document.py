@@ -1,4 +1,4 @@
-"""The document of the fewest tokens that we can find. It sets the smallest budget."""
+"""Searches for the valid document with the fewest tokens, which sets the smallest budget."""
 
 from itertools import islice
 
@@ -7,32 +7,37 @@ from processors.document.incremental_parser import IncrementalParser
 from processors.errors import SchemaError
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_RIVALS = 200  # of one move
-MAX_EFFORT = 5000  # on rivals, in all
-BYTES_IN_A_UNIT = 50  # of effort, for a document that is spelled in tokens
+MAX_ALTERNATIVES_PER_MOVE = 200
+MAX_FUEL = 5000  # for trying alternatives, over the whole document
+TOKENIZED_BYTES_PER_FUEL = 50
 
 
-def fewest_tokens(walker: IncrementalParser, vocabulary: Vocabulary) -> Ending:
-    """Starts from the fewest bytes. Then each listed word, key or branch meets its rivals.
+def find_shortest_document(parser: IncrementalParser, vocabulary: Vocabulary) -> Ending:
+    """Returns the document with the fewest tokens that a greedy search finds.
 
-    `"because"` has more bytes than `"Q7X9Z"`, and takes three tokens to its seven.
+    The search starts from the document with the fewest bytes. From left to right, it then tries the
+    alternatives to each enum value, key or branch, and keeps one that saves tokens. For example,
+    `"because"` has more bytes than `"Q7X9Z"`, but it takes three tokens where that takes seven.
     """
-    search = EndingSearch(walker)
-    if (best := search.ending(walker.start)) is None:
+    search = EndingSearch(parser)
+    if (best := search.ending(parser.start)) is None:
         raise SchemaError("schema_too_complex", "no document was found within the search limit")
-    limit, settled = search.effort + MAX_EFFORT, list[Ending]()
-    head, least = b"", len(vocabulary.tokenize_briefly(best.text))
-    while best.rest and search.effort < limit:
-        for rival in islice(search.rivals(best), MAX_RIVALS):
-            text = head + rival.text
-            search.spend(len(text) / BYTES_IN_A_UNIT)
-            if (size := len(vocabulary.tokenize_briefly(text))) < least:
-                best, least = rival, size
-            if search.effort > limit:
+    fuel_limit = search.effort + MAX_FUEL
+    fewest_tokens = len(vocabulary.tokenize_briefly(best.text))
+    # The moves that are decided, and their text. `best` is the ending that follows them.
+    decided: list[Ending] = []
+    decided_text = b""
+    while best.rest and search.effort < fuel_limit:
+        for alternative in islice(search.rivals(best), MAX_ALTERNATIVES_PER_MOVE):
+            text = decided_text + alternative.text
+            search.spend(len(text) / TOKENIZED_BYTES_PER_FUEL)
+            if (token_count := len(vocabulary.tokenize_briefly(text))) < fewest_tokens:
+                best, fewest_tokens = alternative, token_count
+            if search.effort > fuel_limit:
                 break
         assert best.rest
-        settled.append(best)
-        head, best = head + best.move, best.rest
-    for step in reversed(settled):
+        decided.append(best)
+        decided_text, best = decided_text + best.move, best.rest
+    for step in reversed(decided):
         best = Ending(step.start, step.move, step.own_reserve + best.reserve, best)
     return best

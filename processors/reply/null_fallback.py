@@ -1,20 +1,22 @@
-"""Takes back an `x-verbatim` value that the model did not mean, where null may stand instead.
+"""Replaces an `x-verbatim` value that the model did not mean with null, where null is allowed.
 
-A model that finds nothing to copy still opens a string, for `"unknown"`. The masks then leave it
-only pieces of the text, and whichever it takes is wrong. So it is with a number that it has worked
-out, and that the text does not hold.
+A model that finds nothing to copy still opens a string, in order to write `"unknown"`. The masks
+then leave it only pieces of the request's text, and whichever it takes is wrong. The same happens
+with a number that the model has worked out, and that the text does not hold.
 """
 
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from processors.base_constraint import BaseConstraint
+from processors.budget.backtrack import Backtrack
 from processors.budget.cut_points import CutPoint
 from processors.document.parse_state import IN_ATOM, IN_STRING
-from processors.matcher import Constraint
 from processors.regex.terms import NOTHING
-from processors.reply.backtrack import Backtrack
 from processors.reply.segments import DocumentSegmentMatcher
 from processors.reply.tokens import SampledToken
+from processors.reply.typography import is_whole_utf8
 from processors.reply.value_suffix import ValueSuffix
 from processors.tokens.quotes import closing_quote
 
@@ -22,95 +24,129 @@ _NUMBER_START = re.compile(rb"-?[0-9]*\Z")
 _AFTER_A_NUMBER = re.compile(rb"[^\w.+-]")
 
 
+class _MaskedChoice(NamedTuple):
+    """A first choice of the model that was masked inside a value."""
+
+    offset: int  # in the value's content
+    text: bytes
+
+
 @dataclass
-class _Copy:
-    first: int  # the number of tokens before the one that opens it
-    lead: bytes  # of that token, before the value
-    stop: int  # the bytes of JSON before the value
-    content: bytes
-    closer: bytes | None  # a string's quote. None for a number
-    doubts: list[tuple[int, bytes]] = field(default_factory=list)  # masked first choices, by place
+class _OpenValue:
+    """An `x-verbatim` value that is in progress, and that could be null instead."""
+
+    first_token: int  # the index in the reply of the token that opens it
+    prefix: bytes  # the part of that token that comes before the value
+    json_start: int  # the value's offset in the document's JSON
+    content: bytes  # the text since the opening quote, or since the start of a number
+    is_string: bool
+    # These are not judged yet, because the content is still shorter than they are.
+    masked_choices: list[_MaskedChoice] = field(default_factory=list)
 
 
 class VerbatimNullFallback:
+    """Watches one reply for `x-verbatim` values in which the masks overrule the model."""
+
     def __init__(self) -> None:
-        self._copy: _Copy | None = None
+        self._value: _OpenValue | None = None
 
     @property
-    def unsettled(self) -> int | None:
-        """The first token that may be taken back."""
-        return self._copy.first if self._copy else None
+    def held_from(self) -> int | None:
+        """The index of the first token that may still be taken back, if there is one."""
+        return self._value.first_token if self._value else None
 
-    def forget(self) -> None:
-        self._copy = None
+    def reset(self) -> None:
+        """Forgets the value in progress, after a backtrack."""
+        self._value = None
 
-    def revision(
-        self, run: DocumentSegmentMatcher, step: SampledToken, index: int
+    def check(
+        self, document: DocumentSegmentMatcher, sampled: SampledToken, index: int
     ) -> Backtrack | None:
-        """Before `run` takes `step`, which has so many tokens before it."""
-        matcher = run.matcher
+        """Returns a backtrack to null if the token shows that the model meant another value.
+
+        Call it before `document` takes the token, which is at `index` in the reply.
+        """
+        matcher, effect = document.matcher, sampled.mask_effect
         texts = matcher.constraint.vocabulary.tokens
-        text, copy = texts[step.token], self._copy
-        effect = step.mask_effect
-        wish = texts[effect.first_choice] if effect and effect.is_first_choice_masked else None
-        if copy:
-            if wish is not None:
-                copy.doubts.append((len(copy.content), wish))
-            copy.content += text
-            end = _end_of(copy, text)
-            if _is_overruled(copy, end):
-                text, edits = copy.lead + b"null", [copy.stop + len(b"null")]
-                return Backtrack(copy.first, text, copy.stop, edits, run.start, len(copy.lead))
+        text = texts[sampled.token]
+        masked = texts[effect.first_choice] if effect and effect.is_first_choice_masked else None
+        if value := self._value:
+            if masked is not None:
+                value.masked_choices.append(_MaskedChoice(len(value.content), masked))
+            value.content += text
+            end = _content_end(value, text)
+            if _is_overruled(value, end):
+                return Backtrack(
+                    kept_tokens=value.first_token,
+                    text=value.prefix + b"null",
+                    document_start=document.start,
+                    model_json_end=value.json_start,
+                    edit_ends=[value.json_start + len(b"null")],
+                    kept_bytes=len(value.prefix),
+                )
             if end is None:
                 return None
-        self._copy = copy = _opened(matcher.constraint, matcher.place, text, index)
-        if copy and copy.closer is None and wish is not None:  # its first token is content too
-            copy.doubts.append((0, wish))
+        self._value = value = _value_opened_by(matcher.constraint, matcher.place, text, index)
+        if value and not value.is_string and masked is not None:
+            value.masked_choices.append(_MaskedChoice(0, masked))  # A number has no opening quote.
         return None
 
 
-def _end_of(copy: _Copy, token: bytes) -> int | None:
-    """Where its content ends, if `token` has ended it."""
-    if copy.closer:
-        return closing_quote(copy.content) if copy.closer in token else None
-    after = _AFTER_A_NUMBER.search(copy.content)
+def _content_end(value: _OpenValue, token: bytes) -> int | None:
+    """Where the value's content ends, or None if the value goes on after `token`."""
+    if value.is_string:
+        return closing_quote(value.content) if b'"' in token else None
+    after = _AFTER_A_NUMBER.search(value.content)
     return after.start() if after else None
 
 
-def _is_overruled(copy: _Copy, end: int | None) -> bool:
-    """A doubt is settled once the text is as long as the token that was wished for."""
-    content = copy.content[:end]
-    if end is None and content.decode(errors="ignore").encode() != content:
-        return False  # its last character is not whole yet
+def _is_overruled(value: _OpenValue, end: int | None) -> bool:
+    """Whether a masked first choice meant something else than the content that took its place.
+
+    A choice is judged, and then dropped, once the content covers its length or has ended.
+    """
+    content = value.content[:end]
+    if end is None and not is_whole_utf8(content):
+        return False
     due = [
-        each for each in copy.doubts if end is not None or each[0] + len(each[1]) <= len(content)
+        choice
+        for choice in value.masked_choices
+        if end is not None or choice.offset + len(choice.text) <= len(content)
     ]
-    copy.doubts = [each for each in copy.doubts if each not in due]
-    return not all(
-        ValueSuffix(None if place else b"", content[place:], copy.closer).is_meant_by(wish)
-        for place, wish in due
-    )
+    value.masked_choices = [choice for choice in value.masked_choices if choice not in due]
+    for offset, text in due:
+        suffix = ValueSuffix(None if offset else b"", content[offset:], value.is_string)
+        if not suffix.is_meant_by(text):
+            return True
+    return False
 
 
-def _opened(constraint: Constraint, place: CutPoint, token: bytes, index: int) -> _Copy | None:
-    """The value that the token opens, if it must be a copy or null. Null may repeat an item."""
-    lead, opener, content = token.rpartition(b'"')
-    closer: bytes | None = opener
-    if not opener:
+def _value_opened_by(
+    constraint: BaseConstraint, point: CutPoint, token: bytes, index: int
+) -> _OpenValue | None:
+    """The value that the token opens at `point`, if that value must be either a copy or null."""
+    prefix, first_byte, content = token.rpartition(b'"')
+    is_string = bool(first_byte)
+    if not is_string:
         number = _NUMBER_START.search(token)
         assert number
-        lead, opener, content, closer = token[: number.start()], number[0][:1], number[0], None
-    before = constraint.place_after(place, lead) if opener else None
+        prefix, first_byte, content = token[: number.start()], number[0][:1], number[0]
+    before = constraint.place_after(point, prefix) if first_byte else None
     if before is None or before.position.in_string or before.position.mode is IN_ATOM:
         return None
-    after, frame = constraint.place_after(before, opener), before.position.frame
-    if not after or after.position.mode is not (IN_STRING if closer else IN_ATOM):
+    after, frame = constraint.place_after(before, first_byte), before.position.frame
+    if not after or after.position.mode is not (IN_STRING if is_string else IN_ATOM):
         return None
-    if after.size != before.size + 1 or frame.histories:
-        return None  # in a notation, a quote may be content
+    if after.size != before.size + 1:
+        return None  # In a model's own call syntax, a quote may be part of the content.
+    if frame.histories:
+        return None  # In an array of unique items, null could repeat an earlier item.
     for slot in frame.slots:
         node = constraint.grammar.verbatim.get(slot.node)
-        if not (node and node.others.matches("null") and (closer or node.numbers is not NOTHING)):
+        if not node or not node.others.matches("null"):
             return None
-    may_be_null = constraint.place_after(before, b"null")
-    return _Copy(index, lead, before.size, content, closer) if may_be_null else None
+        if not is_string and node.numbers is NOTHING:
+            return None
+    if not constraint.place_after(before, b"null"):
+        return None
+    return _OpenValue(index, prefix, before.size, content, is_string)

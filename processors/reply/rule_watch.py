@@ -2,7 +2,7 @@
 
 from processors.alteration.conflicts import ConflictKind, conflict_kind, state_rules
 from processors.alteration.verdicts import PROSE_WORDS
-from processors.matcher import Matcher
+from processors.document_matcher import Matcher
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.tokens import Conflict
 from processors.tokens.quotes import closing_quote

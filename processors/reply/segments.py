@@ -6,9 +6,9 @@ import numpy as np
 
 from processors.checkpoint import Restore
 from processors.document.parse_state import IN_ATOM, IN_RAW_TEXT, IN_STRING
+from processors.document_matcher import Matcher
 from processors.errors import MatchError
 from processors.masking.token_mask import MaskPool, TokenMask
-from processors.matcher import Matcher
 from processors.regex.terms import Words
 from processors.reply.structure import Segment
 from processors.tokens import bitmask

@@ -1,4 +1,4 @@
-"""Whether a token that the model wished for would have meant the value that was written."""
+"""Tells whether a token that the model did not get to write would have meant the same value."""
 
 import json
 import re
@@ -6,57 +6,58 @@ from typing import NamedTuple
 
 from processors.reply.typography import with_plain_marks
 
-_PUNCTUATION = b' \t\r\n:,[{"'
-_GOES_ON = re.compile(rb"[\w.+-]")  # with a number or a literal
+_OPENING_PUNCTUATION = b' \t\r\n:,[{"'
+_CONTINUES_AN_ATOM = re.compile(rb"[\w.+-]")
 
 
 class ValueSuffix(NamedTuple):
-    """A value, from the start of one of its tokens on."""
+    """The text of a written value, from the start of one of its tokens to the value's end."""
 
-    lead: bytes | None  # what comes before the content, up to a string's quote. None within it
+    # The text before the content, with a string's opening quote. None if we start in the content.
+    lead: bytes | None
     content: bytes
-    closer: bytes | None  # a string's quote. None for an atom or raw text
+    is_string: bool  # False for a number, a literal or raw text, which have no closing quote
 
     def is_spelled_by(self, token: bytes) -> bool:
-        """Letter for letter, whatever follows the value."""
+        """Whether the token agrees with this text byte for byte, whatever follows the value."""
         text = (self.lead or b"") + self.content
         if len(token) <= len(text):
             return text.startswith(token) and bool(token or not text)
-        return token.startswith(text) and self._ends(token[len(text) :])
+        return token.startswith(text) and self._ends_the_value(token[len(text) :])
 
     def is_meant_by(self, token: bytes) -> bool:
-        """But for case, escapes, typography, and the blanks and punctuation that open it."""
+        """Like `is_spelled_by`, but ignores case, escapes, typography and opening punctuation."""
         content = self.content
         if self.lead is not None:
-            if content == b"null" and self.closer is None and b'"' in token:
+            if content == b"null" and not self.is_string and b'"' in token:
                 return False
-            if token and not token.lstrip(_PUNCTUATION):
+            if token and not token.lstrip(_OPENING_PUNCTUATION):
                 return True
-            token, content = token.lstrip(_PUNCTUATION), content.lstrip(_PUNCTUATION)
-        spellings = (content, _escaped(content)) if b"\\" in token else (content,)
+            token = token.lstrip(_OPENING_PUNCTUATION)
+            content = content.lstrip(_OPENING_PUNCTUATION)
+        spellings = (content, _escape_non_ascii(content)) if b"\\" in token else (content,)
         return any(
-            ValueSuffix(None, _folded(each), self.closer).is_spelled_by(_folded(token))
+            ValueSuffix(None, _normalize(each), self.is_string).is_spelled_by(_normalize(token))
             for each in spellings
         )
 
-    def _ends(self, text: bytes) -> bool:
-        return text.startswith(self.closer) if self.closer else not _GOES_ON.match(text)
+    def _ends_the_value(self, text: bytes) -> bool:
+        return text.startswith(b'"') if self.is_string else not _CONTINUES_AN_ATOM.match(text)
 
 
-def _folded(text: bytes) -> bytes:
+def _normalize(text: bytes) -> bytes:
     lowered = with_plain_marks(text).decode(errors="surrogateescape").lower()
     return lowered.encode(errors="surrogateescape")
 
 
-def _escaped(content: bytes) -> bytes:
-    """With each character beyond ASCII as its escape."""
+def _escape_non_ascii(content: bytes) -> bytes:
     text = content.decode(errors="replace")
     return "".join(each if each.isascii() else json.dumps(each)[1:-1] for each in text).encode()
 
 
-def remainder(text: bytes, start: int, end: int, offset: int, is_json: bool = True) -> ValueSuffix:
-    """Of the value `text[start:end]`, for the token at `offset`."""
+def suffix_at(text: bytes, start: int, end: int, offset: int, *, is_json: bool) -> ValueSuffix:
+    """The suffix of the value `text[start:end]`, for the token that starts at `offset`."""
     is_string = is_json and text.startswith(b'"', start)
-    first, last = start + is_string, end - is_string
-    lead = text[offset:first] if offset <= first else None
-    return ValueSuffix(lead, text[max(first, offset) : last], b'"' if is_string else None)
+    content_start, content_end = (start + 1, end - 1) if is_string else (start, end)
+    lead = text[offset:content_start] if offset <= content_start else None
+    return ValueSuffix(lead, text[max(content_start, offset) : content_end], is_string)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from processors import BudgetError, compile_schema
-from processors.budget import masker as closing
-from processors.budget.masker import room
+from processors.budget import masker
+from processors.budget.masker import safety_margin_tokens
 from processors.document.endings import EndingSearch
 from processors.document.token_groups import TokenGrouper
 from tests.driving import (
@@ -72,7 +72,7 @@ def test_with_room_to_spare_the_masks_are_unchanged(vocabulary):
     constraint = compile_schema(schema, vocabulary)
     for seed in range(10):
         tokens, _ = sample(constraint, seed, 500)
-        budget = len(tokens) + room(constraint.grammar)
+        budget = len(tokens) + safety_margin_tokens(constraint.grammar)
         closed, matcher = sample(constraint, seed, 500, budget)
         assert closed == tokens
         assert not matcher.closed_early
@@ -146,14 +146,14 @@ def test_a_step_stops_trying_tokens_when_its_work_is_spent(vocabulary, monkeypat
         return matcher.allowed().sum()
 
     unhurried = choices()
-    monkeypatch.setattr(closing, "MAX_EFFORT", 5)
+    monkeypatch.setattr(masker, "MAX_FUEL_PER_STEP", 5)
     assert 0 < choices() < unhurried / 4
     tokens, _ = sample(constraint, 0, 30, 30)
     assert is_valid(schema, text_of(vocabulary, tokens))
 
 
 def test_spent_work_narrows_a_replayed_row_in_the_same_way(vocabulary, monkeypatch):
-    monkeypatch.setattr(closing, "MAX_EFFORT", 40)
+    monkeypatch.setattr(masker, "MAX_FUEL_PER_STEP", 40)
     schema = {"type": "object", "patternProperties": {"a.b": record(day={"format": "date"})}}
     constraint = compile_schema(schema | {"minProperties": 2}, vocabulary, extra_keys=True)
     budget = constraint.smallest_budget + 20
@@ -186,6 +186,6 @@ def test_a_token_of_many_steps_cannot_leap_past_the_budget():
     schema = {"anyOf": [{"const": []}, nested | {"minItems": 2}]}
     constraint = compile_schema(schema, vocabulary, whitespace="compact")
     [leap] = vocabulary.spelled(b"[[[[")
-    budget = constraint.smallest_budget + room(constraint.grammar)
+    budget = constraint.smallest_budget + safety_margin_tokens(constraint.grammar)
     assert not constraint.start(budget).allowed()[leap]
     assert constraint.start(2 * budget).allowed()[leap]
