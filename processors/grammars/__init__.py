@@ -1,4 +1,5 @@
 """Clients' own grammars, in GBNF or Lark.
 
-text → rules (`gbnf`, `lark`) → fewer rules (`simplify`) → safe lexemes (`lexemes`) → `lowering`
+`gbnf` and `lark` read the text into rules, `simplify` turns the regular parts into regex terms,
+`lexemes` splits those terms where llguidance's lexer needs it, and `lowering` writes the result.
 """

@@ -1,4 +1,4 @@
-"""From the text of a grammar to its simplified rules."""
+"""Reads the text of a grammar, in either syntax, into simplified rules."""
 
 from typing import Literal
 
@@ -14,5 +14,5 @@ def notation_of(text: str) -> Notation:
 
 
 def rules_of(text: str, notation: Notation) -> Rules:
-    """Raises SchemaError, which has the line of a fault in the text."""
+    """Raises SchemaError. For a fault in the text, its message has the line and the column."""
     return simplified((gbnf if notation == "gbnf" else lark).read(text))

@@ -12,7 +12,7 @@ _PUNCTUATION = r"[ -/:-@\[-`{-~]"
 
 
 def is_gbnf(text: str) -> bool:
-    """As against Lark, whose definitions have a plain colon."""
+    """Whether a rule is defined with `::=`. Lark's definitions have a plain colon."""
     return bool(re.search(r"""^[^#/"'\n]*::=""", text, re.MULTILINE))
 
 
@@ -23,14 +23,14 @@ def read(text: str) -> Rules:
 
 class _GbnfReader(Reader):
     COMMENT = "#"
-    HEAD = rf"({_NAME})[ \t]*::="
+    DEFINITION_START = rf"({_NAME})[ \t]*::="
 
     def rules(self) -> Rules:
         bodies: dict[str, Expression] = {}
         while self._has_another_definition():
-            if not (head := self._take(self.HEAD)):
+            if not (head := self._take(self.DEFINITION_START)):
                 raise self._unexpected("a rule, as in `name ::= ...`")
-            bodies[head[1]] = self._body()  # as in llama.cpp, a name's last definition holds
+            bodies[head[1]] = self._body()  # As in llama.cpp, a name's last definition wins.
         self._check_names("root", bodies)
         return Rules(Name("root"), bodies)
 
@@ -38,25 +38,26 @@ class _GbnfReader(Reader):
         if self._take('"'):
             return word(self._string('"'))
         if self._take(r"\["):
-            return self._class()
+            return self._character_class()
         if self._take(r"\("):
             return self._group(")")
         if self._take(r"\."):
             return chars(EVERYTHING)
         if name := self._take(_NAME):
-            return self._use(name)
+            return self._reference(name)
         self._refuse_token()
         raise self._unexpected("a string, a class, a name or a group")
 
-    def _class(self) -> RegexTerm:
-        """From just after its opening bracket."""
-        opened, is_negated = self._position - 1, self._take(r"\^")
+    def _character_class(self) -> RegexTerm:
+        """Reads a character class, starting just after its opening bracket."""
+        opened_at = self._position - 1
+        is_negated = self._take(r"\^")
         members = []
         while not self._take(r"\]"):
-            first = last = self._character(opened, _PUNCTUATION)
+            first = last = self._character(opened_at, _PUNCTUATION)
             if self._take(r"-(?!\])"):
-                last = self._character(opened, _PUNCTUATION)
+                last = self._character(opened_at, _PUNCTUATION)
             if last < first:
-                raise self._error("this class has a range that runs backwards", opened)
+                raise self._error("this class has a range that runs backwards", opened_at)
             members.append(first + last)
         return chars(invert(spans(*members)) if is_negated else spans(*members))

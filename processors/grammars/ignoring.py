@@ -1,4 +1,4 @@
-"""Spells Lark's `%ignore` out: what it names may come before, between and after the terminals."""
+"""Rewrites Lark's `%ignore` as rules: ignored text may come before and after each terminal."""
 
 from math import inf
 
@@ -9,29 +9,36 @@ from processors.regex.terms import RegexTerm, either, invert, optional, repeat, 
 from processors.schema.graph.lark_lowering import alternatives
 
 
-def with_gaps(rules: Rules, ignored: list[RegexTerm]) -> Rules:
-    """Terminals become `Greedy`, for such a grammar was written with a lexer in mind.
+def with_ignored(rules: Rules, ignored: list[RegexTerm]) -> Rules:
+    """Adds a gap of ignored text around the terminals.
 
-    A comment to the end of its line takes all that it can, so only a line break can follow it. It
-    joins the terminals that start with one. On its own, it would be in conflict with every other.
+    The terminals become `Greedy`, because such a grammar was written with a lexer in mind.
+
+    A line comment consumes all that it can, so only a line break can follow it. As a lexeme of its
+    own it would conflict with every other. So it becomes an optional prefix of the terminals that
+    start with a line break.
     """
-    takes = {term: overlap(term, term).then for term in ignored}
-    comments = [term for term in ignored if has_most_letters(takes[term])]
+    continuations = {term: overlap(term, term).continuations for term in ignored}
+    line_comments = [term for term in ignored if has_most_letters(continuations[term])]
 
-    def or_commented(term: RegexTerm) -> RegexTerm:
-        commented = (seq(c, with_end_in(term, FIRST, invert(takes[c]))) for c in comments)
+    def with_optional_comment(term: RegexTerm) -> RegexTerm:
+        commented = (
+            seq(comment, with_end_in(term, FIRST, invert(continuations[comment])))
+            for comment in line_comments
+        )
         return either(term, *commented)
 
-    blank = one_round(either(*(term for term in ignored if term not in comments)))
-    # A comment is no part of a run of blanks, which would run on over the `/` of `a / b`.
+    blank = one_round(either(*(term for term in ignored if term not in line_comments)))
+    # Only single characters form a run. A run with comments in it would consume the `/` of `a / b`.
     run = Greedy(repeat(either(*(part for part in alternatives(blank) if part.most == 1))))
-    longer = either(*(part for part in alternatives(or_commented(blank)) if part.most > 1))
+    longer = either(*(part for part in alternatives(with_optional_comment(blank)) if part.most > 1))
     gap = Sequence((run, Loop(Sequence((Greedy(longer), run)), 0, inf)))
 
-    def spaced(leaf: RegexTerm | Name) -> Expression:
+    def followed_by_gap(leaf: RegexTerm | Name) -> Expression:
         if isinstance(leaf, RegexTerm) and leaf.most:
-            return Sequence((Greedy(or_commented(leaf)), gap))
+            return Sequence((Greedy(with_optional_comment(leaf)), gap))
         return leaf
 
-    rules = rules.replaced(spaced)
-    return Rules(Sequence((gap, rules.start, Greedy(optional(either(*comments))))), rules.bodies)
+    rules = rules.replaced(followed_by_gap)
+    last_comment = Greedy(optional(either(*line_comments)))
+    return Rules(Sequence((gap, rules.start, last_comment)), rules.bodies)

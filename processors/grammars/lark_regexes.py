@@ -1,4 +1,4 @@
-"""The regexes of a Lark grammar, and the terminals that it can import."""
+"""Converts a Lark grammar's regexes to terms, and lists the terminals that it can import."""
 
 from processors.regex import charsets
 from processors.regex.pieces import Anchor, Capture, CharSet, Choice, Loop, Piece
@@ -9,7 +9,7 @@ _INT = "[0-9]+"
 _DECIMAL = rf"(?:{_INT}\.[0-9]*|\.{_INT})"
 _EXPONENT = f"[eE][+-]?{_INT}"
 _FLOAT = f"(?:{_INT}{_EXPONENT}|{_DECIMAL}(?:{_EXPONENT})?)"
-COMMON = {
+COMMON_TERMINALS = {
     "DIGIT": "[0-9]",
     "HEXDIGIT": "[0-9a-fA-F]",
     "INT": _INT,
@@ -45,13 +45,13 @@ def regex_term(pattern: str, flags: str = "") -> RegexTerm:
     """
     try:
         options = parse(f"(?u{flags}){pattern}").tree.options
-    except UnsupportedPatternError as error:  # whose place would count our flags
+    except UnsupportedPatternError as error:  # Its position would count the flags that we added.
         raise UnsupportedPatternError(str(error).partition(" at character")[0]) from None
     return _term(Choice(tuple(map(_unanchored, options))))
 
 
 def _unanchored(pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
-    """A terminal is matched whole in any case."""
+    """Drops a leading `^` and a trailing `$`, because a terminal is always matched whole."""
     pieces = pieces[1:] if pieces[:1] == (Anchor(at_start=True),) else pieces
     return pieces[:-1] if pieces[-1:] == (Anchor(at_start=False),) else pieces
 

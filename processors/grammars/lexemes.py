@@ -1,11 +1,12 @@
-"""Cuts a grammar's terms into lexemes that lose no text: as large as is safe. See `conflicts`.
+"""Splits a grammar's terms into the largest lexemes with which llguidance's lexer loses no text.
 
-A lexeme of one character cannot run on, so the cutting comes to an end. Each round cuts all that
-conflict, so every process comes to the same lexemes in whatever order it holds a term's parts.
+`lexer_conflicts.py` explains how it could lose some. Each round splits every lexeme that has a
+conflict, so the result does not depend on the order in which a process holds a term's parts. A
+lexeme of one character cannot run past another, so the rounds come to an end.
 
 But where a word can end after any of its letters, as in `(name | "(" list ")")+`, each letter
 would be a lexeme, and the parser would have to read every word of the vocabulary for each mask.
-In such a grammar alone, words stay whole, at the cost of the texts that split one.
+Only in such a grammar, words stay whole, and the texts that would split one are lost.
 """
 
 from bisect import bisect_left
@@ -44,21 +45,22 @@ from processors.regex.terms import (
     word,
 )
 
-SHORT_RUN = 4  # rounds. Few tokens fit within one, so it is cheap however it is cut.
+SHORT_RUN_REPEATS = 4  # Few tokens fit within a run this short, so it is cheap however it is split.
 
 
 def with_safe_lexemes(rules: Rules) -> Rules:
     bodies = {name: _with_runs(body) for name, body in rules.bodies.items()}
     rules = exact = Rules(_with_runs(rules.start), bodies)
-    known_overlap = cache(overlap)
-    one_by_one: Ranges = ()  # the characters of long runs that have become lexemes of their own
-    while found := conflicts(exact, known_overlap, keeps_words=False):
-        one_by_one = merge([*one_by_one, *(s for each in found.values() for s in _freed(each))])
-        if has_most_letters(one_by_one):
-            while found := conflicts(rules, known_overlap, keeps_words=True):
-                rules = _with_cuts(rules, found)
+    cached_overlap = cache(overlap)
+    split_off: Ranges = ()  # the characters of long runs that have become lexemes of their own
+    while found := conflicts(exact, cached_overlap, keeps_words=False):
+        for conflict in found.values():
+            split_off = merge([*split_off, *_characters_split_off(conflict)])
+        if has_most_letters(split_off):
+            while found := conflicts(rules, cached_overlap, keeps_words=True):
+                rules = _with_splits(rules, found)
             return rules
-        exact = _with_cuts(exact, found)
+        exact = _with_splits(exact, found)
     return exact
 
 
@@ -67,7 +69,7 @@ def nonempty(term: RegexTerm) -> RegexTerm:
 
 
 def _with_runs(expression: Expression) -> Expression:
-    """In `([^<] | tag)*`, all the text between two tags becomes one lexeme."""
+    """Groups a loop's regular rounds: in `([^<] | tag)*`, the text between tags is one lexeme."""
     match expression:
         case Sequence(parts) | Choice(parts):
             return type(expression)(tuple(map(_with_runs, parts)))
@@ -80,43 +82,43 @@ def _with_runs(expression: Expression) -> Expression:
 
 
 def _in_runs(term: RegexTerm, others: Expression, low: int) -> Expression:
-    """`(term | others)*`, or `+` if `low` is 1, in a form where no run follows another."""
+    """Builds `(term | others)*`, or `+` if `low` is 1, so that no run of `term` follows another."""
     run = repeat(term)
     mixed = Sequence((run, Loop(Sequence((others, run)), low, inf)))
     return Choice((repeat(term, 1), mixed)) if low else mixed
 
 
-def _freed(conflict: Conflict) -> Ranges:
-    """The characters that a cut takes out of a long run."""
+def _characters_split_off(conflict: Conflict) -> Ranges:
+    """Returns the characters that become lexemes of their own, if the rival is a long run."""
     run = conflict.rival
-    if not isinstance(run, Repeat) or run.high <= SHORT_RUN:
+    if not isinstance(run, Repeat) or run.high <= SHORT_RUN_REPEATS:
         return ()
     starts = first_characters(run)
     return common(starts, conflict.taken) if run.high == inf else starts
 
 
-def _with_cuts(rules: Rules, found: dict[int, Conflict]) -> Rules:
+def _with_splits(rules: Rules, found: dict[int, Conflict]) -> Rules:
     numbers = count()
 
-    def cut(leaf: RegexTerm | Name) -> Expression:
+    def split(leaf: RegexTerm | Name) -> Expression:
         if isinstance(leaf, RegexTerm) and (conflict := found.get(next(numbers))):
-            return _cut(conflict)
+            return _split(conflict)
         return leaf
 
-    return rules.replaced(cut)
+    return rules.replaced(split)
 
 
-def _cut(conflict: Conflict) -> Expression:
-    """One step smaller. A needless cut would make the pieces conflict with others in their turn."""
+def _split(conflict: Conflict) -> Expression:
+    """Splits the rival by one level only, as each needless piece could cause new conflicts."""
     term, taken = conflict.rival, conflict.taken
     match term:
         case Seq():
-            place = _before_the_fault(term.parts, conflict)
-            return Sequence((seq(*term.parts[:place]), seq(*term.parts[place:])))
+            index = _split_index(term.parts, conflict)
+            return Sequence((seq(*term.parts[:index]), seq(*term.parts[index:])))
         case Either():
             return Choice(term.parts)
         case Words():
-            return _by_characters(sorted(term.texts))
+            return _character_trie(sorted(term.texts))
         case Repeat():
             inner = nonempty(one_round(term.inner) if term.high == inf else term.inner)
             safe, risky = (with_end_in(inner, FIRST, each) for each in (invert(taken), taken))
@@ -128,21 +130,24 @@ def _cut(conflict: Conflict) -> Expression:
     raise TypeError(term)
 
 
-def _before_the_fault(parts: tuple[RegexTerm, ...], conflict: Conflict) -> int:
-    """The place before the first part that runs on, or after it if it is the very first."""
+def _split_index(parts: tuple[RegexTerm, ...], conflict: Conflict) -> int:
+    """Returns the index of the first part that runs past another lexeme, but at least 1."""
 
     def runs_on(index: int) -> bool:
         start = seq(*parts[: index + 1])
-        return any(intersect(overlap(each, start).then, conflict.taken) for each in conflict.passed)
+        return any(
+            intersect(overlap(each, start).continuations, conflict.taken)
+            for each in conflict.overrun
+        )
 
     return bisect_left(range(len(parts)), True, lo=1, hi=len(parts) - 1, key=runs_on)
 
 
-def _by_characters(texts: list[str]) -> Expression:
-    """Sorted texts as a tree, in which they share their starts."""
+def _character_trie(texts: list[str]) -> Expression:
+    """Builds a trie of the sorted texts, with a lexeme for each character."""
     start = commonprefix(texts)  # noqa: RUF071  (they are not paths)
     shared = tuple(map(word, start))
     if len(texts) == 1:
         return Sequence(shared) if shared else EMPTY
     rests = groupby((text[len(start) :] for text in texts), lambda rest: rest[:1])
-    return Sequence((*shared, Choice(tuple(_by_characters(list(each)) for _, each in rests))))
+    return Sequence((*shared, Choice(tuple(_character_trie(list(each)) for _, each in rests))))

@@ -30,7 +30,7 @@ from processors.regex.terms import Ranges, RegexTerm, invert, merge
 
 
 class _Ends(NamedTuple):
-    """The lexemes that an expression can start and end with."""
+    """Whether an expression can be empty, and the lexemes that it can start and end with."""
 
     nullable: bool = False
     first: int = 0
@@ -39,61 +39,70 @@ class _Ends(NamedTuple):
 
 class Conflict(NamedTuple):
     rival: RegexTerm
-    passed: tuple[RegexTerm, ...]  # those that it runs past the end of
+    overrun: tuple[RegexTerm, ...]  # the lexemes that the rival runs past the end of
     taken: Ranges  # the characters with which it does so
 
 
 def conflicts(rules: Rules, overlap: Overlapper, keeps_words: bool) -> dict[int, Conflict]:
-    """By lexeme, in the order of `Rules.replaced`.
+    """Returns each rival's conflict by its number. Lexemes are numbered as `Rules.replaced` goes.
 
-    With `keeps_words`, a run of letters takes the longest match if something can still end it.
+    With `keeps_words`, a run of letters may take the longest match, and is no conflict as long as
+    some other character can still end it.
     """
-    return _Lexemes(rules, overlap).conflicts(keeps_words)
+    return _LexemeGraph(rules, overlap).conflicts(keeps_words)
 
 
-class _Lexemes:
+class _LexemeGraph:
+    """Numbers a grammar's lexemes, and works out which can follow which."""
+
     def __init__(self, rules: Rules, overlap: Overlapper) -> None:
-        self._overlap, self._first_characters = overlap, cache(self._characters_of)
-        self._of_rules, before = dict.fromkeys(rules.bodies, _Ends()), None
-        while self._of_rules != before:
-            before = dict(self._of_rules)
+        self._overlap, self._first_characters = overlap, cache(self._start_characters)
+        self._rule_ends, before = dict.fromkeys(rules.bodies, _Ends()), None
+        while self._rule_ends != before:  # Recursive rules need a fixed point.
+            before = dict(self._rule_ends)
             self._terms: list[RegexTerm] = []
-            self._links: list[tuple[int, int, bool]] = []  # from, to, and if within a `Greedy`
-            self._greedy = 0
+            # Lexemes, those that can follow them, and whether both are within one `Greedy`.
+            self._links: list[tuple[int, int, bool]] = []
+            self._greedy_lexemes = 0
             for name, body in rules.bodies.items():
-                self._of_rules[name] = self._ends(body)
+                self._rule_ends[name] = self._ends(body)
             self._start = self._ends(rules.start).first
-        self._next = [0] * len(self._terms)
-        self._owed = [0] * len(self._terms)  # of `_next`: those that no longest match may shut out
-        for last, first, is_inside in self._links:
+        self._followers = [0] * len(self._terms)
+        # A longest match may hide the next `Greedy` terminal, but none of these followers.
+        self._protected_followers = [0] * len(self._terms)
+        for last, first, in_greedy in self._links:
             for lexeme in _members(last):
-                is_between = not is_inside and self._greedy >> lexeme & 1
-                self._next[lexeme] |= first
-                self._owed[lexeme] |= first & ~self._greedy if is_between else first
+                is_between_terminals = not in_greedy and self._greedy_lexemes >> lexeme & 1
+                self._followers[lexeme] |= first
+                self._protected_followers[lexeme] |= (
+                    first & ~self._greedy_lexemes if is_between_terminals else first
+                )
 
     def conflicts(self, keeps_words: bool) -> dict[int, Conflict]:
         found: dict[int, Conflict] = {}
-        alike = self._alike()
+        same_start = self._same_start()
         rivals = (
-            bits & alike[term] for bits, term in zip(self._rivals(alike), self._terms, strict=True)
+            bits & same_start[term]
+            for bits, term in zip(self._rivals(same_start), self._terms, strict=True)
         )
-        cases = dict.fromkeys(zip(self._terms, rivals, self._next, self._owed, strict=True))
-        for term, bits, following, owed in cases:
-            for rival in _members(bits if following else 0):
+        cases = dict.fromkeys(
+            zip(self._terms, rivals, self._followers, self._protected_followers, strict=True)
+        )
+        for term, bits, followers, protected in cases:
+            for rival in _members(bits if followers else 0):
                 other = self._terms[rival]
-                if other.most < 2 or not (taken := self._overlap(term, other).then):
+                if other.most < 2 or not (taken := self._overlap(term, other).continuations):
                     continue
-                wanted = (
-                    self._first_characters(each, trailing_run(term)) for each in (following, owed)
-                )
-                if lost := _lost(taken, *wanted, keeps_words=keeps_words):
+                can_follow = self._first_characters(followers, trailing_run(term))
+                must_follow = self._first_characters(protected, trailing_run(term))
+                if lost := _lost_characters(taken, can_follow, must_follow, keeps_words):
                     earlier = found.get(rival, Conflict(other, (), ()))
-                    passed = tuple({*earlier.passed, term})
-                    found[rival] = Conflict(other, passed, merge([*earlier.taken, *lost]))
+                    overrun = tuple({*earlier.overrun, term})
+                    found[rival] = Conflict(other, overrun, merge([*earlier.taken, *lost]))
         return found
 
-    def _rivals(self, alike: dict[RegexTerm, int]) -> list[int]:
-        """For each lexeme, those that the parser may allow with it, or a few more.
+    def _rivals(self, same_start: dict[RegexTerm, int]) -> list[int]:
+        """Returns, for each lexeme, a superset of those that the parser may allow beside it.
 
         If two rivals match the same text, then all that follow either are rivals too.
         """
@@ -106,31 +115,32 @@ class _Lexemes:
                 if not (new := others & ~rivals[lexeme]):
                     continue
                 rivals[lexeme] |= new
-                term, following = self._terms[lexeme], 0
-                for rival in _members(new & alike[term] if self._next[lexeme] else 0):
+                term, followers = self._terms[lexeme], 0
+                for rival in _members(new & same_start[term] if self._followers[lexeme] else 0):
                     other = self._terms[rival]
                     if other is term or self._overlap(term, other).share_a_text:
-                        following |= self._next[rival]
-                if following & ~seen[lexeme]:
-                    seen[lexeme] |= following
-                    pending.append((self._next[lexeme], following))
+                        followers |= self._followers[rival]
+                if followers & ~seen[lexeme]:
+                    seen[lexeme] |= followers
+                    pending.append((self._followers[lexeme], followers))
         return rivals
 
-    def _alike(self) -> dict[RegexTerm, int]:
-        """For each term, the lexemes that can start with the same character."""
+    def _same_start(self) -> dict[RegexTerm, int]:
+        """Returns, for each term, the lexemes that can start with one of its first characters."""
         by_start: dict[Ranges, int] = defaultdict(int)
         for lexeme, term in enumerate(self._terms):
             by_start[first_characters(term)] |= 1 << lexeme
-        alike = {
+        same_start = {
             own: reduce(or_, (bits for other, bits in by_start.items() if intersect(own, other)), 0)
             for own in by_start
         }
-        return {term: alike[first_characters(term)] for term in self._terms}
+        return {term: same_start[first_characters(term)] for term in self._terms}
 
-    def _characters_of(self, lexemes: int, run: Ranges) -> Ranges:
-        """Those that they start with, but for a `run` that the lexeme before may as well take.
+    def _start_characters(self, lexemes: int, run: Ranges) -> Ranges:
+        """Returns the characters that these lexemes can start with.
 
-        So `" "* " "*` is no conflict: all the blanks go to the first.
+        `run` is the previous lexeme's trailing run. Characters that either lexeme could equally
+        take are left out. So `" "* " "*` is no conflict: all the blanks go to the first.
         """
         starts = (
             common(first_characters(term), invert(common(run, leading_run(term))))
@@ -140,48 +150,51 @@ class _Lexemes:
         )
         return merge(span for ranges in set(starts) for span in ranges)
 
-    def _ends(self, expression: Expression, is_inside: bool = False) -> _Ends:
-        """Also numbers its lexemes, and notes which can follow which."""
+    def _ends(self, expression: Expression, in_greedy: bool = False) -> _Ends:
+        """Returns the expression's ends. It also numbers its lexemes, and records their links."""
         match expression:
             case Name(rule):
-                return self._of_rules[rule]
+                return self._rule_ends[rule]
             case Greedy(body):
-                return self._ends(body, is_inside=True)
+                return self._ends(body, in_greedy=True)
             case Choice(parts):
-                options = [self._ends(part, is_inside) for part in parts]
+                options = [self._ends(part, in_greedy) for part in parts]
                 return _Ends(*(reduce(or_, column) for column in zip(*options, strict=True)))
             case Loop(body, low, high):
-                ends = self._ends(body, is_inside)
+                ends = self._ends(body, in_greedy)
                 if high > 1:
-                    self._links.append((ends.last, ends.first, is_inside))
+                    self._links.append((ends.last, ends.first, in_greedy))
                 return ends._replace(nullable=ends.nullable or not low)
             case Sequence(parts):
                 nullable, first, last = True, 0, 0
                 for part in parts:
-                    ends = self._ends(part, is_inside)
-                    self._links.append((last, ends.first, is_inside))
+                    ends = self._ends(part, in_greedy)
+                    self._links.append((last, ends.first, in_greedy))
                     first |= ends.first if nullable else 0
                     last = ends.last | (last if ends.nullable else 0)
                     nullable &= ends.nullable
                 return _Ends(nullable, first, last)
         bit = 1 << len(self._terms) if expression.most else 0
         self._terms.append(expression)
-        self._greedy |= bit if is_inside else 0
+        self._greedy_lexemes |= bit if in_greedy else 0
         return _Ends(expression.nullable, bit, bit)
 
 
 @lru_cache(1024)
-def _lost(taken: Ranges, following: Ranges, owed: Ranges, keeps_words: bool) -> Ranges:
-    """Of the characters that can follow a lexeme, those that go to a rival and should not."""
+def _lost_characters(
+    taken: Ranges, followers: Ranges, protected: Ranges, keeps_words: bool
+) -> Ranges:
+    """Returns the characters that a rival takes, though they should start the next lexeme."""
     # A backslash may start the escape of a character that the rival cannot take.
     by_longest_match = common(taken, invert(spans("\\")))
-    left_over = common(following, invert(by_longest_match))
+    left_over = common(followers, invert(by_longest_match))
     is_greedy = keeps_words and left_over and has_most_letters(taken)
-    wanted = left_over if is_greedy else merge([*left_over, *owed])
+    wanted = left_over if is_greedy else merge([*left_over, *protected])
     return common(with_same_first_byte(wanted), with_same_first_byte(taken))
 
 
 def _members(bits: int) -> Iterator[int]:
+    """Yields the numbers of the lexemes in a set."""
     while bits:
         lowest = bits & -bits
         yield lowest.bit_length() - 1

@@ -1,4 +1,4 @@
-"""Writes a client's grammar for llguidance, on its own or as the content of a string."""
+"""Lowers a client's rules to llguidance's Lark, on their own or as the content of a string."""
 
 from collections.abc import Callable, Hashable
 from itertools import count
@@ -23,21 +23,24 @@ from processors.schema.scalars.strings import spelled
 
 
 def lower(rules: Rules) -> str:
-    sheet = LarkBuilder()
-    sheet.define("start", [_Writer(sheet).write(rules)])
-    return sheet.text
+    builder = LarkBuilder()
+    builder.define("start", [_RuleWriter(builder).write(rules)])
+    return builder.text
 
 
 def string_of(rules: Rules) -> RegexTerm:
-    """The JSON strings whose content the grammar accepts."""
+    """Returns a term for the JSON strings whose content the grammar accepts."""
     return (
-        spelled(rules.start) if isinstance(rules.start, RegexTerm) else intern(_RuledString, rules)
+        spelled(rules.start)
+        if isinstance(rules.start, RegexTerm)
+        else intern(_StringWithRules, rules)
     )
 
 
-class _RuledString(Embedded):
+class _StringWithRules(Embedded):
     def __init__(self, rules: Rules) -> None:
-        any_string = spelled(TEXT)  # not STRING, in which masks are taken not to change
+        # STRING would not do: the table of states assumes that the mask is constant inside it.
+        any_string = spelled(TEXT)
         assert isinstance(any_string, Seq)
         super().__init__(any_string.parts)
         self._rules = rules
@@ -48,7 +51,7 @@ class _RuledString(Embedded):
 
     def write(
         self,
-        sheet: LarkBuilder,
+        builder: LarkBuilder,
         before: RegexTerm,
         spell: Callable[[RegexTerm], RegexTerm],
         after: RegexTerm,
@@ -56,24 +59,24 @@ class _RuledString(Embedded):
         rules = self._rules.replaced(
             lambda leaf: spell(leaf) if isinstance(leaf, RegexTerm) else leaf
         )
-        return _Writer(sheet).write(Rules(sequence(before, rules.start, after), rules.bodies))
+        return _RuleWriter(builder).write(Rules(sequence(before, rules.start, after), rules.bodies))
 
 
-class _Writer:
+class _RuleWriter:
     """Rules are numbered and terms are escaped, so nothing that a client wrote is syntax."""
 
-    def __init__(self, sheet: LarkBuilder) -> None:
-        self._sheet = sheet
-        self._prefix = f"g{len(sheet.text)}_"  # no earlier grammar on the sheet has it
+    def __init__(self, builder: LarkBuilder) -> None:
+        self._builder = builder
+        self._prefix = f"g{len(builder.text)}_"  # It is unique, as the builder's text only grows.
         self._names: dict[str, str] = {}
-        self._groups = count()
+        self._group_numbers = count()
 
     def write(self, rules: Rules) -> str:
-        """Returns the symbol for the whole."""
+        """Defines the rules in the builder, and returns their start symbol."""
         rules = with_safe_lexemes(rules)
         self._names = {name: f"{self._prefix}r{n}" for n, name in enumerate(rules.bodies)}
         for name, body in rules.bodies.items():
-            self._sheet.define(self._names[name], [self._symbols(body)])
+            self._builder.define(self._names[name], [self._symbols(body)])
         return self._group([self._symbols(rules.start)])
 
     def _symbols(self, expression: Expression) -> str:
@@ -88,12 +91,13 @@ class _Writer:
                 return self._group(list(map(self._symbols, parts)))
             case Loop(body, low, high):
                 return f"{self._group([self._symbols(body)])}{{{low},{high if high < inf else ''}}}"
-        options = [self._sheet.terminal(part) for part in alternatives(nonempty(expression))]
-        options += ['""'] * expression.nullable
+        options = [self._builder.terminal(part) for part in alternatives(nonempty(expression))]
+        if expression.nullable:
+            options.append('""')
         return options[0] if len(options) == 1 else self._group(options)
 
     def _group(self, options: list[str]) -> str:
-        """A rule of its own, for llguidance limits the nesting of brackets."""
-        name = f"{self._prefix}{next(self._groups)}"
-        self._sheet.define(name, options)
+        """Defines a rule for the options, because llguidance limits the nesting of brackets."""
+        name = f"{self._prefix}{next(self._group_numbers)}"
+        self._builder.define(name, options)
         return name

@@ -1,4 +1,4 @@
-"""What two terms have in common when they read the same text."""
+"""Compares two regex terms as a lexer sees them, when both read the same text."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -25,8 +25,8 @@ from processors.regex.terms import (
     seq,
 )
 
-MAX_STATES = 5000  # of two terms together. With more, the worst is assumed.
-MAX_COUNTED = 64  # a repeat with more rounds is taken to be endless
+MAX_STATES = 5000  # If two terms have more pairs of states, they are taken to overlap fully.
+MAX_COUNTED_REPEATS = 64  # A repeat with a higher bound is taken to be unbounded.
 # For each length in UTF-8: its code points, and how many of them share a first byte.
 _FIRST_BYTES = (
     ((0, 0x80), 1),
@@ -37,10 +37,10 @@ _FIRST_BYTES = (
 
 
 class Overlap(NamedTuple):
-    """It may overstate, and never understates. The empty text does not count."""
+    """How a term overlaps a rival, on texts that are not empty. It errs towards more overlap."""
 
     share_a_text: bool
-    then: Ranges  # what the rival can take next, where the term can end
+    continuations: Ranges  # the characters that the rival can take next, where the term can end
 
 
 Overlapper = Callable[[RegexTerm, RegexTerm], Overlap]  # `overlap`, with a cache
@@ -49,58 +49,70 @@ Overlapper = Callable[[RegexTerm, RegexTerm], Overlap]  # `overlap`, with a cach
 def overlap(term: RegexTerm, rival: RegexTerm) -> Overlap:
     if isinstance(term, Words) and isinstance(rival, Words):
         lengths = set(map(len, term.texts)) - {0}
-        then = (t[n] for t in rival.texts for n in lengths if n < len(t) and t[:n] in term.texts)
-        return Overlap(any(term.texts & rival.texts), spans(*then))
-    states = _following(_uncounted(term), _uncounted(rival))
+        continuations = (
+            text[length]
+            for text in rival.texts
+            for length in lengths
+            if length < len(text) and text[:length] in term.texts
+        )
+        return Overlap(any(term.texts & rival.texts), spans(*continuations))
+    states = _next_pairs(_without_large_bounds(term), _without_large_bounds(rival))
     seen = set(states)
     for state in states:
-        new = [each for each in _following(*state) if each not in seen]
+        new = [each for each in _next_pairs(*state) if each not in seen]
         states += new
         seen.update(new)
         if len(states) > MAX_STATES:
             return Overlap(True, EVERYTHING)
-    rests = {rest for own, rest in states if own.nullable}
-    taken = merge(span for rest in rests for span in first_characters(rest))
-    return Overlap(any(rest.nullable for rest in rests), taken)
+    derivatives = {derivative for own, derivative in states if own.nullable}
+    next_characters = merge(
+        span for derivative in derivatives for span in first_characters(derivative)
+    )
+    return Overlap(any(derivative.nullable for derivative in derivatives), next_characters)
 
 
 @per_term
 def first_characters(term: RegexTerm) -> Ranges:
-    return merge(span for ranges in _moves(term).values() for span in ranges)
+    return merge(span for ranges in _transitions(term).values() for span in ranges)
 
 
 @per_term
 def trailing_run(term: RegexTerm) -> Ranges:
-    """Characters that can be added to the end of any of its texts."""
+    """Returns characters that can be appended to any text of the term, which still matches."""
     match term:
         case Seq():
             return trailing_run(term.parts[-1])
         case Either():
             return reduce(common, map(trailing_run, term.parts))
         case Repeat() if term.high == inf:
-            moves = _moves(term.inner).items()
-            return merge(span for rest, ranges in moves if rest.nullable for span in ranges)
+            transitions = _transitions(term.inner).items()
+            return merge(
+                span for derivative, ranges in transitions if derivative.nullable for span in ranges
+            )
     return ()
 
 
 def leading_run(term: RegexTerm) -> Ranges:
-    """Characters that can be taken off the start of any of its texts."""
-    return merge(_moves(term).get(term, ()))
+    """Returns characters that can be taken off the start of any text, which still matches."""
+    return merge(_transitions(term).get(term, ()))
 
 
 def has_most_letters(ranges: Ranges) -> bool:
+    """Whether the ranges hold more than half of a to z, which is a sign of free text."""
     return sum(end - start for start, end in common(ranges, spans("az"))) > 13
 
 
 def intersect(first: Ranges, second: Ranges) -> bool:
     fewer, more = sorted((first, second), key=len)
-    return any(
-        (index := bisect_left(more, (end,))) and more[index - 1][1] > start for start, end in fewer
-    )
+    for start, end in fewer:
+        starting_before_end = bisect_left(more, (end,))
+        if starting_before_end and more[starting_before_end - 1][1] > start:
+            return True
+    return False
 
 
 def with_same_first_byte(ranges: Ranges) -> Ranges:
-    """The lexer reads bytes, so it cannot tell these apart in time."""
+    """Adds the characters with the same first byte in UTF-8: the lexer decides at that byte."""
     return merge(
         (max(start // block * block, span[0]), min(-(-end // block) * block, span[1]))
         for span, block in _FIRST_BYTES
@@ -108,10 +120,10 @@ def with_same_first_byte(ranges: Ranges) -> Ranges:
     )
 
 
-def _following(term: RegexTerm, rival: RegexTerm) -> list[tuple[RegexTerm, RegexTerm]]:
-    """What is left of both, after each character that both can take."""
+def _next_pairs(term: RegexTerm, rival: RegexTerm) -> list[tuple[RegexTerm, RegexTerm]]:
+    """Returns the derivatives of both terms, for each character that both can take."""
     if term is rival:
-        return [(rest, rest) for rest in _moves(term)]
+        return [(derivative, derivative) for derivative in _transitions(term)]
     fewer, more = sorted((term, rival), key=lambda each: len(each.cuts))
     codes = [*fewer.cuts]
     for start, end in first_characters(fewer):
@@ -121,22 +133,25 @@ def _following(term: RegexTerm, rival: RegexTerm) -> list[tuple[RegexTerm, Regex
 
 
 @per_term
-def _moves(term: RegexTerm) -> dict[RegexTerm, list[tuple[int, int]]]:
-    moves = defaultdict(list)
+def _transitions(term: RegexTerm) -> dict[RegexTerm, list[tuple[int, int]]]:
+    """Maps each derivative of the term to the ranges of characters that lead to it."""
+    transitions = defaultdict(list)
     for start, end in pairwise((*term.cuts, UNICODE_END)):
-        moves[term.derive(start)].append((start, end))
-    moves.pop(NOTHING, None)
-    return moves
+        transitions[term.derive(start)].append((start, end))
+    transitions.pop(NOTHING, None)
+    return transitions
 
 
 @per_term
-def _uncounted(term: RegexTerm) -> RegexTerm:
+def _without_large_bounds(term: RegexTerm) -> RegexTerm:
     match term:
         case Seq():
-            return seq(*map(_uncounted, term.parts))
+            return seq(*map(_without_large_bounds, term.parts))
         case Either():
-            return either(*map(_uncounted, term.parts))
+            return either(*map(_without_large_bounds, term.parts))
         case Repeat():
-            high = term.high if term.high <= MAX_COUNTED else inf
-            return repeat(_uncounted(term.inner), min(term.low, MAX_COUNTED), high)
+            high = term.high if term.high <= MAX_COUNTED_REPEATS else inf
+            return repeat(
+                _without_large_bounds(term.inner), min(term.low, MAX_COUNTED_REPEATS), high
+            )
     return term

@@ -1,4 +1,4 @@
-"""A context-free grammar whose leaves are regular languages. It belongs to no notation."""
+"""A context-free grammar whose leaves are regex terms. GBNF and Lark are both read into it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -46,12 +46,12 @@ class Rules:
     bodies: dict[str, Expression]
 
     def replaced(self, replace: Replace) -> "Rules":
-        """Leaves are visited from left to right, and those of `start` last."""
+        """Replaces every leaf. They are visited from left to right, and those of `start` last."""
         bodies = {name: replaced(body, replace) for name, body in self.bodies.items()}
         return Rules(replaced(self.start, replace), bodies)
 
     def reachable(self) -> "Rules":
-        """Each rule comes after those that it names, but where they lead back to it."""
+        """Drops the unused rules, and puts each after those that it names, cycles aside."""
         bodies: dict[str, Expression] = {}
         seen: set[str] = set()
         stack = [("", names_in(self.start))]
@@ -68,7 +68,7 @@ class Rules:
 
 
 def parts_of(expression: Expression) -> Iterator[Expression]:
-    """Itself, and all within it."""
+    """Yields the expression and all its descendants."""
     yield expression
     match expression:
         case Sequence(parts) | Choice(parts):
@@ -83,7 +83,7 @@ def names_in(expression: Expression) -> Iterator[str]:
 
 
 def replaced(expression: Expression, replace: Replace) -> Expression:
-    """With other leaves in the same structure."""
+    """Returns the same structure, with each leaf replaced."""
     match expression:
         case Sequence(parts) | Choice(parts):
             return type(expression)(tuple(replaced(part, replace) for part in parts))
@@ -95,7 +95,7 @@ def replaced(expression: Expression, replace: Replace) -> Expression:
 
 
 def joined(expression: Expression) -> Expression:
-    """With one term for each stretch that names no rule."""
+    """Merges each stretch that names no rule into a single regex term."""
     match expression:
         case Sequence(parts):
             return sequence(*map(joined, parts))
@@ -109,6 +109,7 @@ def joined(expression: Expression) -> Expression:
 
 
 def sequence(*expressions: Expression) -> Expression:
+    """Builds a flat sequence, in which adjacent regex terms are merged."""
     parts: list[Expression] = []
     run: list[RegexTerm] = []
     for expression in expressions:
@@ -121,32 +122,38 @@ def sequence(*expressions: Expression) -> Expression:
     parts = [part for part in (*parts, seq(*run)) if part is not EMPTY]
     if NOTHING in parts:
         return NOTHING
-    return Sequence(tuple(parts)) if len(parts) > 1 else parts[0] if parts else EMPTY
+    if len(parts) > 1:
+        return Sequence(tuple(parts))
+    return parts[0] if parts else EMPTY
 
 
 def choice(*expressions: Expression) -> Expression:
-    """Its one term, if it has any, comes first."""
+    """Builds a flat choice. Its regex terms are merged into one, which comes first."""
     flat = [p for each in expressions for p in (each.parts if isinstance(each, Choice) else [each])]
     term = either(*(part for part in flat if isinstance(part, RegexTerm)))
     others = dict.fromkeys(part for part in flat if not isinstance(part, RegexTerm))
     parts = [part for part in (term, *others) if part is not NOTHING]
-    return Choice(tuple(parts)) if len(parts) > 1 else parts[0] if parts else NOTHING
+    if len(parts) > 1:
+        return Choice(tuple(parts))
+    return parts[0] if parts else NOTHING
 
 
 def loop(body: Expression, low: int, high: float) -> Expression:
     if isinstance(body, RegexTerm):
         return repeat(one_round(body) if high == inf else body, low, high)
-    return EMPTY if high == 0 else body if low == high == 1 else Loop(body, low, high)
+    if high == 0:
+        return EMPTY
+    return body if low == high == 1 else Loop(body, low, high)
 
 
 def one_round(term: RegexTerm) -> RegexTerm:
-    """`(a+ | b)*` is `(a | b)*`."""
+    """Drops the repeats that an unbounded loop makes redundant: `(a+ | b)*` is `(a | b)*`."""
     if isinstance(term, Either):
         return either(*map(one_round, term.parts))
     return term.inner if isinstance(term, Repeat) and term.low == 1 else term
 
 
 def regular_options(expression: Expression) -> tuple[RegexTerm, Expression]:
-    """A joined expression as a choice between a term and the rest."""
+    """Splits a `joined` expression into its regular options, as one term, and its other options."""
     first, *others = expression.parts if isinstance(expression, Choice) else (expression,)
     return (first, choice(*others)) if isinstance(first, RegexTerm) else (NOTHING, expression)

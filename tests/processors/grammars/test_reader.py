@@ -8,7 +8,7 @@ from llguidance import LLMatcher
 from processors.compile import rules_grammar, validate_grammar
 from processors.errors import SchemaError
 from processors.grammars.frontend import notation_of, rules_of
-from processors.grammars.lark_regexes import COMMON
+from processors.grammars.lark_regexes import COMMON_TERMINALS
 from processors.grammars.lowering import lower
 from tests.processors.grammars import samples
 from tests.processors.grammars.judge import accepts, all_texts
@@ -66,7 +66,7 @@ def test_a_grammar_means_what_it_says(grammar, good, bad):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(COMMON.keys() - {"C_COMMENT", "CPP_COMMENT", "SQL_COMMENT"})
+    "name", sorted(COMMON_TERMINALS.keys() - {"C_COMMENT", "CPP_COMMENT", "SQL_COMMENT"})
 )
 def test_an_imported_terminal_is_llguidances(name):
     grammar = f"start: {name}\n%import common.{name}"
