@@ -1,1 +1,1 @@
-"""The tier that takes HTTP: it validates, compiles, dispatches and checks."""
+"""The HTTP tier. It validates a request, compiles its schema, dispatches it, checks the reply."""

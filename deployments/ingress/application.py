@@ -1,4 +1,4 @@
-"""The HTTP application."""
+"""Assembles the FastAPI application from its routes and middlewares."""
 
 import asyncio
 import time
@@ -36,24 +36,24 @@ from processors.errors import show
 
 
 class _Endpoint:
-    """Plain ASGI: these are the hot routes, and they parse their own bodies."""
+    """The route of one dialect. It is plain ASGI, to spare each request FastAPI's overhead."""
 
     def __init__(
         self,
         dialect: Dialect,
-        backend: GenerationService,
+        service: GenerationService,
         reader: BodyReader,
-        memory: Callable[[Scope], ResponseStoreClient],
+        store: Callable[[Scope], ResponseStoreClient],
     ) -> None:
-        self._dialect, self._backend, self._reader, self._memory = dialect, backend, reader, memory
+        self._dialect, self._service, self._reader, self._store = dialect, service, reader, store
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = RequestHandler(self._dialect, self._backend, self._reader, self._memory(scope))
-        await exchange.respond(scope, receive, send)
+        handler = RequestHandler(self._dialect, self._service, self._reader, self._store(scope))
+        await handler.respond(scope, receive, send)
 
 
 def create_app(
-    backend: GenerationService,
+    service: GenerationService,
     keys: Collection[ApiKey | str],
     max_body_bytes: int,
     playground: bool = False,
@@ -65,15 +65,15 @@ def create_app(
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created = int(time.time())
     reader = BodyReader(max_body_bytes, ignores_unknown)
-    memory = partial(ResponseStoreClient, ask_store, max_body_bytes)
+    store = partial(ResponseStoreClient, ask_store, max_body_bytes)
     for dialect in DIALECTS:
-        endpoint = _Endpoint(dialect, backend, reader, memory)
+        endpoint = _Endpoint(dialect, service, reader, store)
         app.router.routes.append(Route(dialect.path, endpoint, methods=["POST"]))
-    add_tokenizing(app, backend, reader)
-    add_counting(app, backend, reader)
+    add_tokenizing(app, service, reader)
+    add_counting(app, service, reader)
     if playground:
-        add_playground(app, backend, reader)
-    app.add_middleware(AnswerFailures, count=backend.count)
+        add_playground(app, service, reader)
+    app.add_middleware(AnswerFailures, count=service.count)
     if attend:
         app.add_middleware(AdmissionMiddleware, attend=attend)
     if keys:
@@ -86,18 +86,18 @@ def create_app(
     async def stored_response(response_id: str, request: Request) -> Response:
         if request.query_params.get("stream") == "true":
             raise field_error("unsupported_parameter", "stream", "events are not stored")
-        body = await memory(request.scope).body(response_id)
+        body = await store(request.scope).body(response_id)
         return Response(body, media_type="application/json")
 
     @app.delete("/v1/responses/{response_id}")
     async def delete_response(response_id: str, request: Request) -> reply_types.DeletedResponse:
-        await memory(request.scope).delete(response_id)
+        await store(request.scope).delete(response_id)
         return {"id": response_id, "object": "response", "deleted": True}
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> reply_types.Model:
-        check_model(name, backend)
-        card = await backend.card(name)
+        check_model(name, service)
+        card = await service.card(name)
         return {
             "id": name,
             "object": "model",
@@ -109,7 +109,7 @@ def create_app(
 
     @app.get("/v1/models")
     async def models() -> reply_types.ModelList:
-        return {"object": "list", "data": await asyncio.gather(*map(model, backend.models))}
+        return {"object": "list", "data": await asyncio.gather(*map(model, service.models))}
 
     @app.get("/health")
     async def live() -> reply_types.Health:
@@ -117,7 +117,7 @@ def create_app(
 
     @app.get("/health/ready")
     async def ready() -> reply_types.Health:
-        await backend.check_ready()
+        await service.check_ready()
         return {"status": "ok"}
 
     @app.get("/openapi.json")

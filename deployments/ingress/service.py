@@ -1,4 +1,4 @@
-"""A request's way through the ingress: compile, dispatch, check."""
+"""Takes a validated request through the ingress: compile, dispatch to a replica, final check."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Mapping
@@ -47,7 +47,7 @@ from deployments.tenancy.request_context import current_context
 from deployments.tenancy.usage import Usage
 from processors.errors import SchemaError
 
-MAX_DETOKENIZED = 1_000_000  # A tokenizer holds the interpreter's lock while it decodes.
+MAX_DETOKENIZED_TOKENS = 1_000_000  # A tokenizer holds the interpreter's lock while it decodes.
 
 
 def _spec(subject: Format | tuple[Tool, ...], options: JsonOptions) -> GrammarSpec:
@@ -58,7 +58,7 @@ def _spec(subject: Format | tuple[Tool, ...], options: JsonOptions) -> GrammarSp
 class Service:
     def __init__(self, settings: Settings, handles: Mapping[str, DeploymentHandle]) -> None:
         self._limits = limits = settings.ingress
-        self._bases = catalog(settings, handles)
+        self._models = catalog(settings, handles)
         self._metrics = Metrics()
         self._compiler = Compiler(limits, self._metrics)
         # One key's slow checks always leave a process for the other keys.
@@ -67,15 +67,15 @@ class Service:
 
     @property
     def models(self) -> Collection[str]:
-        return self._bases
+        return self._models
 
     async def card(self, model: str) -> ModelCard:
-        return await self._bases[model].card(model)
+        return await self._models[model].card(model)
 
     def count(self, route: str, model: str, outcome: str) -> None:
-        visit = current_context()
-        visit.model, visit.outcome = model, outcome
-        tags = {"path": route, "model": model, "outcome": outcome, "key": visit.tenant.name}
+        context = current_context()
+        context.model, context.outcome = model, outcome
+        tags = {"path": route, "model": model, "outcome": outcome, "key": context.tenant.name}
         self._metrics.requests.inc(tags=tags)
 
     async def close(self) -> None:
@@ -83,52 +83,55 @@ class Service:
 
     async def check_ready(self) -> None:
         status = await self._status.run(partial(asyncio.to_thread, serve.status))
-        for base in self._bases.values():
-            handle = base.handle
+        for model in self._models.values():
+            handle = model.handle
             deployment = status.applications[handle.app_name].deployments[handle.deployment_name]
-            if not (base.may_sleep or deployment.replica_states.get("RUNNING")):
+            if not (model.may_sleep or deployment.replica_states.get("RUNNING")):
                 raise ApiError("no_replica", "A model has no running replica.")
 
     async def check_format(self, model: str, format: Format) -> Compiled:
         """Compiles it as a request to that model would, with no replica. Raises ApiError."""
-        spec = _spec(format, self._bases[model].settings.json_options)
+        spec = _spec(format, self._models[model].settings.json_options)
         async with finishing_by(self._deadline()):
             return (await self._compiler.compile(spec))[0]
 
     async def tokenize(self, task: ValidatedRequest, with_names: bool = False) -> Tokenized:
-        """Its prompt, with the schema, tools and images that generating would put in it."""
+        """Returns the request's prompt, with the schema, tools and images, as generating would."""
         options = self._options(task)
         generation = await with_files(task.generation, self._limits.images)
         async with finishing_by(self._deadline()):
-            _, document, _ = await self._replica_request(task, options, must_enclose=False)
+            _, document, _ = await self._replica_request(task, options, must_inline=False)
         schema = document.schema if document else None
         request = PromptRequest(
             generation, schema, options.schema_in_prompt, current_context().tenant
         )
-        method = self._bases[task.model].tokenize
+        method = self._models[task.model].tokenize
         return await ask(method, request, with_names, patience=self._limits.queue_timeout_s)
 
     async def detokenize(self, model: str, ids: list[int]) -> str:
-        if len(ids) > MAX_DETOKENIZED:
-            rule = f"the limit is {MAX_DETOKENIZED:,} token ids; got {len(ids):,}"
+        if len(ids) > MAX_DETOKENIZED_TOKENS:
+            rule = f"the limit is {MAX_DETOKENIZED_TOKENS:,} token ids; got {len(ids):,}"
             raise field_error("invalid_value", "tokens", rule)
-        method, caller = self._bases[model].detokenize, current_context().tenant
-        return await ask(method, ids, caller, patience=self._limits.queue_timeout_s)
+        method, tenant = self._models[model].detokenize, current_context().tenant
+        return await ask(method, ids, tenant, patience=self._limits.queue_timeout_s)
 
     async def run(
         self, task: ValidatedRequest, transcript: Transcript
     ) -> AsyncGenerator[list[Delta], None]:
-        """Yields only for a stream. A lost replica is retried once, if nothing has been sent."""
+        """Fills the transcript, and yields its deltas if the request is a stream.
+
+        If the replica is lost before anything has been sent to the client, it tries once more.
+        """
         clock = asyncio.get_running_loop().time
-        arrived, deadline, visit = clock(), self._deadline(), current_context()
-        tags = {"model": task.model, "key": visit.tenant.name}
-        options, settings = self._options(task), self._bases[task.model].settings
+        arrived, deadline, context = clock(), self._deadline(), current_context()
+        tags = {"model": task.model, "key": context.tenant.name}
+        options, settings = self._options(task), self._models[task.model].settings
         check_logprobs(task.generation, settings.default_max_tokens)
         if isinstance(task.generation.prompts, Chat) and task.generation.prompts.images:
-            visit.begin("fetch_images")
+            context.begin("fetch_images")
         generation = await with_files(task.generation, self._limits.images)
-        if visit.cache_namespace and not settings.share_prefix_cache:
-            generation = in_namespace(generation, visit.cache_namespace)
+        if context.cache_namespace and not settings.share_prefix_cache:
+            generation = in_namespace(generation, context.cache_namespace)
         task = task._replace(generation=generation)
         attempt = partial(self._attempt, task, options, transcript, deadline)
         has_begun = False
@@ -155,20 +158,20 @@ class Service:
         return asyncio.get_running_loop().time() + self._limits.request_timeout_s
 
     def _options(self, task: ValidatedRequest) -> JsonOptions:
-        return self._bases[task.model].settings.json_options.model_copy(update=task.options)
+        return self._models[task.model].settings.json_options.model_copy(update=task.options)
 
     async def _attempt(
         self, task: ValidatedRequest, options: JsonOptions, transcript: Transcript, deadline: float
     ) -> AsyncGenerator[list[Delta], None]:
-        must_enclose, generate = False, self._bases[task.model].generate
+        must_inline, generate = False, self._models[task.model].generate
         respacer = Respacer() if is_respaced(task, options) else None
-        visit = current_context()
+        context = current_context()
         while True:
             if task.format or task.tools:
-                visit.begin("compile")
+                context.begin("compile")
             async with finishing_by(deadline):
-                request, document, calls = await self._replica_request(task, options, must_enclose)
-            visit.begin("queue")
+                request, document, calls = await self._replica_request(task, options, must_inline)
+            context.begin("queue")
             admit_by = asyncio.get_running_loop().time() + self._limits.queue_timeout_s
             async with aclosing(
                 dispatch(generate, request, admit_by=admit_by, deadline=deadline)
@@ -178,19 +181,20 @@ class Service:
                         format = None if events[0].tool else task.format
                         raise refusal(events[0], format or task.tools)
                     if isinstance(events[0], GrammarCacheMiss):
-                        must_enclose = True
+                        must_inline = True
                         break
-                    visit.begin("generate")
+                    context.begin("generate")
                     if respacer:
                         size = sum(len(event.text) for event in events if isinstance(event, Text))
                         events = await offload_if_large(size, partial(respacer.respace, events))
                     if not events:
-                        continue  # it was all whitespace
+                        continue  # The respacer dropped all their text.
                     for event in events:
                         transcript.add(event)
                     if isinstance(events[-1], Finish):
                         self._count_tokens(task, transcript)
-                        await anext(batches, None)  # so the last text leaves with the reply's end
+                        # Waiting for the stream's end lets the last text share a write with it.
+                        await anext(batches, None)
                     if deltas := [event for event in events if isinstance(event, Delta)]:
                         yield deltas
                 else:
@@ -202,15 +206,15 @@ class Service:
                 choice.check_weight = grammar.check_weight
 
     async def _replica_request(
-        self, task: ValidatedRequest, options: JsonOptions, must_enclose: bool
+        self, task: ValidatedRequest, options: JsonOptions, must_inline: bool
     ) -> tuple[ReplicaRequest, Compiled | None, Compiled | None]:
         chat = task.generation.prompts
-        enclosed: list[Compiled] = []
+        inline_grammars: list[Compiled] = []
 
         async def compiled(spec: GrammarSpec) -> Compiled:
             result, is_new = await self._compiler.compile(spec)
-            if is_new or must_enclose:
-                enclosed.append(result)
+            if is_new or must_inline:
+                inline_grammars.append(result)
             return result
 
         document = calls = None
@@ -233,30 +237,29 @@ class Service:
         has_token_ids = not isinstance(chat, Chat) and not all(isinstance(p, str) for p in chat)
         if has_token_ids and document and document.asks_verbatim:
             raise field_error("invalid_value", "prompt", "`x-verbatim` needs text, not token ids")
-        keys = [each.key if each else None for each in (document, calls)]
         request = ReplicaRequest(
             task.generation,
-            options.on_length,
-            options.schema_in_prompt,
-            keys[0],
-            keys[1],
-            tuple(enclosed),
-            options.confidence,
-            options.mark_forced,
-            self._bases[task.model].adapter(task.model),
-            current_context().tenant,
-            options.on_altered,
+            on_length=options.on_length,
+            schema_in_prompt=options.schema_in_prompt,
+            document_key=document.key if document else None,
+            calls_key=calls.key if calls else None,
+            inline_grammars=tuple(inline_grammars),
+            confidence=options.confidence,
+            mark_forced=options.mark_forced,
+            adapter=self._models[task.model].adapter(task.model),
+            tenant=current_context().tenant,
+            on_altered=options.on_altered,
         )
         return request, document, calls
 
     def _count_tokens(self, task: ValidatedRequest, transcript: Transcript) -> None:
-        """The replica counts those of a generation that was broken off."""
-        visit = current_context()
-        visit.prompt_tokens = transcript.started.prompt_tokens
-        visit.completion_tokens = transcript.total("tokens")
+        """Records a finished generation's usage. The replica records that of an aborted one."""
+        context = current_context()
+        context.prompt_tokens = transcript.started.prompt_tokens
+        context.completion_tokens = transcript.total("tokens")
         forced = sum(choice.finish.forced_tokens for choice in transcript.choices)
-        usage = Usage(visit.prompt_tokens, visit.completion_tokens, forced)
-        self._metrics.tokens.add(usage, task.model, visit.tenant)
+        usage = Usage(context.prompt_tokens, context.completion_tokens, forced)
+        self._metrics.tokens.add(usage, task.model, context.tenant)
 
     async def _check(
         self, task: ValidatedRequest, options: JsonOptions, transcript: Transcript

@@ -1,1 +1,1 @@
-"""What crosses between the tiers: requests, events, errors and options."""
+"""The types that the ingress and the replicas exchange: requests, events, errors and options."""

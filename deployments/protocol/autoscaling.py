@@ -4,11 +4,11 @@ from typing import Any
 
 from ray.serve.config import AutoscalingContext
 
-EXTRA_SEQUENCES = "extra_sequences"  # beyond the one that Serve counts for each request
+EXTRA_SEQUENCES = "extra_sequences"  # a replica's sequences, less one for each request
 
 
 def by_sequences(context: AutoscalingContext) -> tuple[float, dict[str, Any]]:
-    """The replicas wanted. Serve applies its delays, factors and bounds to that."""
+    """Returns the number of replicas wanted. Serve applies its delays, factors and bounds to it."""
     if not context.current_num_replicas:
         return context.target_num_replicas, {}
     extra = (context.aggregated_metrics or {}).get(EXTRA_SEQUENCES, {})

@@ -1,4 +1,4 @@
-"""What a message holds: text, or text and images in their order."""
+"""The content of a chat message: text, or a list of texts and images."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 
 class Image(NamedTuple):
-    source: str | bytes  # a dialect gives a URL, and the ingress puts the file in its place
-    param: str  # the part, as the client would name it
+    source: str | bytes  # A dialect sets a URL, and the ingress replaces it with the file.
+    param: str  # the part's path in the request, for errors
 
 
-MessageContent = str | list[str | Image]  # a list only if it has an image
+MessageContent = str | list[str | Image]  # It is a list only if it has an image.
 
 
 def joined(parts: Iterable[str | Image], separator: str = "\n") -> MessageContent:
-    """Texts that are next to each other become one."""
+    """Joins adjacent texts with `separator`. Images keep their places."""
     content: list[str | Image] = []
     for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
         alike = list(run)

@@ -1,4 +1,4 @@
-"""The one error that reaches clients, in OpenAI's shape."""
+"""`ApiError`, the only exception that clients are told of, and its codes and HTTP statuses."""
 
 from typing import Any, Literal
 
@@ -31,7 +31,7 @@ Code = Literal[
     "deadline_exceeded",
 ]
 
-STATUSES: dict[Code, int] = {  # all others are 400
+STATUSES: dict[Code, int] = {  # Every other code has the status 400.
     "invalid_api_key": 401,
     "foreign_origin": 403,
     "model_not_found": 404,
@@ -56,7 +56,7 @@ _HEADERS: dict[Code, dict[str, str]] = {
 
 
 class ApiError(Exception):
-    """`facts` are further members of the error object."""
+    """An error in OpenAI's shape. `facts` are further members of its JSON object."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What a replica sends back, and the transcript that adds it up."""
+"""The events that a replica streams to the ingress, and the `Transcript` that collects them."""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -9,15 +9,18 @@ from processors.errors import SchemaError
 
 
 class GrammarCacheMiss(NamedTuple):
-    """The replica lacks a grammar that was not enclosed."""
+    """The replica lacks a grammar that was sent by key only, so the ingress must send it inline."""
 
 
 class Started(NamedTuple):
+    """The first event of a generation."""
+
     prompt_tokens: int
     budget: int
     schema_in_prompt: bool
-    prompt_token_ids: tuple[list[int], ...] = ()  # of each prompt, only under `return_token_ids`
-    held_seconds: float = 0  # for which the first text waited for the rest, if it is no stream
+    prompt_token_ids: tuple[list[int], ...] = ()  # for each prompt, under `return_token_ids`
+    # A reply that is not streamed is sent in one batch. This is how long its first text waited.
+    held_seconds: float = 0
 
 
 class Logprob(NamedTuple):
@@ -31,7 +34,7 @@ class Text(NamedTuple):
     choice: int
     text: str
     logprobs: tuple[Logprob, ...] = ()
-    is_forced: bool = False  # only under `mark_forced`
+    is_forced: bool = False  # It is set only under `mark_forced`.
 
 
 class Reasoning(NamedTuple):
@@ -46,27 +49,29 @@ class CallStart(NamedTuple):
 
 
 class Arguments(NamedTuple):
-    """More of the choice's latest call."""
+    """The next piece of the arguments of the choice's latest tool call."""
 
     choice: int
     text: str
 
 
 class TokenIds(NamedTuple):
-    """Under `return_token_ids`: the choice's latest tokens, thinking and markers included."""
+    """The choice's new tokens, thinking and markers included. Sent under `return_token_ids`."""
 
     choice: int
     ids: list[int]
 
 
 class FieldReport(NamedTuple):
+    """The model's confidence in one value."""
+
     probability: float
     overruled: bool
     alternatives: list[tuple[Any, float]] | None
 
 
 class FieldReports(NamedTuple):
-    """By pointer."""
+    """What `json_report` says of a document's values, each named by its JSON pointer."""
 
     cut: list[str]
     filled: list[str]
@@ -75,17 +80,20 @@ class FieldReports(NamedTuple):
 
 
 class Alteration(NamedTuple):
-    """A value that a rule made another than the model meant."""
+    """A value that a schema's rule changed from the one that the model meant."""
 
     pointer: str
     keyword: str
-    demand: str  # of the rule. It completes "The value must"
+    demand: str  # the rule, in words that complete "The value must"
     meant: str
 
 
 class Finish(NamedTuple):
+    """The last event of a choice."""
+
     choice: int
-    reason: Literal["stop", "length", "truncated"]  # the last: the budget ended inside a document
+    # "truncated" means that the budget ended inside a document, and "length" anywhere else.
+    reason: Literal["stop", "length", "truncated"]
     tokens: int
     reasoning_tokens: int = 0
     forced_tokens: int = 0
@@ -93,21 +101,21 @@ class Finish(NamedTuple):
     closed_early: bool = False
     fields: FieldReports | None = None
     stop: str | int | None = None  # which of `stop` or `stop_token_ids` ended it
-    altered: tuple[Alteration, ...] = ()  # unless they are accepted, the choice ends at the first
-    rewritten: tuple[str, ...] = ()  # pointers
+    altered: tuple[Alteration, ...] = ()  # Unless they are accepted, the first ends the choice.
+    rewritten: tuple[str, ...] = ()  # the pointers of values that the model wrote a second time
 
 
 class Tokenized(NamedTuple):
-    """A prompt, as the model would be given it."""
+    """A prompt's tokens, exactly as the model would get them."""
 
     ids: list[int]
-    names: list[str] | None  # the tokenizer's, if they were asked for
+    names: list[str] | None  # the tokenizer's name for each token, if the client asked
     max_model_len: int
 
 
 class ModelCard(NamedTuple):
-    base: str | None  # of an adapter
-    max_model_len: int | None  # None if the config is silent and no replica has said
+    base: str | None  # the base model, if this is a LoRA adapter
+    max_model_len: int | None  # None if the config has none and no replica has reported it
 
 
 Delta = Text | Reasoning | CallStart | Arguments | TokenIds
@@ -127,14 +135,16 @@ class Call:
 
 @dataclass
 class Choice:
+    """All that one choice has generated so far."""
+
     finish: Finish
     parts: list[str] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
-    checked_after: tuple[str, ...] | None = None  # None: nothing in it was constrained
-    check_weight: float = inf  # of the grammar that it was held to
+    checked_after: tuple[str, ...] | None = None  # None if nothing in it was constrained
+    check_weight: float = inf  # the estimated cost of its final check, per byte
 
     @property
     def text(self) -> str:
@@ -150,16 +160,18 @@ class Choice:
 
 
 class Transcript:
+    """Collects a generation's events into its choices."""
+
     def __init__(self, choices: int, n: int = 1) -> None:
-        """Each prompt has `n` of the choices."""
+        """`choices` is the total, and `n` the number for each prompt."""
         self._size, self._n = choices, n
-        self.events = 0  # how many have been added
+        self.event_count = 0
         self.add(Started(0, 0, False))
 
     def add(self, event: Event) -> None:
-        self.events += 1
+        self.event_count += 1
         match event:
-            case Started():  # again, if the request is retried
+            case Started():  # A retried request starts again, which clears the choices.
                 self.started = event
                 self.choices = [Choice(Finish(i, "truncated", 0)) for i in range(self._size)]
             case Text():
@@ -181,6 +193,9 @@ class Transcript:
 
     @property
     def cached_tokens(self) -> int:
-        """A prompt counts once, by its choice that found the least: the others reuse its work."""
+        """Counts each prompt once, at the lowest figure among its choices.
+
+        The other choices find more in the cache only because the first has just put it there.
+        """
         counts = [choice.finish.cached_tokens for choice in self.choices]
         return sum(min(counts[at : at + self._n]) for at in range(0, len(counts), self._n))

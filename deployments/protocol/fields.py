@@ -1,4 +1,4 @@
-"""The base of all request models, and the ways a field is declared."""
+"""The base class of all request models, and helpers that declare their fields."""
 
 import json
 from functools import cache
@@ -22,18 +22,18 @@ Items = Annotated[list[T], Field(fail_fast=True)]
 
 
 def refuse(code: Code, rule: str, *path: str | int) -> NoReturn:
-    """From a validator. `path` leads from the value in hand to the one at fault."""
+    """Fails a pydantic validator. `path` leads from the validated value to the faulty one."""
     raise PydanticCustomError("refused", "{rule}", {"code": code, "path": path, "rule": rule})
 
 
 def require(data: dict[str, Any], name: str) -> None:
-    """From `check_shape`, for a field that only some values of another one need."""
+    """Fails `check_shape` if a field is missing that the value of another field makes necessary."""
     if name not in data:
         refuse("missing_required_parameter", "this field is required", name)
 
 
 def refused(why: str, but: Any = None) -> Any:
-    """A field for a feature that we lack. `but` is a value that asks nothing of it."""
+    """Declares a field of a feature that we lack. Only the value `but`, its "off", is accepted."""
 
     def check(value: Any) -> Any:
         return value if value == but else refuse("unsupported_parameter", why)
@@ -45,21 +45,23 @@ def refused(why: str, but: Any = None) -> Any:
 
 
 def inert() -> Any:
+    """Declares a field that is accepted and has no effect."""
     return Field(None, description="Accepted. It cannot change the output here.")
 
 
 class Unknown(NamedTuple):
-    """The keys of one object that its model does not know."""
+    """The keys of one JSON object that its request model does not declare."""
 
     keys: list[str]
     may_be_ignored: bool
 
 
 class RequestModel(BaseModel):
-    """Strict types, no unknown fields, and `null` means absent."""
+    """A part of a request. Types are strict, unknown fields are refused, and null means absent."""
 
-    # Given a dict as its context, validation lets unknown fields pass, and notes them there by the
-    # `id` of their object. `ignores_unknown` says that they may pass whatever the config.
+    # If validation is given a dict as its context, it does not refuse unknown fields. It records
+    # them there, under the `id` of their object, and the caller decides. `ignores_unknown` tells
+    # the caller that this model ignores them even if the server's config does not.
     ignores_unknown: ClassVar[bool] = False
 
     model_config = ConfigDict(
@@ -69,7 +71,7 @@ class RequestModel(BaseModel):
     @classmethod
     @cache
     def spellings(cls) -> dict[str, list[str]]:
-        """Each field's names in a request. Of those that are sent, the first wins."""
+        """Maps each field to its names in a request. If several are sent, the first one wins."""
         return {
             name: list(map(str, alias.choices))
             if isinstance(alias := field.validation_alias, AliasChoices)
@@ -80,7 +82,7 @@ class RequestModel(BaseModel):
     @classmethod
     @cache
     def aliased(cls) -> dict[str, list[str]]:
-        """The fields that have several names."""
+        """Returns `spellings` for only the fields that have several names."""
         return {field: names for field, names in cls.spellings().items() if len(names) > 1}
 
     @classmethod
@@ -90,7 +92,7 @@ class RequestModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _present(cls, data: Any, info: ValidationInfo) -> Any:
+    def _without_nulls(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
         present = {key: value for key, value in data.items() if value is not None}
@@ -105,10 +107,10 @@ class RequestModel(BaseModel):
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
-        """A hook for faults that explain more than an unknown or mistyped field would."""
+        """A hook that runs before field validation, for checks that give a clearer error."""
 
 
 class LenientModel(RequestModel):
-    """Clients append a reply as they got it, with whatever their SDK has added."""
+    """Ignores unknown fields, because clients send a reply back with all that their SDK added."""
 
     model_config = ConfigDict(extra="ignore")

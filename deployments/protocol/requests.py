@@ -1,4 +1,7 @@
-"""What every HTTP dialect turns into: one frozen request. `events` has what comes back."""
+"""The internal form of a request, which every HTTP dialect is translated to.
+
+`events.py` has the replies.
+"""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -14,7 +17,7 @@ OnAltered = Literal["error", "accept"]
 
 @dataclass(frozen=True)
 class Sampling:
-    """None stands for the model's own default."""
+    """The sampling parameters. None stands for the model's own default."""
 
     temperature: float | None = None
     top_p: float | None = None
@@ -30,14 +33,16 @@ class Sampling:
     stop_token_ids: tuple[int, ...] = ()
     min_tokens: int = 0
     ignore_eos: bool = False
-    bad_words: tuple[str, ...] = ()  # they give way where the masks leave nothing else
-    allowed_token_ids: tuple[int, ...] = ()  # none: all
+    bad_words: tuple[str, ...] = ()  # A ban is lifted where the masks leave nothing else.
+    allowed_token_ids: tuple[int, ...] = ()  # If it is empty, all are allowed.
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True
 
 
 @dataclass(frozen=True)
 class Chat:
+    """A conversation, before the chat template is applied."""
+
     messages: list[dict[str, Any]]  # in OpenAI's chat shape, each with `MessageContent`
     tools: list[dict[str, Any]] = field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] = "none"
@@ -46,7 +51,7 @@ class Chat:
     thinking_budget: int | None = None
     effort: str | None = None  # OpenAI's `reasoning_effort`
     add_generation_prompt: bool = True
-    continue_final_message: bool = False  # it overrides `add_generation_prompt`
+    continue_final_message: bool = False  # It overrides `add_generation_prompt`.
 
     @property
     def images(self) -> list[Image]:
@@ -59,18 +64,20 @@ class Chat:
 
 @dataclass(frozen=True)
 class GenerateRequest:
+    """What to generate: a chat or raw prompts, with their sampling parameters and budget."""
+
     prompts: Chat | list[str | list[int]]
     sampling: Sampling
     n: int
     max_tokens: int | None
     stream: bool
-    prompt_param: str  # the client's names for two fields, for errors
-    budget_param: str
-    fits_budget: bool = False  # `max_tokens` shrinks to what the context has left
-    add_special_tokens: bool | None = None  # by default to a raw prompt, and not to a chat
-    truncate_prompt_tokens: int | None = None  # -1: to what the budget leaves of the context
+    prompt_param: str  # the client's name for the prompt's field, for errors
+    budget_param: str  # the same for `max_tokens`
+    fits_budget: bool = False  # If set, `max_tokens` shrinks to what the context has left.
+    add_special_tokens: bool | None = None  # None adds them to a raw prompt, and not to a chat.
+    truncate_prompt_tokens: int | None = None  # -1 keeps what fits beside the budget.
     truncation_side: Literal["left", "right"] = "left"  # where tokens are dropped
-    echo: bool = False  # each choice's text starts with its prompt, or the message it continues
+    echo: bool = False  # Each choice's text starts with its prompt, or with its prefill.
     return_token_ids: bool = False
     priority: int = 0
     cache_salt: str | None = None
@@ -90,7 +97,7 @@ class GenerateRequest:
         return last["content"] if is_text and chat.tool_choice != "required" else ""
 
     def own_texts(self, prompt: int) -> list[str]:
-        """What the `x-verbatim` strings in the replies to one of its prompts are pieces of."""
+        """Returns the texts from which `x-verbatim` values may be copied, for one prompt."""
         if isinstance(self.prompts, Chat):
             own = (each for each in self.prompts.messages if each["role"] in ("user", "tool"))
             return [text for each in own for text in texts_in(each["content"])]
@@ -99,14 +106,18 @@ class GenerateRequest:
 
 
 class Format(NamedTuple):
-    """What the reply's text must be."""
+    """The constraint on the reply's text."""
 
-    kind: Literal["object", "schema", "regex", "choice", "grammar", "gbnf"]  # grammar: Lark or GBNF
+    kind: Literal[
+        "object", "schema", "regex", "choice", "grammar", "gbnf"
+    ]  # "grammar" may be GBNF too
     text: str  # the schema or the choices as JSON, or the regex or grammar
     param: str
 
 
 class Tool(NamedTuple):
+    """The constraint on the calls to one tool."""
+
     name: str
     parameters: str  # a schema, as JSON
     param: str
@@ -115,7 +126,7 @@ class Tool(NamedTuple):
 
 
 class ValidatedRequest(NamedTuple):
-    """A generation with what only the ingress needs: where it goes, and what to hold it to."""
+    """A generation, with the model that it is for and the constraints that are yet to compile."""
 
     model: str
     generation: GenerateRequest
@@ -125,7 +136,7 @@ class ValidatedRequest(NamedTuple):
 
 
 class GrammarSpec(NamedTuple):
-    """All that a grammar depends on."""
+    """The input of a compile: everything that a grammar depends on."""
 
     subject: Format | tuple[Tool, ...]
     whitespace: Whitespace
@@ -135,16 +146,18 @@ class GrammarSpec(NamedTuple):
 
 
 class Compiled(NamedTuple):
+    """The output of a compile."""
+
     key: str
-    grammar: bytes  # pickled; the ingress never opens it
-    schema: str | None  # to show in the prompt
+    grammar: bytes  # It is pickled, and only replicas unpickle it.
+    schema: str | None  # the text to show in the prompt
     checked_after: tuple[str, ...]
     asks_verbatim: bool = False
     check_weight: float = inf  # see `processors.schema.check_cost`
 
 
 class PromptRequest(NamedTuple):
-    """All that a generation's prompts depend on."""
+    """Everything that a replica needs in order to build a generation's prompts."""
 
     generation: GenerateRequest
     schema: str | None = None
@@ -154,7 +167,10 @@ class PromptRequest(NamedTuple):
 
 
 class ReplicaRequest(NamedTuple):
-    """What a replica is sent. Grammars go by key, and are `enclosed` only if it may lack them."""
+    """The request that the ingress sends to a replica.
+
+    Grammars are named by key. They are also in `inline_grammars` if the replica may lack them.
+    """
 
     generation: GenerateRequest
     on_length: OnLength

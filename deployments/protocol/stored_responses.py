@@ -1,4 +1,4 @@
-"""What crosses between an ingress replica and the store of responses, which opens none of it."""
+"""The types that an ingress replica exchanges with the response store, which parses no JSON."""
 
 from typing import Literal, NamedTuple
 
@@ -13,7 +13,7 @@ _WHY = (
 
 class StoredItem(NamedTuple):
     json: bytes
-    id: str = ""  # only an item of our own output has one
+    id: str = ""  # Only the items of our own output have one.
 
 
 class Record(NamedTuple):
@@ -24,7 +24,7 @@ class Record(NamedTuple):
 
 class Recalled(NamedTuple):
     earlier: tuple[StoredItem, ...] = ()  # the previous response's conversation
-    referenced: tuple[StoredItem, ...] = ()  # in the order asked for
+    referenced: tuple[StoredItem, ...] = ()  # the items that the request names, in its order
 
 
 def gone(what: Literal["response", "previous response", "item"], wanted: str) -> ApiError:

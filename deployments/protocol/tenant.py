@@ -1,13 +1,13 @@
-"""Whose request it is, as far as that may be told to any tier. It holds nothing of a secret."""
+"""Identifies who sent a request. It holds nothing secret, so any tier may see and log it."""
 
 from typing import NamedTuple
 
 
 class Tenant(NamedTuple):
     name: str  # for metrics, logs and traces
-    tenant_id: int = 0  # keys with different numbers take turns in every queue
-    ledger: str | None = None  # the actor that counts its tokens, if they are limited
+    tenant_id: int = 0  # Every queue is shared fairly among tenants with different ids.
+    ledger: str | None = None  # the name of the actor that counts its tokens, if they are limited
 
 
-ANONYMOUS = Tenant("anonymous")  # everyone, on a server with no keys
+ANONYMOUS = Tenant("anonymous")  # the tenant of every request to a server with no keys
 UNNAMED = "unnamed"

@@ -1,4 +1,4 @@
-"""The ways in. Routes, the OpenAPI document and the field reference are made from these."""
+"""The list of dialects. The routes, the OpenAPI document and docs/fields.md are made from it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ from deployments.ingress.dialects.anthropic.reply_types import (
 from deployments.ingress.dialects.anthropic.request import MessagesRequest
 from deployments.ingress.dialects.anthropic.writer import MessageWriter
 from deployments.ingress.dialects.chat.request import ChatRequest
-from deployments.ingress.dialects.chat.writer import ChatWriter, TextWriter
+from deployments.ingress.dialects.chat.writer import ChatWriter
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.common.request import Request
 from deployments.ingress.dialects.common.writer import Writer
 from deployments.ingress.dialects.completions.request import CompletionRequest
+from deployments.ingress.dialects.completions.writer import TextWriter
 from deployments.ingress.dialects.responses.request import ResponsesRequest
 from deployments.ingress.dialects.responses.writer import ResponseWriter
 from deployments.protocol.events import Transcript
@@ -33,36 +34,36 @@ class Dialect(NamedTuple):
 
 DIALECTS = (
     Dialect(
-        "/v1/chat/completions",
-        "Continue a conversation",
-        ChatRequest,
-        ChatWriter,
-        reply_types.Completion,
-        reply_types.Completion,
+        path="/v1/chat/completions",
+        summary="Continue a conversation",
+        request=ChatRequest,
+        writer=ChatWriter,
+        reply=reply_types.Completion,
+        event=reply_types.Completion,
     ),
     Dialect(
-        "/v1/completions",
-        "Continue raw text",
-        CompletionRequest,
-        TextWriter,
-        reply_types.Completion,
-        reply_types.Completion,
+        path="/v1/completions",
+        summary="Continue raw text",
+        request=CompletionRequest,
+        writer=TextWriter,
+        reply=reply_types.Completion,
+        event=reply_types.Completion,
     ),
     Dialect(
-        "/v1/responses",
-        "Create a response",
-        ResponsesRequest,
-        ResponseWriter,
-        reply_types.Response,
-        reply_types.ResponseEvent,
+        path="/v1/responses",
+        summary="Create a response",
+        request=ResponsesRequest,
+        writer=ResponseWriter,
+        reply=reply_types.Response,
+        event=reply_types.ResponseEvent,
     ),
     Dialect(
-        "/v1/messages",
-        "Create a message, as Anthropic's API does",
-        MessagesRequest,
-        MessageWriter,
-        MessageReply,
-        MessageEvent,
-        MessagesErrorReply,
+        path="/v1/messages",
+        summary="Create a message, as Anthropic's API does",
+        request=MessagesRequest,
+        writer=MessageWriter,
+        reply=MessageReply,
+        event=MessageEvent,
+        error=MessagesErrorReply,
     ),
 )

@@ -1,1 +1,1 @@
-"""The HTTP surface: request models, replies and routes. It imports neither Ray nor vLLM."""
+"""The HTTP plumbing that all dialects share: reading bodies, middlewares and small routes."""

@@ -1,4 +1,4 @@
-"""What surrounds a request: its key's limits, its trace, and its line in the log."""
+"""Wraps each request in its `RequestContext`: applies its key's limits, traces it and logs it."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from deployments.tenancy.request_context import VISIT, RequestContext
 
 logger = logging.getLogger("ray.serve")
 
-_GENERATING = {dialect.path for dialect in DIALECTS}
+_GENERATING_PATHS = {dialect.path for dialect in DIALECTS}
 
 
 class Admission:
@@ -34,11 +34,14 @@ class Admission:
         ledger: str,
         traces: Traces | None = None,
     ) -> None:
-        """`count` takes a route, a model and an outcome. `ledger` names what `settle` calls."""
-        self._callers = _callers(keys, ledger)
+        """`count` records a request's route, model and outcome.
+
+        `ledger` is the name of the rate limit coordinator, which `settle` calls.
+        """
+        self._tenants = _tenants(keys, ledger)
         self._namespaces = {key.secret: cache_namespace(key) for key in keys}
         self._count = count
-        self._ongoing: Counter[int] = Counter()  # by share
+        self._ongoing: Counter[int] = Counter()  # by tenant_id
         self._limits = {key.name: key.limits for key in keys if key.limits != NO_LIMITS}
         self._limiter = Limiter(self._limits, settle)
         self._tracing = Tracing(traces) if traces else None
@@ -51,27 +54,29 @@ class Admission:
     async def attend(self, scope: Scope) -> AsyncIterator[None]:
         """Raises ApiError if the request's key is at a limit."""
         key, route = key_of(scope), route_path(scope)
-        caller = self._callers[key.secret] if key else ANONYMOUS
-        if self._tracing and route in _GENERATING:
-            visit: RequestContext = self._tracing.visit(caller, route, Headers(scope=scope))
+        tenant = self._tenants[key.secret] if key else ANONYMOUS
+        if self._tracing and route in _GENERATING_PATHS:
+            context: RequestContext = self._tracing.visit(tenant, route, Headers(scope=scope))
         else:
-            visit = RequestContext(caller)
-        visit.cache_namespace = self._namespaces[key.secret] if key else None
-        visit.own_ahead = self._ongoing[caller.tenant_id]
-        self._ongoing[caller.tenant_id] += 1
-        token, holds_slot = VISIT.set(visit), False
+            context = RequestContext(tenant)
+        context.cache_namespace = self._namespaces[key.secret] if key else None
+        context.own_ahead = self._ongoing[tenant.tenant_id]
+        self._ongoing[tenant.tenant_id] += 1
+        token, holds_slot = VISIT.set(context), False
         try:
-            if caller.name in self._limits:
-                await self._admit(caller.name, route)
+            if tenant.name in self._limits:
+                await self._admit(tenant.name, route)
                 holds_slot = True
             yield
         finally:
             VISIT.reset(token)
-            self._ongoing[caller.tenant_id] -= 1
+            self._ongoing[tenant.tenant_id] -= 1
             if holds_slot:
-                self._limiter.release(caller.name, visit.prompt_tokens + visit.completion_tokens)
-            if route in _GENERATING:
-                _record(visit, route)
+                self._limiter.release(
+                    tenant.name, context.prompt_tokens + context.completion_tokens
+                )
+            if route in _GENERATING_PATHS:
+                _log_request(context, route)
 
     async def close(self) -> None:
         self._limiter.close()
@@ -82,33 +87,33 @@ class Admission:
         try:
             await self._limiter.admit(name)
         except ApiError as error:
-            if route in _GENERATING:
+            if route in _GENERATING_PATHS:
                 self._count(route, "", error.code)
             raise
 
 
-def _callers(keys: Sequence[ApiKey], ledger: str) -> dict[str, Tenant]:
-    """By secret. Keys of one name have one share, and a key with no name has its own."""
-    callers = {}
-    shares: dict[str, int] = {}
+def _tenants(keys: Sequence[ApiKey], ledger: str) -> dict[str, Tenant]:
+    """Maps each key's secret to its tenant. Keys that share a name are one tenant."""
+    tenants = {}
+    ids_by_name: dict[str, int] = {}
     for number, key in enumerate(keys):
-        share = number if key.name == UNNAMED else shares.setdefault(key.name, number)
+        tenant_id = number if key.name == UNNAMED else ids_by_name.setdefault(key.name, number)
         counted_by = ledger if key.limits.tokens_per_minute else None
-        callers[key.secret] = Tenant(key.name, share, counted_by)
-    return callers
+        tenants[key.secret] = Tenant(key.name, tenant_id, counted_by)
+    return tenants
 
 
-def _record(visit: RequestContext, route: str) -> None:
-    visit.outcome = visit.outcome or "disconnected"
-    if isinstance(visit, TracedRequestContext):
-        visit.end()
-    if visit.tenant.name not in (ANONYMOUS.name, UNNAMED):
+def _log_request(context: RequestContext, route: str) -> None:
+    context.outcome = context.outcome or "disconnected"
+    if isinstance(context, TracedRequestContext):
+        context.end()
+    if context.tenant.name not in (ANONYMOUS.name, UNNAMED):
         logger.info(
             "key=%s path=%s model=%s outcome=%s prompt_tokens=%d completion_tokens=%d",
-            visit.tenant.name,
+            context.tenant.name,
             route,
-            visit.model,
-            visit.outcome,
-            visit.prompt_tokens,
-            visit.completion_tokens,
+            context.model,
+            context.outcome,
+            context.prompt_tokens,
+            context.completion_tokens,
         )

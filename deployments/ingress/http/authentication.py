@@ -1,4 +1,4 @@
-"""API keys, and refusing a request."""
+"""The middlewares that may refuse a request before its body is read, for its key or its limits."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable
@@ -18,7 +18,7 @@ Attend = Callable[[Scope], AbstractAsyncContextManager[None]]
 
 
 def error_response(error: ApiError, scope: Scope) -> JSONResponse:
-    """In the shape that the request's client reads."""
+    """Returns the error in Anthropic's shape or in OpenAI's, whichever the client expects."""
     body = error_body(error) if is_anthropics(route_path(scope), Headers(scope=scope)) else None
     return JSONResponse(body or error.body(), error.status, error.headers)
 
@@ -29,7 +29,7 @@ def route_path(scope: Scope) -> str:
 
 
 def key_of(scope: Scope) -> ApiKey | None:
-    """None on a server with no keys."""
+    """Returns the request's API key, or None on a server with no keys."""
     return scope.get("strictserve.key")
 
 
@@ -38,20 +38,24 @@ def _digest(key: bytes) -> bytes:
 
 
 def _offered_keys(headers: Headers) -> list[str]:
-    """OpenAI's header, then Anthropic's. A client may send both, one of them a placeholder."""
+    """Reads OpenAI's header and Anthropic's. A client may send both, with a dummy in one."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
     return ([token] if scheme.lower() == "bearer" else []) + headers.getlist("x-api-key")[:1]
 
 
 class RequireKey:
-    """Leaves a digest of the key in the scope's state as `caller`, to tell clients apart."""
+    """Refuses a request with no known key.
+
+    It puts the key's digest in the scope's state as `caller`, by which stored responses are kept
+    apart.
+    """
 
     def __init__(
         self, app: ASGIApp, keys: Iterable[ApiKey | str], open_paths: Collection[str] = OPEN_PATHS
     ) -> None:
         self._app, self._open_paths = app, open_paths
-        whole = (ApiKey(key) if isinstance(key, str) else key for key in keys)
-        self._keys = {_digest(key.secret.encode()): key for key in whole}
+        parsed = (ApiKey(key) if isinstance(key, str) else key for key in keys)
+        self._keys = {_digest(key.secret.encode()): key for key in parsed}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or route_path(scope) in self._open_paths:
@@ -68,7 +72,7 @@ class RequireKey:
             await error_response(ApiError("invalid_api_key", message), scope)(scope, receive, send)
 
     def _known_digest(self, headers: Headers) -> bytes | None:
-        """Looks up digests, so timing tells nothing of a key."""
+        """Digests are compared in place of keys, so the time that it takes reveals no key."""
         for key in _offered_keys(headers):
             digest = _digest(key.strip().encode("latin-1"))
             if digest in self._keys:

@@ -9,11 +9,11 @@ from deployments.ingress.http.request_handler import GenerationService, chosen_m
 from deployments.ingress.offload import offload_if_large
 
 
-def add_counting(app: FastAPI, backend: GenerationService, reader: BodyReader) -> None:
+def add_counting(app: FastAPI, service: GenerationService, reader: BodyReader) -> None:
     @app.post("/v1/messages/count_tokens")
     async def count_tokens(http: Request, reply: Response) -> TokenCount:
         request, sent_as, ignored, size = await reader.read(http, CountTokensRequest)
-        request.model = chosen_model(request.model, backend)
+        request.model = chosen_model(request.model, service)
         task = await offload_if_large(size, lambda: request.task(sent_as))
         reply.headers.update(ignored_header(ignored))
-        return {"input_tokens": len((await backend.tokenize(task)).ids)}
+        return {"input_tokens": len((await service.tokenize(task)).ids)}

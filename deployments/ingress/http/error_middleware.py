@@ -14,7 +14,7 @@ logger = logging.getLogger("ray.serve")  # Its lines carry the request's id.
 
 
 def as_api_error(failure: Exception) -> ApiError:
-    """Logs the failure if it is ours."""
+    """Returns an ApiError as it is. Any other exception is logged, and becomes a 500."""
     if isinstance(failure, ApiError) and failure.code != "internal_error":
         return failure
     logger.error("The request failed with %s", describe(failure))
@@ -22,13 +22,13 @@ def as_api_error(failure: Exception) -> ApiError:
 
 
 class AnswerFailures:
-    """For the routes that generate nothing. The others do this in `Exchange`, for streams too.
+    """Handles the exceptions of routes that generate nothing. `RequestHandler` does the others'.
 
     An exception that got past this would be logged by Serve, with its message.
     """
 
     def __init__(self, app: ASGIApp, count: Callable[[str, str, str], None]) -> None:
-        """`count` takes a route, a model and an outcome."""
+        """`count` records a request's route, model and outcome."""
         self._app, self._count = app, count
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

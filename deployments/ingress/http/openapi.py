@@ -24,7 +24,7 @@ _ERRORS = {
     503: "No replica is available, or one was lost. See `Retry-After`",
     504: "The request's deadline passed",
 }
-_READS = {
+_GET_ROUTES = {
     "/v1/models": ("List the models", reply_types.ModelList, [401, 403]),
     "/v1/models/{id}": ("Describe a model", reply_types.Model, [401, 403, 404]),
     "/v1/responses/{id}": (
@@ -39,7 +39,7 @@ _READS = {
         [503],
     ),
 }
-_QUESTIONS = {  # routes that take a body and generate nothing
+_OTHER_POST_ROUTES = {  # routes that take a body and generate nothing
     "/tokenize": (
         "Turn a prompt into token ids",
         TokenizeRequest,
@@ -79,7 +79,7 @@ def _operation(
     }
 
 
-def _post(dialect: Dialect) -> dict[str, Any]:
+def _dialect_post(dialect: Dialect) -> dict[str, Any]:
     data = {"anyOf": [_reference(dialect.event), _reference(dialect.error)]}
     event = {
         "type": "object",
@@ -103,7 +103,7 @@ def _post(dialect: Dialect) -> dict[str, Any]:
     return _operation(dialect.summary, content, list(_ERRORS), dialect.error) | body
 
 
-def _question(summary: str, request: type, reply: type, error: type) -> dict[str, Any]:
+def _other_post(summary: str, request: type, reply: type, error: type) -> dict[str, Any]:
     body = {"requestBody": {"required": True, "content": _json(request)}}
     return _operation(summary, _json(reply), list(_ERRORS), error) | body
 
@@ -114,11 +114,11 @@ def _models(model: type[RequestModel] = RequestModel) -> list[type[RequestModel]
 
 @cache
 def components() -> dict[str, Any]:
-    roots = {reply_types.ErrorReply, *(shape for _, shape, _ in _READS.values())}
+    roots = {reply_types.ErrorReply, *(shape for _, shape, _ in _GET_ROUTES.values())}
     roots |= {
         shape for dialect in DIALECTS for shape in (dialect.request, dialect.reply, dialect.event)
     }
-    roots |= {shape for _, *used in _QUESTIONS.values() for shape in used} | {
+    roots |= {shape for _, *used in _OTHER_POST_ROUTES.values() for shape in used} | {
         reply_types.DeletedResponse
     }
     _, schemas = TypeAdapter.json_schemas(
@@ -136,9 +136,9 @@ def components() -> dict[str, Any]:
 
 @cache
 def document() -> dict[str, Any]:
-    paths = {dialect.path: {"post": _post(dialect)} for dialect in DIALECTS}
-    paths |= {path: {"post": _question(*question)} for path, question in _QUESTIONS.items()}
-    for path, (summary, shape, errors) in _READS.items():
+    paths = {dialect.path: {"post": _dialect_post(dialect)} for dialect in DIALECTS}
+    paths |= {path: {"post": _other_post(*route)} for path, route in _OTHER_POST_ROUTES.items()}
+    for path, (summary, shape, errors) in _GET_ROUTES.items():
         security: dict[str, Any] = {"security": []} if path in OPEN_PATHS else {}
         paths[path] = {"get": _operation(summary, _json(shape), errors) | security}
     name = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}

@@ -35,7 +35,7 @@ class RefuseForeignOrigins:
 
 
 def _foreign_header(headers: Headers) -> str | None:
-    """Any port is accepted in `Host`, because an SSH tunnel has one of its own."""
+    """Describes the header that is foreign, if one is. An SSH tunnel may use any port."""
     host, origin = headers.get("host", "localhost"), headers.get("origin")
     if not _is_this_machine(host):
         return f"the Host {show(host)}"

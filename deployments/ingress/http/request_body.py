@@ -1,4 +1,4 @@
-"""From the bytes of a request to a validated model, or an error that names the field."""
+"""Reads a request's body into a validated model, or raises an error that names the field."""
 
 import json
 import math
@@ -23,9 +23,9 @@ from processors.schema.source.exact_numbers import parse_float
 MAX_BODY_DEPTH = 200  # room for the deepest schema, inside a tool
 MAX_CONTAINERS = 250_000  # objects and arrays, in one body
 MAX_LARGE_WAITING = 512  # large bodies of one API key that wait to be parsed
-MAX_NAMED = 64  # unknown fields, in one error or header
+MAX_NAMED_FIELDS = 64  # unknown fields, in one error or header
 IGNORED_HEADER = "x-ignored-fields"
-MAX_HEADER = 2000  # characters; proxies refuse a reply whose headers pass 4 KiB
+MAX_HEADER_CHARS = 2000  # Proxies refuse a reply whose headers pass 4 KiB.
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -41,7 +41,7 @@ class Parsed(NamedTuple, Generic[F]):
 
 
 class BodyReader(NamedTuple):
-    """The operator's rules for bodies."""
+    """Reads bodies under the operator's settings."""
 
     max_bytes: int
     ignores_unknown: bool = False
@@ -72,7 +72,7 @@ def parse(body: bytes | bytearray, model: type[F], ignores_unknown: bool = False
     sent_as: dict[str, str] = {}
     for field, names in model.aliased().items():
         sent = [name for name in names if data.get(name) is not None]
-        while len(sent) > 1:  # an alias that loses must still be valid
+        while len(sent) > 1:  # An alias that is overridden must still be valid.
             _validate({k: v for k, v in data.items() if k not in sent[:-1]}, model, ignores_unknown)
             del data[sent.pop()]
         if sent:
@@ -83,10 +83,10 @@ def parse(body: bytes | bytearray, model: type[F], ignores_unknown: bool = False
 
 
 def ignored_header(paths: Sequence[str]) -> dict[str, str]:
-    """A field's name is the client's text, so it is percent-encoded."""
-    listed = ", ".join(quote(path, safe="[]") for path in paths[:MAX_NAMED])
-    if len(listed) > MAX_HEADER or len(paths) > MAX_NAMED:
-        listed = listed[:MAX_HEADER].rpartition(", ")[0] + ", ..."
+    """Builds the `x-ignored-fields` header. Names are the client's text, so they are escaped."""
+    listed = ", ".join(quote(path, safe="[]") for path in paths[:MAX_NAMED_FIELDS])
+    if len(listed) > MAX_HEADER_CHARS or len(paths) > MAX_NAMED_FIELDS:
+        listed = listed[:MAX_HEADER_CHARS].rpartition(", ")[0] + ", ..."
     return {IGNORED_HEADER: listed} if paths else {}
 
 
@@ -110,7 +110,7 @@ def _decode(body: bytes | bytearray) -> dict[str, Any]:
 
 
 def _check_containers(text: str) -> None:
-    """Python's parser holds up every thread while it runs, and it is slowest on containers."""
+    """Limits objects and arrays, on which Python's JSON parser holds the GIL the longest."""
     if text.count("{") + text.count("[") <= MAX_CONTAINERS:
         return
     outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
@@ -120,7 +120,7 @@ def _check_containers(text: str) -> None:
 
 
 def _check_text(data: dict[str, Any]) -> None:
-    """Python's parser lets NaN and lone surrogates through, and untyped fields would keep them."""
+    """Refuses NaN and lone surrogates, which Python's parser accepts and untyped fields keep."""
     try:
         json.dumps(data, ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
@@ -131,7 +131,7 @@ def _check_text(data: dict[str, Any]) -> None:
 
 
 def _not_json(container: dict[str, Any] | list[Any], path: Path) -> Iterator[tuple[Path, Any]]:
-    """The keys and values inside it that JSON cannot hold, in order."""
+    """Yields the keys and values in the container that are not valid JSON, with their paths."""
     for step, member in container.items() if isinstance(container, dict) else enumerate(container):
         for value in (step, member):
             if isinstance(value, dict | list):
@@ -160,7 +160,7 @@ def _validate(data: dict[str, Any], model: type[F], ignores_unknown: bool) -> tu
 
 
 def _unknown_paths(data: Any, unknown: dict[int, Unknown]) -> list[str]:
-    """One more than can be named, if there are so many."""
+    """Lists the paths of unknown fields. It stops one past the limit, to show that more exist."""
 
     def walk(value: Any, path: Path) -> Iterator[str]:
         if id(value) in unknown:
@@ -169,12 +169,12 @@ def _unknown_paths(data: Any, unknown: dict[int, Unknown]) -> list[str]:
             if isinstance(member, dict | list):
                 yield from walk(member, (*path, step))
 
-    return list(islice(walk(data, ()), MAX_NAMED + 1))
+    return list(islice(walk(data, ()), MAX_NAMED_FIELDS + 1))
 
 
 def _unknown_error(paths: list[str]) -> ApiError:
-    names = ", ".join(f"'{path}'" for path in paths[:MAX_NAMED])
-    more = " and more" if len(paths) > MAX_NAMED else ""
+    names = ", ".join(f"'{path}'" for path in paths[:MAX_NAMED_FIELDS])
+    more = " and more" if len(paths) > MAX_NAMED_FIELDS else ""
     rule = "there are no such fields" if paths[1:] else "there is no such field"
     return ApiError("unknown_parameter", f"{names}{more}: {rule}.", paths[0])
 
@@ -219,7 +219,7 @@ def _rule(error: ErrorDetails) -> str:
 
 
 def _path(error: ErrorDetails, data: Any) -> Path:
-    """Pydantic's location without the labels of union branches, which are not in the data."""
+    """Returns the error's path in the data. Pydantic's own also has labels of union branches."""
     steps, beyond = error["loc"], error.get("ctx", {}).get("path", ())
     if error["type"] == "missing":
         steps, beyond = steps[:-1], steps[-1:]

@@ -1,4 +1,4 @@
-"""One generation request, from its body to the last byte of its reply."""
+"""Handles one generation request, from reading its body to sending its reply or its stream."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Iterable
@@ -31,13 +31,15 @@ _STREAM_HEADERS = {
 
 
 class GenerationService(Protocol):
+    """What the routes need of the rest of the ingress. `service.py` implements it."""
+
     @property
     def models(self) -> Collection[str]: ...
 
     def run(
         self, task: ValidatedRequest, transcript: Transcript
     ) -> AsyncGenerator[list[Delta], None]:
-        """Fills the transcript. It ends without an ApiError only if all passed the final check."""
+        """Fills the transcript. It raises ApiError unless every choice passes the final check."""
 
     async def tokenize(self, task: ValidatedRequest, with_names: bool = False) -> Tokenized: ...
 
@@ -52,17 +54,17 @@ class GenerationService(Protocol):
     async def check_ready(self) -> None: ...
 
 
-def check_model(name: str, backend: GenerationService) -> None:
-    if name not in backend.models:
-        message = f"There is no model {show(name)}. This server has {show(list(backend.models))}."
+def check_model(name: str, service: GenerationService) -> None:
+    if name not in service.models:
+        message = f"There is no model {show(name)}. This server has {show(list(service.models))}."
         raise ApiError("model_not_found", message, "model")
 
 
-def chosen_model(name: str, backend: GenerationService) -> str:
+def chosen_model(name: str, service: GenerationService) -> str:
     """A request that names no model gets the config's first."""
     if not name:
-        return next(iter(backend.models))
-    check_model(name, backend)
+        return next(iter(service.models))
+    check_model(name, service)
     return name
 
 
@@ -72,14 +74,14 @@ class RequestHandler:
     def __init__(
         self,
         dialect: Dialect,
-        backend: GenerationService,
+        service: GenerationService,
         reader: BodyReader,
-        memory: ResponseStoreClient,
+        store: ResponseStoreClient,
     ) -> None:
-        self._dialect, self._backend, self._reader, self._memory = dialect, backend, reader, memory
+        self._dialect, self._service, self._reader, self._store = dialect, service, reader, store
         self._model = ""
         self._headers: dict[str, str] = {}
-        self._streaming: Writer | None = None  # set once the headers have gone
+        self._streaming: Writer | None = None  # It is set once a stream's headers are sent.
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         outcome = "disconnected"
@@ -96,15 +98,15 @@ class RequestHandler:
             else:
                 await error_response(error, scope)(scope, receive, send)
         finally:
-            self._backend.count(self._dialect.path, self._model, outcome)
+            self._service.count(self._dialect.path, self._model, outcome)
 
     async def _generate(self, scope: Scope, receive: Receive, send: Send) -> None:
         task, writer, size = await self._read(Request(scope, receive))
-        async with aclosing(self._backend.run(task, writer.transcript)) as batches:
+        async with aclosing(self._service.run(task, writer.transcript)) as batches:
             async for deltas in batches:
                 await self._stream(send, writer, chain.from_iterable(map(writer.frames, deltas)))
         size += estimated_bytes(task.generation, writer.transcript)
-        await writer.conclude(self._memory, size)
+        await writer.conclude(self._store, size)
         if task.generation.stream:
             await self._stream(send, writer, writer.closing(), more=False)
         else:
@@ -113,11 +115,11 @@ class RequestHandler:
             await response(scope, receive, send)
 
     async def _read(self, http: Request) -> tuple[ValidatedRequest, Writer, int]:
-        """Also gives the size of the request, with the stored items that it refers to."""
+        """The third result is the size in bytes of the body and the stored items that it names."""
         request, sent_as, ignored, size = await self._reader.read(http, self._dialect.request)
-        self._model = request.model = chosen_model(request.model, self._backend)
+        self._model = request.model = chosen_model(request.model, self._service)
         self._headers = ignored_header(ignored + request.unused())
-        size += await request.recall(self._memory)
+        size += await request.recall(self._store)
         task = await offload_if_large(size, lambda: request.task(sent_as))
         transcript = Transcript(task.generation.choices, task.generation.n)
         return task, self._dialect.writer(request, transcript), size
@@ -125,7 +127,7 @@ class RequestHandler:
     async def _stream(
         self, send: Send, writer: Writer, frames: Iterable[str], more: bool = True
     ) -> None:
-        """The headers wait for the first token, so that all before it gets a real status."""
+        """Headers go out with the first frames, so an earlier error still gets its HTTP status."""
         if not self._streaming:
             self._streaming = writer
             headers = Headers(_STREAM_HEADERS | self._headers).raw
@@ -135,7 +137,7 @@ class RequestHandler:
 
 
 async def _send(send: Send, frames: Iterable[str], more: bool) -> None:
-    """Frames are made as they are sent, and other requests get a turn after each large part."""
+    """Sends frames as they are made, and yields the event loop after each large part."""
     part = bytearray()
     for frame in frames:
         if len(part) > LARGE:

@@ -17,7 +17,7 @@ from deployments.ingress.offload import offload_if_large
 from deployments.protocol.fields import Items, RequestModel, refuse, require
 from deployments.protocol.requests import ValidatedRequest
 
-_TOKEN_BYTES = 6  # of an id in a reply, roughly
+_TOKEN_BYTES = 6  # the rough size of one token id in a reply
 
 
 class TokenizeRequest(ChatRequest):
@@ -50,13 +50,13 @@ class DetokenizeRequest(RequestModel):
     """Token ids."""
 
 
-def add_tokenizing(app: FastAPI, backend: GenerationService, reader: BodyReader) -> None:
+def add_tokenizing(app: FastAPI, service: GenerationService, reader: BodyReader) -> None:
     @app.post("/tokenize")
     async def tokenize(http: Request) -> JSONResponse:
         request, sent_as, ignored, size = await reader.read(http, TokenizeRequest)
-        request.model = chosen_model(request.model, backend)
+        request.model = chosen_model(request.model, service)
         task = await offload_if_large(size, lambda: request.task(sent_as))
-        prompt = await backend.tokenize(task, request.return_token_strs)
+        prompt = await service.tokenize(task, request.return_token_strs)
         reply: reply_types.Tokens = {
             "count": len(prompt.ids),
             "max_model_len": prompt.max_model_len,
@@ -69,6 +69,6 @@ def add_tokenizing(app: FastAPI, backend: GenerationService, reader: BodyReader)
     @app.post("/detokenize")
     async def detokenize(http: Request) -> JSONResponse:
         request, _, ignored, _ = await reader.read(http, DetokenizeRequest)
-        text = await backend.detokenize(chosen_model(request.model, backend), request.tokens)
+        text = await service.detokenize(chosen_model(request.model, service), request.tokens)
         reply: reply_types.Detokenized = {"prompt": text}
         return JSONResponse(reply, headers=ignored_header(ignored))

@@ -1,4 +1,4 @@
-"""A chat's images, through vLLM's own processing. Each refusal names the image at fault."""
+"""Runs a chat's images through vLLM's multimodal processor. An error names the faulty image."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,20 +23,22 @@ class ImageProcessor:
     def __init__(self, renderer: Any, vocabulary: Vocabulary) -> None:
         self._renderer, self._vocabulary = renderer, vocabulary
         limits = renderer.mm_processor.info.allowed_mm_limits if renderer.mm_processor else {}
-        self._most = limits.get("image") or limits.get("vision_chunk", 0)  # Kimi's word
+        self._max_images = limits.get("image") or limits.get("vision_chunk", 0)  # Kimi's name
 
     def check_count(self, images: list[Image]) -> None:
-        if images and not self._most:
+        if images and not self._max_images:
             raise field_error(
                 "unsupported_parameter", images[0].param, "this model reads no images"
             )
-        if len(images) > self._most:
-            rule = f"this model takes at most {self._most} in a prompt; got {len(images)} images"
-            raise field_error("invalid_value", images[self._most].param, rule)
+        if len(images) > self._max_images:
+            rule = (
+                f"this model takes at most {self._max_images} in a prompt; got {len(images)} images"
+            )
+            raise field_error("invalid_value", images[self._max_images].param, rule)
 
     @contextmanager
     def naming_the_broken(self, images: list[Image]) -> Iterator[None]:
-        """Around rendering, where vLLM decodes them all and does not say which one failed."""
+        """Wraps rendering, in which vLLM decodes all images and does not say which one failed."""
         try:
             yield
         except Exception:
@@ -52,7 +54,7 @@ class ImageProcessor:
         generation: GenerateRequest,
         limit: int | None,
     ) -> dict[str, Any]:
-        """The engine's input, with each image's tokens in place of its placeholder.
+        """Returns the engine's input, with each image's tokens in place of its placeholder.
 
         `pixels` is the renderer's `multi_modal_data`, and `limit` the number of tokens to keep.
         """
@@ -64,7 +66,9 @@ class ImageProcessor:
         except _REFUSALS as error:
             raise _refusal(error, images, generation) from None
         # A few processors tokenize the whole prompt again.
-        if not limit and self._names_in(expanded["prompt_token_ids"]) < self._names_in(tokens):
+        if not limit and self._count_spelled_names(
+            expanded["prompt_token_ids"]
+        ) < self._count_spelled_names(tokens):
             rule = "beside an image, this model would take a part of its text for a control token"
             raise field_error("invalid_value", generation.prompt_param, rule)
         return expanded
@@ -80,8 +84,8 @@ class ImageProcessor:
             prompt, time(), skip_mm_cache=True, tok_params=truncation
         )
 
-    def _names_in(self, tokens: list[int]) -> int:
-        """How many names of control tokens are spelled out as text."""
+    def _count_spelled_names(self, tokens: list[int]) -> int:
+        """Counts the names of control tokens that these tokens spell out as plain text."""
         text = self._vocabulary.join(tokens).decode(errors="replace")
         return len(self._vocabulary.control_names.findall(text))
 
@@ -89,7 +93,7 @@ class ImageProcessor:
 def _check_pixels(image: Image) -> None:
     try:
         ImageMediaIO().load_bytes(image.source)
-    except Exception:  # Pillow's decoders raise many kinds
+    except Exception:  # Pillow's decoders raise many types.
         rule = "its pixels cannot be decoded: the file is damaged or cut short"
         raise field_error("invalid_value", image.param, rule) from None
 

@@ -1,4 +1,4 @@
-"""From a request's messages or text to token ids that fit the context."""
+"""Turns a request's messages or text into token ids, and fits them to the context."""
 
 import asyncio
 import pickle
@@ -20,17 +20,17 @@ from deployments.support.sized_cache import SizedCache
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 
-SCHEMA_SHARE = 0.25  # of the context, under `schema_in_prompt: auto`
-REPLY_SHARE = 0.25  # of the context, that truncation leaves at most to a reply with no set budget
-LONG_TEXT = 4096  # characters; a request with more is tokenized on a thread
-ENDING = 64  # tokens
-CUT_MARGIN = 64  # tokens beside a cut in the text. They may differ from the whole text's.
+SCHEMA_SHARE = 0.25  # the most of the context that `schema_in_prompt: auto` spends
+REPLY_SHARE = 0.25  # the most of the context that truncation keeps for a reply with no budget
+LONG_TEXT = 4096  # A longer request is tokenized on a thread.
+ENDING_TOKENS = 64  # how much of a prompt's end is read to see whether thinking is open
+CUT_MARGIN_TOKENS = 64  # The tokens next to a cut may differ from those of the whole text.
 CHARACTERS_PER_TOKEN = 8  # a first guess at how much text a truncated prompt needs
 
 
 class Prompt(NamedTuple):
     input: dict[str, Any]  # for vLLM's engine: tokens, and images if there are any
-    ending: str = ""  # of a rendered chat, which shows whether the model is thinking
+    ending: str = ""  # the end of a rendered chat, which shows whether thinking is open
     shows_schema: bool = False
     prefill: tuple[int, ...] = ()  # The client counts it as prompt, and the engine as reply.
 
@@ -43,18 +43,18 @@ class InputProcessor:
     def __init__(self, renderer: Any, vocabulary: Vocabulary, settings: ModelSettings) -> None:
         """`renderer` is vLLM's."""
         self.tokenizer, self._vocabulary = renderer.get_tokenizer(), vocabulary
-        self._chats = ChatEncoder(renderer, vocabulary, settings)
+        self._chat_encoder = ChatEncoder(renderer, vocabulary, settings)
         self._images = ImageProcessor(renderer, vocabulary)
-        self.family = self._chats.family
+        self.family = self._chat_encoder.family
         self.context: int = renderer.model_config.max_model_len
         self._default_budget = settings.default_max_tokens
         self._known_tokens = min(renderer.model_config.get_vocab_size(), len(self.tokenizer))
         longest_token = max(len(vocabulary.text(token)) for token in range(vocabulary.size))
-        self._longest_text = self.context * longest_token
+        self._max_characters = self.context * longest_token
         self._schema_tokens: SizedCache[str, int] = SizedCache(4 << 20)
 
     async def prompts(self, request: PromptRequest) -> list[Prompt]:
-        """They may exceed the context. `budget` refuses those that do."""
+        """Builds the request's prompts. They may exceed the context, which `budget` checks."""
         generation = request.generation
         if isinstance(generation.prompts, Chat):
             return [await self._chat(generation.prompts, request)]
@@ -108,7 +108,7 @@ class InputProcessor:
         return await self._render(chat, None, generation)
 
     async def _is_small(self, schema: str) -> bool:
-        if len(schema) > self._longest_text * SCHEMA_SHARE:
+        if len(schema) > self._max_characters * SCHEMA_SHARE:
             return False
         if (tokens := self._schema_tokens.get(schema)) is None:
             encode = partial(self.tokenizer.encode, schema, add_special_tokens=False)
@@ -118,7 +118,7 @@ class InputProcessor:
 
     async def _render(self, chat: Chat, schema: str | None, generation: GenerateRequest) -> Prompt:
         write = partial(self._write, chat, schema, generation)
-        if _is_brief(chat, schema):
+        if _renders_quickly(chat, schema):
             tokens, pixels = write(nullcontext())
         else:
             task = asyncio.current_task()
@@ -132,7 +132,7 @@ class InputProcessor:
         else:
             kept = tokens_input(self._truncated(tokens, generation))
             is_cut = len(kept["prompt_token_ids"]) < len(tokens)
-        ending = self._vocabulary.shown(kept["prompt_token_ids"][-ENDING:])
+        ending = self._vocabulary.shown(kept["prompt_token_ids"][-ENDING_TOKENS:])
         return Prompt(kept, ending, shows_schema=schema is not None and not is_cut)
 
     def _write(
@@ -142,15 +142,17 @@ class InputProcessor:
         generation: GenerateRequest,
         time_limit: AbstractContextManager[None],
     ) -> tuple[list[int], Any]:
-        """The tokens, and the decoded images. It blocks."""
+        """Renders and tokenizes a chat, and decodes its images. It blocks the calling thread."""
         with self._images.naming_the_broken(chat.images), time_limit:
-            prompt, pixels = self._chats.write(chat, schema, generation.prompt_param)
+            prompt, pixels = self._chat_encoder.write(chat, schema, generation.prompt_param)
         if not isinstance(prompt, str):
             return prompt, pixels
-        encode = partial(self._chats.tokens, add_special_tokens=bool(generation.add_special_tokens))
+        encode = partial(
+            self._chat_encoder.tokens, add_special_tokens=bool(generation.add_special_tokens)
+        )
         limit = None if pixels else self._limit(generation)  # vLLM needs every image's placeholder.
         return self._tokens(
-            prompt, len(self._chats.plain(prompt)), encode, generation, limit
+            prompt, len(self._chat_encoder.plain(prompt)), encode, generation, limit
         ), pixels
 
     def _tokens(
@@ -161,21 +163,21 @@ class InputProcessor:
         generation: GenerateRequest,
         limit: int | None,
     ) -> list[int]:
-        """Under a `limit`, only enough of the text is tokenized, at the end that is kept."""
-        if characters > self._longest_text and not (limit and limit <= self.context):
+        """Tokenizes the text. Under a `limit`, only enough of the end that is kept is tokenized."""
+        if characters > self._max_characters and not (limit and limit <= self.context):
             rule = f"{characters} characters cannot fit the context of {self.context} tokens"
             raise field_error("context_length_exceeded", generation.prompt_param, rule)
         if limit:
-            size = (limit + CUT_MARGIN) * CHARACTERS_PER_TOKEN
+            size = (limit + CUT_MARGIN_TOKENS) * CHARACTERS_PER_TOKEN
             while size < len(text):
                 part = text[-size:] if generation.truncation_side == "left" else text[:size]
-                if len(tokens := encode(part)) >= limit + CUT_MARGIN:
+                if len(tokens := encode(part)) >= limit + CUT_MARGIN_TOKENS:
                     return tokens
                 size *= 2
         return encode(text)
 
     def _limit(self, generation: GenerateRequest) -> int | None:
-        """How many of a prompt's tokens are kept."""
+        """Returns how many of a prompt's tokens truncation keeps, or None for all."""
         if generation.truncate_prompt_tokens != -1:
             return generation.truncate_prompt_tokens
         room = generation.max_tokens or self._default_budget
@@ -190,8 +192,8 @@ class InputProcessor:
         return tokens[-limit:] if generation.truncation_side == "left" else tokens[:limit]
 
 
-def _is_brief(chat: Chat, schema: str | None) -> bool:
-    """Then writing it costs less than the trip to a thread.
+def _renders_quickly(chat: Chat, schema: str | None) -> bool:
+    """Whether rendering the chat on the event loop costs less than a trip to a thread.
 
     A template may loop on a variable, or recurse into a tool or a call, so those need a time limit.
     """

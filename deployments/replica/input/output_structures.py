@@ -1,4 +1,4 @@
-"""Writes the structure of a reply: thinking, then prose, a document or calls."""
+"""Builds a reply's `OutputStructure` for a family: thinking, then prose, a document or calls."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -16,7 +16,8 @@ from processors.reply.structure import (
     document_structure,
 )
 
-ANSWER_ROOM = 1024  # tokens beyond the shortest answer that thinking leaves, or half of the rest
+# Thinking leaves the answer its shortest form and this much more, or half of what is spare.
+ANSWER_ROOM_TOKENS = 1024
 
 Thinking = Literal["off", "open", "optional"]
 
@@ -33,7 +34,7 @@ def thinking_state(family: Family, markers: Markers, prompt_ending: str, chat: C
     return "off" if is_off else "optional"
 
 
-class _Draft:
+class _StructureBuilder:
     def __init__(self, structure: OutputStructure | None = None) -> None:
         self.segments = list(structure.segments) if structure else []
 
@@ -42,6 +43,7 @@ class _Draft:
         return len(self.segments) - 1
 
     def fixed(self, text: str, following: tuple[int, ...]) -> tuple[int, ...]:
+        """Puts fixed text before the `following` segments. Returns the new first segments."""
         return (self.add(Segment("fixed", "marker", text, following)),) if text else following
 
     def structure(self, first: tuple[int, ...]) -> OutputStructure:
@@ -57,14 +59,14 @@ def reply_structure(
     budget: int,
     shortest: Callable[[OutputStructure], int],
 ) -> OutputStructure:
-    """`shortest` gives the smallest budget of a structure."""
+    """`shortest` returns the fewest tokens in which a structure can be completed."""
     if chat is None:
         return document_structure(document_key) if document_key else PROSE
     opens_turn, markers = (
         chat.add_generation_prompt and not chat.continue_final_message,
         family.thinking,
     )
-    if not opens_turn:  # the prompt ends inside the answer
+    if not opens_turn:  # The prompt ends inside the answer.
         return answer_structure(chat, family._replace(answer_opener=""), document_key, calls_key)
     answer = answer_structure(chat, family, document_key, calls_key)
     if markers is None:
@@ -72,56 +74,66 @@ def reply_structure(
     if (state := thinking_state(family, markers, prompt_ending, chat)) != "off":
         return with_thinking(answer, markers, state, budget, chat.thinking_budget, shortest)
     if family.writes_gap and prompt_ending.endswith(markers.end):
-        draft = _Draft(answer)
-        return draft.structure(_after_thinking(draft, answer, markers))
+        builder = _StructureBuilder(answer)
+        return builder.structure(_after_thinking(builder, answer, markers))
     return answer
 
 
 def answer_structure(
     chat: Chat, family: Family, document_key: str | None, calls_key: str | None
 ) -> OutputStructure:
-    draft = _Draft()
-    calls = (_add_calls(draft, family, calls_key, chat.parallel_calls),) if calls_key else ()
+    builder = _StructureBuilder()
+    calls = (_add_calls(builder, family, calls_key, chat.parallel_calls),) if calls_key else ()
     is_unmarked = family.may_omit_opener or not family.opener
-    must_choose = bool(document_key) or chat.tool_choice == "required"  # with its first token
+    # With no prose before them, the reply's first token decides whether there are calls.
+    must_choose = bool(document_key) or chat.tool_choice == "required"
     first: tuple[int, ...] = calls if is_unmarked else ()
     if calls and must_choose and not is_unmarked:
         opening = family.prose_closer + family.lead + family.opener + family.gap
-        first = draft.fixed(opening, calls)
+        first = builder.fixed(opening, calls)
     if calls and chat.tool_choice == "required":
-        return draft.structure(first)
+        return builder.structure(first)
     if document_key:
-        answer = draft.add(Segment("document", "document", document_key, (END,)))
+        answer = builder.add(Segment("document", "document", document_key, (END,)))
     else:
-        answer = _add_prose(draft, family, calls, has_tools=bool(chat.tools))
-    return draft.structure((*first, *draft.fixed(family.answer_opener, (answer,))))
+        answer = _add_prose(builder, family, calls, has_tools=bool(chat.tools))
+    return builder.structure((*first, *builder.fixed(family.answer_opener, (answer,))))
 
 
-def _add_calls(draft: _Draft, family: Family, key: str, is_parallel: bool) -> int:
-    call = draft.add(Segment("document", "calls", key, ()))
+def _add_calls(builder: _StructureBuilder, family: Family, key: str, is_parallel: bool) -> int:
+    call = builder.add(Segment("document", "calls", key, ()))
     following: tuple[int, ...] = (END,)
     if family.separator and is_parallel:
-        following += draft.fixed(family.separator + family.opener + family.gap, (call,))
-    draft.segments[call] = draft.segments[call]._replace(next=draft.fixed(family.closer, following))
+        following += builder.fixed(family.separator + family.opener + family.gap, (call,))
+    builder.segments[call] = builder.segments[call]._replace(
+        next=builder.fixed(family.closer, following)
+    )
     return call
 
 
-def _add_prose(draft: _Draft, family: Family, calls: tuple[int, ...], has_tools: bool) -> int:
-    """If there are tools but no `calls`, the opener is banned."""
+def _add_prose(
+    builder: _StructureBuilder, family: Family, calls: tuple[int, ...], has_tools: bool
+) -> int:
+    """Adds the segment of prose. If there are tools but no `calls`, it bans the calls' opener."""
     if family.prose_closer:
-        following = draft.fixed(family.no_calls, (END,))
-        following += draft.fixed(family.opener + family.gap, calls) if calls else ()
-        return draft.add(Segment("free", "text", family.prose_closer, following, may_end=True))
-    following = draft.fixed(family.gap, calls) if calls and family.opener else ()
-    marker, shuns_brace = family.opener * has_tools, family.may_omit_opener and has_tools
-    return draft.add(Segment("free", "text", marker, following, True, shuns_brace=shuns_brace))
+        following = builder.fixed(family.no_calls, (END,))
+        following += builder.fixed(family.opener + family.gap, calls) if calls else ()
+        return builder.add(Segment("free", "text", family.prose_closer, following, may_end=True))
+    following = builder.fixed(family.gap, calls) if calls and family.opener else ()
+    marker = family.opener if has_tools else ""
+    shuns_brace = family.may_omit_opener and has_tools
+    return builder.add(
+        Segment("free", "text", marker, following, may_end=True, shuns_brace=shuns_brace)
+    )
 
 
-def _after_thinking(draft: _Draft, answer: OutputStructure, markers: Markers) -> tuple[int, ...]:
-    """Prose may open with any blanks, for they are not shown."""
+def _after_thinking(
+    builder: _StructureBuilder, answer: OutputStructure, markers: Markers
+) -> tuple[int, ...]:
+    """Returns the segments after thinking. A gap of whitespace is not forced before prose."""
     is_prose = all(answer.segments[index].kind == "free" for index in answer.first)
     is_blank = not markers.gap.strip()
-    return answer.first if is_prose and is_blank else draft.fixed(markers.gap, answer.first)
+    return answer.first if is_prose and is_blank else builder.fixed(markers.gap, answer.first)
 
 
 def with_thinking(
@@ -129,32 +141,32 @@ def with_thinking(
     markers: Markers,
     state: Thinking,
     budget: int,
-    asked: int | None,
+    thinking_budget: int | None,
     shortest: Callable[[OutputStructure], int],
 ) -> OutputStructure:
-    """Thinking is cut at the `asked` number of tokens, or in time to leave room for the answer."""
-    draft = _Draft(answer)
-    following = _after_thinking(draft, answer, markers)
-    thought = draft.add(Segment("free", "reasoning", markers.end, following))
-    first = (thought,) if state == "open" else draft.fixed(markers.start, (thought,))
-    spare = budget - shortest(draft.structure(first))
+    """Puts thinking before the answer. It ends at its budget, or in time for the answer."""
+    builder = _StructureBuilder(answer)
+    following = _after_thinking(builder, answer, markers)
+    thought = builder.add(Segment("free", "reasoning", markers.end, following))
+    first = (thought,) if state == "open" else builder.fixed(markers.start, (thought,))
+    spare = budget - shortest(builder.structure(first))
     if spare < 0 and state == "optional":
         return answer
-    limit = max(0, spare - min(spare // 2, ANSWER_ROOM))
-    draft.segments[thought] = draft.segments[thought]._replace(
-        limit=limit if asked is None else min(asked, limit)
+    limit = max(0, spare - min(spare // 2, ANSWER_ROOM_TOKENS))
+    builder.segments[thought] = builder.segments[thought]._replace(
+        limit=limit if thinking_budget is None else min(thinking_budget, limit)
     )
     if state == "open":
-        return draft.structure(first)
-    # A model may say with the end alone that it will not think, unless that ends its message.
-    declined = () if markers.gap.strip() else draft.fixed(markers.end, following)
-    return draft.structure((*first, *declined, *answer.first))
+        return builder.structure(first)
+    # A model may decline to think by writing only the end marker, unless that ends a message.
+    declined = () if markers.gap.strip() else builder.fixed(markers.end, following)
+    return builder.structure((*first, *declined, *answer.first))
 
 
 def scored(
     structure: OutputStructure, shows_logprobs: bool, scores_values: bool
 ) -> OutputStructure:
-    """A client sees the log probabilities of text and documents, so calls jump all the same."""
+    """Marks the segments whose forced tokens need logprobs. A client sees none for calls."""
     in_documents: Scored = "in_values" if scores_values else "none"
     labels: dict[Label, Scored] = {"document": in_documents, "calls": in_documents}
     return structure.scoring(

@@ -1,4 +1,4 @@
-"""A prefill under a format. The reply is made to start with its tokens, which are not shown.
+"""Moves a prefill under a format from the prompt to the start of the reply, where it is hidden.
 
 So masks, closing and reports all see one whole document, and the model sees the same tokens as if
 they had ended its prompt.
@@ -10,13 +10,13 @@ from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Chat, ReplicaRequest
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_PREFILL = 32_768  # characters. The scheduler follows them between two steps
+MAX_PREFILL = 32_768  # The scheduler follows all of it between two steps.
 
 
 def split_prefill(
     request: ReplicaRequest, vocabulary: Vocabulary
 ) -> tuple[ReplicaRequest, tuple[int, ...]]:
-    """The request with its last message emptied, and that message's tokens."""
+    """Returns the request with its last message emptied, and that message's tokens."""
     generation, chat = request.generation, request.generation.prompts
     text = generation.prefill
     if not (text and request.document_key and isinstance(chat, Chat)):

@@ -25,7 +25,7 @@ class _Stopped(BaseException):
 
 @contextmanager
 def limited_rendering(is_cancelled: Callable[[], object], param: str) -> Iterator[None]:
-    """For the current thread. Raises ApiError."""
+    """Limits the templates that the current thread renders. Raises ApiError at the limit."""
     deadline, events = thread_time() + RENDER_SECONDS, count()
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:

@@ -19,7 +19,7 @@ BY_TYPE = Field(discriminator="type")
 
 
 def supported(union: Any) -> BeforeValidator:
-    """Anthropic has many more types than any of our unions, and a client should hear which."""
+    """Returns a validator that refuses a `type` outside the union, and lists the supported ones."""
     models = get_args(union) or [union]
     known = [kind for each in models for kind in get_args(each.model_fields["type"].annotation)]
 
@@ -38,7 +38,7 @@ def supported(union: Any) -> BeforeValidator:
 
 class Block(LenientModel):
     def parts(self, param: str) -> Parts:
-        """What it adds to its message's content. `param` is its path in the request."""
+        """Yields what the block adds to its message's content. `param` is its path."""
         return iter(())
 
 

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from deployments.ingress.dialects.anthropic.reply_types import ErrorType
 from deployments.protocol.errors import ApiError
 
-_TYPES: dict[int, ErrorType] = {  # all others are `invalid_request_error`
+_TYPES: dict[int, ErrorType] = {  # Any other status is an `invalid_request_error`.
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",

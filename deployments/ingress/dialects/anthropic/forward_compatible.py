@@ -1,4 +1,4 @@
-"""Anthropic's clients send new fields with each release, and to every server."""
+"""A request model that tolerates the new fields which each release of Anthropic's clients sends."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ _NAMES_OF_A_SCHEMA = frozenset(["schema", "json_schema", "input_schema"])
 
 
 class ForwardCompatibleModel(RequestModel):
-    """Ignores an unknown field, unless it holds a schema: its sender would trust the reply."""
+    """Ignores an unknown field, unless it holds a schema, which the client expects enforced."""
 
     ignores_unknown = True
 

@@ -1,4 +1,4 @@
-"""From Anthropic's turns to the messages of a `Chat`, and the tools that they leave on offer."""
+"""Converts Anthropic's turns to the messages of a `Chat`, and finds the tools that are offered."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -56,7 +56,7 @@ class Turn(LenientModel):
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
-        if data.get("role") == "system":  # it may carry nothing but settings
+        if data.get("role") == "system":  # A system turn may carry nothing but settings.
             data.setdefault("content", [])
 
     @model_validator(mode="after")
@@ -72,24 +72,24 @@ class Turn(LenientModel):
         return list(self.content)
 
 
-class Placed(NamedTuple):
+class PlacedBlock(NamedTuple):
     block: Block
     role: Role
     param: str
 
 
-def placed_blocks(turns: list[Turn]) -> list[Placed]:
-    """All that the model is to be shown, in order."""
+def placed_blocks(turns: list[Turn]) -> list[PlacedBlock]:
+    """Lists the blocks that the model is shown, in order, each with its role and path."""
     last_user = max((i for i, turn in enumerate(turns) if turn.role == "user"), default=-1)
     return [
-        Placed(block, turn.role, f"messages[{i}].content[{j}]")
+        PlacedBlock(block, turn.role, f"messages[{i}].content[{j}]")
         for i, turn in enumerate(turns)
         if not (turn.role == "system" and turn.clear_at == "next_user_message" and i < last_user)
         for j, block in enumerate(turn.blocks())
     ]
 
 
-def chat_messages(blocks: list[Placed]) -> Iterator[dict[str, Any]]:
+def chat_messages(blocks: list[PlacedBlock]) -> Iterator[dict[str, Any]]:
     """Each result becomes a `tool` message, ahead of whatever else its turn says."""
     for role, run in groupby(blocks, lambda placed: placed.role):
         parts: list[str | Image] = []
@@ -108,11 +108,12 @@ def chat_messages(blocks: list[Placed]) -> Iterator[dict[str, Any]]:
 
 
 def offered_tools(
-    declared: list[MessagesTool], blocks: list[Placed], named: str | None
+    declared: list[MessagesTool], blocks: list[PlacedBlock], named: str | None
 ) -> dict[str, MessagesTool]:
-    """By their paths in the request: all but the deferred ones, as the conversation changed that.
+    """Returns the tools that the model may call, keyed by their paths in the request.
 
-    A `named` one must be called, so it is offered in any case.
+    A deferred tool is left out until the conversation adds it, and a removed one after that. The
+    `named` tool is the one that `tool_choice` forces, so it is always offered.
     """
     tools = {f"tools[{index}]": tool for index, tool in enumerate(declared)}
     is_offered = {tool.name: not tool.defer_loading for tool in declared}

@@ -102,7 +102,14 @@ class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
         chat, tools = self._chat()
         sampling = self._sampling(stop=tuple(self.stop_sequences or ()))
         generation = GenerateRequest(
-            chat, sampling, 1, self.max_tokens, self.stream, "messages", "max_tokens", True
+            chat,
+            sampling,
+            n=1,
+            max_tokens=self.max_tokens,
+            stream=self.stream,
+            prompt_param="messages",
+            budget_param="max_tokens",
+            fits_budget=True,
         )
         return self._task(generation, self.format(), tools)
 
@@ -118,7 +125,7 @@ class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
     def _chat(self) -> tuple[Chat, tuple[Tool, ...]]:
         blocks, choice = placed_blocks(self.messages), self.tool_choice
         messages = list(chat_messages(blocks))
-        if messages[-1:] == [message("assistant", "")]:  # an empty prefill asks for nothing
+        if messages[-1:] == [message("assistant", "")]:  # An empty prefill is no prefill.
             messages.pop()
         if not messages:
             raise field_error("invalid_value", "messages", "they have no content")

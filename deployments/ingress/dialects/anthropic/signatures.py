@@ -14,7 +14,7 @@ def signature(omitted_thinking: str) -> str:
 
 
 def thinking_in(signature: str) -> str:
-    """Nothing, for one that another server wrote."""
+    """Returns the thinking in a signature of ours, or "" for one that another server wrote."""
     if not signature.startswith(_MARK):
         return ""
     try:

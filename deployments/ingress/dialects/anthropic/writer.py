@@ -34,7 +34,7 @@ class MessageWriter(Writer):
         self._held: list[Delta] = []
 
     def response(self) -> Response:
-        """Arguments go out as the text that was checked: as floats, their numbers could change."""
+        """Arguments are sent as the text that was checked. Parsing them could change a number."""
         choice = self.transcript.choices[0]
         blocks = [json.dumps(self._thinking(choice.reasoning))] if choice.reasoning else []
         if choice.text or not choice.calls:
@@ -54,7 +54,7 @@ class MessageWriter(Writer):
     def frames(self, delta: Delta) -> Iterator[str]:
         if self._held or (self._awaits_the_check() and not self._continues(delta)):
             self._held.append(delta)
-            yield _event("ping")  # clients give up on a silent stream
+            yield _event("ping")  # Clients give up on a silent stream.
         else:
             yield from self._write(delta)
 
@@ -127,7 +127,7 @@ class MessageWriter(Writer):
         }
 
     def _usage(self, is_final: bool) -> reply_types.MessageUsage:
-        """A quick reply may be whole before its stream opens, and clients add the two up."""
+        """Only the final usage counts output, because clients add it to the opening one."""
         finish = self.transcript.choices[0].finish
         cached, output, thinking = (
             (finish.cached_tokens, finish.tokens, finish.reasoning_tokens)
@@ -167,11 +167,11 @@ def _event(kind: str, **members: Any) -> str:
 
 
 def _with_json(members: Mapping[str, Any], key: str, text: str) -> str:
-    """An object with one more member, whose value is JSON already."""
+    """Encodes an object with one more member, whose value is given as JSON text."""
     return f'{json.dumps(members).removesuffix("}")}, "{key}": {text}}}'
 
 
 def _whole_members(cut_arguments: str) -> str:
-    """Under `on_length: partial`, an `input` must still be an object."""
+    """Closes arguments that `on_length: partial` cut, because an `input` must be an object."""
     members = from_json(cut_arguments.strip() or "{}", allow_partial=True)
     return to_json(members, inf_nan_mode="null").decode()

@@ -21,7 +21,7 @@ from deployments.protocol.fields import Items, LenientModel, RequestModel, refus
 
 
 def _check_wrapper(data: dict[str, Any], *kinds: str) -> None:
-    """An object of these holds one member, which is named as its type is."""
+    """Checks that `{"type": KIND}` comes with a member named KIND, and none of another kind."""
     check_type(data, *kinds)
     if (kind := data.get("type")) in kinds:
         require(data, kind)

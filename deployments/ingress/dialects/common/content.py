@@ -57,7 +57,7 @@ Content = str | Items[Part]
 def message(
     role: str, content: Content | MessageContent | None, param: str = "content", **more: Any
 ) -> dict[str, Any]:
-    """One of `Chat.messages`. `param` is the path of the content, such as `messages[0].content`."""
+    """Builds one of `Chat.messages`. `param` is the content's path, as `messages[0].content`."""
     parts = content if isinstance(content, list) else [content or ""]
     plain = joined(
         part.plain(f"{param}[{index}]") if isinstance(part, Part) else part

@@ -1,4 +1,4 @@
-"""What the dialects of conversations share: tools, thinking and the chat template."""
+"""The request fields that all conversational dialects share: tools, thinking and the template."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -41,7 +41,7 @@ class ConversationFields(Request):
         choice: ToolChoice,
         effort: Effort | None,
     ) -> tuple[Chat, tuple[Tool, ...]]:
-        """The prompt shows every tool, whatever the choice, so that the prefix cache keeps it."""
+        """The prompt shows every tool whatever `tool_choice` is, so the prefix cache still hits."""
         tools = enforced_tools(offers, choice)
         variables = self.chat_template_kwargs or {}
         if effort:
@@ -51,11 +51,11 @@ class ConversationFields(Request):
             budget = THINKING_BUDGETS.get(effort or "")
         chat = Chat(
             messages,
-            [offer.shown() for offer in offers],
-            choice.mode if any(tool.is_callable for tool in tools) else "none",
-            self.parallel_tool_calls and not choice.is_single,
-            variables,
-            None if budget == -1 else budget,
-            effort,
+            tools=[offer.shown() for offer in offers],
+            tool_choice=choice.mode if any(tool.is_callable for tool in tools) else "none",
+            parallel_calls=self.parallel_tool_calls and not choice.is_single,
+            template_arguments=variables,
+            thinking_budget=None if budget == -1 else budget,
+            effort=effort,
         )
         return chat, tools

@@ -79,7 +79,7 @@ class StructuredOutputs(RequestModel):
         return given
 
     def options(self) -> dict[str, Any]:
-        """Its two switches, as `json_options`."""
+        """Translates the two `disable_` fields to `json_options`."""
         whitespace = {"whitespace": "spaced"} if self.disable_any_whitespace else {}
         extra_keys = {"extra_keys": False} if self.disable_additional_properties else {}
         return {**whitespace, **extra_keys}
@@ -125,7 +125,7 @@ class FormatFields(RequestModel):
 
 
 def only_format(formats: list[Format]) -> Format | None:
-    """A constraint may be given twice, but two that differ cannot both hold."""
+    """Returns the request's one constraint. It may be sent twice, but not as two that differ."""
     for other in formats[1:]:
         if (other.kind, other.text) != (formats[0].kind, formats[0].text):
             rule = f"it conflicts with '{formats[0].param}'"

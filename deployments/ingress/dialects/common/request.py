@@ -1,4 +1,8 @@
-"""The fields that all dialects share, then OpenAI's three, then its two for completions."""
+"""The base classes of the dialects' requests.
+
+`Request` has the fields of every dialect. `OpenAIFields` adds those of chat completions, text
+completions and responses, and `CompletionFields` those of the first two only.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -65,15 +69,16 @@ class Request(RequestModel):
     """How constrained text is generated."""
     user: str | None = inert()
 
-    async def recall(self, memory: ResponseStoreClient) -> int:
-        """Fetches what it refers to, before `task` is called. Returns its size in bytes."""
+    async def recall(self, store: ResponseStoreClient) -> int:
+        """Loads the stored items that the request names, before `task`. Returns their bytes."""
         return 0
 
     def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
+        """Translates the request. `sent_as` has the name that each aliased field was sent by."""
         raise NotImplementedError
 
     def unused(self) -> list[str]:
-        """The paths of what it accepts but does not act on, which the reply must name."""
+        """Lists the paths of the parts that are left out, for the `x-ignored-fields` header."""
         return []
 
     def _options(self) -> dict[str, Any]:
@@ -81,11 +86,11 @@ class Request(RequestModel):
 
     def _sampling(self, **more: Any) -> Sampling:
         return Sampling(
-            self.temperature,
-            self.top_p,
-            self.top_k,
-            self.min_p,
-            self.repetition_penalty,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            repetition_penalty=self.repetition_penalty,
             seed=self.seed,
             **more,
         )
@@ -93,7 +98,7 @@ class Request(RequestModel):
     def _task(
         self, generation: GenerateRequest, format: Format | None, tools: tuple[Tool, ...]
     ) -> ValidatedRequest:
-        """Checks the rules that span fields."""
+        """Builds the result of `task`, after checking the rules that involve several fields."""
         sampling, prompts = generation.sampling, generation.prompts
         options = self._options()
         if self.stream_options and not self.stream:
@@ -228,9 +233,9 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
         generation = GenerateRequest(
             prompts,
             sampling,
-            self.n,
-            self.max_tokens or default_budget,
-            self.stream,
+            n=self.n,
+            max_tokens=self.max_tokens or default_budget,
+            stream=self.stream,
             prompt_param="messages" if isinstance(prompts, Chat) else "prompt",
             budget_param=sent_as.get("max_tokens", "max_tokens"),
             add_special_tokens=self.add_special_tokens,

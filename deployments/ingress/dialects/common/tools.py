@@ -1,4 +1,4 @@
-"""Tools as all dialects mean them. Behind the dialects, each is a function that takes JSON."""
+"""The tool types that all dialects share. Internally, every tool is a function that takes JSON."""
 
 import json
 import re
@@ -35,8 +35,8 @@ class Offer(NamedTuple):
     name: str
     description: str
     parameters: dict[str, Any] | None
-    path: str  # of the tool in the request
-    schema_path: str  # of what its calls are held to
+    path: str  # the tool's path in the request
+    schema_path: str  # the path of the schema or grammar that its calls must fit
     kind: Literal["function", "custom", "tool_search"] = "function"
     grammar: str | None = None
     namespace: str | None = None
@@ -95,7 +95,7 @@ def enforced_tools(offers: Sequence[Offer], choice: ToolChoice) -> tuple[Tool, .
 
 
 def check_type(data: dict[str, Any], *kinds: str) -> None:
-    """From a validator: a kind of tool that we lack is unsupported, and not misspelt."""
+    """Fails a validator on an unknown `type`, as unsupported and not as a misspelling."""
     if isinstance(kind := data.get("type"), str) and kind not in kinds:
         rule = f"the supported types are {', '.join(map(repr, kinds))}; got {show(kind)}"
         refuse("unsupported_parameter", rule, "type")
@@ -122,7 +122,7 @@ class InputGrammar(RequestModel):
 
 
 def custom_offer(name: str, description: str, grammar: InputGrammar | None, path: str) -> Offer:
-    """A tool that takes text is a function of one string."""
+    """Presents a custom tool, which takes text, as a function with one string argument."""
     text: dict[str, Any] = {"type": "string"}
     format_path, lark = f"{path}.format", None
     if grammar and grammar.syntax == "regex":
@@ -140,7 +140,7 @@ def custom_offer(name: str, description: str, grammar: InputGrammar | None, path
 
 
 def _anchored(regex: str, path: str) -> str:
-    """A stray `)` would close our group, and leave part of the regex outside the anchors."""
+    """Anchors a regex at both ends. A stray `)` is refused: it would close the anchors' group."""
     depth = 0
     for bracket in re.findall("[()]", _ESCAPE_OR_CLASS.sub("", regex)):
         depth += 1 if bracket == "(" else -1
@@ -157,7 +157,7 @@ class CustomInput:
     """The reverse of `custom_arguments`, for arguments that arrive in pieces or are cut short."""
 
     _OPENING = re.compile(r'[^:]*:\s*"')
-    _CHARACTERS = re.compile(  # a surrogate waits for its other half
+    _CHARACTERS = re.compile(  # A high surrogate matches only with its low one.
         r'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....)*+'
     )
 
@@ -165,7 +165,7 @@ class CustomInput:
         self._unread, self._has_opened = "", False
 
     def read(self, piece: str) -> str:
-        """The characters that this piece completes."""
+        """Returns the characters of the input that this piece completes."""
         self._unread += piece
         if not self._has_opened:
             self._has_opened = bool(self._take(self._OPENING))

@@ -1,4 +1,4 @@
-"""The fields of vLLM's server that ask nothing of us, or that we refuse unless at its default."""
+"""Fields of vLLM's server that have no effect here, or that are refused unless at their default."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class VllmFields(RequestModel):
 
 
 class VllmCompletionFields(VllmFields):
-    """Those that only its two completion routes have."""
+    """The fields that only vLLM's two completion routes have."""
 
     spaces_between_special_tokens: bool | None = inert()
     stream_interval: int | None = inert()

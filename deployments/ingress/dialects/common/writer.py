@@ -1,4 +1,4 @@
-"""What the writers of all dialects share."""
+"""The base class of the reply writers, and the parts of a reply that several dialects share."""
 
 import json
 import secrets
@@ -23,14 +23,14 @@ class Writer:
         self.transcript = transcript
         self.id, self.created = new_id(self.prefix), int(time.time())
 
-    async def conclude(self, memory: ResponseStoreClient, size: int) -> None:
+    async def conclude(self, store: ResponseStoreClient, size: int) -> None:
         """Called after the final check, and before `response` or `closing`.
 
         `size` is roughly the bytes of the request and the reply together.
         """
 
     def response(self) -> Response:
-        """It may be called on a thread."""
+        """Returns the whole reply of a request that is not streamed. It may run on a thread."""
         raise NotImplementedError
 
     def opening(self) -> Iterator[str]:
@@ -40,7 +40,7 @@ class Writer:
         raise NotImplementedError
 
     def closing(self) -> Iterator[str]:
-        """Only called once every choice has passed the final check."""
+        """Yields a stream's last frames, once every choice has passed the final check."""
         raise NotImplementedError
 
     def failure(self, error: ApiError) -> str:
@@ -88,12 +88,12 @@ def encoded(value: Any) -> bytes:
 
 
 def frame(data: Mapping[str, Any]) -> str:
-    """ASCII only: some clients split lines at U+2028 too."""
+    """Formats a server-sent event. It is ASCII, because some clients split lines at U+2028."""
     return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
 
 
 def usage(transcript: Transcript) -> reply_types.Usage:
-    """Before a choice ends, only its token ids say how long it is, if they were asked for."""
+    """Returns the usage so far. An unfinished choice is counted by the ids that it streamed."""
     prompt = transcript.started.prompt_tokens
     completion = sum(each.finish.tokens or len(each.token_ids) for each in transcript.choices)
     return {

@@ -9,11 +9,11 @@ from deployments.protocol.fields import refuse, refused
 from deployments.protocol.requests import ValidatedRequest
 from processors.errors import show
 
-DEFAULT_BUDGET = 16  # OpenAI's, and too small for a document
+DEFAULT_MAX_TOKENS = 16  # OpenAI's default. It is too small for a document, so only prose gets it.
 
 
 def _prompts(prompt: Any) -> list[str | list[int]]:
-    """A list with any number in it is a list of ids, however its other elements look."""
+    """Returns `prompt` as a list of prompts. A list with any number in it is one prompt's ids."""
     if isinstance(prompt, str):
         return [prompt]
     if not isinstance(prompt, list):
@@ -52,7 +52,7 @@ class CompletionRequest(CompletionFields):
 
     def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         format = self.format()
-        default_budget = None if format else DEFAULT_BUDGET
+        default_budget = None if format else DEFAULT_MAX_TOKENS
         return self._task(
             self._generation(self.prompt, self.logprobs, sent_as, default_budget), format, ()
         )

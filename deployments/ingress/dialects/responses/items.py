@@ -10,7 +10,7 @@ from deployments.ingress.dialects.responses.tools import SEARCH, ResponseTools, 
 from deployments.protocol.fields import Items, LenientModel, refuse
 from processors.errors import show
 
-_NEEDED = {
+_REQUIRED_FIELDS = {
     "message": ("role", "content"),
     "reasoning": (),
     "function_call": ("call_id", "name", "arguments"),
@@ -63,9 +63,9 @@ class Item(LenientModel):
         kind = data.setdefault("type", "item_reference" if data.keys() == {"id"} else "message")
         if not isinstance(kind, str):
             return
-        if kind not in _NEEDED:
+        if kind not in _REQUIRED_FIELDS:
             refuse("unsupported_parameter", f"items of type {show(kind)} are not supported", "type")
-        for name in _NEEDED[kind]:
+        for name in _REQUIRED_FIELDS[kind]:
             if name not in data:
                 refuse("missing_required_parameter", f"a {kind} item needs it", name)
         if kind == "reasoning" and isinstance(parts := data.get("content"), list):
@@ -75,7 +75,7 @@ class Item(LenientModel):
 
 
 def chat_messages(items: Iterable[tuple[str, Item]]) -> list[dict[str, Any]]:
-    """Each item comes with its path. A turn's thinking, text and calls become one message."""
+    """Converts (path, item) pairs. A turn's thinking, text and calls become one message."""
     messages: list[dict[str, Any]] = []
     for path, item in items:
         match item.type:
@@ -83,13 +83,13 @@ def chat_messages(items: Iterable[tuple[str, Item]]) -> list[dict[str, Any]]:
                 messages.append(message(item.role, item.content, f"{path}.content"))
             case "message":
                 said = message("assistant", item.content, f"{path}.content")
-                _turn(messages, lacking="content").update(said)
+                _assistant_message(messages, lacking="content").update(said)
             case "reasoning":
                 summary = "\n\n".join(thought.text for thought in item.summary or ())
                 if text := message("assistant", item.content)["content"] or summary:
-                    _turn(messages, lacking="reasoning")["reasoning"] = text
+                    _assistant_message(messages, lacking="reasoning")["reasoning"] = text
             case "function_call" | "custom_tool_call" | "tool_search_call":
-                _turn(messages).setdefault("tool_calls", []).append(_call(item))
+                _assistant_message(messages).setdefault("tool_calls", []).append(_call(item))
             case "function_call_output" | "custom_tool_call_output":
                 output = message("tool", item.output, f"{path}.output", tool_call_id=item.call_id)
                 messages.append(output)
@@ -100,8 +100,8 @@ def chat_messages(items: Iterable[tuple[str, Item]]) -> list[dict[str, Any]]:
     return messages
 
 
-def _turn(messages: list[dict[str, Any]], lacking: str = "") -> dict[str, Any]:
-    """The assistant's message that an item joins. It is a new one if the last has no room."""
+def _assistant_message(messages: list[dict[str, Any]], lacking: str = "") -> dict[str, Any]:
+    """Returns the last message if it is the assistant's and lacks that key, or else adds one."""
     if not messages or messages[-1]["role"] != "assistant" or messages[-1].get(lacking):
         messages.append(message("assistant", ""))
     return messages[-1]

@@ -105,14 +105,14 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
 
     _recalled: Recalled = Recalled()
 
-    async def recall(self, memory: ResponseStoreClient) -> int:
-        self.store = self.store and memory.is_on
+    async def recall(self, store: ResponseStoreClient) -> int:
+        self.store = self.store and store.is_on
         if self.store and self.request_id:
-            self.store = await memory.can_save(self.request_id)
+            self.store = await store.can_save(self.request_id)
         ids = [item.id for item in self._sent if item.type == "item_reference"]
         if not (ids or self.previous_response_id):
             return 0
-        self._recalled = earlier, referenced = await memory.recall(self.previous_response_id, ids)
+        self._recalled = earlier, referenced = await store.recall(self.previous_response_id, ids)
         return sum(len(item.json) for item in earlier + referenced)
 
     def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
@@ -128,9 +128,9 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
         generation = GenerateRequest(
             chat,
             self._sampling(logprobs=(self.top_logprobs or 0) if wants_logprobs else None),
-            1,
-            self.max_output_tokens,
-            self.stream,
+            n=1,
+            max_tokens=self.max_output_tokens,
+            stream=self.stream,
             prompt_param="input",
             budget_param="max_output_tokens",
             truncate_prompt_tokens=-1 if self.truncation == "auto" else None,
@@ -144,7 +144,7 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
         return [f"tools[{index}]" for index, tool in tools if isinstance(tool, WebSearch)]
 
     def items_to_store(self) -> Iterator[StoredItem]:
-        """The conversation before the reply, with no reference left in it."""
+        """Yields the conversation before the reply, with each reference replaced by its item."""
         yield from self._recalled.earlier
         referenced = iter(self._recalled.referenced)
         for item in self._sent:
@@ -155,7 +155,7 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
 
     @cached_property
     def offers(self) -> list[Offer]:
-        """The request's tools, then those that items add under new names."""
+        """The request's tools, followed by those that its items add under new names."""
         tools = self.tools or []
         offers = list(offers_of(tools, "tools", may_defer=any(map(is_clients_search, tools))))
         names = {offer.full_name for offer in offers}

@@ -25,7 +25,7 @@ _Event = tuple[str, dict[str, Any]]
 
 
 class ResponseWriter(Writer):
-    """Items open in the order of their deltas. A whole reply is a stream that is not sent."""
+    """Builds output items from deltas. For a whole reply it does the same, and drops the events."""
 
     prefix = "resp_"
 
@@ -39,10 +39,10 @@ class ResponseWriter(Writer):
         self._last_events: list[_Event] = []
         self._sequence = count()
 
-    async def conclude(self, memory: ResponseStoreClient, size: int) -> None:
-        """It is stored before its end is sent, for the client may refer to it at once."""
+    async def conclude(self, store: ResponseStoreClient, size: int) -> None:
+        """Stores the response before its end is sent, because the client may name it at once."""
         if record := await offload_if_large(size, self._complete):
-            self._request.store = await memory.save(record)
+            self._request.store = await store.save(record)
 
     def response(self) -> Response:
         return JSONResponse(self.whole())
@@ -66,7 +66,10 @@ class ResponseWriter(Writer):
             **self._response(),
             "status": "failed",
             "store": False,
-            "error": {"code": "server_error", "message": error.message},  # ours are not in its enum
+            "error": {
+                "code": "server_error",
+                "message": error.message,
+            },  # Its enum lacks our codes.
         }
         first = self._frame("error", flat | error.body())
         return first + self._frame("response.failed", {"response": failed})
@@ -124,7 +127,7 @@ class ResponseWriter(Writer):
         return {**item, "call_id": start.id, "name": offer.name if offer else start.name}
 
     def _add_arguments(self, text: str) -> Iterator[_Event]:
-        item, members = self._items[-1], self._place(-1) | {"delta": text}
+        item, members = self._items[-1], self._item_reference(-1) | {"delta": text}
         if item["type"] == "custom_tool_call":
             item["input"] += text
             yield "custom_tool_call_input.delta", members
@@ -145,7 +148,7 @@ class ResponseWriter(Writer):
             )
         part = self._items[-1]["content"][0]
         part["text"] += delta.text
-        members = self._place(-1) | {"content_index": 0, "delta": delta.text}
+        members = self._item_reference(-1) | {"content_index": 0, "delta": delta.text}
         if isinstance(delta, Text):
             members["logprobs"] = logprobs = list(map(token_logprob, delta.logprobs))
             part["logprobs"] += logprobs
@@ -165,11 +168,11 @@ class ResponseWriter(Writer):
             item["content"].append(part)
             yield (
                 "content_part.added",
-                self._place(-1) | {"content_index": 0, "part": deepcopy(part)},
+                self._item_reference(-1) | {"content_index": 0, "part": deepcopy(part)},
             )
 
     def _finish(self) -> Iterator[_Event]:
-        """Clients act on a finished item, so none but thinking is closed before the final check."""
+        """Closes the open items. That waits for the final check, as clients act on a closed one."""
         if not self._items:
             yield from self._add(Text(0, ""))
         for index, item in enumerate(self._items):
@@ -178,7 +181,7 @@ class ResponseWriter(Writer):
                 yield from self._close(index, is_last and self.transcript.choices[0].was_cut)
 
     def _close(self, index: int, is_cut: bool) -> Iterator[_Event]:
-        item, place = self._items[index], self._place(index)
+        item, place = self._items[index], self._item_reference(index)
         item["status"] = "incomplete" if is_cut else "completed"
         if item["type"] == "function_call":
             yield (
@@ -197,7 +200,7 @@ class ResponseWriter(Writer):
             yield "content_part.done", place | {"part": part}
         yield "output_item.done", {"output_index": index, "item": item}
 
-    def _place(self, index: int) -> dict[str, Any]:
+    def _item_reference(self, index: int) -> dict[str, Any]:
         return {"item_id": self._items[index]["id"], "output_index": index % len(self._items)}
 
     def _response(self) -> reply_types.Response:
@@ -227,7 +230,7 @@ class ResponseWriter(Writer):
 
     @cached_property
     def _tools(self) -> list[dict[str, Any]]:
-        """OpenAI's description of a function requires two of its fields, even as null."""
+        """The tools as they were sent, with two fields that OpenAI's schema requires, as null."""
         required = {"function": {"parameters": None, "strict": None}}
         return [required.get(tool.type, {}) | _as_sent(tool) for tool in self._request.tools or ()]
 

@@ -1,1 +1,1 @@
-"""From a conversation to the tokens of its prompt, by whichever renderer vLLM has picked."""
+"""Turns a conversation into its prompt's tokens, with whichever renderer vLLM has picked."""

@@ -1,7 +1,7 @@
-"""What a model's renderer can write, found at start by giving it small conversations.
+"""Finds out at start what a chat template can render, by giving it small conversations.
 
-Many refuse a message for its place, and some drop it in silence. So a conversation passes only if
-all of its words come out, in their order.
+Many templates refuse a message because of its position, and some drop it silently. So a
+conversation counts as supported only if all of its words come out, in their order.
 """
 
 import json
@@ -25,27 +25,29 @@ _TOOLS = [{"type": "function", "function": _FUNCTION}]
 
 
 class ChatTemplateCapabilities(NamedTuple):
-    gives_tokens: bool  # then it keeps text and control tokens apart by itself
+    """Each flag from `first_system` on says whether the template renders that arrangement."""
+
+    gives_tokens: bool  # An encoder that returns tokens needs no `SpecialTokenEscaper`.
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it knows
     effort_switches: tuple[str, ...]  # Nemotron reads `low_effort: true` and the like
     takes_reasoning: bool  # Mistral's encoders for models that do not think refuse it
     first_system: bool
     later_system: bool
     repeated_roles: bool
-    assistant_first: bool  # or no user at all
+    assistant_first: bool  # the assistant before any user, or no user at all
     assistant_last: bool
     lists_tools: bool
     calls: bool
     results: bool
     parallel_calls: bool
     content_with_calls: bool
-    content_or_reasoning: bool  # beside a call it writes either, and refuses both
+    content_or_reasoning: bool  # either of the two beside a call, but not both
     user_after_results: bool
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """vLLM logs each refusal, and here they are expected."""
+    """Silences vLLM, which logs each conversation that a template refuses."""
     logging.disable(logging.ERROR)
     try:
         yield
@@ -53,8 +55,8 @@ def quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def habits_of(renderer: Renderer) -> ChatTemplateCapabilities:
-    """It also tells the renderer which form of arguments its template wants."""
+def probe_capabilities(renderer: Renderer) -> ChatTemplateCapabilities:
+    """As a side effect, it tells the renderer whether its template wants arguments as text."""
     probe = _Probe(renderer)
     writes = probe.writes
     if not writes("user call result"):
@@ -90,21 +92,21 @@ def habits_of(renderer: Renderer) -> ChatTemplateCapabilities:
 
 
 class _Probe:
-    """A conversation is given as an outline: a word for a message, with `+` between its parts."""
+    """Renders outlines such as "user assistant+call result": a word for each message or part."""
 
     def __init__(self, renderer: Renderer) -> None:
         self._renderer = renderer
-        self._opening = _WORD.split(self.text("user", []))[-1]  # of the assistant's turn
+        self._opening = _WORD.split(self.text("user", []))[-1]  # the generation prompt
 
     def text(self, outline: str, tools: list[Message], **variables: Any) -> str:
-        """Empty if it is refused."""
+        """Returns the prompt, or "" if the template refuses the conversation."""
         try:
             return self._renderer.text(_conversation(outline), tools, **variables)
         except REFUSALS:
             return ""
 
     def writes(self, outline: str, opens: bool = False) -> bool:
-        """With `opens`, the prompt must also end as it does after a user's message."""
+        """Whether every message is rendered. With `opens`, the generation prompt must be too."""
         text = self.text(outline, _TOOLS if "call" in outline else [])
         words = [f"probe{number}" for number in range(len(re.findall(r"\w+", outline)))]
         return _WORD.findall(text) == words and (not opens or text.endswith(self._opening))
@@ -117,7 +119,7 @@ class _Probe:
 
     def efforts(self) -> tuple[str, ...]:
         if "unheard" in self.text("user", [], reasoning_effort="unheard"):
-            return _USUAL_EFFORTS  # it would show the model any word
+            return _USUAL_EFFORTS  # The template would print any word.
         return tuple(each for each in EFFORTS if self.text("user", [], reasoning_effort=each))
 
     def effort_switches(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
-"""Moves a conversation's messages to places where its renderer writes them. None is lost.
+"""Rearranges a conversation so that the chat template renders all of it.
 
-What a renderer can write as it is stays as it is, so that the prompt is the one vLLM would make.
+Whatever the template supports is left unchanged, so that the prompt is the one vLLM would make.
 """
 
 from collections.abc import Iterator
@@ -17,33 +17,36 @@ from deployments.replica.input.chat.preambles import (
     with_own_ids,
 )
 
-FILLER = "..."  # in a turn that a renderer insists on. Some refuse an empty one
+FILLER = "..."  # the text of a turn that a template insists on, as some refuse an empty one
 
 
-def arranged(
-    messages: list[Message], habits: ChatTemplateCapabilities, family: Family, opens_turn: bool
+def normalize_messages(
+    messages: list[Message],
+    capabilities: ChatTemplateCapabilities,
+    family: Family,
+    opens_turn: bool,
 ) -> list[Message]:
-    """`opens_turn`: whether the prompt is to end by opening a new turn of the assistant's."""
-    messages = list(_with_users_images(list(_paired(messages, opens_turn))))
-    messages = _with_system_placed(messages, habits)
+    """`opens_turn` says whether the prompt will end with a generation prompt."""
+    messages = list(_with_users_images(list(_with_results_after_calls(messages, opens_turn))))
+    messages = _with_system_placed(messages, capabilities)
     if family.call_id:
         messages = with_own_ids(messages, family.call_id)
-    has_calls = family.has_template and habits.calls
-    if not (family.has_template and habits.results):
+    has_calls = family.has_template and capabilities.calls
+    if not (family.has_template and capabilities.results):
         messages = list(_without_results(messages))
     if not has_calls:
         messages = [with_calls_as_text(message, family) for message in messages]
-    if not habits.repeated_roles:
-        messages = list(_merged(messages))
-    if has_calls and not habits.content_with_calls:
-        messages = list(_with_content_apart(messages, habits))
-    if has_calls and not habits.parallel_calls:
+    if not capabilities.repeated_roles:
+        messages = list(_with_repeated_roles_merged(messages))
+    if has_calls and not capabilities.content_with_calls:
+        messages = list(_with_content_apart(messages, capabilities))
+    if has_calls and not capabilities.parallel_calls:
         messages = list(_one_call_each(messages))
-    return list(_filled(messages, habits, opens_turn))
+    return list(_with_filler_turns(messages, capabilities, opens_turn))
 
 
-def _paired(messages: list[Message], opens_turn: bool) -> Iterator[Message]:
-    """Calls are followed at once by a result each, in their order: most templates show no ids."""
+def _with_results_after_calls(messages: list[Message], opens_turn: bool) -> Iterator[Message]:
+    """Puts one result for each call right after the calls, in order. Few templates show ids."""
     starts = [at for at, each in enumerate(messages) if at == 0 or each["role"] == "assistant"]
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=True):
         turn = messages[start:end]
@@ -52,14 +55,14 @@ def _paired(messages: list[Message], opens_turn: bool) -> Iterator[Message]:
             results, turn = _results_of(turn[0]["tool_calls"], turn[1:])
             yield from results
         for message in turn:
-            if message["role"] == "tool":  # it answers no call
+            if message["role"] == "tool":  # This result answers no call.
                 content = together("A tool's result:", message["content"], separator="\n")
                 message = {"role": "user", "content": content}
             yield message
 
 
 def _results_of(calls: list[Message], later: list[Message]) -> tuple[list[Message], list[Message]]:
-    """Also returns the messages that are left. Results with unknown ids go by their order."""
+    """Returns each call's result, and the other messages. Unknown ids are matched by order."""
     waiting: dict[str, list[int]] = {}
     for at, message in enumerate(later):
         if message["role"] == "tool":
@@ -78,7 +81,7 @@ def _results_of(calls: list[Message], later: list[Message]) -> tuple[list[Messag
 
 
 def _with_users_images(messages: list[Message]) -> Iterator[Message]:
-    """Few templates show an image in another role, so it goes in a user's turn just after."""
+    """Moves other roles' images to a user's turn just after, as few templates render them."""
     moving = []
     for at, message in enumerate(messages):
         if message["role"] != "user" and (images := images_in(message["content"])):
@@ -90,12 +93,14 @@ def _with_users_images(messages: list[Message]) -> Iterator[Message]:
             moving = []
 
 
-def _with_system_placed(messages: list[Message], habits: ChatTemplateCapabilities) -> list[Message]:
-    """A later one keeps its place, and so the prefix cache, by speaking as the user."""
-    if habits.later_system:
+def _with_system_placed(
+    messages: list[Message], capabilities: ChatTemplateCapabilities
+) -> list[Message]:
+    """Merges leading system messages. A later one becomes a user's, and stays in its place."""
+    if capabilities.later_system:
         return messages
     leading = list(takewhile(lambda message: message["role"] == "system", messages))
-    first = [_as_one(leading)] if leading and habits.first_system else []
+    first = [_merge_run(leading)] if leading and capabilities.first_system else []
     rest = messages[len(leading) :] if first else messages
     return first + [each | {"role": "user"} if each["role"] == "system" else each for each in rest]
 
@@ -106,14 +111,14 @@ def _without_results(messages: list[Message]) -> Iterator[Message]:
         yield from [results_as_text(alike)] if is_result else alike
 
 
-def _merged(messages: list[Message]) -> Iterator[Message]:
+def _with_repeated_roles_merged(messages: list[Message]) -> Iterator[Message]:
     for role, run in groupby(messages, lambda message: message["role"]):
         alike = list(run)
-        yield from alike if role == "tool" else [_as_one(alike)]
+        yield from alike if role == "tool" else [_merge_run(alike)]
 
 
-def _as_one(run: list[Message]) -> Message:
-    """Only the last can have calls, as results follow those."""
+def _merge_run(run: list[Message]) -> Message:
+    """Merges messages of one role. Only the last can have calls, because results follow calls."""
     message = run[-1] | {"content": together(*(each["content"] for each in run))}
     if reasoning := together(*(each.get("reasoning", "") for each in run)):
         message["reasoning"] = reasoning
@@ -121,15 +126,17 @@ def _as_one(run: list[Message]) -> Message:
 
 
 def _with_content_apart(
-    messages: list[Message], habits: ChatTemplateCapabilities
+    messages: list[Message], capabilities: ChatTemplateCapabilities
 ) -> Iterator[Message]:
-    """Text beside a call becomes a message before it. To gpt-oss's template that would be a final
-    answer, after which it hides the reasoning, so in the latest turn the text joins the reasoning.
+    """Moves the text beside a call to a message of its own, before the call.
+
+    gpt-oss's template would take that message for a final answer, and hide the reasoning before it.
+    So in the latest turn, the text is added to the reasoning instead.
     """
     answers = [at for at, each in enumerate(messages) if _is_answer(each)]
     for at, message in enumerate(messages):
         if message.get("tool_calls") and (content := message["content"]):
-            if habits.content_or_reasoning and not (answers and at < answers[-1]):
+            if capabilities.content_or_reasoning and not (answers and at < answers[-1]):
                 message = message | {"reasoning": together(message.get("reasoning", ""), content)}
             else:
                 yield {"role": "assistant", "content": content}
@@ -153,23 +160,24 @@ def _one_call_each(messages: list[Message]) -> Iterator[Message]:
                 yield result
 
 
-def _filled(
-    messages: list[Message], habits: ChatTemplateCapabilities, opens_turn: bool
+def _with_filler_turns(
+    messages: list[Message], capabilities: ChatTemplateCapabilities, opens_turn: bool
 ) -> Iterator[Message]:
-    """With a turn in each gap that the renderer would refuse."""
+    """Inserts a filler turn wherever the template would refuse the order of roles."""
     previous, has_user = "system", False
+    needs_answer_after_results = capabilities.calls and not capabilities.user_after_results
     for message in [*messages, None]:
         role = message["role"] if message else "assistant"  # the turn that the prompt opens
-        may_repeat = habits.repeated_roles if message else habits.assistant_last
-        lacks_user = not (has_user or habits.assistant_first)
+        may_repeat = capabilities.repeated_roles if message else capabilities.assistant_last
+        lacks_user = not (has_user or capabilities.assistant_first)
         if role == "assistant" and (message or opens_turn):
             if lacks_user or (previous == "assistant" and not may_repeat):
                 has_user = True
                 yield {"role": "user", "content": FILLER}
-        elif role == "user" and previous == "tool" and habits.calls > habits.user_after_results:
+        elif role == "user" and previous == "tool" and needs_answer_after_results:
             yield {"role": "assistant", "content": FILLER}
         if message:
             previous, has_user = role, has_user or role == "user"
             # Mistral's encoder refuses a turn of the assistant's that says nothing.
-            is_mute = habits.gives_tokens and _is_answer(message) and not message["content"]
+            is_mute = capabilities.gives_tokens and _is_answer(message) and not message["content"]
             yield message | {"content": FILLER} if is_mute else message

@@ -1,4 +1,4 @@
-"""What we add to a conversation's text: the schema, and tools that its template would not show."""
+"""Text that we add to a conversation: the schema, and tools and calls that its template omits."""
 
 import json
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from deployments.protocol.content import MessageContent, joined, parts_of
 from deployments.replica.family import Family
 from processors.schema.source.client_schema import is_deeper_than
 
-MAX_ARGUMENTS_DEPTH = 100  # templates recurse
+MAX_ARGUMENTS_DEPTH = 100  # Templates render arguments by recursion.
 
 Message = dict[str, Any]
 
@@ -19,7 +19,7 @@ def together(*contents: MessageContent, separator: str = "\n\n") -> MessageConte
 
 
 def with_preamble(messages: list[Message], text: str) -> list[Message]:
-    """At the very start, where the prefix cache shares it between all conversations."""
+    """Puts the text at the very start, where all conversations share it in the prefix cache."""
     first = messages[0]
     if first["role"] in ("system", "user"):
         return [first | {"content": together(text, first["content"])}, *messages[1:]]
@@ -31,7 +31,7 @@ def with_schema(messages: list[Message], schema: str) -> list[Message]:
 
 
 def with_tools(messages: list[Message], tools: list[Message], family: Family) -> list[Message]:
-    """The form of a call is left blank. A small model would copy any name or value from it."""
+    """Describes the tools. The sample call is blank, as a small model would copy its values."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
     form = family.written([("", "{}")])
     how = "To call one, write this, with its name and its arguments filled in"
@@ -39,10 +39,10 @@ def with_tools(messages: list[Message], tools: list[Message], family: Family) ->
 
 
 def decoded_arguments(text: str) -> dict[str, Any]:
-    """Templates want a mapping. Other text is kept as one argument, where vLLM would drop it."""
+    """Decodes a past call's arguments. Text that is no JSON object becomes a single argument."""
     try:
         value = json.loads(text or "{}")
-        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # no lone surrogate
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # It raises on a surrogate.
     except (ValueError, RecursionError):
         value = None
     is_usable = isinstance(value, dict) and not is_deeper_than(value, MAX_ARGUMENTS_DEPTH)
@@ -64,7 +64,7 @@ def results_as_text(results: list[Message]) -> Message:
 
 
 def with_own_ids(messages: list[Message], call_id: Callable[[str, str, int], str]) -> list[Message]:
-    """Results must be in the order of their calls, for a client's ids may repeat."""
+    """Gives calls the family's ids. Results are matched by order, as a client's ids may repeat."""
     numbers, renamed = count(), []
     unanswered: list[str] = []
     for message in messages:

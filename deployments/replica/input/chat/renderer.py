@@ -40,20 +40,20 @@ class Renderer:
 
     @property
     def template(self) -> str:
-        """Empty for an encoder."""
+        """The source of the Jinja template, or "" for an encoder."""
         if not self._is_jinja:
             return ""
         config = self._config
         return resolve_chat_template(self._tokenizer, self._given, [{}], model_config=config) or ""
 
     def render(self, messages: list[Message], tools: list[Message], **variables: Any) -> Rendered:
-        """It blocks, for long if there are images. Raises one of `REFUSALS`."""
+        """Renders a conversation, which is slow if it has images. Raises one of `REFUSALS`."""
         variables = {"add_generation_prompt": True} | variables
         variables |= {"tools": tools} if tools else {}
         messages = list(map(_for_vllm, messages))
         if self._is_jinja:
             return self._by_template(messages, variables)
-        # Mistral's text is only a picture of its tokens.
+        # The text that Mistral's encoder returns is for display, and cannot be tokenized again.
         variables["tokenize"] = is_mistral_tokenizer(self._tokenizer)
         return self._vllm.render_messages(messages, ChatParams(chat_template_kwargs=variables))[1]
 
@@ -64,7 +64,7 @@ class Renderer:
         return rendered["prompt"]
 
     def _by_template(self, messages: list[Message], variables: dict[str, Any]) -> Rendered:
-        """`HfRenderer`'s two steps. Between them go the spellings that its first one would drop."""
+        """Runs `HfRenderer`'s two steps, and between them adds fields that the first would drop."""
         tokenizer, config = self._tokenizer, self._config
         content_format = resolve_chat_template_content_format(
             self._given, variables.get("tools"), "auto", tokenizer, model_config=config
@@ -83,7 +83,7 @@ class Renderer:
 
 
 def _for_vllm(message: Message) -> Message:
-    """With copies of the calls, whose arguments vLLM decodes in place."""
+    """Converts a message to vLLM's shape. Calls are copied, as vLLM decodes them in place."""
     if calls := message.get("tool_calls"):
         message = message | {"tool_calls": [c | {"function": dict(c["function"])} for c in calls]}
     if isinstance(message.get("content"), list):

@@ -1,10 +1,12 @@
-"""Keeps a client's text from becoming a control token, which could open a turn, say.
+"""Keeps a client's text from becoming a control token, such as one that opens a turn.
 
-Before rendering, a random *seam* is put wherever a client's text could be part of a control token's
-name. A name in the rendered prompt that has a seam in it is tokenized as text. No seam stays.
+Before rendering, a random number, the *sentinel*, is inserted wherever a client's text could be
+part of a control token's name. After rendering, a name with a sentinel in it is tokenized as plain
+text, and all sentinels are removed.
 
-A client needs no whole name. A template that writes `'<' + key + '>'` makes one of the key
-`|im_end|`, and two texts may meet with nothing between them. So edges get seams too.
+A client need not send a whole name. A template that writes `'<' + key + '>'` completes one from the
+key `|im_end|`, and two texts may meet with nothing between them. So a text's edges get sentinels
+too, if they could be part of a name.
 """
 
 import re
@@ -23,7 +25,7 @@ _BRACKETS = string.punctuation + "\uff5c"
 class SpecialTokenEscaper:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._seam = str(10**38 + secrets.randbits(120))  # no template's filter alters digits
+        self._sentinel = str(10**38 + secrets.randbits(120))  # Filters leave digits alone.
         self._name_ahead = re.compile(f"(?=({vocabulary.control_names.pattern})).", re.DOTALL)
         names = set(vocabulary.controls.values())
         self._longest = max(map(len, names), default=0)
@@ -36,19 +38,19 @@ class SpecialTokenEscaper:
             for end in range(max(start + 1, len(name.rstrip(_BRACKETS))), len(name))
         }
 
-    def sewn(self, value: Any) -> Any:
-        """Text, or JSON with text in its keys and values."""
+    def escape(self, value: Any) -> Any:
+        """Inserts sentinels into a text, or into every key and string of a JSON value."""
         if isinstance(value, str):
-            return self._sewn_text(value)
+            return self._escape_text(value)
         if isinstance(value, dict):
-            return {self.sewn(key): self.sewn(each) for key, each in value.items()}
-        return list(map(self.sewn, value)) if isinstance(value, list) else value
+            return {self.escape(key): self.escape(each) for key, each in value.items()}
+        return list(map(self.escape, value)) if isinstance(value, list) else value
 
     def removed(self, text: str) -> str:
-        return text.replace(self._seam, "")
+        return text.replace(self._sentinel, "")
 
     def tokens(self, rendered: str, encode: Callable[[str], list[int]]) -> list[int]:
-        """`encode` is the tokenizer's, which takes any name that it meets for a control token."""
+        """Tokenizes a prompt. `encode` is the tokenizer's, which reads every name as a token."""
         first, *others = self._pieces(rendered)
         tokens = encode(first)
         for piece in others:  # `encode` might put a space before one that starts with text
@@ -57,24 +59,27 @@ class SpecialTokenEscaper:
             tokens += self._vocabulary.tokenize(text.encode()) + (encode(rest) if rest else [])
         return tokens
 
-    def _sewn_text(self, given: str) -> str:
-        text = given.strip()  # as a template may
+    def _escape_text(self, given: str) -> str:
+        text = given.strip()  # A template may strip it.
         sizes = range(1, min(len(text), self._longest) + 1)
         may_end_a_name = any(text[:size] in self._tails for size in sizes)
         may_start_one = text in self._middles or any(text[-size:] in self._heads for size in sizes)
-        inside = self._name_ahead.sub(lambda first: first[0] + self._seam, text)
-        sewn = self._seam * may_end_a_name + inside + self._seam * may_start_one
-        return given if sewn == text else given.replace(text, sewn, 1)
+        inside = self._name_ahead.sub(lambda first: first[0] + self._sentinel, text)
+        before = self._sentinel if may_end_a_name else ""
+        after = self._sentinel if may_start_one else ""
+        escaped = before + inside + after
+        return given if escaped == text else given.replace(text, escaped, 1)
 
     def _pieces(self, rendered: str) -> list[str]:
-        """The text without seams, cut in each name that had one."""
-        runs = rendered.split(self._seam)
+        """Removes the sentinels, and splits the text inside each name that had one."""
+        runs = rendered.split(self._sentinel)
         if len(runs) == 1:
             return runs
-        text, seams = "".join(runs), list(accumulate(map(len, runs)))  # and the end, as a last one
+        text = "".join(runs)
+        sentinels = list(accumulate(map(len, runs)))  # their offsets, followed by the text's length
         cuts = [
             name.end()
             for name in self._name_ahead.finditer(text)
-            if seams[bisect_right(seams, name.start())] < name.end(1)
+            if sentinels[bisect_right(sentinels, name.start())] < name.end(1)
         ]
         return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
