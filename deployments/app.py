@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray import serve
-from ray.serve._private.constants import RAY_SERVE_ENABLE_HA_PROXY
 from ray.serve.config import RequestRouterConfig
 
 from deployments import placement
@@ -15,11 +14,13 @@ from deployments.ingress.stored_responses.store import ResponseStore
 from deployments.protocol.autoscaling import by_sequences
 from deployments.replica.deployment import Replica
 from deployments.routing.router import ModelRouter
+from deployments.serve_internals.cluster_state import uses_haproxy
 from deployments.serve_internals.ingress_router import IngressRouter
 
-INGRESS_REQUESTS = 100_000  # never the limit: past it, Serve would queue or answer in its own way
-INGRESS_TARGET = 256
-ROUTING_STATS_PERIOD = 1  # seconds
+# Too high to be reached. Beyond it, Serve would queue requests, or refuse them in its own format.
+INGRESS_MAX_ONGOING_REQUESTS = 100_000
+INGRESS_TARGET_ONGOING_REQUESTS = 256
+ROUTING_STATS_PERIOD_S = 1
 
 
 def build(args: Settings) -> serve.Application:
@@ -31,44 +32,45 @@ def build(args: Settings) -> serve.Application:
 
 
 def ingress_before(replicas: Mapping[str, Any], args: Settings) -> serve.Application:
-    """`replicas` has each model's deployment, bound or as a handle."""
+    """`replicas` maps each model's name to its deployment, either bound or as a handle."""
     ingress = args.ingress
     deployment = serve.deployment(
         Ingress,
         name="ingress",
-        max_ongoing_requests=INGRESS_REQUESTS,
-        autoscaling_config={"target_ongoing_requests": INGRESS_TARGET} | ingress.autoscaling,
+        max_ongoing_requests=INGRESS_MAX_ONGOING_REQUESTS,
+        autoscaling_config={"target_ongoing_requests": INGRESS_TARGET_ONGOING_REQUESTS}
+        | ingress.autoscaling,
         graceful_shutdown_timeout_s=ingress.request_timeout_s,
         max_surge_percent=ingress.max_surge_percent,
-        request_router_config=_ingress_routing(),
-        **placement.of_ingress(ingress),
+        request_router_config=_ingress_router_config(),
+        **placement.ingress_placement(ingress),
     )
-    store = _store(ingress) if ingress.stored_responses.enabled else None
+    store = _response_store(ingress) if ingress.stored_responses.enabled else None
     return deployment.bind(args, replicas, store)
 
 
-def _ingress_routing() -> RequestRouterConfig:
-    """HAProxy balances in its own way, and Serve refuses a router beside it."""
-    if RAY_SERVE_ENABLE_HA_PROXY:
+def _ingress_router_config() -> RequestRouterConfig:
+    """HAProxy does its own balancing, and Serve refuses a custom router when it is on."""
+    if uses_haproxy():
         return RequestRouterConfig()
     return RequestRouterConfig(request_router_class=IngressRouter)
 
 
-def _store(ingress: IngressSettings) -> serve.Application:
-    """One replica, so that all ingress replicas see the same. It is placed as they are."""
+def _response_store(ingress: IngressSettings) -> serve.Application:
+    """The store has one replica, which all ingress replicas share. It is placed like them."""
     deployment = serve.deployment(
         ResponseStore,
         name="response-store",
         num_replicas=1,
-        max_ongoing_requests=INGRESS_REQUESTS,
+        max_ongoing_requests=INGRESS_MAX_ONGOING_REQUESTS,
         logging_config={"enable_access_log": False},
-        **placement.of_ingress(ingress.model_copy(update={"num_cpus": 0})),
+        **placement.ingress_placement(ingress.model_copy(update={"num_cpus": 0})),
     )
     return deployment.bind(ingress.stored_responses)
 
 
 def deployment_name(model: ModelSettings, settings: Settings) -> str:
-    """Serve uses it in file names, so it is plain, and numbered in case that makes twins."""
+    """Serve puts this in file names, so odd characters go. The number keeps it unique."""
     return f"model{settings.models.index(model)}-" + re.sub(r"[^\w.-]", "-", model.name)[-60:]
 
 
@@ -79,20 +81,20 @@ def replica_options(model: ModelSettings, settings: Settings) -> dict[str, Any]:
     }
     return {
         "name": deployment_name(model, settings),
-        "max_ongoing_requests": model.max_ongoing_requests + model.reserve,
+        "max_ongoing_requests": model.max_ongoing_requests + model.reserved_slots,
         "autoscaling_config": scaling | model.autoscaling,
         "request_router_config": {
             "request_router_class": ModelRouter,
             "request_router_kwargs": {
                 "by_cache": model.route_by_cache,
                 "max_queued": model.max_queued_requests,
-                "reserve": model.reserve,
+                "reserved_slots": model.reserved_slots,
             },
-            "request_routing_stats_period_s": ROUTING_STATS_PERIOD,
+            "request_routing_stats_period_s": ROUTING_STATS_PERIOD_S,
         },
         "max_surge_percent": model.max_surge_percent,
         "graceful_shutdown_timeout_s": settings.ingress.request_timeout_s,
         "health_check_period_s": min(10, model.stall_timeout_s / 2),
         "health_check_timeout_s": model.stall_timeout_s + 10,
-        **placement.of_model(model),
+        **placement.model_placement(model),
     }

@@ -22,8 +22,8 @@ from ray.serve.config import AutoscalingConfig
 from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
 from deployments.protocol.options import JsonOptions
 
-# Set by strictserve itself, or at odds with its processors.
-_RESERVED = {
+# Engine arguments that strictserve sets itself, or that would break its logits processors.
+_RESERVED_ENGINE_ARGUMENTS = {
     "model",
     "served_model_name",
     "logits_processors",
@@ -31,10 +31,14 @@ _RESERVED = {
     "skip_tokenizer_init",
     "data_parallel_size",
 }
-_FAMILIES = Path(__file__).parent / "replica" / "families"  # one file each
-_RANK_FACTORS = ("tensor", "pipeline", "prefill_context")  # decode context shares tensor's ranks
-BATCH_ADAPTERS = 8  # in one batch, unless the engine's `max_loras` says otherwise
-MEMORY_SHARE = 0.9  # of a fraction of a GPU, for vLLM; the rest is for CUDA itself
+_FAMILIES_DIRECTORY = (
+    Path(__file__).parent / "replica" / "families"
+)  # has one module for each family
+# The kinds of parallelism that add ranks. Decode context parallelism reuses the tensor ranks.
+_RANK_FACTORS = ("tensor", "pipeline", "prefill_context")
+DEFAULT_MAX_LORAS = 8  # adapters in one batch
+# vLLM's part of the memory of a fractional GPU. The rest is left for CUDA itself.
+FRACTIONAL_GPU_UTILIZATION = 0.9
 
 
 NonEmpty = Annotated[str, Field(min_length=1)]
@@ -44,7 +48,7 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
-class _Scaled(_Section):
+class _DeploymentSection(_Section):
     autoscaling: dict[str, Any] = {}
     """Ray Serve's `autoscaling_config`. By default there is one replica."""
     max_surge_percent: Annotated[int, Field(ge=0, le=100)] = 25
@@ -53,7 +57,7 @@ class _Scaled(_Section):
 
     @field_validator("autoscaling")
     @classmethod
-    def _known_to_serve(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _check_autoscaling_options(cls, given: dict[str, Any]) -> dict[str, Any]:
         if unknown := sorted(given.keys() - AutoscalingConfig.model_fields.keys()):
             raise ValueError(f"Ray Serve has no autoscaling option {unknown[0]!r}")
         return AutoscalingConfig(**given).model_dump(include=set(given))
@@ -82,7 +86,7 @@ class Markers(_Section):
     """What the model writes between `end` and a document or a call."""
 
 
-class ModelSettings(_Scaled):
+class ModelSettings(_DeploymentSection):
     model: str
     """A Hugging Face name or a path."""
     name: str = ""
@@ -133,42 +137,46 @@ class ModelSettings(_Scaled):
     """Let vLLM log the batch of an engine that crashes. It holds token ids of clients' text."""
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _fill_name_and_check_adapters(self) -> Self:
         self.name = self.name or self.model
         if self.adapters and not self.engine_arguments["enable_lora"]:
             raise ValueError("adapters need the engine's enable_lora")
         return self
 
     @model_validator(mode="after")
-    def _reserves_what_vllm_uses(self) -> Self:
+    def _check_gpus(self) -> Self:
+        """What Ray reserves must agree with what vLLM will use."""
         gpus, given = self.gpus, f"resources.num_gpus is {self.gpus:g}"
         if self.ranks > 1 and 0 < gpus < self.ranks:
             raise ValueError(f"{given}, but the engine has {self.ranks} ranks")
         if gpus > 1 and gpus % 1:
             raise ValueError(f"{given}, but Ray reserves only whole GPUs above 1")
-        share = self.engine.get("gpu_memory_utilization")
-        if 0 < gpus < 1 and share is not None and float(share) > gpus:
-            raise ValueError(f"{given}, but the engine's gpu_memory_utilization is {share}")
+        utilization = self.engine.get("gpu_memory_utilization")
+        if 0 < gpus < 1 and utilization is not None and float(utilization) > gpus:
+            raise ValueError(f"{given}, but the engine's gpu_memory_utilization is {utilization}")
         if gpus and "CUDA_VISIBLE_DEVICES" in self.env:
             raise ValueError("env.CUDA_VISIBLE_DEVICES would replace the GPUs that Ray reserves")
         return self
 
     @field_validator("tool_syntax")
     @classmethod
-    def _names_a_family(cls, given: str) -> str:
-        known = ["auto", *(module.name for module in pkgutil.iter_modules([str(_FAMILIES)]))]
+    def _check_family_exists(cls, given: str) -> str:
+        known = [
+            "auto",
+            *(module.name for module in pkgutil.iter_modules([str(_FAMILIES_DIRECTORY)])),
+        ]
         if given not in known:
             raise ValueError(f"it must be one of {', '.join(known)}")
         return given
 
     @field_validator("engine")
     @classmethod
-    def _known_to_vllm(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _check_engine_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
         from vllm.engine.arg_utils import AsyncEngineArgs  # slow, and the ingress never needs it
 
         known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
         for key in given:
-            if key in _RESERVED:
+            if key in _RESERVED_ENGINE_ARGUMENTS:
                 raise ValueError(f"the engine argument {key!r} cannot be set under strictserve")
             if key not in known:
                 raise ValueError(f"vLLM has no engine argument {key!r}")
@@ -178,19 +186,22 @@ class ModelSettings(_Scaled):
 
     @property
     def engine_arguments(self) -> dict[str, Any]:
-        ours: dict[str, Any] = {"model": self.model, "served_model_name": self.name}
+        defaults: dict[str, Any] = {"model": self.model, "served_model_name": self.name}
         if self.adapters:
-            ours |= {"enable_lora": True, "max_loras": min(len(self.adapters), BATCH_ADAPTERS)}
-            ours["max_cpu_loras"] = max(len(self.adapters), self.engine.get("max_loras", 0))
+            defaults |= {
+                "enable_lora": True,
+                "max_loras": min(len(self.adapters), DEFAULT_MAX_LORAS),
+            }
+            defaults["max_cpu_loras"] = max(len(self.adapters), self.engine.get("max_loras", 0))
         if self.ranks > 1:
-            ours["distributed_executor_backend"] = "mp"
+            defaults["distributed_executor_backend"] = "mp"
         if 0 < self.gpus < 1:
-            ours["gpu_memory_utilization"] = MEMORY_SHARE * self.gpus
-        return ours | self.engine
+            defaults["gpu_memory_utilization"] = FRACTIONAL_GPU_UTILIZATION * self.gpus
+        return defaults | self.engine
 
     @property
-    def reserve(self) -> int:
-        """A replica's places beyond `max_ongoing_requests`, for API keys with few requests."""
+    def reserved_slots(self) -> int:
+        """The requests beyond `max_ongoing_requests` that a replica takes from light tenants."""
         return self.max_ongoing_requests // 8
 
     @property
@@ -239,7 +250,7 @@ class Traces(_Section):
     """The share that is traced of requests with no `traceparent`. The others follow their flag."""
 
 
-class IngressSettings(_Scaled):
+class IngressSettings(_DeploymentSection):
     num_cpus: NonNegativeFloat = 1
     """CPUs that one ingress replica reserves."""
     max_body_mb: PositiveFloat = 8
@@ -278,7 +289,7 @@ class Settings(_Section):
     """With no key, listen beyond loopback, and answer any `Origin` and `Host`."""
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
+    def _check_names_are_unique(self) -> Self:
         names = [name for model in self.models for name in (model.name, *model.adapters)]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two models are named {repeated[0]!r}")

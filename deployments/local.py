@@ -13,7 +13,7 @@ SERVE_TUNING = {
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(256 << 20),
     "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",  # or a crash loses up to 1,000 log lines
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",  # or each process wakes ten times a second
-    "RAY_SERVE_PROXY_GC_THRESHOLD": "10000",  # as in garbage.py
+    "RAY_SERVE_PROXY_GC_THRESHOLD": "10000",  # as in support/gc_tuning.py
     "RAY_worker_niceness": "0",  # an engine would inherit Ray's default of 15
 }
 
@@ -21,7 +21,7 @@ SERVE_TUNING = {
 def local_environment(home: Path) -> dict[str, str]:
     """Variables to set before Ray is imported. `home` is an empty private directory.
 
-    Without a bootstrap config in its home, Ray's head asks cloud metadata addresses who it is.
+    Unless it finds a bootstrap config in its home, Ray's head node calls cloud metadata addresses.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))

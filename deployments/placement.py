@@ -1,4 +1,4 @@
-"""Where Ray puts replicas: a model's on the GPUs that it reserves, the ingress elsewhere."""
+"""Ray's options that put a model's replicas on GPUs, and the ingress on other nodes."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ from ray.util.accelerators import accelerators
 
 from deployments.config import IngressSettings, ModelSettings
 
-ACCELERATOR_LABEL = "ray.io/accelerator-type"  # Ray puts it on each node that has one
+ACCELERATOR_LABEL = "ray.io/accelerator-type"  # Ray sets it on each node with an accelerator
 _UNLISTED_BY_RAY = ("A10", "A30", "A40", "A800", "GH200", "H800", "L20", "L40")
 
 
-def of_ingress(ingress: IngressSettings) -> dict[str, Any]:
-    """On a node with no GPU, if the cluster has one. An engine needs its own node's cores."""
+def ingress_placement(ingress: IngressSettings) -> dict[str, Any]:
+    """Prefers a node with no GPU, because an engine needs the cores of its own node."""
     actor = {
         "num_cpus": ingress.num_cpus,
         "label_selector": {ACCELERATOR_LABEL: f"!in({','.join(_accelerator_types())})"},
@@ -21,7 +21,7 @@ def of_ingress(ingress: IngressSettings) -> dict[str, Any]:
     return {"ray_actor_options": actor}
 
 
-def of_model(model: ModelSettings) -> dict[str, Any]:
+def model_placement(model: ModelSettings) -> dict[str, Any]:
     resources = model.resources
     actor: dict[str, Any] = {"num_cpus": resources.num_cpus, "num_gpus": model.gpus}
     bundle = {"CPU": resources.num_cpus, "GPU": model.gpus}
@@ -35,7 +35,7 @@ def of_model(model: ModelSettings) -> dict[str, Any]:
 
 
 def _accelerator_types() -> list[str]:
-    """A selector cannot ask for a label's absence, so it names all those known or present."""
+    """All types that are known or in the cluster. A selector cannot ask for a missing label."""
     listed = (value for name, value in vars(accelerators).items() if name.isupper())
     nodes = ray.nodes() if ray.is_initialized() else []
     present = (node["Labels"].get(ACCELERATOR_LABEL) for node in nodes)

@@ -12,7 +12,7 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.events import ModelCard
 from deployments.support.single_flight import SingleFlight
 
-CARD_PATIENCE = 1  # seconds that a listing of models waits for a replica
+MODEL_CARD_TIMEOUT_S = 1  # how long a listing of models waits for a replica
 
 
 class ModelHandle:
@@ -21,36 +21,44 @@ class ModelHandle:
     def __init__(self, settings: ModelSettings, handle: DeploymentHandle) -> None:
         self.settings, self.handle = settings, handle
         self.may_sleep = settings.autoscaling.get("min_replicas") == 0
-        self.generate, self.tokenize, self.detokenize, self._max_model_len = (
-            handle.options(
-                method_name=name,
-                stream=True,
-                request_serialization="pickle",  # the default, cloudpickle, is slower
-                response_serialization="pickle",
-            )
-            for name in ("generate", "tokenize", "detokenize", "max_model_len")
-        )
-        self._last_heard: int | None = None
-        self._asking = SingleFlight[int]()  # A listing asks once, however many adapters it has.
+        self.generate = self._method("generate")
+        self.tokenize = self._method("tokenize")
+        self.detokenize = self._method("detokenize")
+        self._get_max_model_len = self._method("max_model_len")
+        self._last_max_model_len: int | None = None
+        # The cards of a model and of all its adapters share one call to a replica.
+        self._max_model_len_call = SingleFlight[int]()
 
     def adapter(self, name: str) -> str | None:
         return None if name == self.settings.name else name
 
     async def card(self, name: str) -> ModelCard:
-        return ModelCard(self.adapter(name) and self.settings.name, await self._context())
+        base_model = self.settings.name if self.adapter(name) else None
+        return ModelCard(base_model, await self._max_model_len())
 
-    async def _context(self) -> int | None:
-        """Unless the config gives a number, only a replica knows. Asking never starts one."""
-        given = self.settings.engine.get("max_model_len")
-        if isinstance(given, int) and given > 0:
-            return given
+    def _method(self, name: str) -> DeploymentHandle:
+        return self.handle.options(
+            method_name=name,
+            stream=True,
+            request_serialization="pickle",  # the default, cloudpickle, is slower
+            response_serialization="pickle",
+        )
+
+    async def _max_model_len(self) -> int | None:
+        """From the config, or else from a replica.
+
+        A model that scales to zero is not asked, because the call would start a replica.
+        """
+        configured = self.settings.engine.get("max_model_len")
+        if isinstance(configured, int) and configured > 0:
+            return configured
         if not self.may_sleep:
             with suppress(ApiError):
-                question = partial(ask, self._max_model_len, patience=CARD_PATIENCE)
-                self._last_heard = await self._asking.run(question)
-        return self._last_heard
+                call = partial(ask, self._get_max_model_len, patience=MODEL_CARD_TIMEOUT_S)
+                self._last_max_model_len = await self._max_model_len_call.run(call)
+        return self._last_max_model_len
 
 
 def catalog(settings: Settings, handles: Mapping[str, DeploymentHandle]) -> dict[str, ModelHandle]:
-    bases = [ModelHandle(model, handles[model.name]) for model in settings.models]
-    return {name: base for base in bases for name in (base.settings.name, *base.settings.adapters)}
+    models = [ModelHandle(model, handles[model.name]) for model in settings.models]
+    return {name: each for each in models for name in (each.settings.name, *each.settings.adapters)}

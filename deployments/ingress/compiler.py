@@ -1,4 +1,4 @@
-"""The ingress's schema cache. A schema is compiled once for all of a key's requests."""
+"""Compiles clients' schemas and grammars in the sandbox, and caches the results and refusals."""
 
 import asyncio
 import hashlib
@@ -19,76 +19,80 @@ from deployments.support.sized_cache import SizedCache
 from deployments.tenancy.request_context import current_context
 from processors.errors import SchemaError, shorten
 
-QUICK_SECONDS = 0.5  # a schema that needs more moves to a lane of its own, out of others' way
-MAX_COMPILES = 512  # of one API key, running or waiting
-MAX_SLOW_WAITING = 7  # of one API key
-MAX_POINTER = 2000  # characters, in an error
-_ENTRY_BYTES = 1000
+# A compile that needs more CPU time starts again in the slow pool, where it delays no quick ones.
+QUICK_COMPILE_CPU_S = 0.5
+MAX_COMPILES_PER_TENANT = 512  # running or waiting
+MAX_SLOW_WAITING_PER_TENANT = 7
+MAX_POINTER_CHARS = 2000  # of the JSON pointer in an error
+_CACHE_ENTRY_OVERHEAD_BYTES = 1000
 
 
-def key_of(spec: GrammarSpec) -> str:
-    subject = spec.subject
-    what = (
-        subject[:2]
-        if isinstance(subject, Format)
-        else [(t.name, t.parameters, t.is_callable, t.grammar) for t in subject]
-    )
-    return hashlib.sha256(repr((what, spec[1:])).encode()).hexdigest()[:32]
+def cache_key(spec: GrammarSpec) -> str:
+    """A hash of all that decides the grammar. Where a schema stood in its request does not."""
+    subject, options = spec.subject, spec[1:]
+    content: object
+    if isinstance(subject, Format):
+        content = subject.kind, subject.text
+    else:
+        content = [(t.name, t.parameters, t.is_callable, t.grammar) for t in subject]
+    return hashlib.sha256(repr((content, options)).encode()).hexdigest()[:32]
 
 
 class Compiler:
     def __init__(self, settings: IngressSettings, metrics: Metrics) -> None:
-        seconds, memory = settings.schema_cpu_s, settings.schema_memory_mb
-        self._quick = Pool(2, min(QUICK_SECONDS, seconds), memory)
-        self._slow = Pool(1, seconds, memory)
+        cpu_s, memory_mb = settings.schema_cpu_s, settings.schema_memory_mb
+        self._quick_pool = Pool(2, min(QUICK_COMPILE_CPU_S, cpu_s), memory_mb)
+        self._slow_pool = Pool(1, cpu_s, memory_mb)
         self._metrics = metrics
-        self._done: SizedCache[str, Compiled | SchemaError] = SizedCache(
+        self._cache: SizedCache[str, Compiled | SchemaError] = SizedCache(
             settings.schema_cache_mb * 2**20
         )
-        # Each API key has its own compiles, so that none waits in another's line, or gets its 429.
-        self._running = defaultdict[int, SingleFlight[Compiled | SchemaError]](SingleFlight)
+        # By tenant. If tenants shared a compile, one could wait in another's queue, or get its 429.
+        self._in_flight = defaultdict[int, SingleFlight[Compiled | SchemaError]](SingleFlight)
 
     async def compile(self, spec: GrammarSpec) -> tuple[Compiled, bool]:
-        """Also says whether the grammar is new. Raises ApiError or SandboxError."""
-        key, running = key_of(spec), self._running[current_context().tenant.tenant_id]
-        result = self._done.get(key)
+        """Returns the grammar, and whether it is new. Raises ApiError or SandboxError."""
+        key = cache_key(spec)
+        running = self._in_flight[current_context().tenant.tenant_id]
+        result = self._cache.get(key)
         is_new = result is None and key not in running
         self._metrics.schema_lookups.inc(tags={"result": "miss" if is_new else "hit"})
-        if is_new and len(running) >= MAX_COMPILES:
-            raise _backlog_error(f"{MAX_COMPILES} new schemas")
-        result = result or await running.run(partial(self._compile, key, spec), key)
+        if is_new and len(running) >= MAX_COMPILES_PER_TENANT:
+            raise _backlog_error(f"{MAX_COMPILES_PER_TENANT} new schemas")
+        result = result or await running.run(partial(self._compile_and_cache, key, spec), key)
         if isinstance(result, SchemaError):
             raise refusal(result, spec.subject)
         return result, is_new
 
     async def close(self) -> None:
-        await asyncio.gather(self._quick.close(), self._slow.close())
+        await asyncio.gather(self._quick_pool.close(), self._slow_pool.close())
 
-    async def _compile(self, key: str, spec: GrammarSpec) -> Compiled | SchemaError:
+    async def _compile_and_cache(self, key: str, spec: GrammarSpec) -> Compiled | SchemaError:
         started = time.monotonic()
         result: Compiled | SchemaError
         try:
             try:
-                result = await self._quick.run(compile_spec, key, spec)
+                result = await self._quick_pool.run(compile_spec, key, spec)
             except LimitError:
-                if self._slow.turns.own_waiting >= MAX_SLOW_WAITING:
-                    hard = f"{MAX_SLOW_WAITING} schemas that need over {QUICK_SECONDS} s"
-                    raise _backlog_error(hard) from None
-                result = await self._slow.run(compile_spec, key, spec)
+                if self._slow_pool.turns.own_waiting >= MAX_SLOW_WAITING_PER_TENANT:
+                    slow_schemas = f"schemas that need over {QUICK_COMPILE_CPU_S} s"
+                    raise _backlog_error(f"{MAX_SLOW_WAITING_PER_TENANT} {slow_schemas}") from None
+                result = await self._slow_pool.run(compile_spec, key, spec)
         except LimitError as error:
             result = SchemaError("schema_too_complex", str(error))
         except SchemaError as error:
             result = SchemaError(*error.args)  # without its traceback, which holds the schema
         self._metrics.compile_time.observe(time.monotonic() - started)
-        return self._done.put(key, result, len(pickle.dumps(result)) + _ENTRY_BYTES)
+        return self._cache.put(key, result, len(pickle.dumps(result)) + _CACHE_ENTRY_OVERHEAD_BYTES)
 
 
-def _backlog_error(limit: str) -> ApiError:
-    message = f"This API key has {limit} waiting to be compiled, which is the limit. Try again."
+def _backlog_error(backlog: str) -> ApiError:
+    message = f"This API key has {backlog} waiting to be compiled, which is the limit. Try again."
     return ApiError("overloaded", message)
 
 
 def refusal(error: SchemaError, subject: Format | tuple[Tool, ...]) -> ApiError:
+    """The client's error, which names the request field that holds the faulty schema."""
     if isinstance(subject, Format):
         param, is_schema = subject.param, subject.kind == "schema"
     else:
@@ -96,5 +100,5 @@ def refusal(error: SchemaError, subject: Format | tuple[Tool, ...]) -> ApiError:
         param, is_schema = (tool.param, tool.grammar is None) if tool else ("tools", True)
     if not is_schema:
         return ApiError(error.code, f"'{param}': {error.detail}.", param)
-    pointer = shorten(error.pointer, MAX_POINTER)
+    pointer = shorten(error.pointer, MAX_POINTER_CHARS)
     return ApiError(error.code, f"'{param}' {error}.", param, {"pointer": pointer})

@@ -4,7 +4,6 @@ from functools import partial
 
 from fastapi import FastAPI
 from ray import serve
-from ray.serve.context import _get_global_client
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import Settings
@@ -12,7 +11,8 @@ from deployments.ingress.application import create_app
 from deployments.ingress.http.admission import Admission
 from deployments.ingress.service import Service
 from deployments.ingress.stored_responses.store import ask_store
-from deployments.serve_internals.inline_body import read_enclosed_bodies
+from deployments.serve_internals.cluster_state import proxy_http_options
+from deployments.serve_internals.inline_body import accept_inline_bodies
 from deployments.support.gc_tuning import collect_less_often
 from deployments.tenancy.api_keys import load_keys
 from deployments.tenancy.limits.coordinator_actor import CoordinatorActor
@@ -27,17 +27,16 @@ class Ingress:
         store: DeploymentHandle | None,
     ) -> None:
         collect_less_often()
-        read_enclosed_bodies()
-        # Serve has no public way to ask where its proxies listen.
-        keys = load_keys(settings, _get_global_client().http_config.host)
+        accept_inline_bodies()
+        keys = load_keys(settings, proxy_http_options().host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
         self._service = Service(settings, handles)
-        ledger = CoordinatorActor()
-        self._reception = Admission(
-            keys, self._service.count, ledger.settle, ledger.name, settings.ingress.traces
+        coordinator = CoordinatorActor()
+        self._admission = Admission(
+            keys, self._service.count, coordinator.settle, coordinator.name, settings.ingress.traces
         )
-        if self._reception.has_limits:
-            await ledger.start()
+        if self._admission.has_limits:
+            await coordinator.start()
         self._app = create_app(
             self._service,
             keys,
@@ -45,13 +44,13 @@ class Ingress:
             playground=settings.ingress.playground,
             ignores_unknown=settings.ingress.unknown_fields == "ignore",
             ask_store=partial(ask_store, store) if store else None,
-            attend=self._reception.attend,
+            attend=self._admission.attend,
             local_only=not (keys or settings.allow_anonymous),
         )
 
     async def __del__(self) -> None:
         await self._service.close()
-        await self._reception.close()
+        await self._admission.close()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app

@@ -1,4 +1,4 @@
-"""One call to a replica, with Ray's failures turned into ours."""
+"""Calls a method of a model's replica within deadlines, and turns Ray's errors into ApiErrors."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -14,24 +14,25 @@ from ray.serve.exceptions import (
 from ray.serve.handle import DeploymentHandle
 
 from deployments.protocol.errors import ApiError
+from deployments.serve_internals.call_acceptance import wait_until_accepted
 
 
 @asynccontextmanager
 async def finishing_by(deadline: float) -> AsyncIterator[None]:
-    """Holds the ingress's own work to a request's deadline, as `dispatch` holds a replica's."""
+    """Applies a request's deadline to work in the ingress, as `dispatch` does for a replica."""
     try:
         async with asyncio.timeout_at(deadline):
             yield
     except TimeoutError:
-        raise _too_late() from None
+        raise _deadline_exceeded() from None
 
 
-def _too_late() -> ApiError:
+def _deadline_exceeded() -> ApiError:
     return ApiError("deadline_exceeded", "The request did not finish in time.")
 
 
 async def ask(method: DeploymentHandle, *arguments: Any, patience: float) -> Any:
-    """Calls a method that has one answer, and waits so many seconds for a replica to take it."""
+    """Calls a method that has one answer. The timeout applies to queueing, and again after it."""
     admit_by = asyncio.get_running_loop().time() + patience
     batches = dispatch(method, *arguments, admit_by=admit_by, deadline=admit_by + patience)
     async with aclosing(batches):
@@ -42,15 +43,19 @@ async def ask(method: DeploymentHandle, *arguments: Any, patience: float) -> Any
 async def dispatch(
     method: DeploymentHandle, *arguments: Any, admit_by: float, deadline: float
 ) -> AsyncGenerator[list[Any], None]:
-    """The times are the event loop's. Closing the generator cancels the call."""
+    """Yields the call's batches of events. Closing the generator cancels the call.
+
+    A replica must accept the call by `admit_by`, and finish it by `deadline`. Both are on the event
+    loop's clock.
+    """
     call = method.remote(*arguments)
-    limit = min(admit_by, deadline)
+    expires_at = min(admit_by, deadline)
     try:
-        async with asyncio.timeout_at(limit):
-            await call._fetch_future_result_async()  # Serve has no public way to see it accepted
-        limit = deadline
+        async with asyncio.timeout_at(expires_at):
+            await wait_until_accepted(call)
+        expires_at = deadline
         while True:
-            async with asyncio.timeout_at(limit):
+            async with asyncio.timeout_at(expires_at):
                 events = await anext(call, None)
             if events is None:
                 return
@@ -58,10 +63,10 @@ async def dispatch(
                 raise events[0]
             yield events
     except TimeoutError:
-        if limit == deadline:
-            raise _too_late() from None
+        if expires_at == deadline:
+            raise _deadline_exceeded() from None
         raise ApiError("no_replica", "No replica took the request in time. Try again.") from None
-    except RayTaskError:
+    except RayTaskError:  # raised by the replica's code, and possibly also of a class below
         raise
     except BackPressureError:
         raise ApiError("overloaded", "The model's queue is full. Try again.") from None

@@ -1,6 +1,6 @@
-"""Puts each image's file in the place of its URL, within the operator's limits.
+"""Replaces each image's URL in a request with the image's file, within the operator's limits.
 
-Only the header is read here. The replica decodes the pixels.
+Only a file's header is parsed here. The replica decodes the pixels.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from processors.errors import show
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 MAX_REDIRECTS = 5
 
-_certificates = cache(httpx.create_ssl_context)  # slow to load
+_ssl_context = cache(httpx.create_ssl_context)  # slow to load
 
 
 async def with_files(generation: GenerateRequest, limits: ImageLimits) -> GenerateRequest:
@@ -35,7 +35,7 @@ async def with_files(generation: GenerateRequest, limits: ImageLimits) -> Genera
     if len(images) > limits.max_count:
         rule = f"a request may have {limits.max_count} images; got {len(images)}"
         _refuse(images[limits.max_count], rule)
-    loader, messages = _Loader(limits), []
+    loader, messages = _ImageLoader(limits), []
     for message in chat.messages:
         if isinstance(message["content"], list):
             parts = [
@@ -52,16 +52,16 @@ def _refuse(image: Image, rule: str) -> NoReturn:
 
 
 def is_listed(url: httpx.URL, hosts: list[str]) -> bool:
-    """A host that is listed with no port has its scheme's own."""
-    place = url.netloc.decode()
+    """Whether `hosts` allows the URL. An entry with no port allows only the scheme's default."""
+    netloc = url.netloc.decode()
     return url.scheme in ("http", "https") and any(
-        place.endswith(host[1:]) if host.startswith("*.") else place == host
+        netloc.endswith(host[1:]) if host.startswith("*.") else netloc == host
         for host in map(str.lower, hosts)
     )
 
 
-class _Loader:
-    """For one request, whose images share the limits."""
+class _ImageLoader:
+    """Loads the images of one request, which count towards the limits together."""
 
     def __init__(self, limits: ImageLimits) -> None:
         self._limits = limits
@@ -72,46 +72,49 @@ class _Loader:
         url = image.source
         assert isinstance(url, str)
         if url[:5].lower() == "data:":
-            file = await offload_if_large(len(url), partial(_decoded, image, url))
+            file = await offload_if_large(len(url), partial(_decode_data_url, image, url))
             self._count_bytes(image, file)
         else:
-            file = await self._fetched(image, url)
-        # Even a small file's header can hold much compressed data.
-        width, height = await offload(partial(_size, image, file))
+            file = await self._fetch(image, url)
+        # This always goes to a thread: even a small file's header can hold much compressed data.
+        width, height = await offload(partial(_dimensions, image, file))
         self._pixels += width * height
-        if self._pixels > (most := self._limits.max_megapixels) * 1e6:
-            rule = f"a request's images may have {most:g} megapixels in all"
+        if self._pixels > (limit := self._limits.max_megapixels) * 1e6:
+            rule = f"a request's images may have {limit:g} megapixels in all"
             _refuse(image, f"{rule}; this one is {width}x{height}")
         return image._replace(source=file)
 
     def _count_bytes(self, image: Image, data: bytes) -> None:
         self._bytes += len(data)
-        if self._bytes > (most := self._limits.max_mb) * 2**20:
-            _refuse(image, f"a request's images may take {most:g} MB in all")
+        if self._bytes > (limit := self._limits.max_mb) * 2**20:
+            _refuse(image, f"a request's images may take {limit:g} MB in all")
 
-    async def _fetched(self, image: Image, url: str) -> bytes:
+    async def _fetch(self, image: Image, url: str) -> bytes:
         # A compressed body could be far larger than what is counted on the wire.
         headers = {"Accept-Encoding": "identity", "User-Agent": "strictserve"}
         try:
             async with (
                 asyncio.timeout_at(self._deadline),
-                httpx.AsyncClient(verify=_certificates(), headers=headers, timeout=None) as client,
+                httpx.AsyncClient(verify=_ssl_context(), headers=headers, timeout=None) as client,
             ):
-                return await self._follow(image, client, client.build_request("GET", url))
+                return await self._download(image, client, client.build_request("GET", url))
         except TimeoutError:
             _refuse(image, f"it was not fetched within {self._limits.fetch_timeout_s:g} s")
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             _refuse(image, f"it could not be fetched: {type(error).__name__}")
 
-    async def _follow(
+    async def _download(
         self, image: Image, client: httpx.AsyncClient, request: httpx.Request
     ) -> bytes:
-        """Redirects are followed here, for httpx would read each one's body, however long."""
+        """Follows redirects itself, because httpx would read each one's body, however long."""
         for hop in range(MAX_REDIRECTS + 1):
             if not is_listed(request.url, self._limits.hosts):
-                place = show(request.url.netloc.decode())
-                rule = "send a data: URL, or an HTTP URL on a host in ingress.images.hosts"
-                _refuse(image, f"it redirects to {place}, which is not listed" if hop else rule)
+                if hop == 0:
+                    _refuse(
+                        image, "send a data: URL, or an HTTP URL on a host in ingress.images.hosts"
+                    )
+                host = show(request.url.netloc.decode())
+                _refuse(image, f"it redirects to {host}, which is not listed")
             async with aclosing(await client.send(request, stream=True)) as response:
                 if response.next_request:
                     request = response.next_request
@@ -126,7 +129,7 @@ class _Loader:
         _refuse(image, f"it redirects more than {MAX_REDIRECTS} times")
 
 
-def _decoded(image: Image, url: str) -> bytes:
+def _decode_data_url(image: Image, url: str) -> bytes:
     header, _, data = url.partition(",")
     if not header.lower().endswith(";base64"):
         _refuse(image, "a data: URL must start like data:image/png;base64,")
@@ -136,7 +139,7 @@ def _decoded(image: Image, url: str) -> bytes:
         _refuse(image, "its data is not base64")
 
 
-def _size(image: Image, file: bytes) -> tuple[int, int]:
+def _dimensions(image: Image, file: bytes) -> tuple[int, int]:
     try:
         return PIL.Image.open(BytesIO(file), formats=FORMATS).size
     except PIL.Image.DecompressionBombError:

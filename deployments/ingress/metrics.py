@@ -4,7 +4,7 @@ from ray.serve.metrics import Counter, Histogram
 
 from deployments.tenancy.usage import TokenCounters
 
-_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
+_BUCKETS_S = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
 
 
 class Metrics:
@@ -12,8 +12,8 @@ class Metrics:
         def counter(name: str, description: str, *tags: str) -> Counter:
             return Counter(f"strictserve_{name}", description, tags)
 
-        def seconds(name: str, description: str, *tags: str) -> Histogram:
-            return Histogram(f"strictserve_{name}_seconds", description, _SECONDS, tags)
+        def histogram(name: str, description: str, *tags: str) -> Histogram:
+            return Histogram(f"strictserve_{name}_seconds", description, _BUCKETS_S, tags)
 
         self.requests = counter(
             "requests", "Generation requests.", "path", "model", "outcome", "key"
@@ -26,5 +26,5 @@ class Metrics:
         self.tokens = TokenCounters()
         self.retries = counter("retries", "Requests retried after losing a replica.", "model")
         self.schema_lookups = counter("schema_lookups", "Uses of the schema cache.", "result")
-        self.compile_time = seconds("compile", "Time to check and compile a schema.")
-        self.first_token_time = seconds("first_token", "Time to the first token.", "model", "key")
+        self.compile_time = histogram("compile", "Time to check and compile a schema.")
+        self.first_token_time = histogram("first_token", "Time to the first token.", "model", "key")

@@ -5,9 +5,12 @@ from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Chat, GenerateRequest
 
 MAX_LOGPROBS = 2_000_000  # in one reply, alternatives included
-MAX_REPEATED_PROMPT = 16_000_000  # characters or token ids, in one reply
+MAX_REPEATED_PROMPT_CHARS = 16_000_000  # in one reply; a token id counts as one character
 
-_CHOICE_BYTES, _TOKEN_BYTES, _LOGPROB_BYTES = 200, 5, 80  # as JSON, roughly
+# Rough sizes in a reply's JSON.
+_CHOICE_BYTES = 200
+_TOKEN_BYTES = 5
+_LOGPROB_BYTES = 80
 
 
 def check_logprobs(generation: GenerateRequest, default_budget: int) -> None:
@@ -22,19 +25,19 @@ def check_logprobs(generation: GenerateRequest, default_budget: int) -> None:
 
 
 def check_repeated_prompts(generation: GenerateRequest, param: str) -> None:
-    """For a request whose field `param` puts a prompt into each of its choices."""
+    """Raises ApiError if the prompts that the field `param` puts in each choice are too long."""
     prompts = generation.prompts
     size = prompts.characters if isinstance(prompts, Chat) else sum(map(len, prompts))
-    if (repeated := (generation.n - 1) * size) > MAX_REPEATED_PROMPT:
+    if (repeated := (generation.n - 1) * size) > MAX_REPEATED_PROMPT_CHARS:
         rule = (
-            f"a reply may repeat {MAX_REPEATED_PROMPT} characters or token ids of its prompts; "
-            f"this one would repeat {repeated}. Lower 'n'"
+            f"a reply may repeat {MAX_REPEATED_PROMPT_CHARS} characters or token ids of its "
+            f"prompts; this one would repeat {repeated}. Lower 'n'"
         )
         raise field_error("invalid_value", param, rule)
 
 
 def estimated_bytes(generation: GenerateRequest, transcript: Transcript) -> int:
-    """Of a finished reply."""
+    """The approximate size of a finished reply's JSON."""
     per_token = _TOKEN_BYTES + _LOGPROB_BYTES * _logprobs_per_token(generation)
     size = _CHOICE_BYTES * generation.choices + per_token * transcript.total("tokens")
     if generation.echo or generation.return_token_ids:

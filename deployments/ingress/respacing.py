@@ -1,8 +1,9 @@
-"""`whitespace: auto`. The client gets `json.dumps`'s style, whichever the model writes.
+"""Implements `whitespace: auto`: the client gets `json.dumps`'s spacing, whatever the model writes.
 
-Layout sways values: a model that would write `"age": 40` on a line of its own may write `"40"` when
-it is held to one line. Under a schema, fixed whitespace is worth that, for it joins the jumps. JSON
-mode has no jumps, so there the model keeps its own layout, and the reply is spaced afterwards.
+Forcing a layout can change values: a model that would write `"age": 40` on a line of its own may
+write `"40"` when it is held to one line. Under a schema we accept that, because fixed whitespace
+makes jumps longer. JSON mode has no jumps, so there the model keeps its own layout, and the ingress
+rewrites the whitespace afterwards.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from deployments.protocol.requests import ValidatedRequest
 from processors.schema.layout import Whitespace
 from processors.tokens.quotes import StringTracker
 
-_SPACED = {",": ", ", ":": ": "} | dict.fromkeys(" \t\r\n", "")  # outside strings
+_OUTSIDE_STRINGS = {",": ", ", ":": ": "} | dict.fromkeys(" \t\r\n", "")
 
 
 def is_respaced(task: ValidatedRequest, options: JsonOptions) -> bool:
@@ -26,12 +27,12 @@ def is_respaced(task: ValidatedRequest, options: JsonOptions) -> bool:
 
 
 def masked_whitespace(options: JsonOptions) -> Whitespace:
-    """For all that is not respaced."""
+    """The whitespace that the masks enforce for a reply that is not respaced."""
     return "spaced" if options.whitespace == "auto" else options.whitespace
 
 
 class Respacer:
-    """For one reply, whose choices may arrive in pieces of any size."""
+    """Rewrites the whitespace of one reply, whose text may arrive in pieces of any size."""
 
     def __init__(self) -> None:
         self._strings = defaultdict[int, StringTracker](StringTracker)  # by choice
@@ -41,10 +42,12 @@ class Respacer:
         for event in events:
             if not isinstance(event, Text):
                 respaced.append(event)
-            elif text := _spaced(event.text, self._strings[event.choice]):
+            elif text := _respace_text(event.text, self._strings[event.choice]):
                 respaced.append(event._replace(text=text))
         return respaced
 
 
-def _spaced(text: str, strings: StringTracker) -> str:
-    return "".join(each if strings.advance(each) else _SPACED.get(each, each) for each in text)
+def _respace_text(text: str, strings: StringTracker) -> str:
+    return "".join(
+        char if strings.advance(char) else _OUTSIDE_STRINGS.get(char, char) for char in text
+    )

@@ -19,7 +19,7 @@ from deployments.tenancy.request_context import Phase, RequestContext
 
 @dataclass(slots=True, kw_only=True)
 class TracedRequestContext(RequestContext):
-    """An error is recorded by its code alone, for its message may quote the client."""
+    """Records an error by its code alone, because its message may quote the client."""
 
     tracer: Tracer
     root: Span
@@ -69,5 +69,5 @@ class Tracing:
         return TracedRequestContext(tenant, tracer=self._tracer, root=root)
 
     def close(self) -> None:
-        """Blocks until what is left has been sent."""
+        """Blocks until the remaining spans have been sent."""
         self._provider.shutdown()

@@ -1,4 +1,11 @@
-"""The proxies' request router, which picks an ingress replica."""
+"""The request router with which Serve's proxies pick an ingress replica.
+
+Serve's default router keeps to the replicas on its own node until they are full, and ingress
+replicas are never full. No option of a deployment turns that preference off.
+
+Upstream: `PowerOfTwoChoicesRequestRouter` and `LocalityMixin.__init__`, in
+`ray/serve/_private/request_router/`.
+"""
 
 from typing import Any
 
@@ -6,8 +13,6 @@ from ray.serve._private.request_router import PowerOfTwoChoicesRequestRouter
 
 
 class IngressRouter(PowerOfTwoChoicesRequestRouter):
-    """Serve's default, which would keep to its own node until the replicas there were full."""
-
     def __init__(self, **arguments: Any) -> None:
-        anywhere = {"prefer_local_node_routing": False, "prefer_local_az_routing": False}
-        super().__init__(**arguments | anywhere)
+        no_locality = {"prefer_local_node_routing": False, "prefer_local_az_routing": False}
+        super().__init__(**arguments | no_locality)

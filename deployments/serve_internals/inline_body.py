@@ -16,8 +16,8 @@ from ray.serve._private.common import StreamingHTTPRequest
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_ENCLOSED = 1 << 20  # bytes
-_ENCLOSED = "strictserve.messages"  # in the ASGI scope
+MAX_INLINE_BODY_BYTES = 1 << 20  # bytes
+_SCOPE_KEY = "strictserve.messages"  # in the ASGI scope
 
 Fetch = Callable[[Any], Awaitable[bytes]]  # Serve's way to a request's next messages, pickled
 _from_the_proxy: Callable[[StreamingHTTPRequest], Fetch]
@@ -32,7 +32,7 @@ class InlineBodyMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         size = Headers(scope=scope).get("content-length") if scope["type"] == "http" else None
-        if size is None or int(size) > MAX_ENCLOSED:
+        if size is None or int(size) > MAX_INLINE_BODY_BYTES:
             await self._app(scope, receive, send)
             return
         messages = [await receive()]
@@ -46,18 +46,18 @@ class InlineBodyMiddleware:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._app({**scope, _ENCLOSED: pickle.dumps(unread)}, receive_again, send)
+        await self._app({**scope, _SCOPE_KEY: pickle.dumps(unread)}, receive_again, send)
 
 
-def read_enclosed_bodies() -> None:
+def accept_inline_bodies() -> None:
     """Called in the ingress. Serve has no hook on this side, so it replaces a private property."""
     StreamingHTTPRequest.receive_asgi_messages = property(_fetch_of)
 
 
 def _fetch_of(request: StreamingHTTPRequest) -> Fetch:
-    if _ENCLOSED not in request.asgi_scope:
+    if _SCOPE_KEY not in request.asgi_scope:
         return _from_the_proxy(request)
-    unread = [request.asgi_scope.pop(_ENCLOSED)]
+    unread = [request.asgi_scope.pop(_SCOPE_KEY)]
 
     async def fetch(_: Any) -> bytes:
         return unread.pop() if unread else await asyncio.Future()  # until the request has ended

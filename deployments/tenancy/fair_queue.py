@@ -32,10 +32,10 @@ class _Waiter:
 
 class FairQueue(RequestRouter):
     def initialize_state(
-        self, *, max_queued: int | None = None, reserve: int = 0, **_: Any
+        self, *, max_queued: int | None = None, reserved_slots: int = 0, **_: Any
     ) -> None:
         """`reserve` is the places at each replica for keys with fewer requests than that."""
-        self._max_queued, self._reserve = max_queued, reserve
+        self._max_queued, self._reserve = max_queued, reserved_slots
         self._waiters: dict[int, _Waiter] = {}  # by the identity of their metadata
         self._lines: dict[int, dict[int, _Waiter]] = defaultdict(dict)  # the same, by share
         self._last_turns: dict[int, int] = defaultdict(int)  # by share

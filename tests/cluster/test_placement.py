@@ -7,7 +7,7 @@ from ray.cluster_utils import Cluster
 
 from deployments.app import build, replica_options
 from deployments.config import IngressSettings, Settings
-from deployments.placement import ACCELERATOR_LABEL, of_ingress
+from deployments.placement import ACCELERATOR_LABEL, ingress_placement
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -27,7 +27,7 @@ def test_the_ingress_shares_a_gpu_node_only_if_there_is_no_other(cluster):
         class StandIn:
             pass
 
-        options = of_ingress(IngressSettings())
+        options = ingress_placement(IngressSettings())
         serve.run(serve.deployment(StandIn, num_replicas=2, **options).bind(), False, name, None)
         actors = ray.state.actors().values()
         return {each["Address"]["NodeID"] for each in actors if f"::{name}#" in each["Name"]}

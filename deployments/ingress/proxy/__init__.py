@@ -2,14 +2,14 @@
 
 from starlette.middleware import Middleware
 
-from deployments.ingress.proxy.ingress_failure import ReportLostIngress
+from deployments.ingress.proxy.ingress_failure import IngressFailureMiddleware
 from deployments.serve_internals.inline_body import InlineBodyMiddleware
 
 
 def middlewares() -> list[Middleware]:
     """For `RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH`. The first is innermost.
 
-    `ReportLostIngress` reads what Serve adds to the scope, and `InlineBodyMiddleware` gives Serve
-    a copy.
+    The order matters: `IngressFailureMiddleware` reads what Serve adds to the ASGI scope, and
+    `InlineBodyMiddleware` passes on a copy of the scope.
     """
-    return [Middleware(ReportLostIngress), Middleware(InlineBodyMiddleware)]
+    return [Middleware(IngressFailureMiddleware), Middleware(InlineBodyMiddleware)]

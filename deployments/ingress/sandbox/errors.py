@@ -1,4 +1,4 @@
-"""The two ways in which a sandbox gives no result: the client's fault, and ours."""
+"""Why a sandbox gave no result. A LimitError is the client's fault, and a SandboxError is ours."""
 
 from deployments.support.tracebacks import ReportedError
 

@@ -20,26 +20,46 @@ from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.envelopes import refuse_wrapper
 from processors.schema.source.format_hints import text_with_format_hints
 
-_sources: SizedCache[str, ClientSchema] = SizedCache(8 << 20)  # by the size of their text
-_lowered: SizedCache[tuple[str, Notation], str] = SizedCache(8 << 20)
+_SCHEMA_OVERHEAD_CHARS = 1000
+
+
+class SchemaCache:
+    """Parsed schemas, with their validators. Each is as large as its text, plus an overhead."""
+
+    def __init__(self, max_chars: int) -> None:
+        self._cache: SizedCache[str, ClientSchema] = SizedCache(max_chars)
+
+    def load(self, text: str) -> ClientSchema:
+        if schema := self._cache.get(text):
+            return schema
+        return self._cache.put(text, ClientSchema(text), len(text) + _SCHEMA_OVERHEAD_CHARS)
+
+
+_schemas = SchemaCache(max_chars=8 << 20)
+_lowered: SizedCache[tuple[str, Notation], str] = SizedCache(8 << 20)  # sized in characters
 
 
 def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
     """Raises SchemaError."""
-    subject, shown = spec.subject, None
+    subject, prompt_schema = spec.subject, None
     if isinstance(subject, Format):
         grammar, weight = _format_grammar(subject, spec)
-        shown = text_with_format_hints(subject.text) if subject.kind == "schema" else None
+        prompt_schema = text_with_format_hints(subject.text) if subject.kind == "schema" else None
     else:
         grammar, weight = _calls_grammar(subject, spec)
     grammars.validate_grammar(grammar)
     return Compiled(
-        key, pickle.dumps(grammar), shown, grammar.checked_after, bool(grammar.verbatim), weight
+        key,
+        pickle.dumps(grammar),
+        schema=prompt_schema,
+        checked_after=grammar.checked_after,
+        asks_verbatim=bool(grammar.verbatim),
+        check_weight=weight,
     )
 
 
 def _format_grammar(format: Format, spec: GrammarSpec) -> tuple[Grammar, float]:
-    """With the weight of its final check."""
+    """Returns the grammar, and the weight of its final check."""
     match format.kind:
         case "object":
             return grammars.object_grammar(spec.whitespace), 1
@@ -49,7 +69,7 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> tuple[Grammar, float]:
             options = spec.whitespace, spec.extra_keys, spec.key_order
             return grammars.schema_grammar(source, *options), weight_of(source)
         case "regex":
-            _source(schema_of(format))  # the final check must be able to read it too
+            _schemas.load(string_schema(format))  # the final check must be able to read it too
             return grammars.regex_grammar(format.text), inf
         case "choice":
             choices = json.loads(format.text)
@@ -88,16 +108,16 @@ def _input_rules(tool: str, grammar: str) -> Rules:
         raise SchemaError(error.code, error.detail, tool=tool) from None
 
 
-class Checked(NamedTuple):
+class DocumentToCheck(NamedTuple):
     format: Format
     text: str
     needs_object: bool
-    own_texts: list[str] | None = None  # the request's, if the schema may say `x-verbatim`
-    input_grammar: str | None = None  # of a custom tool
+    verbatim_sources: list[str] | None = None  # the texts that `x-verbatim` strings may copy
+    input_grammar: str | None = None  # a custom tool's Lark grammar
 
 
-def check_all(documents: list[Checked]) -> tuple[int, DocumentError] | None:
-    """The first text that breaks its format, and how."""
+def check_all(documents: list[DocumentToCheck]) -> tuple[int, DocumentError] | None:
+    """Returns the index of the first document that breaks its format, and the error."""
     for index, document in enumerate(documents):
         try:
             _check(document)
@@ -106,16 +126,16 @@ def check_all(documents: list[Checked]) -> tuple[int, DocumentError] | None:
     return None
 
 
-def _check(document: Checked) -> None:
+def _check(document: DocumentToCheck) -> None:
     format, text = document.format, document.text
     if format.kind in ("regex", "choice"):
-        final_check.check_value(text, _source(schema_of(format)))
+        final_check.check_value(text, _schemas.load(string_schema(format)))
     elif format.kind in ("grammar", "gbnf"):
         check_text(text, _lowered_grammar(format.text, _notation(format)))
     else:
         value = final_check.check_object(text) if document.needs_object else final_check.parse(text)
         if format.kind == "schema":
-            final_check.check_value(value, _source(format.text), document.own_texts)
+            final_check.check_value(value, _schemas.load(format.text), document.verbatim_sources)
         if document.input_grammar is not None:
             check_text(value[grammars.INPUT], _lowered_grammar(document.input_grammar, "lark"))
 
@@ -127,12 +147,8 @@ def _lowered_grammar(text: str, notation: Notation) -> str:
     return _lowered.put((text, notation), lowered, len(text) + len(lowered))
 
 
-def schema_of(format: Format) -> str:
-    """Of a regex or a choice, for the reply as a string."""
+def string_schema(format: Format) -> str:
+    """The JSON schema of the strings that a regex or a list of choices allows."""
     if format.kind == "regex":
         return json.dumps({"pattern": f"^(?:{format.text})$"})
     return f'{{"enum": {format.text}}}'
-
-
-def _source(text: str) -> ClientSchema:
-    return _sources.get(text) or _sources.put(text, ClientSchema(text), len(text) + 1000)

@@ -13,7 +13,7 @@ from deployments.ingress.sandbox import worker
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.support.tracebacks import frames_in
 
-STDERR_KEPT = 32 << 10  # bytes
+STDERR_TAIL_BYTES = 32 << 10
 _RUST_OUT_OF_MEMORY = "memory allocation of "  # Rust prints this, and aborts.
 
 
@@ -41,7 +41,7 @@ class SandboxProcess:
         except asyncio.IncompleteReadError:  # It has seen no job, so its output can be logged.
             raise SandboxError(f"a process did not start:\n{await self._stderr}") from None
         except asyncio.CancelledError:
-            await self.end()
+            await self.kill()
             raise
         return self
 
@@ -49,21 +49,21 @@ class SandboxProcess:
     def is_alive(self) -> bool:
         return self._process.returncode is None and not self._is_killed
 
-    async def ask(self, job: bytes, seconds: float) -> Any:
-        """The job's result or its exception. A process that cannot take another job is ended."""
+    async def run(self, job: bytes, cpu_s: float) -> Any:
+        """Returns the job's result or exception. Kills the process if it cannot take another."""
         assert self._process.stdin
-        is_spent = True
+        must_exit = True
         try:
             self._process.stdin.write(worker.HEADER.pack(len(job)) + job)
-            result, is_spent = await self._receive()
+            result, must_exit = await self._receive()
         except asyncio.IncompleteReadError:
-            result = await self._cause_of_death(seconds)
+            result = await self._cause_of_death(cpu_s)
         finally:
-            if is_spent:
-                await self.end()
+            if must_exit:
+                await self.kill()
         return result
 
-    async def end(self) -> None:
+    async def kill(self) -> None:
         assert self._process.stdout
         self._is_killed = True
         with suppress(ProcessLookupError):
@@ -77,10 +77,10 @@ class SandboxProcess:
         (size,) = worker.HEADER.unpack(await stdout.readexactly(worker.HEADER.size))
         return pickle.loads(await stdout.readexactly(size))
 
-    async def _cause_of_death(self, seconds: float) -> LimitError | SandboxError:
+    async def _cause_of_death(self, cpu_s: float) -> LimitError | SandboxError:
         status, stderr = await self._process.wait(), await self._stderr
         if status == -signal.SIGPROF:
-            return LimitError(f"it needs more than {seconds:g} s of CPU time")
+            return LimitError(f"it needs more than {cpu_s:g} s of CPU time")
         if status == -signal.SIGABRT and _RUST_OUT_OF_MEMORY in stderr:
             return LimitError.of_memory(self._memory_mb)
         return SandboxError(f"a process died with status {status}\n{frames_in(stderr)}")
@@ -88,6 +88,6 @@ class SandboxProcess:
     async def _read_stderr(self) -> str:
         assert self._process.stderr
         tail = b""
-        while chunk := await self._process.stderr.read(STDERR_KEPT):
-            tail = (tail + chunk)[-STDERR_KEPT:]
+        while chunk := await self._process.stderr.read(STDERR_TAIL_BYTES):
+            tail = (tail + chunk)[-STDERR_TAIL_BYTES:]
         return tail.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""The stored responses, as one API key sees them."""
+"""An ingress replica's client for the response store. It sees only one API key's responses."""
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,9 +16,9 @@ AskStore = Callable[..., Awaitable[Any]]  # takes a method of `ResponseStore` an
 
 class ResponseStoreClient:
     def __init__(self, ask_store: AskStore | None, max_bytes: int, scope: Scope) -> None:
-        """`ask_store` is None if storing is off. With no API keys, all clients are one caller."""
+        """`ask_store` is None if storing is off. With no API keys, all clients share the store."""
         self._ask_store, self._max_bytes = ask_store, max_bytes
-        self._caller = scope.get("state", {}).get("caller", "")
+        self._owner = scope.get("state", {}).get("caller", "")
         self.is_on = ask_store is not None
 
     async def can_save(self, response_id: str) -> bool:
@@ -47,7 +47,7 @@ class ResponseStoreClient:
         return await self._ask("recall", previous_id, item_ids, self._max_bytes)
 
     async def _ask_if_up(self, method: str, argument: Any) -> bool:
-        """A reply is worth more than its copy, so a store that is down fails no request."""
+        """Returns False if the store is down, so that the client still gets its reply."""
         try:
             return await self._ask(method, argument)
         except ApiError as error:
@@ -58,7 +58,7 @@ class ResponseStoreClient:
 
     async def _ask(self, method: str, *arguments: Any) -> Any:
         assert self._ask_store
-        answer = await self._ask_store(method, self._caller, *arguments)
+        answer = await self._ask_store(method, self._owner, *arguments)
         if isinstance(answer, ApiError):
             raise answer
         return answer

@@ -1,4 +1,4 @@
-"""Stored responses: one process's memory, which every ingress replica shares."""
+"""The response store: one process that keeps responses in memory for all ingress replicas."""
 
 import asyncio
 import time
@@ -15,54 +15,54 @@ from deployments.config import StoredResponses
 from deployments.protocol.errors import ApiError
 from deployments.protocol.stored_responses import Recalled, Record, StoredItem, gone, taken
 
-PATIENCE = 5  # seconds that a request waits for the store
+STORE_TIMEOUT_S = 5
 
-# Python's own bytes, which matter when items are short.
-RECORD_OVERHEAD = 512
-ITEM_OVERHEAD = 320
-POINTER = 8
+# The memory of the Python objects themselves, which matters when items are short.
+RECORD_OVERHEAD_BYTES = 512
+ITEM_OVERHEAD_BYTES = 320
+POINTER_BYTES = 8
 
 
 @dataclass(slots=True)
-class _Shared:
+class _SharedItem:
     item: StoredItem
-    holders: int = 0
+    references: int = 0
 
 
-def _key(item: StoredItem) -> str | bytes:
+def _item_key(item: StoredItem) -> str | bytes:
     return item.id or item.json
 
 
-def _own_size(record: Record) -> int:
-    return RECORD_OVERHEAD + len(record.body) + POINTER * len(record.items)
+def _size_without_items(record: Record) -> int:
+    return RECORD_OVERHEAD_BYTES + len(record.body) + POINTER_BYTES * len(record.items)
 
 
 def _item_size(item: StoredItem) -> int:
-    return ITEM_OVERHEAD + len(item.json)
+    return ITEM_OVERHEAD_BYTES + len(item.json)
 
 
-class _Shelf:
+class _Partition:
     """One API key's records, oldest first.
 
-    A record holds its whole conversation, so it outlives those before it. Records share their
-    items, so a conversation costs its length, and not the square of it.
+    A record holds its whole conversation, so it stays usable when earlier ones are gone. Records
+    share their items, so a conversation's memory is linear in its length, and not quadratic.
     """
 
     def __init__(self) -> None:
         self.size = 0
         self.records: OrderedDict[str, tuple[float, Record]] = OrderedDict()  # with their expiry
-        self.items: dict[str | bytes, _Shared] = {}
+        self.items: dict[str | bytes, _SharedItem] = {}
 
     def add(self, record: Record, expiry: float) -> None:
-        record = record._replace(items=tuple(map(self._hold, record.items)))
+        record = record._replace(items=tuple(map(self._retain, record.items)))
         self.records[record.id] = expiry, record
-        self.size += _own_size(record)
+        self.size += _size_without_items(record)
 
     def remove(self, response_id: str) -> bool:
         if response_id not in self.records:
             return False
         _, record = self.records.pop(response_id)
-        self.size -= _own_size(record)
+        self.size -= _size_without_items(record)
         for item in record.items:
             self._release(item)
         return True
@@ -71,63 +71,69 @@ class _Shelf:
         self.remove(next(iter(self.records)))
 
     def remove_expired(self, now: float) -> None:
-        while self.records and next(iter(self.records.values()))[0] <= now:
+        while self.records:
+            oldest_expiry, _ = next(iter(self.records.values()))
+            if oldest_expiry > now:
+                return
             self.remove_oldest()
 
-    def _hold(self, item: StoredItem) -> StoredItem:
-        shared = self.items.setdefault(_key(item), _Shared(item))
-        if not shared.holders:
+    def _retain(self, item: StoredItem) -> StoredItem:
+        shared = self.items.setdefault(_item_key(item), _SharedItem(item))
+        if not shared.references:
             self.size += _item_size(item)
-        shared.holders += 1
+        shared.references += 1
         return shared.item
 
     def _release(self, item: StoredItem) -> None:
-        shared = self.items[_key(item)]
-        shared.holders -= 1
-        if not shared.holders:
-            del self.items[_key(item)]
+        shared = self.items[_item_key(item)]
+        shared.references -= 1
+        if not shared.references:
+            del self.items[_item_key(item)]
             self.size -= _item_size(item)
 
 
 class ResponseStore:
-    """A Serve deployment of one replica. Its methods never wait, so none sees another's half."""
+    """A Serve deployment of one replica. Its methods never await, so each is atomic.
+
+    An `owner` is the digest of the API key that made a response.
+    """
 
     def __init__(
         self, limits: StoredResponses, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._max_bytes, self._max_age = limits.max_mb * 2**20, limits.max_age_s
+        self._max_bytes, self._max_age_s = limits.max_mb * 2**20, limits.max_age_s
         self._clock = clock
-        self._shelves: dict[str, _Shelf] = {}
+        self._partitions: dict[str, _Partition] = {}
 
-    async def save(self, tenant: str, record: Record) -> bool | ApiError:
-        """Room is taken from the key that holds most, so a busy key cannot flush a quiet one."""
-        if self._record(tenant, record.id):
+    async def save(self, owner: str, record: Record) -> bool | ApiError:
+        """Evicts from the owner that holds most, so a busy one cannot flush out the others."""
+        if self._record(owner, record.id):
             return taken(record.id)
-        if _own_size(record) + sum(map(_item_size, set(record.items))) > self._max_bytes:
+        if _size_without_items(record) + sum(map(_item_size, set(record.items))) > self._max_bytes:
             return False
-        shelf = self._shelf(tenant)
-        shelf.add(record, self._clock() + self._max_age)
+        partition = self._partition(owner)
+        partition.add(record, self._clock() + self._max_age_s)
         while self.size > self._max_bytes:
-            max(self._shelves.values(), key=lambda each: each.size).remove_oldest()
-        return record.id in shelf.records
+            max(self._partitions.values(), key=lambda each: each.size).remove_oldest()
+        return record.id in partition.records
 
-    async def can_save(self, tenant: str, response_id: str) -> bool | ApiError:
-        return taken(response_id) if self._record(tenant, response_id) else True
+    async def can_save(self, owner: str, response_id: str) -> bool | ApiError:
+        return taken(response_id) if self._record(owner, response_id) else True
 
-    async def body(self, tenant: str, response_id: str) -> bytes | ApiError:
-        record = self._record(tenant, response_id)
+    async def body(self, owner: str, response_id: str) -> bytes | ApiError:
+        record = self._record(owner, response_id)
         return record.body if record else gone("response", response_id)
 
-    async def delete(self, tenant: str, response_id: str) -> ApiError | None:
-        return None if self._shelf(tenant).remove(response_id) else gone("response", response_id)
+    async def delete(self, owner: str, response_id: str) -> ApiError | None:
+        return None if self._partition(owner).remove(response_id) else gone("response", response_id)
 
     async def recall(
-        self, tenant: str, previous_id: str | None, item_ids: Sequence[str], max_bytes: int
+        self, owner: str, previous_id: str | None, item_ids: Sequence[str], max_bytes: int
     ) -> Recalled | ApiError:
-        previous = self._record(tenant, previous_id) if previous_id else None
+        previous = self._record(owner, previous_id) if previous_id else None
         if previous_id and not previous:
             return gone("previous response", previous_id)
-        held = self._shelf(tenant).items
+        held = self._partition(owner).items
         if missing := [item_id for item_id in item_ids if item_id not in held]:
             return gone("item", missing[0])
         earlier = previous.items if previous else ()
@@ -138,28 +144,28 @@ class ResponseStore:
         return Recalled(earlier, referenced)
 
     async def check_health(self) -> None:
-        """Serve calls this every few seconds, so what has expired goes even with no traffic."""
-        for shelf in self._shelves.values():
-            shelf.remove_expired(self._clock())
+        """Serve calls this every few seconds, so records expire even with no traffic."""
+        for partition in self._partitions.values():
+            partition.remove_expired(self._clock())
 
     @property
     def size(self) -> int:
-        return sum(shelf.size for shelf in self._shelves.values())
+        return sum(partition.size for partition in self._partitions.values())
 
-    def _shelf(self, tenant: str) -> _Shelf:
-        shelf = self._shelves.setdefault(tenant, _Shelf())
-        shelf.remove_expired(self._clock())
-        return shelf
+    def _partition(self, owner: str) -> _Partition:
+        partition = self._partitions.setdefault(owner, _Partition())
+        partition.remove_expired(self._clock())
+        return partition
 
-    def _record(self, tenant: str, response_id: str) -> Record | None:
-        _, record = self._shelf(tenant).records.get(response_id, (0, None))
+    def _record(self, owner: str, response_id: str) -> Record | None:
+        _, record = self._partition(owner).records.get(response_id, (0, None))
         return record
 
 
 async def ask_store(store: DeploymentHandle, method: str, *arguments: Any) -> Any:
     call = getattr(store, method).remote(*arguments)
     try:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(STORE_TIMEOUT_S):
             return await call
     except (TimeoutError, RayActorError, DeploymentUnavailableError, RequestCancelledError):
         call.cancel()

@@ -98,7 +98,7 @@ def test_the_texts_that_choices_copy_from_are_gathered_once():
         transcript.add(Finish(choice, "stop", 1))
     with spying(GenerateRequest, "own_texts") as own_texts:
         asyncio.run(final_check.check(task, transcript, "error", pool))
-    assert [each.own_texts for each in pool.run.call_args.args[1]] == [["Hi"]] * 128
+    assert [each.verbatim_sources for each in pool.run.call_args.args[1]] == [["Hi"]] * 128
     assert own_texts.call_count == 1
 
 

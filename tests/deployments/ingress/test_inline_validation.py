@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from deployments.ingress import final_check, inline_validation
-from deployments.ingress.sandbox.jobs import Checked, compile_spec
+from deployments.ingress.sandbox.jobs import DocumentToCheck, compile_spec
 from deployments.protocol.events import Finish, Text, Transcript
 from deployments.protocol.requests import (
     Format,
@@ -32,7 +32,7 @@ def format_of(schema):
 
 def passes(format, *texts):
     weight = compile_spec("", GrammarSpec(format, "spaced", False)).check_weight
-    documents = [Checked(format, text, format.kind == "object") for text in texts]
+    documents = [DocumentToCheck(format, text, format.kind == "object") for text in texts]
     return inline_validation.passes(documents, weight)
 
 

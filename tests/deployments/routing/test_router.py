@@ -211,10 +211,10 @@ async def test_the_router_arrives_through_serves_config_where_it_can_be_turned_o
     ("kind", "share"), [(PowerOfTwoChoicesRequestRouter, 0), (IngressRouter, 10)]
 )
 @in_a_loop
-async def test_a_proxy_sends_an_ingress_replica_on_another_node_its_share(kind, tenant_id):
+async def test_a_proxy_sends_an_ingress_replica_on_another_node_its_share(kind, share):
     fleet = Fleet(replicas=1, routers=1, kind=kind)
     fleet.add(node="another")
     await asyncio.sleep(0.01)
     for _ in range(20):
         await fleet.send(request())
-    assert len(fleet.replicas[1].calls) == tenant_id
+    assert len(fleet.replicas[1].calls) == share

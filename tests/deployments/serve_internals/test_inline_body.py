@@ -11,9 +11,9 @@ from ray.serve._private.proxy_request_response import ASGIProxyRequest
 from starlette.requests import Request
 
 from deployments.serve_internals.inline_body import (
-    MAX_ENCLOSED,
+    MAX_INLINE_BODY_BYTES,
     InlineBodyMiddleware,
-    read_enclosed_bodies,
+    accept_inline_bodies,
 )
 
 GONE = {"type": "http.disconnect"}
@@ -43,7 +43,7 @@ def through_the_proxy(headers, messages):
 def get_actor(monkeypatch):
     name = "receive_asgi_messages"
     monkeypatch.setattr(StreamingHTTPRequest, name, vars(StreamingHTTPRequest)[name])
-    read_enclosed_bodies()
+    accept_inline_bodies()
     with patch("ray.get_actor") as get_actor:
         yield get_actor
 
@@ -61,7 +61,9 @@ def test_the_ingress_reads_a_body_without_calling_the_proxy(get_actor):
     assert left == [chunk(b"abc"), GONE]  # for an application that is not ours
 
 
-@pytest.mark.parametrize("headers", [[], [(b"content-length", b"%d" % (MAX_ENCLOSED + 1))]])
+@pytest.mark.parametrize(
+    "headers", [[], [(b"content-length", b"%d" % (MAX_INLINE_BODY_BYTES + 1))]]
+)
 def test_a_body_that_may_be_large_goes_serves_own_way(get_actor, headers):
     messages = [chunk(b"ab", more=True), chunk(b"c"), GONE]
     (request,), left = through_the_proxy(headers, list(messages))

@@ -105,7 +105,7 @@ async def test_requests_that_leave_the_queue_take_no_room_in_it():
 
 @in_a_loop
 async def test_a_quiet_key_takes_the_reserve_while_no_request_of_a_flood_ends():
-    fleet = Fleet(1, routers=3, room=4, reserve=2)
+    fleet = Fleet(1, routers=3, room=4, reserved_slots=2)
     (replica,) = fleet.replicas
     replica.reserve = 2
     await filled(fleet, FLOOD, 30)
@@ -116,7 +116,7 @@ async def test_a_quiet_key_takes_the_reserve_while_no_request_of_a_flood_ends():
 
 @in_a_loop
 async def test_serve_is_shown_a_replica_without_its_reserve():
-    (router,) = Fleet(1, routers=1, reserve=16).routers
+    (router,) = Fleet(1, routers=1, reserved_slots=16).routers
     info = Mock(max_ongoing_requests=144, multiplexed_model_ids=[])
     assert router.create_replica_wrapper(info).max_ongoing_requests == 128
 

@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from deployments.ingress.application import create_app
 from deployments.ingress.dialects.registry import DIALECTS
-from deployments.ingress.proxy.ingress_failure import LOST
+from deployments.ingress.proxy.ingress_failure import INGRESS_LOST
 from deployments.local import SERVE_TUNING
 from tests.live.asking import events_of, user
 
@@ -52,7 +52,7 @@ def test_no_reply_becomes_a_503_in_the_dialects_shape(backend, path):
 def test_a_cut_stream_ends_with_the_event_that_the_ingress_would_send(backend, path):
     body = BODIES[path] | {"stream": True}
     cut = client_of(backend, 2).post(path, json=body)
-    backend.events[-1] = LOST
+    backend.events[-1] = INGRESS_LOST
     failed = client_of(backend, None).post(path, json=body)
     assert events_of(cut)[-1]["error"]["code"] == "replica_lost"
     assert cut.text.split("\n\n")[-2] in failed.text.split("\n\n")

@@ -78,7 +78,7 @@ def test_a_start_that_fails_loses_no_slot(program):
 def test_a_stopped_process_is_replaced():
     async def scenario(pool):
         os.kill(await pool.run(os.getpid), signal.SIGSTOP)
-        limits = {"STALL_SECONDS": 0.1, "STALL_SECONDS_PER_CPU_SECOND": 0}
+        limits = {"STALL_TIMEOUT_S": 0.1, "STALL_TIMEOUT_PER_CPU_S": 0}
         with pytest.raises(SandboxError, match="no answer"), patch.multiple(pool_module, **limits):
             await pool.run(len, "")
 
@@ -86,7 +86,7 @@ def test_a_stopped_process_is_replaced():
 
 
 def test_a_long_job_is_killed_when_its_caller_leaves(monkeypatch):
-    monkeypatch.setattr(pool_module, "ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(pool_module, "ABANDONED_JOB_GRACE_S", 0)
 
     async def scenario(pool):
         pid = await pool.run(os.getpid)
@@ -140,7 +140,7 @@ def test_a_crash_is_not_remembered():
 
 
 def test_a_keys_backlog_is_bounded_and_ends_with_its_clients(monkeypatch):
-    monkeypatch.setattr(compiler_module, "MAX_COMPILES", 3)
+    monkeypatch.setattr(compiler_module, "MAX_COMPILES_PER_TENANT", 3)
 
     async def scenario():
         compiler = compiler_over(pool := HeldPool(), Mock())

@@ -162,7 +162,7 @@ def record(name, *items):
     return Record(name, b"{}", tuple(StoredItem(item) for item in items))
 
 
-class Shelves:
+class ClockedStore:
     def __init__(self, **limits):
         self.now = 0
         self.store = ResponseStore(StoredResponses(**limits), lambda: self.now)
@@ -175,25 +175,25 @@ class Shelves:
 
 
 def test_a_record_expires_even_with_no_traffic():
-    shelves = Shelves(max_age_s=10)
-    shelves.save(record("early", b"a"))
-    shelves.now = 5
-    shelves.save(record("late", b"a", b"b"))
-    shelves.now = 10
-    assert (shelves.has("early"), shelves.has("late")) == (False, True)
-    shelves.now = 15
-    asyncio.run(shelves.store.check_health())
-    assert shelves.store.size == 0
+    clocked = ClockedStore(max_age_s=10)
+    clocked.save(record("early", b"a"))
+    clocked.now = 5
+    clocked.save(record("late", b"a", b"b"))
+    clocked.now = 10
+    assert (clocked.has("early"), clocked.has("late")) == (False, True)
+    clocked.now = 15
+    asyncio.run(clocked.store.check_health())
+    assert clocked.store.size == 0
 
 
 def test_a_busy_key_loses_its_oldest_and_a_quiet_one_loses_nothing():
-    shelves = Shelves(max_mb=1)
-    shelves.save(record("quiet", b"q" * 100_000), "quiet")
+    clocked = ClockedStore(max_mb=1)
+    clocked.save(record("quiet", b"q" * 100_000), "quiet")
     for number in range(30):
-        assert shelves.save(record(str(number), bytes([number]) * 100_000), "busy")
-    assert not shelves.save(record("huge", b"h" * 2**20), "busy")
-    assert shelves.has("quiet", "quiet")
-    assert [number for number in range(30) if shelves.has(str(number), "busy")] == [*range(21, 30)]
+        assert clocked.save(record(str(number), bytes([number]) * 100_000), "busy")
+    assert not clocked.save(record("huge", b"h" * 2**20), "busy")
+    assert clocked.has("quiet", "quiet")
+    assert [number for number in range(30) if clocked.has(str(number), "busy")] == [*range(21, 30)]
 
 
 @pytest.mark.parametrize(("turns", "length"), [(1, 20), (100, 2000)])
