@@ -1,1 +1,1 @@
-"""What fills a mask: llguidance for a schema, and our own machine for any JSON object."""
+"""Backends compute a grammar's masks: llguidance for a schema, our own machine for JSON mode."""

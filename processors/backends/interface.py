@@ -1,4 +1,4 @@
-"""What the table of states asks of llguidance and of the JSON machine."""
+"""The interface through which the table of states uses llguidance or the JSON machine."""
 
 from typing import NamedTuple, Protocol
 
@@ -7,26 +7,28 @@ from processors.tokens.bitmask import Mask
 
 
 class WorkLimitError(MatchError):
-    """The parser has met a limit on its work. The message names it, and holds no client's text."""
+    """A backend has reached a limit on its work. The message names it, and has no client's text."""
 
 
-class Status(NamedTuple):
-    is_whole: bool  # the document may end here
-    is_over: bool  # the document must end here
-    has_forced_bytes: bool = False
-    forced: tuple[int, ...] = ()  # their canonical tokens, but for any that could still grow
+class BackendStatus(NamedTuple):
+    is_whole: bool  # The document may end here.
+    is_over: bool  # The document must end here.
+    has_forced_bytes: bool = False  # The grammar leaves no choice about the next bytes.
+    # The canonical tokens of the forced bytes, without any last ones that could still grow.
+    forced: tuple[int, ...] = ()
 
 
 class Backend(Protocol):
-    """It follows one document. Each method raises MatchError if the grammar cannot go on."""
+    """Follows one document through a grammar. Any method raises MatchError if it cannot go on."""
 
-    tokens: list[int]  # that it has consumed
+    tokens: list[int]  # the tokens consumed so far
 
     def consume(self, tokens: list[int]) -> None: ...
 
     def rollback(self, length: int) -> None:
-        """Goes back to where it had consumed so many tokens."""
+        """Undoes all but the first `length` consumed tokens."""
 
-    def status(self) -> Status: ...
+    def status(self) -> BackendStatus: ...
 
-    def fill(self, mask: Mask) -> None: ...
+    def fill(self, mask: Mask) -> None:
+        """Overwrites `mask` with the tokens that the grammar allows next."""

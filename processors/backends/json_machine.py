@@ -1,39 +1,56 @@
-"""A pushdown automaton over the bytes of a JSON object.
+"""A pushdown automaton over the bytes of any JSON object, for JSON mode.
 
-All but the nesting is finite, counts of digits and whitespace included, so it is tabulated:
-`table[state][byte]` is the next state, or says to refuse, push or pop.
+Only the nesting needs a stack. Everything else is finite, including the counts of digits and of
+whitespace, so it is tabulated: `transitions[state][byte]` is the next state or an action.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from processors.regex.terms import NOTHING, RegexTerm, either, words
 from processors.schema.layout import MAX_DEPTH, MAX_GAP, Whitespace
 from processors.schema.scalars import numbers
 from processors.schema.scalars.strings import STRING
 
+# The actions are negative, so that they cannot be taken for states.
 REFUSE, PUSH_OBJECT, PUSH_ARRAY, POP = -1, -2, -3, -4
 
 _SCALAR = either(STRING, numbers.number(), words(["true", "false", "null"]))
-# By lead byte: the continuation bytes to come, and the range of the first, which rules out
-# overlong forms, surrogates and code points past U+10FFFF.
-_UTF8 = (
+# Maps a UTF-8 lead byte to the number of continuation bytes, and the lowest and highest value of
+# the first one. That range rules out overlong forms, surrogates and code points past U+10FFFF.
+_UTF8_CONTINUATIONS = (
     dict.fromkeys(range(0xC2, 0xE0), (1, 0x80, 0xBF))
     | dict.fromkeys(range(0xE1, 0xF0), (2, 0x80, 0xBF))
     | dict.fromkeys(range(0xF1, 0xF4), (3, 0x80, 0xBF))
     | {0xE0: (2, 0xA0, 0xBF), 0xED: (2, 0x80, 0x9F), 0xF0: (3, 0x90, 0xBF), 0xF4: (3, 0x80, 0x8F)}
 )
 
+_Phase = Literal[
+    "start",
+    "opened",
+    "in_key",
+    "after_key",
+    "after_colon",
+    "in_scalar",
+    "after_value",
+    "after_comma",
+    "done",
+]
 
-class _Control(NamedTuple):
-    place: str
+
+class _ControlState(NamedTuple):
+    """The finite part of the automaton's state. The transition table knows each by a number."""
+
+    phase: _Phase
     in_object: bool = False
-    gap: int = 0
-    term: RegexTerm = NOTHING  # what remains of the key or scalar in progress
-    utf8: tuple[int, int, int] | None = None
+    gap_bytes: int = 0  # the length of the current run of whitespace
+    derivative: RegexTerm = NOTHING  # what may follow in the current key or scalar
+    utf8: tuple[int, int, int] | None = None  # the continuation bytes that are still due
 
 
 class Configuration(NamedTuple):
+    """The automaton's whole state: the number of a control state, and the stack."""
+
     state: int
     stack: tuple[bool, ...] = ()  # for each open container, whether it is an object
 
@@ -41,77 +58,93 @@ class Configuration(NamedTuple):
 class JsonMachine:
     def __init__(self, whitespace: Whitespace) -> None:
         self._whitespace = whitespace
-        self._controls: list[_Control] = []
-        self._numbers: dict[_Control, int] = {}
-        self.start = Configuration(self._number(_Control("start")))
-        self.done = self._number(_Control("done"))
-        self._opened = [self._number(_Control("opened", kind)) for kind in (False, True)]
-        self._after = [self._number(_Control("after", kind)) for kind in (False, True)]
-        self.table: list[list[int]] = []
-        for control in self._controls:  # it grows as states are found
+        self._controls: list[_ControlState] = []
+        self._number_by_control: dict[_ControlState, int] = {}
+        self.start = Configuration(self._number_of(_ControlState("start")))
+        self.done = self._number_of(_ControlState("done"))
+        # The states after a push and after a pop, by whether the innermost container is an object.
+        self._after_push = self._in_each_container("opened")
+        self._after_pop = self._in_each_container("after_value")
+        self.transitions: list[list[int]] = []
+        for control in self._controls:  # `_number_of` appends each new state to this list.
             steps = (self._step(control, byte) for byte in range(256))
-            self.table.append([s if isinstance(s, int) else self._number(s) for s in steps])
+            self.transitions.append(
+                [step if isinstance(step, int) else self._number_of(step) for step in steps]
+            )
 
     def run(self, configuration: Configuration, data: bytes) -> Configuration | None:
+        """The configuration after `data`, or None if the machine refuses it."""
         state, stack = configuration
-        table = self.table
+        transitions = self.transitions
         for byte in data:
-            state = table[state][byte]
+            state = transitions[state][byte]
             if state >= 0:
                 continue
             if state == POP:
                 stack = stack[:-1]
-                state = self._after[stack[-1]] if stack else self.done
+                state = self._after_pop[stack[-1]] if stack else self.done
             elif state == REFUSE or len(stack) == MAX_DEPTH:
                 return None
             else:
                 stack = (*stack, state == PUSH_OBJECT)
-                state = self._opened[stack[-1]]
+                state = self._after_push[stack[-1]]
         return Configuration(state, stack)
 
-    def _number(self, control: _Control) -> int:
-        if control not in self._numbers:
-            self._numbers[control] = len(self._controls)
-            self._controls.append(control)
-        return self._numbers[control]
+    def _in_each_container(self, phase: _Phase) -> dict[bool, int]:
+        return {
+            in_object: self._number_of(_ControlState(phase, in_object))
+            for in_object in (False, True)
+        }
 
-    def _step(self, control: _Control, byte: int) -> _Control | int:
-        place, in_object, gap, *_ = control
+    def _number_of(self, control: _ControlState) -> int:
+        if control not in self._number_by_control:
+            self._number_by_control[control] = len(self._controls)
+            self._controls.append(control)
+        return self._number_by_control[control]
+
+    def _step(self, control: _ControlState, byte: int) -> _ControlState | int:
+        """The control state after `byte`, or an action."""
+        phase, in_object, gap_bytes, *_ = control
         char = chr(byte)
-        if place in ("key", "scalar"):
-            return self._in_lexeme(control, byte)
-        if place in ("start", "done"):
-            return PUSH_OBJECT if (place, char) == ("start", "{") else REFUSE
-        if self._whitespace == "spaced" and place in ("comma", "colon") and not gap:
-            return control._replace(gap=1) if char == " " else REFUSE
+        if phase in ("in_key", "in_scalar"):
+            return self._step_in_lexeme(control, byte)
+        if phase in ("start", "done"):
+            return PUSH_OBJECT if phase == "start" and char == "{" else REFUSE
+        is_after_separator = phase in ("after_comma", "after_colon")
+        if self._whitespace == "spaced" and is_after_separator and not gap_bytes:
+            return control._replace(gap_bytes=1) if char == " " else REFUSE
         if char in " \t\n\r":
-            fits = self._whitespace == "flexible" and gap < MAX_GAP
-            return control._replace(gap=gap + 1) if fits else REFUSE
-        if char == "]}"[in_object]:
-            return POP if place in ("opened", "after") else REFUSE
-        if place == "after":
-            return _Control("comma", in_object) if char == "," else REFUSE
-        if place == "keyed":
-            return _Control("colon", in_object) if char == ":" else REFUSE
-        if in_object and place != "colon":
-            return self._in_lexeme(_Control("key", in_object, term=STRING), byte)
+            fits = self._whitespace == "flexible" and gap_bytes < MAX_GAP
+            return control._replace(gap_bytes=gap_bytes + 1) if fits else REFUSE
+        if char == ("}" if in_object else "]"):
+            return POP if phase in ("opened", "after_value") else REFUSE
+        if phase == "after_value":
+            return _ControlState("after_comma", in_object) if char == "," else REFUSE
+        if phase == "after_key":
+            return _ControlState("after_colon", in_object) if char == ":" else REFUSE
+        if in_object and phase != "after_colon":
+            return self._step_in_lexeme(_ControlState("in_key", in_object, derivative=STRING), byte)
         if char in "[{":
             return PUSH_OBJECT if char == "{" else PUSH_ARRAY
-        return self._in_lexeme(_Control("scalar", in_object, term=_SCALAR), byte)
+        return self._step_in_lexeme(_ControlState("in_scalar", in_object, derivative=_SCALAR), byte)
 
-    def _in_lexeme(self, control: _Control, byte: int) -> _Control | int:
-        place, in_object, _, term, utf8 = control
+    def _step_in_lexeme(self, control: _ControlState, byte: int) -> _ControlState | int:
+        """Like `_step`, inside a key or a scalar."""
+        phase, in_object, _, derivative, utf8 = control
         if utf8:
-            remaining, low, high = utf8
-            more = (remaining - 1, 0x80, 0xBF) if remaining > 1 else None
-            return control._replace(utf8=more) if low <= byte <= high else REFUSE
-        following = term.derive(byte)  # the terms treat all that is not ASCII alike
-        ended = _Control("keyed" if place == "key" else "after", in_object)
+            remaining, lowest, highest = utf8
+            still_due = (remaining - 1, 0x80, 0xBF) if remaining > 1 else None
+            return control._replace(utf8=still_due) if lowest <= byte <= highest else REFUSE
+        # These terms treat all non-ASCII characters alike, so a lead byte can stand for one.
+        following = derivative.derive(byte)
+        ended = _ControlState("after_key" if phase == "in_key" else "after_value", in_object)
         if following is NOTHING:
-            return self._step(ended, byte) if term.nullable else REFUSE
+            return self._step(ended, byte) if derivative.nullable else REFUSE
         if byte >= 0x80:
-            return control._replace(term=following, utf8=_UTF8[byte]) if byte in _UTF8 else REFUSE
-        return ended if following.most == 0 else control._replace(term=following)
+            if byte not in _UTF8_CONTINUATIONS:
+                return REFUSE
+            return control._replace(derivative=following, utf8=_UTF8_CONTINUATIONS[byte])
+        return ended if following.most == 0 else control._replace(derivative=following)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Loads a lowered grammar into llguidance."""
+"""Loads a Lark grammar into llguidance, with our limits on its size and its work."""
 
 import threading
 from collections.abc import Callable
@@ -21,62 +21,70 @@ _limits = partial(
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
-LIMITS = _limits(step_max_items=1_000_000)
-# A client's own rules can be so ambiguous that a mask of a million items takes seconds.
-FOR_OWN_RULES = _limits(step_max_items=100_000)
-STACK_FOR_A_RULE = 8 << 10  # bytes: about twice what llguidance 1.7 takes
-USUAL_STACK = 2 << 20  # the least that a thread gets
+DEFAULT_LIMITS = _limits(step_max_items=1_000_000)
+# A client's own grammar can be so ambiguous that a mask of a million parser items takes seconds.
+CLIENT_GRAMMAR_LIMITS = _limits(step_max_items=100_000)
+STACK_PER_RULE_BYTES = 8 << 10  # about twice what llguidance 1.7 needs
+MIN_THREAD_STACK_BYTES = 2 << 20  # Any thread has at least this much.
 
-_stack_setting = threading.Lock()  # it is one for the whole process
+_stack_size_lock = threading.Lock()  # `threading.stack_size` is global to the process.
 
 
 def load(lark: str, tokenizer: LLTokenizer, has_own_rules: bool = False) -> LLMatcher:
-    limits = FOR_OWN_RULES if has_own_rules else LIMITS
+    """Builds a matcher for the grammar. Raises SchemaError if llguidance refuses it."""
+    limits = _limits_for(has_own_rules)
     matcher = _with_stack_for(lark, lambda: LLMatcher(tokenizer, lark, log_level=0, limits=limits))
     if matcher.is_error():
-        raise _refusal(matcher.get_error())
+        raise _schema_error(matcher.get_error())
     return matcher
 
 
 class Loaded:
-    """A grammar's matchers. They share one lexer, which keeps each state that any mask tries."""
+    """Makes one grammar's matchers. They share a lexer, which keeps every state that any visits."""
 
     def __init__(self, lark: str, tokenizer: LLTokenizer, has_own_rules: bool = False) -> None:
         self._load = partial(load, lark, tokenizer, has_own_rules)
-        self.max_items = (FOR_OWN_RULES if has_own_rules else LIMITS).step_max_items
-        self._first = self._load()  # never advanced
+        self.max_items = _limits_for(has_own_rules).step_max_items
+        self._prototype = self._load()  # It is only copied, and never consumes a token.
 
-    def start(self) -> LLMatcher:
-        return self._first.deep_copy()  # which, for all its name, shares the lexer
+    def new_matcher(self) -> LLMatcher:
+        return self._prototype.deep_copy()  # Despite its name, `deep_copy` shares the lexer.
 
-    def start_afresh(self) -> LLMatcher:
-        """With an empty lexer, for this matcher and all later ones."""
-        self._first = self._load()
-        return self.start()
+    def reset_lexer(self) -> None:
+        """Loads the grammar again, so that later matchers start from an empty lexer."""
+        self._prototype = self._load()
 
 
 def validate(lark: str) -> None:
-    """Like `load`, with no vocabulary."""
-    if error := _with_stack_for(lark, lambda: LLMatcher.validate_grammar(lark, limits=LIMITS)):
-        raise _refusal(error)
+    """Raises SchemaError if llguidance refuses the grammar. It needs no tokenizer."""
+    error = _with_stack_for(lark, lambda: LLMatcher.validate_grammar(lark, limits=DEFAULT_LIMITS))
+    if error:
+        raise _schema_error(error)
 
 
-def _refusal(error: str) -> SchemaError:
-    if "symbols.len()" in error:  # an assertion, as it numbers them in 16 bits
+def _limits_for(has_own_rules: bool) -> LLParserLimits:
+    return CLIENT_GRAMMAR_LIMITS if has_own_rules else DEFAULT_LIMITS
+
+
+def _schema_error(error: str) -> SchemaError:
+    if "symbols.len()" in error:  # llguidance asserts that a symbol's number fits in 16 bits.
         return SchemaError("schema_too_complex", "its grammar needs more than 65,000 symbols")
     return SchemaError("schema_too_complex", shorten(error.partition("\n")[0]))
 
 
 def _with_stack_for(lark: str, build: Callable[[], T]) -> T:
-    """llguidance recurses from each rule into the next, and an overflow kills the process."""
-    needed = lark.count("\n") * STACK_FOR_A_RULE
-    if needed <= USUAL_STACK:
+    """Calls `build`, on a thread with a larger stack if the grammar has many rules.
+
+    llguidance recurses from each rule into the next, and a stack overflow kills the process.
+    """
+    needed_bytes = lark.count("\n") * STACK_PER_RULE_BYTES
+    if needed_bytes <= MIN_THREAD_STACK_BYTES:
         return build()
     with ThreadPoolExecutor(1) as thread:
-        with _stack_setting:
-            usual = threading.stack_size(USUAL_STACK + needed)
+        with _stack_size_lock:
+            previous_size = threading.stack_size(MIN_THREAD_STACK_BYTES + needed_bytes)
             try:
                 result = thread.submit(build)
             finally:
-                threading.stack_size(usual)
+                threading.stack_size(previous_size)
         return result.result()

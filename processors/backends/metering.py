@@ -1,47 +1,53 @@
-"""Limits the CPU time that one request's own grammar takes from the engine's steps.
+"""Limits the CPU time that a client's own grammar can take from the engine's steps.
 
-llguidance limits the work on one mask, but a request has a mask for each choice in each step. So
-its choices share a token bucket of CPU time. Only a backend's calls are metered, and a token that
-hits the table of states makes none.
+llguidance limits the work on one mask, but a request needs a mask for each of its choices in each
+step. So the choices share a token bucket of CPU time, which each mask refills a little. Only calls
+to a backend are metered, and a token that hits the table of states makes no such call.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import thread_time
 
-from processors.backends.interface import Backend, Status, WorkLimitError
+from processors.backends.interface import Backend, BackendStatus, WorkLimitError
 from processors.tokens.bitmask import Mask
 
-BURST_SECONDS = 1.0
-SECONDS_PER_STEP = 0.05  # for all of a request's choices together
-SECONDS_PER_MASK = 0.002  # beyond that
+BURST_S = 1.0  # the bucket's capacity
+REFILL_PER_STEP_S = 0.05  # divided among a request's choices
+REFILL_PER_MASK_S = 0.002  # added to each choice's part of that
 
 
 class ParserMeter:
+    """The token bucket of one request."""
+
     def __init__(self, choices: int) -> None:
-        self._refill = SECONDS_PER_STEP / choices + SECONDS_PER_MASK
-        self._seconds_left = BURST_SECONDS
-        self.exceeded_limit: str | None = None  # One choice has met it, so all of them end.
+        self._refill_s = REFILL_PER_STEP_S / choices + REFILL_PER_MASK_S
+        self._balance_s = BURST_S
+        # Describes the limit that one choice has exceeded. Once it is set, all the choices end.
+        self.exceeded_limit: str | None = None
 
     @contextmanager
     def charging(self, is_mask: bool = False) -> Iterator[None]:
-        """Raises WorkLimitError if the bucket is empty. It then stays empty."""
+        """Charges the block's CPU time. Once the bucket is empty, always raises WorkLimitError."""
         if self.exceeded_limit:
             raise WorkLimitError(self.exceeded_limit)
-        if self._seconds_left < 0:
+        if self._balance_s < 0:
             raise WorkLimitError(
-                f"{SECONDS_PER_STEP * 1000:g} ms of CPU time a step and "
-                f"{SECONDS_PER_MASK * 1000:g} ms a choice, after a burst of {BURST_SECONDS:g} s"
+                f"{REFILL_PER_STEP_S * 1000:g} ms of CPU time a step and "
+                f"{REFILL_PER_MASK_S * 1000:g} ms a choice, after a burst of {BURST_S:g} s"
             )
+        refill_s = self._refill_s if is_mask else 0.0
         started = thread_time()
         try:
             yield
         finally:
-            gain = self._refill * is_mask - (thread_time() - started)
-            self._seconds_left = min(self._seconds_left + gain, BURST_SECONDS)
+            gain_s = refill_s - (thread_time() - started)
+            self._balance_s = min(self._balance_s + gain_s, BURST_S)
 
 
 class MeteredBackend:
+    """A `Backend` that charges each call of another backend to a meter."""
+
     def __init__(self, new_backend: Callable[[], Backend], meter: ParserMeter) -> None:
         self._backend, self._meter = new_backend(), meter
         self.tokens = self._backend.tokens  # A backend changes this list in place.
@@ -54,7 +60,7 @@ class MeteredBackend:
         with self._meter.charging():
             self._backend.rollback(length)
 
-    def status(self) -> Status:
+    def status(self) -> BackendStatus:
         with self._meter.charging():
             return self._backend.status()
 

@@ -1,5 +1,6 @@
-"""Following one document: its position, the guards on it, and its endings.
+"""Follows one document through a schema's graph, and masks what a grammar cannot say.
 
-`walker` moves a `position` over text. `endings` searches for a way from a position to the end.
-`guards` masks the tokens that leave none. docs/follower.md says why that is sound.
+`incremental_parser.py` moves a position over text. `endings.py` searches for text that takes a
+position to the end of the document. `semantic_masks.py` masks the tokens after which there is no
+such text. docs/follower.md defines the terms, and says why this is sound.
 """

@@ -1,4 +1,4 @@
-"""Runs the graph's automata: which member or item may come next, and what follows it."""
+"""Runs the containers' automata in a schema's graph: which member or item may come next."""
 
 from collections.abc import Iterator
 from math import inf
@@ -11,149 +11,156 @@ from processors.schema.graph.nodes import AGAIN, Edge, Graph, State
 
 
 class Alternative(NamedTuple):
-    """One way to read an open container. A union gives it one for each branch that still fits."""
+    """One way to parse an open container. A union has one for each branch that still fits."""
 
-    node: int  # what the container is a value of
+    node: int  # the node of which the container is a value
     state: int
-    rounds: int = 0  # AGAIN edges taken, as far as the state's limits tell counts apart
-    written: int = 0  # the bits of the edges taken, in an unordered state
+    # The number of AGAIN edges taken. Without an upper limit, it stops at the lower limit.
+    member_count: int = 0
+    written_bits: int = 0  # in an unordered state, the bits of the edges taken
 
 
 class Slot(NamedTuple):
-    """A node that the next value may belong to, and the reading after such a value."""
+    """A node that the next value may belong to, and the alternative after such a value."""
 
     node: int
-    then: Alternative
-    key: RegexTerm = NOTHING  # in an object: the keys that lead here
+    following: Alternative
+    key: RegexTerm = NOTHING  # in an object, the unlisted keys that lead to this slot
 
 
-class Choices(NamedTuple):
-    """All that a state, and the states that it can skip to, allow next."""
+class Outgoing(NamedTuple):
+    """The edges out of a state, and out of the states that it can skip to."""
 
-    listed: dict[bytes, list[Edge]]  # by key
-    others: list[tuple[Edge, int]]  # items and unlisted keys, with the state that owns each
-    reserved: TextSet  # the keys that those may not spell
+    listed: dict[bytes, list[Edge]]  # the edges of listed keys, by key
+    unlisted: list[tuple[Edge, int]]  # the edges of items and unlisted keys, each with its state
+    reserved: TextSet  # the keys that an unlisted key must not equal
     names: TextSet  # the listed and the reserved keys
-    last: State
+    last: State  # the end of the chain of skips
 
 
 class Automata:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._states = graph, graph.states
-        self._choices: dict[int, Choices] = {}
+        self._outgoing: dict[int, Outgoing] = {}
         self._other_slots: dict[Alternative, tuple[Slot, ...]] = {}
-        self._entangled: dict[int, bool] = {}
+        self._coupled: dict[int, bool] = {}
         self._only_listed: dict[int, bool] = {}
 
-    def choices(self, index: int) -> Choices:
-        if index not in self._choices:
+    def outgoing(self, index: int) -> Outgoing:
+        if index not in self._outgoing:
             listed: dict[bytes, list[Edge]] = {}
-            others = []
+            unlisted = []
             owner: int | None = index
             while owner is not None:
                 state = self._states[owner]
                 for edge in state.edges:
                     if edge.name is None:
-                        others.append((edge, owner))
+                        unlisted.append((edge, owner))
                     else:
                         listed.setdefault(edge.name, []).append(edge)
                 owner = state.skip
-            reserved = self._states[others[0][1]].reserved if others else frozenset()
+            reserved = self._states[unlisted[0][1]].reserved if unlisted else frozenset()
             names = TextSet(reserved.union(listed))
-            self._choices[index] = Choices(listed, others, TextSet(reserved), names, state)
-        return self._choices[index]
+            self._outgoing[index] = Outgoing(listed, unlisted, TextSet(reserved), names, state)
+        return self._outgoing[index]
 
-    def can_close(self, reading: Alternative) -> bool:
-        last = self.choices(reading.state).last
-        return last.final and reading.rounds >= last.low and not last.required & ~reading.written
+    def can_close(self, alternative: Alternative) -> bool:
+        last = self.outgoing(alternative.state).last
+        missing_bits = last.required & ~alternative.written_bits
+        return last.final and alternative.member_count >= last.low and not missing_bits
 
-    def other_slots(self, reading: Alternative) -> tuple[Slot, ...]:
-        """For an item, or for a member with an unlisted key."""
-        slots = self._other_slots.get(reading)
+    def other_slots(self, alternative: Alternative) -> tuple[Slot, ...]:
+        """The slots for the next item, or for a member with an unlisted key."""
+        slots = self._other_slots.get(alternative)
         if slots is None:
             slots = tuple(
-                Slot(edge.value, then, edge.key or NOTHING)
-                for edge, owner in self.choices(reading.state).others
-                if (then := self.after(reading, edge, owner))
+                Slot(edge.value, following, edge.key or NOTHING)
+                for edge, owner in self.outgoing(alternative.state).unlisted
+                if (following := self.after(alternative, edge, owner))
             )
-            if not reading.rounds and not reading.written:  # or there would be no end of them
-                self._other_slots[reading] = slots
+            # Only initial alternatives are cached, because the others are unbounded in number.
+            if not alternative.member_count and not alternative.written_bits:
+                self._other_slots[alternative] = slots
         return slots
 
-    def listed_slots(self, reading: Alternative, key: bytes) -> list[Slot]:
+    def listed_slots(self, alternative: Alternative, key: bytes) -> list[Slot]:
         return [
-            Slot(edge.value, then)
-            for edge in self.choices(reading.state).listed.get(key, ())
-            if (then := self.after(reading, edge, reading.state))
+            Slot(edge.value, following)
+            for edge in self.outgoing(alternative.state).listed.get(key, ())
+            if (following := self.after(alternative, edge, alternative.state))
         ]
 
-    def listed_edges(self, reading: Alternative, start: bytes) -> Iterator[Edge]:
-        """Those that may come next, and whose key begins with `start`."""
-        for key, edges in self.choices(reading.state).listed.items():
+    def listed_edges(self, alternative: Alternative, start: bytes) -> Iterator[Edge]:
+        """The edges that may be taken next, and whose listed key begins with `start`."""
+        for key, edges in self.outgoing(alternative.state).listed.items():
             if key.startswith(start):
-                yield from (edge for edge in edges if self.after(reading, edge, reading.state))
+                yield from (
+                    edge for edge in edges if self.after(alternative, edge, alternative.state)
+                )
 
-    def after(self, reading: Alternative, edge: Edge, owner: int) -> Alternative | None:
-        """None if the edge cannot be taken now."""
-        node, _, rounds, written = reading
+    def after(self, alternative: Alternative, edge: Edge, owner: int) -> Alternative | None:
+        """The alternative after an edge of the state `owner`, or None if it cannot be taken."""
+        node, _, member_count, written_bits = alternative
         if edge.next != AGAIN:
             return Alternative(node, edge.next)
         state = self._states[owner]
-        if edge.bit & written:
+        if edge.bit & written_bits:
             return None
-        if edge.bit & state.ordered and written & state.ordered != edge.bit - 1:
-            return None
-        written |= edge.bit
+        if edge.bit & state.ordered and written_bits & state.ordered != edge.bit - 1:
+            return None  # The key would be out of its order.
+        written_bits |= edge.bit
         if state.high == inf:
-            return Alternative(node, owner, min(rounds + 1, state.low), written)
-        still_required = (state.required & ~written).bit_count()
-        fits = rounds + 1 + still_required <= state.high
-        return Alternative(node, owner, rounds + 1, written) if fits else None
+            return Alternative(node, owner, min(member_count + 1, state.low), written_bits)
+        still_required = (state.required & ~written_bits).bit_count()
+        fits = member_count + 1 + still_required <= state.high
+        return Alternative(node, owner, member_count + 1, written_bits) if fits else None
 
     def needs_only_listed(self, start: int) -> bool:
-        """Whether the object can be finished by its required listed keys, whatever it has had."""
+        """Whether its required listed keys can finish the object, whatever keys it has had."""
         if start not in self._only_listed:
             states = self._graph.inside(start)
             is_counted = any(state.low or state.high < inf for state in states.values())
-            self._only_listed[start] = not is_counted and not _has_witness(states)
+            self._only_listed[start] = not is_counted and not _needs_unlisted_key(states)
         return self._only_listed[start]
 
-    def is_entangled(self, start: int) -> bool:
-        """Whether an item or a key of this container can use up one that a later place needs.
+    def has_coupled_slots(self, start: int) -> bool:
+        """Whether an item or a key of this container can use up a value that a later one needs.
 
-        That takes places that differ, and one of them with few values: in a unique tuple of any
-        boolean and then `true`, the first must be `false`.
+        That happens only if its slots differ, and one has few values. For example, in a unique
+        tuple of any boolean and then `true`, the first item must be `false`.
         """
-        if start not in self._entangled:
-            self._entangled[start] = self._has_scarce_places(self._graph.inside(start))
-        return self._entangled[start]
+        if start not in self._coupled:
+            self._coupled[start] = self._find_coupled_slots(self._graph.inside(start))
+        return self._coupled[start]
 
-    def _has_scarce_places(self, states: dict[int, State]) -> bool:
+    def _find_coupled_slots(self, states: dict[int, State]) -> bool:
         edges = [edge for state in states.values() for edge in state.edges]
         if any(state.unique for state in states.values()):
             return (
                 any(edge.next != AGAIN for edge in edges)
                 and any(state.low or not state.final for state in states.values())
-                and not all(self.is_plentiful(edge.value, set()) for edge in edges)
+                and not all(self.has_many_values(edge.value, set()) for edge in edges)
             )
         keys = (edge.key for edge in edges if edge.key and edge.has_unlisted_key)
-        return _has_witness(states) and any(scalar_variety(key) < MANY for key in keys)
+        if not _needs_unlisted_key(states):
+            return False
+        return any(scalar_variety(key) < MANY for key in keys)
 
-    def is_plentiful(self, index: int, visited: set[int]) -> bool:
+    def has_many_values(self, index: int, visited: set[int]) -> bool:
         """Whether the node is sure to have more values than a document can use up."""
         if index in visited:
             return False
         visited.add(index)
         node = self._graph.nodes[index]
         return scalar_variety(node.scalars) >= MANY or any(
-            self.is_plentiful(edge.value, visited)
+            self.has_many_values(edge.value, visited)
             for start in node.containers
             for state in self._graph.inside(start).values()
             for edge in (state.edges if state.high == inf or not state.bits else ())
         )
 
 
-def _has_witness(states: dict[int, State]) -> bool:
+def _needs_unlisted_key(states: dict[int, State]) -> bool:
     """Whether the object must have a member with an unlisted key."""
     return any(
         edge.has_unlisted_key and (edge.bit or edge.next not in (AGAIN, index))

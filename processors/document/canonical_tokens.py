@@ -1,17 +1,18 @@
-"""Masks the tokens that lead only to spellings which the tokenizer never makes.
+"""Masks the tokens that lead only to token sequences which the tokenizer never produces.
 
-A model that writes `n` means anything but `negative`, which it knows as one token. If the masks let
-that through and then forbid what the model meant by it, the model is in text that it has never
-seen, and goes astray. So too with a lone blank, which means that a number is coming.
+If `negative` is one token, a model that writes the token `n` means some other word. If the masks
+allow `n` and then force `egative`, the model is in a sequence that it has never seen, and goes
+astray. The same holds for a lone space, which to a model means that a number is coming.
 
-Only a fragment of one or two letters is masked. A longer start, such as `charge` for
-`charged_twice`, says which word the model means, and masking it would hand the choice to another.
+Only a fragment of one or two letters is masked. A longer prefix, such as `charge` for
+`charged_twice`, shows which word the model means, and masking it would make another word win.
 
-A lone `{` or `[` means a line break. The tokenizer does make one before `"":` or `"**`, which is
-the junk that a model then falls into. So it is masked as well, but only where a model is writing.
+To a model, a lone `{` or `[` means that a line break follows. The tokenizer does produce one before
+`"":` or `"**`, and a model that cannot break the line falls into such junk. So a lone bracket is
+masked too, unless `lone_brackets` is set.
 
-A token is masked only in favour of longer ones that start with it, so every text stays reachable.
-One that ends a value is never masked, as that would make the value run on.
+A token is masked only if longer ones that start with it are allowed, so every text stays reachable.
+A token that ends a value is never masked, because that would make the value run on.
 """
 
 import re
@@ -36,111 +37,126 @@ from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
-HEAD = 32  # characters of a word, which settle its first token
-MAX_FRAGMENT = 2  # letters
-MAX_HEADS = 2000  # with more, tokenizing them would hold up the batch, and nothing is masked
-MAX_REMEMBERED = 4096  # places
+HEAD_CHARS = 32  # This much of a word determines its first token.
+MAX_FRAGMENT_LETTERS = 2
+MAX_HEADS = 2000  # With more words nothing is masked, since tokenizing them would delay the step.
+MAX_CACHED_BANS = 4096
 
-_IN_A_WORD = re.compile(rb"(?<=[a-zA-Z\x80-\xff])(?=[a-z\x80-\xff])")
+_INSIDE_WORD = re.compile(rb"(?<=[a-zA-Z\x80-\xff])(?=[a-z\x80-\xff])")
 _LITERALS = (b"true", b"false", b"null")
 _SCALAR_STARTS = (b'"', b"-", *(b"%d" % digit for digit in range(10)), *_LITERALS)
 
 
-class _Verdict(NamedTuple):
-    usual: list[int]
-    words: NDArray[np.intp]  # of a mask, that hold an unusual token
-    kept: Mask  # their other bits
+class _Ban(NamedTuple):
+    """The tokens to remove from a mask, provided that it allows one of the `canonical` tokens."""
+
+    canonical: list[int]
+    word_indices: NDArray[np.intp]  # the words of a mask that hold a banned token
+    kept_bits: Mask  # the other bits of those words
 
 
 class CanonicalTokenizationMask:
     def __init__(
-        self, walker: IncrementalParser, vocabulary: Vocabulary, lone_brackets: bool
+        self, parser: IncrementalParser, vocabulary: Vocabulary, lone_brackets: bool
     ) -> None:
-        self._walker, self._vocabulary, self._graph = walker, vocabulary, walker.grammar.graph
-        has_gaps = walker.grammar.whitespace == "flexible"  # then anything may follow a bracket
-        self._openers = [] if has_gaps else [b" "] if lone_brackets else vocabulary.table(_openers)
-        self._verdicts: dict[Hashable, _Verdict | None] = {}
+        self._parser, self._vocabulary, self._graph = parser, vocabulary, parser.grammar.graph
+        self._openers: list[bytes]  # the spaces and brackets that may be banned as lone tokens
+        if parser.grammar.whitespace == "flexible":
+            self._openers = []  # A line break may follow a bracket.
+        elif lone_brackets:
+            self._openers = [b" "]
+        else:
+            self._openers = vocabulary.table(_openers)
+        self._bans: dict[Hashable, _Ban | None] = {}
 
     def applies_at(self, position: ParseState) -> bool:
-        return self._verdict_at(position) is not None
+        return self._cached_ban(position) is not None
 
     def apply(self, position: ParseState, mask: Mask) -> None:
-        if verdict := self._verdict_at(position):
-            for token in verdict.usual:
-                if bitmask.has(mask, token):  # or the syntax insists on a spelling of its own
-                    mask[verdict.words] &= verdict.kept
+        if ban := self._cached_ban(position):
+            for token in ban.canonical:
+                # If the mask allows none, the syntax requires a non-canonical token, so none is
+                # banned.
+                if bitmask.has(mask, token):
+                    mask[ban.word_indices] &= ban.kept_bits
                     return
 
-    def _verdict_at(self, position: ParseState) -> _Verdict | None:
-        frame, mode, text, rests, pending, _ = position
-        place: Hashable
+    def _cached_ban(self, position: ParseState) -> _Ban | None:
+        frame, mode, text, derivatives, pending, _ = position
+        key: Hashable
         if mode is IN_STRING or mode is IN_ATOM or mode is IN_RAW_TEXT:
-            place = rests, mode
-            if pending or not _are_words(rests):
+            key = derivatives, mode
+            if pending or not _are_words(derivatives):
                 return None
         elif mode is IN_KEY:
-            place = frame.readings, text
-            if pending or not _are_words(rests):
+            key = frame.readings, text
+            if pending or not _are_words(derivatives):
                 return None
         elif mode is AFTER_VALUE:
             return None
         else:
-            place = mode, frame.is_object, *[slot.node for slot in frame.slots]
-        if place not in self._verdicts:
-            if len(self._verdicts) >= MAX_REMEMBERED:
-                self._verdicts.clear()
-            self._verdicts[place] = self._verdict(position)
-        return self._verdicts.get(place)
+            key = mode, frame.is_object, *[slot.node for slot in frame.slots]
+        if key not in self._bans:
+            if len(self._bans) >= MAX_CACHED_BANS:
+                self._bans.clear()
+            self._bans[key] = self._compute_ban(position)
+        return self._bans.get(key)
 
-    def _verdict(self, position: ParseState) -> _Verdict | None:
+    def _compute_ban(self, position: ParseState) -> _Ban | None:
         if position.in_string or position.mode is IN_ATOM or position.mode is IN_RAW_TEXT:
-            usual, unusual = self._along(self._words(position))
+            canonical, banned = self._split_first_tokens(self._word_heads(position))
         else:
-            usual, unusual = self._before_a_value(position)
-        spelled = self._vocabulary.spelled
-        tokens = [token for text in unusual for token in spelled(text) or ()]
+            canonical, banned = self._before_a_value(position)
+        look_up = self._vocabulary.spelled
+        tokens = [token for text in banned for token in look_up(text) or ()]
         if not tokens:
             return None
         mask = bitmask.of_tokens(tokens, self._vocabulary.size)
         words = mask.nonzero()[0]
-        return _Verdict([t for text in usual for t in spelled(text) or ()], words, ~mask[words])
+        canonical_tokens = [token for text in canonical for token in look_up(text) or ()]
+        return _Ban(canonical_tokens, words, ~mask[words])
 
-    def _words(self, position: ParseState) -> set[bytes]:
-        """The ways to finish the key or scalar, up to its closing quote."""
-        texts = [text for rest in position.rests if isinstance(rest, Words) for text in rest.texts]
+    def _word_heads(self, position: ParseState) -> set[bytes]:
+        """The first characters of each way to finish the key or scalar, without its quote."""
+        texts = [text for each in position.rests if isinstance(each, Words) for text in each.texts]
         if position.mode is IN_KEY:
-            start, listed = position.text, self._walker.automata.listed_edges
+            start, listed = position.text, self._parser.automata.listed_edges
             edges = (edge for each in position.frame.readings for edge in listed(each, start))
             texts += [edge.name[len(start) :].decode() for edge in edges if edge.name]
-        heads = {(text[:-1] if position.in_string else text)[:HEAD].encode() for text in texts}
+        heads = {
+            (text[:-1] if position.in_string else text)[:HEAD_CHARS].encode() for text in texts
+        }
         return heads - {b""} if len(heads) <= MAX_HEADS else set()
 
-    def _along(self, words: Iterable[bytes]) -> tuple[set[bytes], set[bytes]]:
-        """Each word's usual first token, and the starts of those that are usual for no word.
+    def _split_first_tokens(self, words: Iterable[bytes]) -> tuple[set[bytes], set[bytes]]:
+        """The words' canonical first tokens, and their fragments that are no word's first token.
 
-        Only a start that splits letters counts: punctuation may merge with what is around it.
+        A fragment must end between two letters, because punctuation may merge with its neighbours.
         """
-        usual = set(map(self._first_token, words))
+        canonical = set(map(self._first_token, words))
         starts = {
             text[: split.start()]
-            for text in usual
-            for split in _IN_A_WORD.finditer(text)
+            for text in canonical
+            for split in _INSIDE_WORD.finditer(text)
             if is_fragment(text[: split.start()], text)
         }
-        return usual, starts - usual
+        return canonical, starts - canonical
 
     def _before_a_value(self, position: ParseState) -> tuple[set[bytes], set[bytes]]:
-        usual, unusual = self._along(blank + each for each in _LITERALS for blank in (b"", b" "))
+        """The texts of the canonical tokens, and of the banned ones, where a value may start."""
+        canonical, banned = self._split_first_tokens(
+            blank + each for each in _LITERALS for blank in (b"", b" ")
+        )
         for opener in self._openers:
-            if after := self._walker.walk(position, opener):
-                firsts = {self._first_token(opener + each) for each in self._followers(after)}
+            if after := self._parser.walk(position, opener):
+                firsts = {self._first_token(opener + each) for each in self._continuations(after)}
                 if all(len(first) > len(opener) for first in firsts):
-                    usual |= firsts
-                    unusual.add(opener)
-        return usual - unusual, unusual
+                    canonical |= firsts
+                    banned.add(opener)
+        return canonical - banned, banned
 
-    def _followers(self, position: ParseState) -> Iterable[bytes]:
-        """How the text can go on after a blank or an opening bracket."""
+    def _continuations(self, position: ParseState) -> Iterable[bytes]:
+        """The ways in which the text can go on after a space or an opening bracket."""
         frame = position.frame
         if position.mode is OPENED:
             yield b"}" if frame.is_object else b"]"
@@ -157,14 +173,14 @@ class CanonicalTokenizationMask:
 
 
 def is_fragment(start: bytes, word: bytes) -> bool:
-    """Whether so little of the word is there that a model may have meant any other by it."""
+    """Whether `start` is so little of `word` that a model may have meant another word by it."""
     letters, whole = (len(each.lstrip(b' _-"').decode(errors="ignore")) for each in (start, word))
-    return letters <= MAX_FRAGMENT and 2 * letters < whole
+    return letters <= MAX_FRAGMENT_LETTERS and 2 * letters < whole
 
 
-def _are_words(rests: tuple[RegexTerm, ...]) -> bool:
-    for rest in rests:  # noqa: SIM110 - this runs for every token, and `all` takes thrice as long
-        if not isinstance(rest, Words):
+def _are_words(derivatives: tuple[RegexTerm, ...]) -> bool:
+    for each in derivatives:  # noqa: SIM110 - `all` is 3x slower, on a hot path
+        if not isinstance(each, Words):
             return False
     return True
 

@@ -1,9 +1,9 @@
-"""Which of the tokens that the grammar allows could be dead ends. The others need no trial."""
+"""Selects the tokens that the grammar allows but that may be dead ends. Only those are tried."""
 
 from processors.document.incremental_parser import IncrementalParser
-from processors.document.languages import is_endless, is_free, stays_plentiful
+from processors.document.languages import is_free, stays_infinite, stays_large
 from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, Frame, ParseState
-from processors.document.safety import FEW
+from processors.document.safety import FEW_SEEN_VALUES
 from processors.document.text_sets import SeenValues
 from processors.regex.terms import NOTHING, RegexTerm
 from processors.schema.graph.nodes import Graph
@@ -15,74 +15,84 @@ from processors.tokens.vocabulary import Vocabulary
 
 
 class DeadEndCandidates:
-    def __init__(self, walker: IncrementalParser, vocabulary: Vocabulary) -> None:
-        self._walker, self._graph = walker, walker.grammar.graph
+    def __init__(self, parser: IncrementalParser, vocabulary: Vocabulary) -> None:
+        self._parser, self._graph = parser, parser.grammar.graph
         self._vocabulary, self._kinds = vocabulary, vocabulary.table(TokenKinds)
-        self.are_only_repeats = _guards_only_endless_strings(self._graph)
+        # Whether the only rule to guard is that strings differ, where each has infinitely many
+        # ways to end. Then only a token that completes a repeat can be a dead end.
+        self.are_only_repeats = _guards_only_infinite_strings(self._graph)
 
-    def repeats(self, position: ParseState, mask: Mask) -> list[int]:
-        """Enough where all that must differ are endless strings: the tokens that finish one."""
+    def completing_repeats(self, position: ParseState, mask: Mask) -> list[int]:
+        """The candidates if `are_only_repeats`: tokens that may complete an earlier string."""
         kinds, frame = self._kinds, position.frame
-        is_odd = position.is_respelled or position.pending  # it may yet spell a listed key
+        may_spell_listed_key = position.is_respelled or position.pending
+        has_earlier = frame.keys.size or frame.histories
         tokens: list[int] = []
         if position.mode is not IN_STRING and position.mode is not IN_KEY:
             if earlier := earlier_strings(frame):
-                tokens = earlier.tokens_completing(b"", kinds.holding.get)
-        elif position.text and frame.slots and (frame.keys.size or frame.histories or is_odd):
-            taken = self._walker.known(position) if is_odd else position.earlier()
-            if position.in_escape and taken.count(position.text):
+                tokens = earlier.tokens_completing(b"", kinds.by_whole_string.get)
+        elif position.text and frame.slots and (has_earlier or may_spell_listed_key):
+            seen = self._parser.known(position) if may_spell_listed_key else position.earlier()
+            if position.in_escape and seen.count(position.text):
                 return bitmask.tokens_in(mask & kinds.quoting)
-            tokens = taken.tokens_completing(position.text + position.pending, kinds.finishing.get)
-        intricate = kinds.intricate.within(mask)
-        return [t for t in tokens if bitmask.has(mask, t)] + intricate if tokens else intricate
+            tokens = seen.tokens_completing(
+                position.text + position.pending, kinds.by_string_end.get
+            )
+        unindexed = kinds.unindexed.allowed_by(mask)
+        if not tokens:
+            return unindexed
+        return [token for token in tokens if bitmask.has(mask, token)] + unindexed
 
-    def between_strings(self, position: ParseState, mask: Mask) -> list[int]:
-        """Every token, but for those that only start a string that cannot go wrong."""
+    def outside_string(self, position: ParseState, mask: Mask) -> list[int]:
+        """Every allowed token, except those that only open a string with no dead ends."""
         tokens = mask & ~self._kinds.ends
-        if position.mode is not IN_ATOM and (mask & self._kinds.opening).any():
-            opened = self._walker.walk(position, b'"')
+        if position.mode is not IN_ATOM and (mask & self._kinds.opening_string).any():
+            opened = self._parser.walk(position, b'"')
             if opened and opened.in_string and self.content_is_harmless(opened):
-                tokens &= ~self._kinds.opening
+                tokens &= ~self._kinds.opening_string
         return bitmask.tokens_in(tokens)
 
     def content_is_harmless(self, position: ParseState) -> bool:
         """Whether no token that stays inside this string can be a dead end."""
-        frame, rests = position.frame, position.rests
+        frame, derivatives = position.frame, position.rests
         if frame.entangled:
             return False
-        if any(map(is_free, rests)):
+        if any(map(is_free, derivatives)):
             return True
         if frame.diverged:
             return False
         if position.mode is IN_KEY:
-            states = (self._graph.states[reading.state] for reading in frame.readings)
+            states = (self._graph.states[alternative.state] for alternative in frame.readings)
             if frame.may_repeat or any(state.is_loose for state in states):
                 return False
         elif not frame.histories:
             return True
-        finite = [rest for rest in rests if rest is not NOTHING and not is_endless(rest)]
+        finite = [each for each in derivatives if each is not NOTHING and not stays_infinite(each)]
         if not finite:
             return True
-        known = self._walker.known(position)
-        if known.count(position.text) <= FEW:  # trying their leads is cheaper than counting
+        known = self._parser.known(position)
+        # It is cheaper to try the tokens that lead towards them than to count.
+        if known.count(position.text) <= FEW_SEEN_VALUES:
             return False
-        return all(stays_plentiful(rest, known.longest - len(position.text)) for rest in finite)
+        return all(stays_large(each, known.max_bytes - len(position.text)) for each in finite)
 
-    def leads(self, position: ParseState, mask: Mask) -> list[int]:
-        """The tokens that stay inside a string and may keep it on the way to a known one."""
-        kinds, known = self._kinds, self._walker.known(position)
+    def towards_known_strings(self, position: ParseState, mask: Mask) -> list[int]:
+        """The tokens that stay inside a string and may keep it a prefix of a known string."""
+        kinds, known = self._kinds, self._parser.known(position)
         if not position.text or not known.count(position.text):
             return []
         if position.in_escape and position.pending != b"\\":
             return bitmask.tokens_in(mask)
-        escapes = kinds.respelling | kinds.after_backslash if position.pending else kinds.respelling
+        escapes = kinds.with_optional_escape
+        if position.pending:
+            escapes = escapes | kinds.continuing_optional_escape
         tokens = known.tokens_along(position.text + position.pending, self._vocabulary.spelled)
         tokens = [token for token in tokens if bitmask.has(mask, token)]
         return tokens + bitmask.tokens_in(mask & (escapes | kinds.ending_in_backslash))
 
 
 def earlier_strings(innermost: Frame) -> SeenValues | None:
-    """The keys and items of every open container, for a token may close some and go on."""
+    """The keys and items of every open container, since a token may close some and go on."""
     sources = [(history.facts, history.value_label) for history in innermost.histories]
     frame: Frame | None = innermost
     while frame:
@@ -92,10 +102,10 @@ def earlier_strings(innermost: Frame) -> SeenValues | None:
     return SeenValues(sources) if sources else None
 
 
-def _guards_only_endless_strings(graph: Graph) -> bool:
-    def is_endless_string(term: RegexTerm) -> bool:
+def _guards_only_infinite_strings(graph: Graph) -> bool:
+    def is_infinite_string(term: RegexTerm) -> bool:
         starts = [code for code in term.cuts if term.derive(code) is not NOTHING]
-        return starts == [QUOTE] and is_endless(term.derive(QUOTE))
+        return starts == [QUOTE] and stays_infinite(term.derive(QUOTE))
 
     if not all(node.scalars.lowerable for node in graph.nodes):
         return False
@@ -104,8 +114,8 @@ def _guards_only_endless_strings(graph: Graph) -> bool:
             return False
         for edge in state.edges:
             scalars, containers = graph.nodes[edge.value]
-            if state.unique and (containers or not is_endless_string(scalars)):
+            if state.unique and (containers or not is_infinite_string(scalars)):
                 return False
-            if edge.key and edge.has_unlisted_key and not is_endless_string(edge.key):
+            if edge.key and edge.has_unlisted_key and not is_infinite_string(edge.key):
                 return False
     return True

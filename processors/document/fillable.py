@@ -1,7 +1,7 @@
 """Removes the containers that need more distinct items or keys than there are.
 
-The graph's costs know nothing of repeats, so they miss these. Once they are gone, a container that
-can be opened can be finished.
+The graph's costs ignore repeats, so pruning misses these containers. Once they are gone, every
+container that can be opened can be finished.
 """
 
 from collections.abc import Iterator
@@ -17,33 +17,35 @@ from processors.schema.graph.prune import prune
 
 
 def without_unfillable(graph: Graph) -> tuple[Graph, bool]:
-    """Also says whether it removed one only because the search for its members gave up."""
-    has_guessed = False
+    """Returns the pruned graph, and whether it lost a container only because a search gave up."""
+    gave_up = False
     while True:
-        walker = IncrementalParser(Grammar(graph, None, "compact"))
-        verdicts = {index: _can_fill(walker, index) for index in _doubtful(walker)}
-        hopeless = [index for index, verdict in verdicts.items() if verdict is False]
+        parser = IncrementalParser(Grammar(graph, None, "compact"))
+        verdicts = {index: _can_fill(parser, index) for index in _states_to_check(parser)}
+        unfillable = [index for index, verdict in verdicts.items() if verdict is False]
         unknown = [index for index, verdict in verdicts.items() if verdict is None]
-        if not hopeless and not unknown:
-            return graph, has_guessed
-        has_guessed |= not hopeless
+        if not unfillable and not unknown:
+            return graph, gave_up
+        gave_up |= not unfillable
         states = list(graph.states)
-        for index in hopeless or unknown:  # without the hopeless, the others may be settled
+        # Removing the unfillable ones first may let a later search decide the unknown ones.
+        for index in unfillable or unknown:
             states[index] = State(states[index].is_object)
         graph = prune(graph.nodes, states)
 
 
-def _doubtful(walker: IncrementalParser) -> Iterator[int]:
-    graph, automata = walker.grammar.graph, walker.automata
+def _states_to_check(parser: IncrementalParser) -> Iterator[int]:
+    """The states whose containers may need more distinct items or keys than exist."""
+    graph, automata = parser.grammar.graph, parser.automata
     starts = dict.fromkeys(start for node in graph.nodes for start in node.containers)
-    yield from filter(automata.is_entangled, starts)
+    yield from filter(automata.has_coupled_slots, starts)
     for index, state in enumerate(graph.states):
         if state.low < 2 or not state.edges:
             continue
         if state.unique:
             node = state.edges[0].value
-            variety = scalar_variety(graph.nodes[node].scalars)
-            if variety < state.low and not automata.is_plentiful(node, set()):
+            cardinality = scalar_variety(graph.nodes[node].scalars)
+            if cardinality < state.low and not automata.has_many_values(node, set()):
                 yield index
         elif state.is_object:
             keys = (edge.key for edge in state.edges if edge.key and edge.has_unlisted_key)
@@ -51,23 +53,24 @@ def _doubtful(walker: IncrementalParser) -> Iterator[int]:
                 yield index
 
 
-def _can_fill(walker: IncrementalParser, state: int) -> bool | None:
-    """None if the search gave up."""
-    search, start = EndingSearch(walker), walker.inside(state)
+def _can_fill(parser: IncrementalParser, state: int) -> bool | None:
+    """Whether the container can be finished. Returns None if the search gave up."""
+    search, start = EndingSearch(parser), parser.start_inside(state)
     if start.frame.entangled:
         is_filled = search.ending(start) is not None
     else:
-        is_filled = _adds_members(walker, search, start, walker.grammar.graph.states[state].low)
-    return is_filled or (None if search.gave_up else False)
+        needed = parser.grammar.graph.states[state].low
+        is_filled = _can_add_members(parser, search, start, needed)
+    return None if not is_filled and search.gave_up else is_filled
 
 
-def _adds_members(
-    walker: IncrementalParser, search: EndingSearch, position: ParseState, count: int
+def _can_add_members(
+    parser: IncrementalParser, search: EndingSearch, position: ParseState, count: int
 ) -> bool:
-    """All its places are alike, so no choice is ever worth taking back."""
+    """Adds `count` members greedily. All the slots are alike, so backtracking would not help."""
     for _ in range(count):
-        way = search.way_to(position, lambda at: at.mode is AFTER_VALUE and at.frame.depth == 1)
-        following = None if way is None else walker.walk(position, way + b",")
+        text = search.way_to(position, lambda at: at.mode is AFTER_VALUE and at.frame.depth == 1)
+        following = None if text is None else parser.walk(position, text + b",")
         if following is None:
             return False
         position = following

@@ -1,7 +1,7 @@
-"""Moves a position over text, and refuses text that breaks what no grammar can say.
+"""Moves a position over JSON text, and refuses text that breaks a rule which no grammar can say.
 
-The masks have already vouched for the syntax, so this only finds the edges of keys and values.
-It reads every byte, so a token such as `"}],` is held to each of its steps.
+The masks have already checked the syntax, so the parser only finds where keys and values start and
+end. It reads every byte, so a token such as `"}],` is checked at each of its steps.
 """
 
 import re
@@ -41,9 +41,9 @@ from processors.tokens.quotes import (
 )
 
 _ATOM = re.compile(rb"[\w.+-]*")
-_PLAIN = re.compile(rb'[^"\\\x80-\xff]*')
-_FREE = (IN_FREE_STRING,)
-_TOP = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Alternative(0, 0)),))
+_UNESCAPED_ASCII = re.compile(rb'[^"\\\x80-\xff]*')
+_FREE_STRING = (IN_FREE_STRING,)
+_TOP_FRAME = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Alternative(0, 0)),))
 
 
 class IncrementalParser:
@@ -51,10 +51,11 @@ class IncrementalParser:
         self.grammar, self.automata = grammar, Automata(grammar.graph)
         self._nodes, self._states = grammar.graph.nodes, grammar.graph.states
         if grammar.is_json:
-            self.start = ParseState(_TOP, BEFORE_VALUE, b": ")  # as if after a key and its colon
+            # A document starts as if after a key and its colon.
+            self.start = ParseState(_TOP_FRAME, BEFORE_VALUE, b": ")
         else:
-            self.start = ParseState(_TOP, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
-        # The grammar and the walker follow different languages for the scalars of these nodes.
+            self.start = ParseState(_TOP_FRAME, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
+        # For these nodes' scalars, the grammar and this parser follow different languages.
         self._inexact_nodes = {
             index
             for index, node in enumerate(self._nodes)
@@ -64,14 +65,18 @@ class IncrementalParser:
             self._inexact_nodes.add(0)
 
     def mirrors_grammar(self, position: ParseState) -> bool:
-        """Whether the position holds all that the grammar knows of the text before it."""
+        """Whether the position holds all that the grammar knows about the text before it."""
         frame, inexact = position.frame, self._inexact_nodes
         return not (frame.diverged or (inexact and any(s.node in inexact for s in frame.slots)))
 
     def walk(self, start: ParseState, data: bytes) -> ParseState | None:
-        """None if `data` repeats a key or an item, or leaves no reading for another reason."""
-        if start.rests == _FREE and not (start.text or start.pending) and _PLAIN.fullmatch(data):
-            return start  # most tokens of most documents
+        """The position after `data`, or None if it repeats a key or an item, or fits no branch."""
+        if (
+            start.rests == _FREE_STRING
+            and not (start.text or start.pending)
+            and _UNESCAPED_ASCII.fullmatch(data)
+        ):
+            return start  # Most tokens of most documents take this path.
         position: ParseState | None = start
         if start.pending:
             position, data = start._replace(pending=b""), start.pending + data
@@ -82,7 +87,7 @@ class IncrementalParser:
             elif mode is IN_ATOM:
                 position, data = self._read_atom(position, data)
             elif mode is IN_RAW_TEXT:
-                return _extended(position, data)
+                return _extend_lexeme(position, data)
             elif mode is AFTER_VALUE and position.frame.parent is None:
                 return position._replace(text=position.text + data)
             else:
@@ -90,44 +95,45 @@ class IncrementalParser:
         return position
 
     def settle(self, position: ParseState) -> ParseState | None:
-        """Ends the number, literal or raw text that `position` is in."""
+        """Ends the number, literal or raw text that `position` is in. None if it is invalid."""
         is_open = position.mode is IN_ATOM or position.mode is IN_RAW_TEXT
         return self._end_scalar(position) if is_open else position
 
-    def inside(self, state: int) -> ParseState:
-        """In a document of one container, which is in this state and has no members yet."""
-        return self._entered(_TOP, (Alternative(0, state),))
+    def start_inside(self, state: int) -> ParseState:
+        """The position just inside a top-level container whose automaton is in `state`."""
+        return self._push_frame(_TOP_FRAME, (Alternative(0, state),))
 
     def known(self, position: ParseState) -> SeenValues:
-        """The strings whose very text matters here: earlier ones, and listed keys."""
+        """The strings whose exact text matters here: earlier keys or items, and listed keys."""
         if position.mode is not IN_KEY:
             return position.earlier()
-        readings = position.frame.readings
-        names = SeenValues((self.automata.choices(each.state).names, b"") for each in readings)
+        alternatives = position.frame.readings
+        names = SeenValues((self.automata.outgoing(each.state).names, b"") for each in alternatives)
         return position.earlier() | names
 
-    # Each of these three reads what it can of `data`, and returns the rest.
+    # Each `_read` method consumes a prefix of `data`, and returns the new position and the rest.
 
     def _read_string(self, position: ParseState, data: bytes) -> tuple[ParseState | None, bytes]:
         if QUOTE not in data and BACKSLASH not in data:
-            return _extended(position, data), b""
+            return _extend_lexeme(position, data), b""
         rest = data
         if data[0] != QUOTE:
             content = CONTENT.match(data)
             assert content
-            position, rest = _extended(position, content[0]), data[content.end() :]
+            position, rest = _extend_lexeme(position, content[0]), data[content.end() :]
         if not rest.startswith(b'"'):
             return position._replace(pending=position.pending + rest), b""
         is_key = position.mode is IN_KEY
-        return self._end_key(position) if is_key else self._end_scalar(position), rest[1:]
+        ended = self._end_key(position) if is_key else self._end_scalar(position)
+        return ended, rest[1:]
 
     def _read_atom(self, position: ParseState, data: bytes) -> tuple[ParseState | None, bytes]:
         atom = _ATOM.match(data)
         assert atom
         if atom[0]:
-            position = _extended(position, atom[0])
+            position = _extend_lexeme(position, atom[0])
         rest = data[atom.end() :]
-        return self._end_scalar(position) if rest else position, rest
+        return (self._end_scalar(position) if rest else position), rest
 
     def _read_punctuation(
         self, position: ParseState, data: bytes
@@ -135,18 +141,19 @@ class IncrementalParser:
         frame, byte, rest = position.frame, data[0], data[1:]
         if byte == QUOTE and frame.is_object and position.mode is not BEFORE_VALUE:
             frame = self._with_other_slots(frame)
-            rests = tuple([slot.key.derive(QUOTE) for slot in frame.slots])
-            return ParseState(frame, IN_KEY, b'"', rests), rest
+            derivatives = tuple([slot.key.derive(QUOTE) for slot in frame.slots])
+            return ParseState(frame, IN_KEY, b'"', derivatives), rest
         if byte == QUOTE:
-            rests = tuple([self._nodes[slot.node].scalars.derive(QUOTE) for slot in frame.slots])
-            return ParseState(frame, IN_STRING, b'"' if frame.histories else b"", rests), rest
+            derivatives = tuple(
+                [self._nodes[slot.node].scalars.derive(QUOTE) for slot in frame.slots]
+            )
+            return ParseState(frame, IN_STRING, b'"' if frame.histories else b"", derivatives), rest
         if byte == COLON:
             return ParseState(frame, BEFORE_VALUE, b":"), rest
-        if byte <= SPACE:  # only the first blank after a comma or a colon is part of the separator
-            is_due = len(position.text) == 1
-            return ParseState(
-                frame, position.mode, position.text + b" "
-            ) if is_due else position, rest
+        if byte <= SPACE:
+            if len(position.text) == 1:  # Only the first blank after `,` or `:` is recorded.
+                position = ParseState(frame, position.mode, position.text + b" ")
+            return position, rest
         if byte == COMMA:
             frame = frame if frame.is_object else self._with_other_slots(frame)
             return ParseState(frame, BEFORE_MEMBER, b","), rest
@@ -154,13 +161,14 @@ class IncrementalParser:
             return self._open(frame, is_object=byte == OPEN_BRACE), rest
         if byte in (CLOSE_BRACE, CLOSE_BRACKET):
             return self._close(frame), rest
-        rests = tuple([self._nodes[slot.node].scalars for slot in frame.slots])
-        return ParseState(frame, IN_ATOM, b"", rests), data
+        derivatives = tuple([self._nodes[slot.node].scalars for slot in frame.slots])
+        return ParseState(frame, IN_ATOM, b"", derivatives), data
 
     def _with_other_slots(self, frame: Frame) -> Frame:
+        """Gives the frame the slots for its next item, or for a member with an unlisted key."""
         slots: tuple[Slot, ...] = ()
-        for reading in frame.readings:
-            slots += self.automata.other_slots(reading)
+        for alternative in frame.readings:
+            slots += self.automata.other_slots(alternative)
         return frame._replace(slots=slots) if slots else frame
 
     def _end_key(self, position: ParseState) -> ParseState | None:
@@ -170,10 +178,10 @@ class IncrementalParser:
             return None
         slots: list[Slot] = []
         if not position.is_respelled:
-            for reading in frame.readings:
-                slots += self.automata.listed_slots(reading, key)
-        for slot, rest in zip(frame.slots, position.rests, strict=True):
-            if not rest.derive(QUOTE).nullable:
+            for alternative in frame.readings:
+                slots += self.automata.listed_slots(alternative, key)
+        for slot, derivative in zip(frame.slots, position.rests, strict=True):
+            if not derivative.derive(QUOTE).nullable:
                 continue
             if position.is_respelled and key in self.reserved(frame, slot):
                 diverged = True
@@ -188,16 +196,16 @@ class IncrementalParser:
         )
         return ParseState(frame, BEFORE_VALUE)
 
-    def reserved(self, frame: Frame, slot: Slot) -> SeenValues:
-        """The listed keys that the slot's unlisted key may not be, in any spelling."""
+    def reserved_keys(self, frame: Frame, slot: Slot) -> SeenValues:
+        """The listed keys that the slot's unlisted key must not equal, in any spelling."""
         owners = (each for each in frame.readings if slot in self.automata.other_slots(each))
-        return SeenValues((self.automata.choices(each.state).reserved, b"") for each in owners)
+        return SeenValues((self.automata.outgoing(each.state).reserved, b"") for each in owners)
 
     def _end_scalar(self, position: ParseState) -> ParseState | None:
         frame, is_string = position.frame, position.mode is IN_STRING
         slots, diverged = [], frame.diverged
-        for slot, rest in zip(frame.slots, position.rests, strict=True):
-            if (rest.derive(QUOTE) if is_string else rest).nullable:
+        for slot, derivative in zip(frame.slots, position.rests, strict=True):
+            if (derivative.derive(QUOTE) if is_string else derivative).nullable:
                 slots.append(slot)
             elif not self._nodes[slot.node].scalars.lowerable:
                 diverged = True
@@ -208,32 +216,33 @@ class IncrementalParser:
         return self._after_value(frame, slots, histories, diverged)
 
     def _open(self, parent: Frame, is_object: bool) -> ParseState | None:
-        readings = {
+        alternatives = {
             Alternative(slot.node, start): None
             for slot in parent.slots
             for start in self._nodes[slot.node].containers
             if self._states[start].is_object == is_object
         }
-        return self._entered(parent, tuple(readings)) if readings else None
+        return self._push_frame(parent, tuple(alternatives)) if alternatives else None
 
-    def _entered(self, parent: Frame, readings: tuple[Alternative, ...]) -> ParseState:
-        is_object = self._states[readings[0].state].is_object
-        is_unique, diverged, entangled = False, parent.diverged, parent.entangled
-        for reading in readings:
-            state = self._states[reading.state]
+    def _push_frame(self, parent: Frame, alternatives: tuple[Alternative, ...]) -> ParseState:
+        is_object = self._states[alternatives[0].state].is_object
+        is_unique, diverged, is_coupled = False, parent.diverged, parent.entangled
+        for alternative in alternatives:
+            state = self._states[alternative.state]
             is_unique |= state.unique
-            entangled |= self.automata.is_entangled(reading.state)
-            # The grammar keeps a loose reading whatever keys it has had, and however many.
-            diverged |= state.is_loose and (len(readings) > 1 or state.high < inf)
+            is_coupled |= self.automata.has_coupled_slots(alternative.state)
+            # The grammar does not track a loose state's keys or their count, so it will keep
+            # following an alternative that this parser drops.
+            diverged |= state.is_loose and (len(alternatives) > 1 or state.high < inf)
         histories = tuple([history.opened(is_object) for history in parent.histories])
         frame = Frame(
-            parent,
-            parent.depth + 1,
-            is_object,
-            readings,
+            parent=parent,
+            depth=parent.depth + 1,
+            is_object=is_object,
+            readings=alternatives,
             histories=(*histories, ItemHistory()) if is_unique else histories,
             diverged=diverged,
-            entangled=entangled,
+            entangled=is_coupled,
         )
         return ParseState(frame if is_object else self._with_other_slots(frame), OPENED)
 
@@ -249,22 +258,27 @@ class IncrementalParser:
     def _after_value(
         self, frame: Frame, slots: list[Slot], histories: tuple[ItemHistory, ...], diverged: bool
     ) -> ParseState | None:
-        """The value fits `slots`. If it repeats an item, only readings that allow that go on."""
-        readings = [slot.then for slot in slots]
+        """The position after a value that fits `slots`.
+
+        If the value repeats an item, only the alternatives without `uniqueItems` go on.
+        """
+        alternatives = [slot.following for slot in slots]
         kept = []
         for history in histories:
-            if following := history.after_value():
-                kept.append(following)
+            if updated := history.after_value():
+                kept.append(updated)
             else:
-                readings = [each for each in readings if not self._states[each.state].unique]
+                alternatives = [
+                    each for each in alternatives if not self._states[each.state].unique
+                ]
                 diverged = True
-        if not readings:
+        if not alternatives:
             return None
         frame = Frame(
             parent=frame.parent,
             depth=frame.depth,
             is_object=frame.is_object,
-            readings=tuple(dict.fromkeys(readings) if len(readings) > 1 else readings),
+            readings=tuple(dict.fromkeys(alternatives) if len(alternatives) > 1 else alternatives),
             keys=frame.keys,
             histories=tuple(kept),
             diverged=diverged,
@@ -273,16 +287,16 @@ class IncrementalParser:
         return ParseState(frame, AFTER_VALUE)
 
 
-def _extended(position: ParseState, content: bytes) -> ParseState:
-    """Further into a key or a scalar. `content` has only whole escapes, and does not end it."""
-    frame, mode, text, rests, _, is_respelled = position
+def _extend_lexeme(position: ParseState, content: bytes) -> ParseState:
+    """Adds `content` to the current key or scalar. It must not end that, or split an escape."""
+    frame, mode, text, derivatives, _, is_respelled = position
     characters, size = utf_8_decode(content, "strict", False)
-    if rests != _FREE:
-        rests = tuple([rest.after(characters) for rest in rests])
+    if derivatives != _FREE_STRING:
+        derivatives = tuple([each.after(characters) for each in derivatives])
     if mode is IN_KEY or frame.histories:
-        usual = content[:size]
-        if BACKSLASH in usual:
-            usual = canonical(b'"' + usual + b'"')[1:-1]
-            is_respelled |= mode is IN_KEY and usual != content[:size]
-        text += usual
-    return ParseState(frame, mode, text, rests, content[size:], is_respelled)
+        spelling = content[:size]
+        if BACKSLASH in spelling:
+            spelling = canonical(b'"' + spelling + b'"')[1:-1]
+            is_respelled |= mode is IN_KEY and spelling != content[:size]
+        text += spelling
+    return ParseState(frame, mode, text, derivatives, content[size:], is_respelled)

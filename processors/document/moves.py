@@ -1,4 +1,8 @@
-"""The ways to go on from a position by one bracket, comma, key or scalar, the cheapest first."""
+"""Generates the moves from a position, cheapest first, for the search in `endings.py`.
+
+A *move* is the text of one bracket, comma, key or scalar. Its cost is the length in bytes of the
+shortest document that goes on with it.
+"""
 
 from collections.abc import Iterator
 from itertools import chain, count, islice
@@ -7,7 +11,7 @@ from typing import NamedTuple
 
 from processors.document.automata import Alternative, Slot
 from processors.document.incremental_parser import IncrementalParser
-from processors.document.languages import can_be_number, in_one_spelling, member, weight
+from processors.document.languages import can_be_number, derivative_cost, in_one_spelling, member
 from processors.document.parse_state import (
     AFTER_VALUE,
     BEFORE_MEMBER,
@@ -19,150 +23,158 @@ from processors.document.parse_state import (
     ParseState,
 )
 from processors.document.spelling import canonical, code_points_from
-from processors.document.text_sets import NONE_TAKEN, SeenValues
+from processors.document.text_sets import NO_SEEN_VALUES, SeenValues
 from processors.regex import search
 from processors.regex.terms import ANYTHING, NOTHING, Either, RegexTerm, Words, both, chars, seq
 from processors.schema.graph.nodes import AGAIN, Edge, member_cost
 from processors.schema.layout import separators
 
-# Effort is counted and not timed, so that every process gives up at the same point. One unit is
-# about one simple move, whatever happens to be cached.
-OPTIONS_IN_A_UNIT = 8  # keys or values that are only looked over
-DERIVATIVES_IN_A_UNIT = 10
+# Work is counted in fuel and not timed, so that every process gives up at the same point. One unit
+# of fuel is about one simple move, whatever happens to be cached.
+OPTIONS_PER_FUEL = 8  # An option is a key or a value that is considered but not parsed.
+DERIVATIVES_PER_FUEL = 10
 
-MAX_ENTANGLED_TRIES = 12  # new values for one place, where a later place may need the first ones
-MAX_OTHER_SPELLINGS = 32  # of a number that cannot be finished in its canonical one
+# A slot is tried with this many new values if a later slot may need the first ones.
+MAX_COUPLED_TRIES = 12
+MAX_OTHER_SPELLINGS = 32  # for a number that cannot be finished in its canonical spelling
 
-# Tokens to keep in hand for each value that has yet to start, so that it need not be cut short.
+# A budget keeps this many tokens for each value that has yet to start, so that it is not cut short.
 NUMBER_RESERVE = 8
 OTHER_RESERVE = 4
 
 
 class Move(NamedTuple):
     text: bytes
-    reserve: int = 0
+    reserve: int = 0  # the tokens that a budget should keep for the value that this move writes
 
 
-class Moves:
-    def __init__(self, walker: IncrementalParser, is_limited: bool) -> None:
-        """Searches within a scalar count as effort only if it `is_limited`, as counting costs."""
-        self._is_limited = is_limited
-        self.effort = 0.0
-        self.left_some_out = False
-        self._walker, self._automata, self._graph = walker, walker.automata, walker.grammar.graph
-        self._fillers = walker.grammar.fillers
-        self._comma, self._colon = separators(walker.grammar.whitespace)
-        self._last_new: dict[RegexTerm, int] = {}  # where among a term's members one was last found
+class MoveGenerator:
+    def __init__(self, parser: IncrementalParser, meters_regex_searches: bool) -> None:
+        """Metering the searches within a scalar takes time itself, so it is optional."""
+        self._meters_regex_searches = meters_regex_searches
+        self.fuel_used = 0.0
+        self.skipped_moves = False
+        self._parser, self._automata, self._graph = parser, parser.automata, parser.grammar.graph
+        self._fillers = parser.grammar.fillers
+        self._comma, self._colon = separators(parser.grammar.whitespace)
+        # For each regex, the index of the last member that was tried.
+        self._resume_index: dict[RegexTerm, int] = {}
 
     def at(self, position: ParseState) -> Iterator[Move]:
         frame, mode = position.frame, position.mode
         if mode is BEFORE_VALUE:
-            return self._values(frame, lead=self._colon[len(position.text) :])
+            return self._values(frame, prefix=self._colon[len(position.text) :])
         if mode is BEFORE_MEMBER:
-            return self._members(frame, lead=self._comma[len(position.text) :])
+            return self._members(frame, prefix=self._comma[len(position.text) :])
         if mode is IN_KEY:
-            return self._keys(position, lead=b"")
+            return self._keys(position, prefix=b"")
         if mode is not OPENED and mode is not AFTER_VALUE:
             return self._scalar_endings(position)
         close = [Move(b"}" if frame.is_object else b"]")]
-        go_on = self._members(frame, lead=b"") if mode is OPENED else [Move(self._comma)]
-        return chain(close, go_on) if self._should_close(frame) else chain(go_on, close)
+        more = self._members(frame, prefix=b"") if mode is OPENED else [Move(self._comma)]
+        return chain(close, more) if self._should_close(frame) else chain(more, close)
 
-    def choices_at(self, position: ParseState) -> Iterator[Move]:
-        """The likeliest moves, and every listed word that may come here."""
+    def likely_moves(self, position: ParseState) -> Iterator[Move]:
+        """The cheapest few moves, and then every listed value that may come here."""
         frame, mode, nodes = position.frame, position.mode, self._graph.nodes
         yield from islice(self.at(position), len(frame.readings) + len(frame.slots) + 1)
         if mode is IN_RAW_TEXT:
-            terms, lead, reserve = list(position.rests), b"", 0
+            terms, prefix, reserve = list(position.rests), b"", 0
         elif mode is BEFORE_VALUE or (mode is not AFTER_VALUE and not frame.is_object):
-            terms, reserve = [nodes[slot.node].scalars for slot in frame.slots], OTHER_RESERVE
+            terms = [nodes[slot.node].scalars for slot in frame.slots]
+            reserve = OTHER_RESERVE
             separator = self._colon if mode is BEFORE_VALUE else self._comma
-            lead = b"" if mode is OPENED else separator[len(position.text) :]
+            prefix = b"" if mode is OPENED else separator[len(position.text) :]
         else:
             return
         for term in terms:
             for part in term.parts if isinstance(term, Either) else [term]:
                 texts = sorted(part.texts) if isinstance(part, Words) else []
-                yield from (Move(lead + text.encode(), reserve) for text in sorted(texts, key=len))
+                yield from (
+                    Move(prefix + text.encode(), reserve) for text in sorted(texts, key=len)
+                )
 
     def _should_close(self, frame: Frame) -> bool:
         if len(frame.readings) == 1:
             return self._automata.can_close(frame.readings[0])
-        costs = self._reading_costs(frame, frame.readings)
-        least = min(costs.values())
-        return any(self._automata.can_close(each) for each in costs if costs[each] == least)
+        costs = self._alternative_costs(frame, frame.readings)
+        lowest = min(costs.values())
+        return any(self._automata.can_close(each) for each in costs if costs[each] == lowest)
 
-    def _reading_costs(
-        self, frame: Frame, readings: tuple[Alternative, ...]
+    def _alternative_costs(
+        self, frame: Frame, alternatives: tuple[Alternative, ...]
     ) -> dict[Alternative, float]:
-        """What each costs to the end of the document, up to a constant that they share."""
-        if len(readings) == 1:
-            return {readings[0]: 0}
-        above: dict[int, float] = {}
-        if frame.parent and len({reading.node for reading in readings}) > 1:
+        """Each alternative's cost to the end of the document, less a constant that all share."""
+        if len(alternatives) == 1:
+            return {alternatives[0]: 0}
+        outer_costs: dict[int, float] = {}
+        if frame.parent and len({alternative.node for alternative in alternatives}) > 1:
             for slot, cost in zip(frame.parent.slots, self._slot_costs(frame.parent), strict=True):
-                above[slot.node] = min(above.get(slot.node, inf), cost)
+                outer_costs[slot.node] = min(outer_costs.get(slot.node, inf), cost)
         return {
-            each: self._graph.rest_cost(each.state, each.rounds, each.written)
-            + above.get(each.node, 0)
-            for each in readings
+            each: self._graph.rest_cost(each.state, each.member_count, each.written_bits)
+            + outer_costs.get(each.node, 0)
+            for each in alternatives
         }
 
     def _slot_costs(self, frame: Frame) -> list[float]:
-        """Likewise, for what remains after the value of each slot."""
-        costs = self._reading_costs(frame, tuple(slot.then for slot in frame.slots))
-        return [costs[slot.then] for slot in frame.slots]
+        """Like `_alternative_costs`, for what remains after the value of each slot."""
+        costs = self._alternative_costs(frame, tuple(slot.following for slot in frame.slots))
+        return [costs[slot.following] for slot in frame.slots]
 
-    def _members(self, frame: Frame, lead: bytes) -> Iterator[Move]:
+    def _members(self, frame: Frame, prefix: bytes) -> Iterator[Move]:
         if not frame.is_object:
-            yield from self._values(frame, lead)
-        elif in_key := self._walker.walk(ParseState(frame, OPENED), b'"'):
-            yield from self._keys(in_key, lead + b'"')
+            yield from self._values(frame, prefix)
+        elif in_key := self._parser.walk(ParseState(frame, OPENED), b'"'):
+            yield from self._keys(in_key, prefix + b'"')
 
-    def _keys(self, position: ParseState, lead: bytes) -> Iterator[Move]:
+    def _keys(self, position: ParseState, prefix: bytes) -> Iterator[Move]:
         frame, start = position.frame, position.text + position.pending
-        costs = self._reading_costs(frame, frame.readings)
-        first = self._next_required(min(costs, key=costs.__getitem__))
+        costs = self._alternative_costs(frame, frame.readings)
+        first = self._next_required_key(min(costs, key=costs.__getitem__))
         if first and first.startswith(start) and not position.is_respelled:
-            yield Move(lead + first[len(start) :])  # as a rule, nothing below is needed
+            yield Move(prefix + first[len(start) :])  # Most searches take this move and stop.
         options: list[tuple[float, bytes | Slot]] = []
-        for reading, cost in costs.items():
-            choices = self._automata.choices(reading.state)
-            self.effort += (len(choices.listed) + len(choices.others)) / OPTIONS_IN_A_UNIT
-            for edge in (
-                () if position.is_respelled else self._automata.listed_edges(reading, start)
-            ):
-                options.append((cost + self._detour(reading, edge), edge.name or b""))
-            for edge, owner in choices.others:
-                if edge.key and (then := self._automata.after(reading, edge, owner)):
-                    slot = Slot(edge.value, then, edge.key)
-                    options.append((cost + self._detour(reading, edge), slot))
-        rests = dict(zip(frame.slots, position.rests, strict=True))
+        for alternative, cost in costs.items():
+            outgoing = self._automata.outgoing(alternative.state)
+            self.fuel_used += (len(outgoing.listed) + len(outgoing.unlisted)) / OPTIONS_PER_FUEL
+            if not position.is_respelled:
+                for edge in self._automata.listed_edges(alternative, start):
+                    options.append((cost + self._extra_cost(alternative, edge), edge.name or b""))
+            for edge, owner in outgoing.unlisted:
+                if edge.key and (following := self._automata.after(alternative, edge, owner)):
+                    slot = Slot(edge.value, following, edge.key)
+                    options.append((cost + self._extra_cost(alternative, edge), slot))
+        derivatives = dict(zip(frame.slots, position.rests, strict=True))
         for _, option in sorted(options, key=lambda each: each[0]):
             if isinstance(option, bytes):
-                yield Move(lead + option[len(start) :])
+                yield Move(prefix + option[len(start) :])
                 continue
-            barred = SeenValues([(frame.keys, b"")]) | self._walker.reserved(frame, option)
-            for text in self._finishes(position, rests[option], frame.earlier_keys(), barred):
-                yield Move(lead + text)
+            reserved = self._parser.reserved_keys(frame, option)
+            forbidden = SeenValues([(frame.keys, b"")]) | reserved
+            earlier = frame.earlier_keys()
+            for text in self._completions(position, derivatives[option], earlier, forbidden):
+                yield Move(prefix + text)
 
-    def _next_required(self, reading: Alternative) -> bytes | None:
-        state = self._graph.states[reading.state]
-        if missing := state.required & ~reading.written:
-            return state.edges[(missing & -missing).bit_length() - 1].name  # they lead its edges
+    def _next_required_key(self, alternative: Alternative) -> bytes | None:
+        """The listed key that the cheapest ending writes next, if no costs must be compared."""
+        state = self._graph.states[alternative.state]
+        if missing := state.required & ~alternative.written_bits:
+            # The required keys are the state's first edges, in the order of their bits.
+            return state.edges[(missing & -missing).bit_length() - 1].name
         return state.edges[0].name if state.skip is None and len(state.edges) == 1 else None
 
-    def _detour(self, reading: Alternative, edge: Edge) -> float:
+    def _extra_cost(self, alternative: Alternative, edge: Edge) -> float:
         """How much more the container costs with this member next than at its cheapest."""
         graph = self._graph
-        state, cost = graph.states[reading.state], member_cost(edge, graph.node_costs)
+        state, cost = graph.states[alternative.state], member_cost(edge, graph.node_costs)
         if edge.next != AGAIN:
-            return cost + graph.state_costs[edge.next] - graph.state_costs[reading.state]
+            return cost + graph.state_costs[edge.next] - graph.state_costs[alternative.state]
         return 0 if edge.bit & state.required else cost
 
-    def _values(self, frame: Frame, lead: bytes) -> Iterator[Move]:
+    def _values(self, frame: Frame, prefix: bytes) -> Iterator[Move]:
         graph, position = self._graph, ParseState(frame, BEFORE_VALUE)
-        firsts: list[tuple[float, Move]] = []
+        cheapest: list[tuple[float, Move]] = []
         others: list[tuple[Iterator[bytes], int]] = []
         for slot, cost in zip(frame.slots, self._slot_costs(frame), strict=True):
             scalars, containers = graph.nodes[slot.node]
@@ -170,99 +182,110 @@ class Moves:
             reserve = 0 if graph.is_constant(slot.node) else reserve
             texts = self._scalars(position, slot, self._fillers.get(slot.node, scalars))
             if (text := next(texts, None)) is not None:
-                firsts.append((cost + len(text), Move(lead + text, reserve)))
+                cheapest.append((cost + len(text), Move(prefix + text, reserve)))
                 others.append((texts, reserve))
             for start in containers:
                 opener = b"{" if graph.states[start].is_object else b"["
-                firsts.append((cost + 1 + graph.state_costs[start], Move(lead + opener)))
-        yield from dict.fromkeys(move for _, move in sorted(firsts))
-        yield from (Move(lead + text, reserve) for texts, reserve in others for text in texts)
+                cheapest.append((cost + 1 + graph.state_costs[start], Move(prefix + opener)))
+        yield from dict.fromkeys(move for _, move in sorted(cheapest))
+        yield from (Move(prefix + text, reserve) for texts, reserve in others for text in texts)
 
     def _scalar_endings(self, position: ParseState) -> Iterator[Move]:
         frame = position.frame
         ways = zip(frame.slots, position.rests, self._slot_costs(frame), strict=True)
-        firsts, others = [], []
-        for slot, rest, cost in ways:
-            texts = self._scalars(position, slot, rest)
+        cheapest, others = [], []
+        for slot, derivative, cost in ways:
+            texts = self._scalars(position, slot, derivative)
             if (text := next(texts, None)) is not None:
-                firsts.append((cost + len(text), text))
+                cheapest.append((cost + len(text), text))
                 others.append(texts)
-        yield from map(Move, dict.fromkeys(text for _, text in sorted(firsts)))
+        yield from map(Move, dict.fromkeys(text for _, text in sorted(cheapest)))
         yield from map(Move, chain(*others))
 
-    def _scalars(self, position: ParseState, slot: Slot, rest: RegexTerm) -> Iterator[bytes]:
-        frame, barred = position.frame, NONE_TAKEN
-        if frame.histories and self._graph.states[slot.then.state].unique:
+    def _scalars(self, position: ParseState, slot: Slot, derivative: RegexTerm) -> Iterator[bytes]:
+        frame, forbidden = position.frame, NO_SEEN_VALUES
+        if frame.histories and self._graph.states[slot.following.state].unique:
             own = frame.histories[-1]
-            barred = SeenValues([(own.facts, own.value_label)])
-        return self._finishes(position, rest, frame.earlier_values(), barred)
+            forbidden = SeenValues([(own.facts, own.value_label)])
+        return self._completions(position, derivative, frame.earlier_values(), forbidden)
 
-    def _finishes(
-        self, position: ParseState, rest: RegexTerm, earlier: SeenValues, barred: SeenValues
+    def _completions(
+        self,
+        position: ParseState,
+        derivative: RegexTerm,
+        earlier: SeenValues,
+        forbidden: SeenValues,
     ) -> Iterator[bytes]:
-        """Text that ends a key or a scalar within `rest`.
+        """The texts that complete a key or a scalar within `derivative`, but none `forbidden`.
 
-        First comes one that is not among the `earlier`. Then come those that are, in the hope of
-        differing further on. None is among the `barred`.
+        First come those that are not among the `earlier` values. Then come those that are, because
+        the item around them may still differ further on.
         """
         text, pending = position.text, position.pending
-        rest, written = _past(rest, pending)
-        shortest = self._shortest(rest, is_partial=position.mode is not BEFORE_VALUE)
+        derivative, pending_bytes = _after_pending(derivative, pending)
+        shortest = self._shortest(derivative, is_partial=position.mode is not BEFORE_VALUE)
         if shortest is None:
             return
         if position.mode is not IN_KEY and not position.frame.histories:
-            yield shortest.encode()[written:]
+            yield shortest.encode()[pending_bytes:]
             return
-        tries = MAX_ENTANGLED_TRIES if position.frame.entangled else 1
+        max_new_values = MAX_COUPLED_TRIES if position.frame.entangled else 1
         repeats: dict[bytes, bytes] = {}
         found: set[bytes] = set()
-        for candidate in self._candidates(rest, text, shortest, earlier.count(text)):
-            self.effort += 1 / OPTIONS_IN_A_UNIT
-            finish = candidate.encode()[written:]
-            value = canonical(text + pending + finish)
-            if value in barred or value in found:
+        for candidate in self._candidates(derivative, text, shortest, earlier.count(text)):
+            self.fuel_used += 1 / OPTIONS_PER_FUEL
+            completion = candidate.encode()[pending_bytes:]
+            value = canonical(text + pending + completion)
+            if value in forbidden or value in found:
                 continue
             if value in earlier:
-                repeats.setdefault(value, finish)
+                repeats.setdefault(value, completion)
                 continue
-            if len(found) == tries:
-                self.left_some_out |= position.frame.entangled
+            if len(found) == max_new_values:
+                self.skipped_moves |= position.frame.entangled
                 break
             found.add(value)
-            yield finish
+            yield completion
         yield from repeats.values()
 
-    def _candidates(self, rest: RegexTerm, text: bytes, shortest: str, taken: int) -> Iterator[str]:
-        """Members of `rest`. Within a run of items, each search goes on where the last stopped."""
+    def _candidates(
+        self, derivative: RegexTerm, text: bytes, shortest: str, seen_count: int
+    ) -> Iterator[str]:
+        """The members of `derivative`. Each item of an array resumes where the last stopped."""
         yield shortest
-        distinct = in_one_spelling(rest, text)
-        self._shortest(distinct, is_partial=bool(text))
-        resume = self._last_new.get(distinct, 0)
-        resume = resume if resume <= taken else 0
+        distinct = in_one_spelling(derivative, text)
+        self._shortest(distinct, is_partial=bool(text))  # This charges the fuel for `member`.
+        resume = self._resume_index.get(distinct, 0)
+        resume = resume if resume <= seen_count else 0
         for index in count(resume):
             if (candidate := member(distinct, index)) is None:
                 break
-            self._last_new[distinct] = index
+            self._resume_index[distinct] = index
             yield candidate
         yield from (member(distinct, index) or "" for index in range(resume))
-        if distinct is not rest:
-            others = (member(rest, index) for index in count())
+        if distinct is not derivative:
+            others = (member(derivative, index) for index in count())
             yield from (each for each in islice(others, MAX_OTHER_SPELLINGS) if each is not None)
 
-    def _shortest(self, rest: RegexTerm, is_partial: bool) -> str | None:
-        if rest is NOTHING:
+    def _shortest(self, derivative: RegexTerm, is_partial: bool) -> str | None:
+        if derivative is NOTHING:
             return None
-        # A whole scalar's was searched for when the schema was compiled. A plain term needs none.
-        if is_partial and not rest.plain and self._is_limited:
-            self.effort += search.effort(rest) * weight(rest) / DERIVATIVES_IN_A_UNIT
-        return search.shortest(rest)
+        # Two cases are free. A whole scalar's shortest member was found when the schema was
+        # compiled, and a plain regex needs no search.
+        if is_partial and not derivative.plain and self._meters_regex_searches:
+            cost = search.effort(derivative) * derivative_cost(derivative)
+            self.fuel_used += cost / DERIVATIVES_PER_FUEL
+        return search.shortest(derivative)
 
 
-def _past(rest: RegexTerm, pending: bytes) -> tuple[RegexTerm, int]:
-    """What may follow an unfinished character, and how many of its bytes are `pending` itself."""
+def _after_pending(derivative: RegexTerm, pending: bytes) -> tuple[RegexTerm, int]:
+    """The regex that remains given an unfinished escape or character.
+
+    It also returns how many bytes of each of that regex's members are already in `pending`.
+    """
     if not pending:
-        return rest, 0
+        return derivative, 0
     if pending.startswith(b"\\"):
-        return rest.after(pending.decode()), 0
+        return derivative.after(pending.decode()), 0
     first, end, _ = code_points_from(pending)
-    return both(rest, seq(chars([(first, end)]), ANYTHING)), len(pending)
+    return both(derivative, seq(chars([(first, end)]), ANYTHING)), len(pending)

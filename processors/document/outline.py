@@ -1,4 +1,4 @@
-"""Where each value stands in a document's text."""
+"""Locates each value in a document's text: its JSON pointer, and its span in bytes."""
 
 import json
 import re
@@ -22,20 +22,20 @@ class Value(NamedTuple):
 class _Container:
     pointer: str
     start: int
-    index: int | None  # of the next item; None in an object
-    key: str | None = None  # of the member in progress
+    index: int | None  # the current item's index, or None in an object
+    key: str | None = None  # the current member's key
 
     def next_pointer(self) -> str:
         return f"{self.pointer}/{escape(self.key if self.index is None else self.index)}"
 
 
 def outline(text: bytes) -> Iterator[Value]:
-    """In the order of their ends. `text` is JSON, or the start of it."""
+    """Yields the values in the order in which they end. `text` is JSON, or a prefix of JSON."""
     stack: list[_Container] = []
     for match in _LEXEME.finditer(text):
         lexeme, inner = match[0], stack[-1] if stack else None
         if lexeme.startswith(b'"') and not match[1]:
-            return
+            return  # The text ends inside this string.
         if lexeme in (b"[", b"{"):
             pointer = inner.next_pointer() if inner else ""
             stack.append(_Container(pointer, match.start(), 0 if lexeme == b"[" else None))
@@ -44,7 +44,9 @@ def outline(text: bytes) -> Iterator[Value]:
         elif lexeme in (b"]", b"}"):
             yield Value(stack.pop().pointer, inner.start, match.end(), is_scalar=False)
         elif lexeme == b",":
-            inner.key, inner.index = None, None if inner.index is None else inner.index + 1
+            inner.key = None
+            if inner.index is not None:
+                inner.index += 1
         elif inner.index is None and inner.key is None:
             inner.key = json.loads(lexeme)
         else:

@@ -1,4 +1,4 @@
-"""Where a document stands. It is immutable, so trying a token, or going back, undoes nothing."""
+"""A position in a document. It is immutable, so trying a token leaves nothing to undo."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -24,29 +24,32 @@ OPENED, BEFORE_MEMBER, IN_KEY, BEFORE_VALUE, IN_STRING, IN_ATOM, AFTER_VALUE, IN
 
 
 class Frame(NamedTuple):
-    """An open container, or the top of the document."""
+    """An open container, or the top level of the document."""
 
     parent: "Frame | None"
     depth: int
     is_object: bool
     readings: tuple[Alternative, ...]
-    slots: tuple[Slot, ...] = ()  # for the value that is due, or for an unlisted key in progress
-    keys: TextSet = NO_TEXTS  # the unlisted ones so far
-    histories: tuple[ItemHistory, ...] = ()  # of each unique array around here, this one included
-    diverged: bool = False  # the grammar may still follow a reading that a guard has ruled out
-    entangled: bool = False  # this container or one around it: see `Automata.is_entangled`
+    slots: tuple[Slot, ...] = ()  # for the next value, or for an unlisted key in progress
+    keys: TextSet = NO_TEXTS  # the keys so far that the schema does not list
+    # One history for each unique array that is open, from the outermost to this container.
+    histories: tuple[ItemHistory, ...] = ()
+    # Whether the grammar may still follow an alternative that a guard has ruled out.
+    diverged: bool = False
+    # Whether `Automata.has_coupled_slots` holds for this container, or for one around it.
+    entangled: bool = False
 
     @property
     def may_repeat(self) -> bool:
-        """Whether it is part of an item that could still turn out to equal an earlier one."""
+        """Whether this container is inside an item that could still equal an earlier item."""
         return any(history.path and not history.is_new for history in self.histories)
 
     def earlier_values(self) -> SeenValues:
-        """What earlier items had in the next value's place. Any other scalar makes a new item."""
+        """The scalars that earlier items had where the next value goes. Any other is new."""
         return SeenValues([(h.facts, h.value_label) for h in self.histories if not h.is_new])
 
     def earlier_keys(self) -> SeenValues:
-        """This object's unlisted keys, and those that earlier items had in its place."""
+        """This object's unlisted keys, and the keys that earlier items had at the same path."""
         of_items = [(h.facts, h.key_label) for h in self.histories if not h.is_new]
         return SeenValues([(self.keys, b""), *of_items])
 
@@ -54,12 +57,15 @@ class Frame(NamedTuple):
 class ParseState(NamedTuple):
     frame: Frame
     mode: Mode
-    # What there is so far of a separator, of the tail after the document, or of a key or scalar.
-    # A string is in its canonical spelling. A scalar's text is kept only within a unique array.
+    # The text so far of the current separator, key or scalar, or of the tail after the document. A
+    # string is in its canonical spelling. A scalar's text is kept only inside a unique array.
     text: bytes = b""
-    rests: tuple[RegexTerm, ...] = ()  # in a key or a scalar: what may follow, for each slot
-    pending: bytes = b""  # an unfinished escape or UTF-8 sequence, not yet in `text` or `rests`
-    is_respelled: bool = False  # the key has an escape that keeps it from being a listed one
+    # In a key or a scalar, this has a regex for each slot, of the text that may still follow.
+    rests: tuple[RegexTerm, ...] = ()
+    # An unfinished escape or UTF-8 sequence, which is not yet in `text` or `derivatives`.
+    pending: bytes = b""
+    # Whether the key has a non-canonical escape, which keeps it from being a listed key.
+    is_respelled: bool = False
 
     @property
     def in_string(self) -> bool:
@@ -70,5 +76,5 @@ class ParseState(NamedTuple):
         return self.pending.startswith(b"\\")
 
     def earlier(self) -> SeenValues:
-        """What the key or scalar in progress had better not repeat."""
+        """The earlier keys or scalars that the one in progress is at risk of repeating."""
         return self.frame.earlier_keys() if self.mode is IN_KEY else self.frame.earlier_values()

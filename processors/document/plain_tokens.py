@@ -1,4 +1,4 @@
-"""Runs terms over every plain token at once: there are too many to try one at a time."""
+"""Runs regexes over all plain tokens at once, since there are too many to try one by one."""
 
 from collections import defaultdict
 
@@ -11,12 +11,12 @@ from processors.tokens import bitmask
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
 
-Tokens = NDArray[np.intp]
-Rests = tuple[RegexTerm, ...]
+TokenArray = NDArray[np.intp]
+Derivatives = tuple[RegexTerm, ...]
 
 
 class PlainTokens:
-    """Those of whole characters, with no quote and no backslash."""
+    """The code points of the tokens that are whole characters, with no quote or backslash."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         is_plain = bitmask.unpack(vocabulary.table(TokenKinds).plain, vocabulary.size)
@@ -28,24 +28,30 @@ class PlainTokens:
         self._starts = np.cumsum(self._lengths) - self._lengths
         self._codes = np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32)
 
-    def by_rests(self, start: Rests, tokens: Tokens) -> dict[Rests, Tokens]:
-        """`tokens` by what they leave of the terms. Those that leave nothing are left out."""
-        ended: defaultdict[Rests, list[Tokens]] = defaultdict(list)
-        going, column = {start: tokens}, 0
-        while going:
-            following: defaultdict[Rests, list[Tokens]] = defaultdict(list)
-            for rests, group in going.items():
-                is_over = self._lengths[group] == column
-                is_over |= all(rest is IN_FREE_STRING or rest is NOTHING for rest in rests)
-                ended[rests].append(group[is_over])
-                group = group[~is_over]
-                cuts = sorted({0}.union(*(rest.cuts for rest in rests)))
-                spans = np.searchsorted(cuts, self._codes[self._starts[group] + column], "right")
+    def group_by_derivatives(
+        self, start: Derivatives, tokens: TokenArray
+    ) -> dict[Derivatives, TokenArray]:
+        """Groups `tokens` by what remains of the regexes, and drops those that all refuse."""
+        ended: defaultdict[Derivatives, list[TokenArray]] = defaultdict(list)
+        running, offset = {start: tokens}, 0
+        while running:
+            following: defaultdict[Derivatives, list[TokenArray]] = defaultdict(list)
+            for derivatives, group in running.items():
+                is_done = self._lengths[group] == offset
+                is_done |= all(each is IN_FREE_STRING or each is NOTHING for each in derivatives)
+                ended[derivatives].append(group[is_done])
+                group = group[~is_done]
+                cuts = sorted({0}.union(*(each.cuts for each in derivatives)))
+                spans = np.searchsorted(cuts, self._codes[self._starts[group] + offset], "right")
                 for span in np.bincount(spans).nonzero()[0]:
-                    derived = tuple(rest.derive(cuts[span - 1]) for rest in rests)
-                    if any(rest is not NOTHING for rest in derived):
+                    derived = tuple(each.derive(cuts[span - 1]) for each in derivatives)
+                    if any(each is not NOTHING for each in derived):
                         following[derived].append(group[spans == span])
-            going = {rests: np.concatenate(groups) for rests, groups in following.items()}
-            column += 1
-        joined = {rests: np.sort(np.concatenate(groups)) for rests, groups in ended.items()}
-        return {rests: group for rests, group in joined.items() if len(group)}
+            running = {
+                derivatives: np.concatenate(groups) for derivatives, groups in following.items()
+            }
+            offset += 1
+        joined = {
+            derivatives: np.sort(np.concatenate(groups)) for derivatives, groups in ended.items()
+        }
+        return {derivatives: group for derivatives, group in joined.items() if len(group)}

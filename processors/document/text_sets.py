@@ -1,16 +1,17 @@
-"""Sets of byte strings that are searched by prefix, at a cost that does not grow with them."""
+"""Sets of byte strings that are searched by prefix, at a cost that hardly grows with their size."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
-LookUp = Callable[[bytes], list[int] | None]
+TokenLookup = Callable[[bytes], list[int] | None]
 
-MAX_RECENT = 32  # additions that are kept apart, so that one addition copies only these
-_BEYOND = b"\xff"  # sorts after any text, for UTF-8 never has it
+# The latest additions are kept apart from the bulk, so that an addition copies at most this many.
+MAX_RECENT = 32
+_AFTER_ANY_TEXT = b"\xff"  # This byte never occurs in UTF-8.
 
 
 class TextSet:
-    """Immutable: `plus` makes a larger set that shares nearly all of this one."""
+    """An immutable sorted set. `plus` makes a larger one that shares most of this one's storage."""
 
     __slots__ = ("_hash", "_merged", "_older", "_recent", "longest", "size")
 
@@ -20,17 +21,17 @@ class TextSet:
         self._merged: tuple[bytes, ...] | None = None
         self._hash = sum(map(hash, self._older))
         self.size = len(self._older)
-        self.longest = max(map(len, self._older), default=0)
+        self.max_bytes = max(map(len, self._older), default=0)
 
     def plus(self, text: bytes) -> "TextSet":
-        """`text` must be new."""
+        """The set with `text` added, which must not be in it already."""
         larger = object.__new__(TextSet)
         if len(self._recent) < MAX_RECENT:
             larger._older, larger._recent = self._older, tuple(sorted((*self._recent, text)))
         else:
             larger._older, larger._recent = self._all(), (text,)
         larger._merged, larger._hash, larger.size = None, self._hash + hash(text), self.size + 1
-        larger.longest = max(self.longest, len(text))
+        larger.max_bytes = max(self.max_bytes, len(text))
         return larger
 
     def __contains__(self, text: bytes) -> bool:
@@ -38,12 +39,12 @@ class TextSet:
         return self._older[index : index + 1] == (text,) or text in self._recent
 
     def count(self, prefix: bytes) -> int:
-        older, recent, end = self._older, self._recent, prefix + _BEYOND
+        older, recent, end = self._older, self._recent, prefix + _AFTER_ANY_TEXT
         in_older = bisect_left(older, end) - bisect_left(older, prefix) if older else 0
         return in_older + bisect_left(recent, end) - bisect_left(recent, prefix)
 
-    def if_few(self) -> tuple[bytes, ...] | None:
-        """All the members, if there are so few that looking at each beats searching."""
+    def members_if_few(self) -> tuple[bytes, ...] | None:
+        """All the members, if there are so few that a scan is faster than a search."""
         return self._older + self._recent if self.size <= MAX_RECENT else None
 
     def next_bytes(self, prefix: bytes) -> list[bytes]:
@@ -54,7 +55,7 @@ class TextSet:
             while index < len(texts) and texts[index].startswith(prefix):
                 byte = texts[index][size : size + 1]
                 found.add(byte)
-                index = bisect_left(texts, prefix + byte + _BEYOND, index)
+                index = bisect_left(texts, prefix + byte + _AFTER_ANY_TEXT, index)
         return sorted(found)
 
     def __hash__(self) -> int:
@@ -77,7 +78,11 @@ NO_TEXTS = TextSet()
 
 
 class SeenValues:
-    """The scalars or keys that one must not repeat: what follows a label in each of some sets."""
+    """The keys or scalars that must not be repeated.
+
+    It is a view of several `TextSet`s. Each comes with a label, and contributes the members that
+    start with that label, without the label.
+    """
 
     __slots__ = ("_sources",)
 
@@ -91,21 +96,21 @@ class SeenValues:
         return any(label + text in texts for texts, label in self._sources)
 
     def count(self, start: bytes) -> int:
-        """At most so many of them begin with `start`."""
+        """An upper bound on the number of values that begin with `start`."""
         total = 0
         for texts, label in self._sources:
             total += texts.count(label + start)
         return total
 
     @property
-    def longest(self) -> int:
-        """None of them has more bytes."""
-        return max((texts.longest - len(label) for texts, label in self._sources), default=0)
+    def max_bytes(self) -> int:
+        """An upper bound on the length of a value."""
+        return max((texts.max_bytes - len(label) for texts, label in self._sources), default=0)
 
-    def tokens_along(self, start: bytes, look_up: LookUp) -> list[int]:
-        """What `look_up` has for the pieces that continue `start` along one of them.
+    def tokens_along(self, start: bytes, look_up: TokenLookup) -> list[int]:
+        """The tokens that `look_up` returns for each text that continues `start` along a value.
 
-        It gives None for a piece that no longer one can help, and that ends the descent.
+        If `look_up` returns None for a text, no longer text that starts with it is tried.
         """
         tokens: list[int] = []
         for texts, label in self._sources:
@@ -117,11 +122,11 @@ class SeenValues:
                         tokens += found
         return tokens
 
-    def tokens_completing(self, start: bytes, look_up: LookUp) -> list[int]:
-        """Like `tokens_along`, where only a piece that reaches the end of one of them matters."""
+    def tokens_completing(self, start: bytes, look_up: TokenLookup) -> list[int]:
+        """Like `tokens_along`, but it may leave out the texts that stop short of a value's end."""
         tokens: list[int] = []
         for texts, label in self._sources:
-            if (members := texts.if_few()) is None:
+            if (members := texts.members_if_few()) is None:
                 tokens += SeenValues([(texts, label)]).tokens_along(start, look_up)
                 continue
             prefix = label + start
@@ -131,4 +136,4 @@ class SeenValues:
         return tokens
 
 
-NONE_TAKEN = SeenValues()
+NO_SEEN_VALUES = SeenValues()

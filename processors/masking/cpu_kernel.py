@@ -1,4 +1,4 @@
-"""The masking kernel for a CPU. Its loops over 32 bits compile to vector code."""
+"""The masking kernel for a CPU. numba compiles its loops over a word's 32 bits to vector code."""
 
 import numba
 import numpy as np
@@ -11,7 +11,8 @@ from processors.tokens.bitmask import Mask
 
 Floats = NDArray[np.float32]
 
-FEW = 8  # bans in a word that are cheaper to write one by one than to blend
+# Up to this many banned tokens in a word are written one by one, which is cheaper than a blend.
+MAX_SCALAR_WRITES = 8
 
 
 def apply_masks(
@@ -22,31 +23,34 @@ def apply_masks(
     masks: torch.Tensor,
     measurements: torch.Tensor,
 ) -> None:
-    """The arguments are described in `processors.masking.device`."""
+    """Masks the logits in place. `processors.masking.device` describes the arguments."""
     (rows, width), stride = logits.shape, logits.stride(0)
-    flat = logits.as_strided(((rows - 1) * stride + width,), (1,))  # rows may have padding between
-    row_slots, row_offsets, table = slots.numpy(), offsets.numpy(), mask_ids.numpy()
-    row_ids = table[row_slots, row_offsets]
+    # There may be padding between the rows, so the kernel takes a flat view and the stride.
+    flat = logits.as_strided(((rows - 1) * stride + width,), (1,))
+    row_slots, row_offsets, ids_by_slot = slots.numpy(), offsets.numpy(), mask_ids.numpy()
+    row_ids = ids_by_slot[row_slots, row_offsets]
     bits = masks.numpy().view(np.uint32)
-    for row in np.flatnonzero(table[row_slots, -1] & (row_ids != NO_MASK)):
+    is_measured = ids_by_slot[row_slots, -1]
+    for row in np.flatnonzero(is_measured & (row_ids != NO_MASK)):
         measured = _measure(logits[row].numpy(), row_ids[row : row + 1], bits)
         measurements.numpy()[row_slots[row], row_offsets[row]] = measured
     _mask_rows(flat.numpy(), stride, width, row_ids, bits, np.float32(-np.inf))
 
 
 def _measure(logits: Floats, mask_id: NDArray[np.int32], masks: Mask) -> tuple[int, float]:
-    """The first choice, and the probability that the mask removes."""
-    first_choice = int(logits.argmax())
-    weights = np.exp(logits - logits[first_choice])
+    """Returns one row's top token before masking, and the probability that its mask removes."""
+    top_token = int(logits.argmax())
+    weights = np.exp(logits - logits[top_token])
     total = weights.sum()
     _mask_rows(weights, 0, len(weights), mask_id, masks, np.float32(0))
-    return first_choice, float(1 - weights.sum() / total)
+    return top_token, float(1 - weights.sum() / total)
 
 
 @numba.njit(nogil=True, cache=True)
 def _mask_rows(
     flat: Floats, stride: int, width: int, ids: NDArray[np.int32], masks: Mask, banned: np.float32
 ) -> None:
+    """Writes the value `banned` over each entry that its row's mask does not allow."""
     for index, mask_id in enumerate(ids):
         row = flat[index * stride : index * stride + width]
         if mask_id > NO_MASK:
@@ -62,12 +66,13 @@ def _mask_row(row: Floats, mask: Mask, banned: np.float32) -> None:
     for index in range(whole_words):
         word = mask[index]
         block = row[index * 32 : index * 32 + 32]
-        if word == 0:  # the usual case outside strings
+        # Most words ban all tokens outside a string, and few inside one. Those read no logit.
+        if word == 0:
             for bit in range(32):
                 block[bit] = banned
             continue
         bans, written = np.uint32(~word), 0
-        while bans and written < FEW:  # the usual case inside them. Neither reads a logit
+        while bans and written < MAX_SCALAR_WRITES:
             block[trailing_zeros(bans)] = banned
             bans, written = np.uint32(bans & (bans - 1)), written + 1
         if bans:

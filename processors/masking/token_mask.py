@@ -1,4 +1,4 @@
-"""Immutable masks. Equal ones are one object, so a mask's identity can serve as its id."""
+"""Immutable, interned masks. Equal masks are one object, so they are compared by identity."""
 
 from weakref import WeakValueDictionary
 
@@ -8,7 +8,7 @@ from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_UNIONS = 256  # that a pool remembers
+MAX_CACHED_UNIONS = 256
 
 _NO_BITS: Mask = np.zeros(0, np.uint32)
 
@@ -29,6 +29,7 @@ class TokenMask:
         return token == self.only_token
 
     def write(self, out: Mask) -> None:
+        """Overwrites `out` with this mask's packed bits."""
         if self.only_token is None:
             out[:] = self.bits
         else:
@@ -37,16 +38,17 @@ class TokenMask:
 
 
 class MaskPool:
-    """Interns the masks of one vocabulary. It keeps a mask's bits only while others use them."""
+    """Interns the masks of one vocabulary. A mask's bits are freed once nothing else uses them."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._words = vocabulary.words
+        self._mask_words = vocabulary.words
         self._by_bits: WeakValueDictionary[bytes, TokenMask] = WeakValueDictionary()
         self._by_token: dict[int, TokenMask] = {}
         self._unions: dict[tuple[TokenMask, ...], TokenMask] = {}
         self.end_tokens = self.intern(bitmask.of_tokens(vocabulary.end_tokens, vocabulary.size))
 
     def single(self, token: int) -> TokenMask:
+        """The mask that allows only `token`."""
         mask = self._by_token.get(token)
         return mask or self._by_token.setdefault(token, TokenMask(only_token=token))
 
@@ -63,14 +65,14 @@ class MaskPool:
 
     def union(self, masks: tuple[TokenMask, ...]) -> TokenMask:
         if (union := self._unions.get(masks)) is None:
-            if len(self._unions) >= MAX_UNIONS:
+            if len(self._unions) >= MAX_CACHED_UNIONS:
                 self._unions.clear()
             bits = np.bitwise_or.reduce([self.bits_of(mask) for mask in masks])
             union = self._unions[masks] = self.intern(bits)
         return union
 
     def bits_of(self, mask: TokenMask) -> Mask:
-        """A copy of the mask that the caller may change."""
-        bits = np.empty(self._words, np.uint32)
+        """A copy of the mask's packed bits, which the caller may change."""
+        bits = np.empty(self._mask_words, np.uint32)
         mask.write(bits)
         return bits

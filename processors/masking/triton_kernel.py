@@ -11,7 +11,8 @@ WARPS = 16
 
 NO_MASK = tl.constexpr(step_masks.NO_MASK)
 ONLY_TOKEN = tl.constexpr(step_masks.ONLY_TOKEN)
-LEAST_LOGIT = tl.constexpr(-3e38)  # a finite start for the maximum, so that no `inf - inf` arises
+# The running maximum starts from a finite value, so that `inf - inf` never arises.
+MIN_LOGIT = tl.constexpr(-3e38)
 
 
 def apply_masks(
@@ -22,7 +23,7 @@ def apply_masks(
     masks: torch.Tensor,
     measurements: torch.Tensor,
 ) -> None:
-    """The arguments are described in `processors.masking.device`."""
+    """Masks the logits in place. `processors.masking.device` describes the arguments."""
     mask_rows[(len(logits),)](
         logits,
         logits.stride(0),
@@ -53,32 +54,34 @@ def mask_rows(
     ROWS_PER_REQUEST: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A row that is not measured is never read. One that is gets an online softmax."""
+    """Masks one row. It reads the logits only to measure the row, with an online softmax."""
     index = tl.program_id(0)
     slot, offset = tl.load(slots + index), tl.load(offsets + index)
-    request = mask_ids + slot * (ROWS_PER_REQUEST + 1)
-    mask_id = tl.load(request + offset)
-    is_measured = tl.load(request + ROWS_PER_REQUEST) != 0
+    request_mask_ids = mask_ids + slot * (ROWS_PER_REQUEST + 1)
+    mask_id = tl.load(request_mask_ids + offset)
+    is_measured = tl.load(request_mask_ids + ROWS_PER_REQUEST) != 0
     if mask_id == NO_MASK:
         return
     row = logits + index.to(tl.int64) * logits_stride
     mask = masks + tl.maximum(mask_id, 0).to(tl.int64) * WORDS
 
-    highest = tl.full((), LEAST_LOGIT, tl.float32)
-    first_choice = tl.zeros((), tl.int32)
-    total = tl.zeros((), tl.float32)  # this and `removed` are sums of exp(logit - highest)
+    highest = tl.full((), MIN_LOGIT, tl.float32)
+    top_token = tl.zeros((), tl.int32)
+    # `total` sums exp(logit - highest) over all tokens, and `removed` over the banned ones.
+    total = tl.zeros((), tl.float32)
     removed = tl.zeros((), tl.float32)
     for start in range(0, VOCABULARY_SIZE, BLOCK):
         tokens = start + tl.arange(0, BLOCK)
         exists = tokens < VOCABULARY_SIZE
-        places = start // 32 + tl.arange(0, BLOCK // 32)
-        words = tl.load(mask + places, mask=(places < WORDS) & (mask_id >= 0), other=0)
+        indices = start // 32 + tl.arange(0, BLOCK // 32)
+        words = tl.load(mask + indices, mask=(indices < WORDS) & (mask_id >= 0), other=0)
         bits = tl.reshape((words[:, None] >> tl.arange(0, 32)[None, :]) & 1, (BLOCK,))
+        # A negative id loads no bits, and allows only the token `ONLY_TOKEN - mask_id`.
         is_banned = (bits == 0) & (tokens + mask_id != ONLY_TOKEN)
         if is_measured:
             values = tl.load(row + tokens, mask=exists, other=-float("inf"))
-            block_highest, place = tl.max(values, 0, return_indices=True)
-            first_choice = tl.where(block_highest > highest, start + place, first_choice)
+            block_highest, argmax = tl.max(values, 0, return_indices=True)
+            top_token = tl.where(block_highest > highest, start + argmax, top_token)
             new_highest = tl.maximum(highest, block_highest)
             weights, rescale = tl.exp(values - new_highest), tl.exp(highest - new_highest)
             total = total * rescale + tl.sum(weights, 0)
@@ -87,5 +90,5 @@ def mask_rows(
         tl.store(row + tokens, -float("inf"), mask=exists & is_banned)
     if is_measured:
         out = measurements + (slot * ROWS_PER_REQUEST + offset) * 2
-        tl.store(out, first_choice.to(tl.float32))  # exact, as no vocabulary has 2**24 tokens
+        tl.store(out, top_token.to(tl.float32))  # This is exact for up to 2**24 tokens.
         tl.store(out + 1, removed / total)

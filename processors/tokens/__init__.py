@@ -1,1 +1,1 @@
-"""The vocabulary, packed masks, and classes of token."""
+"""A model's vocabulary, packed token masks, and the classes of token that masking singles out."""

@@ -1,4 +1,7 @@
-"""The classes of token that guards and closing single out, found once a vocabulary."""
+"""Classifies a vocabulary's tokens by what they can do in JSON, such as closing a string.
+
+Semantic masks and budgets use these classes to avoid trying every token at every step.
+"""
 
 import re
 from collections.abc import Iterable
@@ -11,71 +14,84 @@ from processors.tokens.quotes import QUOTE, closing_quote
 from processors.tokens.vocabulary import Vocabulary
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"?', re.DOTALL)
-_OUTSIDE_STRINGS = re.compile(rb'(?:[\s\[\]{}\w.+"-]|,(?!,)|:(?!:))*')
+# Text that could be part of JSON, once each string has been replaced by a single quote.
+_PLAUSIBLE_STRUCTURE = re.compile(rb'(?:[\s\[\]{}\w.+"-]|,(?!,)|:(?!:))*')
 
 
 class TokenIndex:
-    """Tokens by a piece of their text, which can be looked up a byte at a time."""
+    """Maps byte strings to tokens. It knows each key's prefixes, so it can serve as a trie."""
 
     def __init__(self, entries: Iterable[tuple[bytes, int]]) -> None:
         self._tokens: dict[bytes, list[int]] = {}
-        for piece, token in entries:
-            for size in range(len(piece)):
-                self._tokens.setdefault(piece[:size], [])
-            self._tokens.setdefault(piece, []).append(token)
+        for key, token in entries:
+            for size in range(len(key)):
+                self._tokens.setdefault(key[:size], [])
+            self._tokens.setdefault(key, []).append(token)
 
-    def get(self, piece: bytes) -> list[int] | None:
-        """None if no piece even starts like this."""
-        return self._tokens.get(piece)
+    def get(self, key: bytes) -> list[int] | None:
+        """The tokens under `key`, which may be none. Returns None if no key starts with `key`."""
+        return self._tokens.get(key)
 
 
 class TokenKinds:
+    """The classes of one vocabulary's tokens. Get it with `vocabulary.table(TokenKinds)`."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
-        where, tokens = vocabulary.where, vocabulary.tokens
+        where, texts = vocabulary.where, vocabulary.tokens
         self.ends = bitmask.of_tokens(vocabulary.end_tokens, vocabulary.size)
         self.single_bytes = where(lambda text: len(text) == 1)
-        # Whole characters that cannot end a string or start an escape.
-        self.plain = where(_is_whole_text)
+        # Plain tokens are whole characters with no quote or backslash, so they stay in a string.
+        self.plain = where(lambda text: not re.search(rb'["\\]', text) and is_valid_utf8(text))
         self.quoting = where(lambda text: b'"' in text)
-        # Those of them that end a string, unless an escape is open.
+        # Inside a string, these tokens close it, unless an escape is unfinished.
         self.closing = where(lambda text: closing_quote(text) is not None)
-        # From outside a string, these only start one.
-        self.opening = where(re.compile(rb'\s*"[^"]*').fullmatch)
-        # These start an escape that json.dumps might not write, or go on with one.
-        self.respelling = where(re.compile(rb"\\[u/]").search)
-        self.after_backslash = where(re.compile(rb"[u/]").match)
+        # Outside a string, these tokens open one and stay inside it.
+        self.opening_string = where(re.compile(rb'\s*"[^"]*').fullmatch)
+        # `\u` and `\/` can spell a character differently from json.dumps. These three classes hold
+        # the tokens that contain such an escape, continue one after a backslash, or may begin one.
+        self.with_optional_escape = where(re.compile(rb"\\[u/]").search)
+        self.continuing_optional_escape = where(re.compile(rb"[u/]").match)
         self.ending_in_backslash = where(lambda text: text.endswith(b"\\"))
-        # Tokens that can repeat a string in ways that the two indexes below do not show.
-        many_quotes = where(lambda text: text.count(b'"') > 2)
-        self.intricate = SparseMask(many_quotes | self.respelling & self.quoting)
 
-        quotes = {
-            token: [place for place, byte in enumerate(tokens[token]) if byte == QUOTE]
+        quote_offsets = {
+            token: [offset for offset, byte in enumerate(texts[token]) if byte == QUOTE]
             for token in bitmask.tokens_in(self.quoting)
         }
-        # By the end of a string that they write, and by a whole string that they hold.
-        self.finishing = TokenIndex(
-            (tokens[token][: place + 1], token) for token in quotes for place in quotes[token]
+        # Two indexes find the tokens that would complete a given string. The first has each token
+        # under its text up to each of its quotes: `ed",` is under `ed"`.
+        self.by_string_end = TokenIndex(
+            (texts[token][: offset + 1], token)
+            for token, offsets in quote_offsets.items()
+            for offset in offsets
         )
-        self.holding = TokenIndex(
-            (tokens[token][places[0] : places[1] + 1], token)
-            for token, places in quotes.items()
-            if len(places) == 2
+        # The second has a token with two quotes under the string between: `,"a":` is under `"a"`.
+        self.by_whole_string = TokenIndex(
+            (texts[token][offsets[0] : offsets[1] + 1], token)
+            for token, offsets in quote_offsets.items()
+            if len(offsets) == 2
         )
-        # Entry n has the tokens that may make more than n choices.
-        choices = np.array([_choices(text) for text in tokens])
-        self.choices: list[int] = choices.tolist()
-        self.choosing = [bitmask.pack(choices > count) for count in range(choices.max())]
+        # These tokens can complete a string in ways that neither index shows.
+        many_quotes = where(lambda text: text.count(b'"') > 2)
+        self.unindexed = SparseMask(many_quotes | (self.with_optional_escape & self.quoting))
+
+        counts = np.array([_count_choices(text) for text in texts])
+        self.choices: list[int] = counts.tolist()  # indexed by token
+        # Entry n is the mask of the tokens that may make more than n choices.
+        self.choosing = [bitmask.pack(counts > n) for n in range(counts.max())]
 
 
-def _is_whole_text(text: bytes) -> bool:
-    return not re.search(rb'["\\]', text) and text.decode(errors="ignore").encode() == text
+def is_valid_utf8(text: bytes) -> bool:
+    return text.decode(errors="ignore").encode() == text
 
 
-def _choices(text: bytes) -> int:
-    """How many members, items and values a token can begin, as `},{"` begins two and a key."""
+def _count_choices(text: bytes) -> int:
+    """The most choices of a member, an item or a value that a token can make.
+
+    Every token counts one, and each `,`, `:`, `[` or `{` outside a string adds one, so `},{"`
+    counts three. The token may start outside a string, inside one, or after a backslash.
+    """
     if not re.search(rb"[,:\[{]", text):
         return 1
-    readings = (_STRING.sub(b'"', start + text) for start in (b"", b'"', b'"\\'))
-    possible = filter(_OUTSIDE_STRINGS.fullmatch, readings)
-    return 1 + max((sum(map(each.count, b",:[{")) for each in possible), default=0)
+    structures = (_STRING.sub(b'"', context + text) for context in (b"", b'"', b'"\\'))
+    plausible = filter(_PLAUSIBLE_STRUCTURE.fullmatch, structures)
+    return 1 + max((sum(map(structure.count, b",:[{")) for structure in plausible), default=0)

@@ -5,14 +5,17 @@ import re
 QUOTE, BACKSLASH, COMMA, COLON, SPACE = b'"\\,: '
 OPEN_BRACE, CLOSE_BRACE, OPEN_BRACKET, CLOSE_BRACKET = b"{}[]"
 
-# A string's content, up to its closing quote or to an escape that is not finished.
+# Matches a string's content, up to its closing quote or to an unfinished escape.
 CONTENT = re.compile(
     rb'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....)*', re.DOTALL
 )
 
 
 def closing_quote(data: bytes) -> int | None:
-    """Where the string ends that `data` continues from between two characters."""
+    """The offset in `data` of the quote that closes the current string, or None if it stays open.
+
+    `data` must start inside a string, and not in the middle of an escape.
+    """
     content = CONTENT.match(data)
     assert content
     return content.end() if data[content.end() : content.end() + 1] == b'"' else None
@@ -25,7 +28,7 @@ class StringTracker:
         self._in_string = self._in_escape = False
 
     def advance(self, character: str) -> bool:
-        """Returns whether the character is part of a string, as its quotes are."""
+        """Consumes a character and returns whether it belongs to a string, quotes included."""
         if self._in_escape:
             self._in_escape = False
         elif character == '"':

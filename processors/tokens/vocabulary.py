@@ -1,4 +1,4 @@
-"""A tokenizer as the matchers see it: the bytes of each token, and indexes over them."""
+"""A model's vocabulary: the bytes of each token, and ways to look tokens up by their bytes."""
 
 import re
 from bisect import bisect_left
@@ -14,82 +14,88 @@ from processors.tokens.bitmask import Mask
 
 T = TypeVar("T")
 
-
-def _any_of(names: list[str]) -> str:
-    """A pattern for sorted names, in the form of a tree: there may be thousands of them."""
-    branches = [
-        re.escape(first) + _any_of([name[1:] for name in alike])
-        for first, alike in groupby(names, lambda name: name[:1])
-        if first
-    ]
-    return f"(?:{'|'.join(branches)}){'?' * ('' in names)}" if branches else ""
+_UTF8_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 class Vocabulary:
-    def __init__(self, native: LLTokenizer, controls: dict[int, str], silent: set[int]) -> None:
-        self.native = native
-        self.size = native.vocab_size
-        self.words = -(-self.size // 32)
-        self.end_tokens = tuple(native.eos_tokens)
-        self.controls = controls  # the names of the tokens that never appear in a document
-        self.silent = silent  # those of them that are not shown in prose either
-        self.tokens = [  # empty for control tokens and for padding
-            b"" if native.is_special_token(token) else native.decode_bytes([token])
+    """The tokens of one model. Build it once with `from_tokenizer`, and share it among schemas."""
+
+    def __init__(
+        self, ll_tokenizer: LLTokenizer, controls: dict[int, str], hidden_controls: set[int]
+    ) -> None:
+        self.native = ll_tokenizer
+        self.size = ll_tokenizer.vocab_size
+        self.words = bitmask.word_count(self.size)
+        self.end_tokens = tuple(ll_tokenizer.eos_tokens)
+        # Control tokens, such as `<think>`, never appear in a document. This maps each to its name.
+        self.controls = controls
+        # These control tokens are left out of a reply's prose too.
+        self.silent = hidden_controls
+        # The bytes of each token. They are empty for control tokens and for padding.
+        self.tokens = [
+            b"" if ll_tokenizer.is_special_token(token) else ll_tokenizer.decode_bytes([token])
             for token in range(self.size)
         ]
+        # Of tokens with the same bytes, `_by_text` has the first, and `_duplicates` the others.
         self._by_text = {text: token for token, text in reversed(list(enumerate(self.tokens)))}
-        self._twins: dict[bytes, list[int]] = {}  # the later tokens of a text that has several
+        self._duplicates: dict[bytes, list[int]] = {}
         for token, text in enumerate(self.tokens):
             if self._by_text[text] != token:
-                self._twins.setdefault(text, []).append(token)
-        self._by_name = {name: token for token, name in controls.items()}
-        self._ordered = sorted((text, token) for token, text in enumerate(self.tokens))
-        self._longest = max(map(len, self.tokens))
-        self._tables: dict[tuple[Any, ...], Any] = {}
+                self._duplicates.setdefault(text, []).append(token)
+        self._control_by_name = {name: token for token, name in controls.items()}
+        self._sorted_by_text = sorted((text, token) for token, text in enumerate(self.tokens))
+        self._max_token_bytes = max(map(len, self.tokens))
+        self._cache: dict[tuple[Any, ...], Any] = {}
 
     @classmethod
     def from_tokenizer(
         cls, tokenizer: Any, size: int | None = None, end_tokens: Iterable[int] | None = None
     ) -> Self:
-        """From one of transformers' or vLLM's. `size` is the width of the model's logits."""
+        """Reads a tokenizer of transformers or vLLM. `size` is the width of the model's logits."""
         ends = [tokenizer.eos_token_id] if end_tokens is None else list(end_tokens)
-        return cls(*tokenizers.read(tokenizer, max(size or 0, len(tokenizer)), ends))
+        return cls(*tokenizers.convert(tokenizer, max(size or 0, len(tokenizer)), ends))
 
     @cached_property
     def control_names(self) -> re.Pattern[str]:
-        """Matches the longest name of a control token."""
-        return re.compile(_any_of(sorted(set(self.controls.values()))) or "(?!)")
+        """A pattern that matches the name of any control token, and prefers the longest."""
+        return re.compile(_trie_pattern(sorted(set(self.controls.values()))) or "(?!)")
 
     def table(self, build: Callable[..., T], *arguments: Any) -> T:
-        """`build(self, *arguments)`, computed once."""
-        if (build, arguments) not in self._tables:
-            self._tables[build, arguments] = build(self, *arguments)
-        table: T = self._tables[build, arguments]
-        return table
+        """Returns `build(self, *arguments)`, which is computed once for this vocabulary."""
+        if (build, arguments) not in self._cache:
+            self._cache[build, arguments] = build(self, *arguments)
+        result: T = self._cache[build, arguments]
+        return result
 
     def encode(self, text: str) -> list[int]:
-        """The canonical tokens of one of our own markers, in which control tokens count."""
+        """Tokenizes trusted text, such as a marker. A control token's name becomes that token."""
         tokens, done = [], 0
         for name in self.control_names.finditer(text):
-            tokens += [*self.native.tokenize_str(text[done : name.start()]), self._by_name[name[0]]]
+            tokens += self.native.tokenize_str(text[done : name.start()])
+            tokens.append(self._control_by_name[name[0]])
             done = name.end()
         return tokens + self.native.tokenize_str(text[done:])
 
     def spell(self, text: bytes) -> list[int]:
-        """Longest match first. Unlike BPE, the rest of a spelling is the spelling of the rest."""
-        lead = len(text) - len(text.lstrip(bytes(range(0x80, 0xC0))))  # the end of a character
-        head = [self._by_text[text[i : i + 1]] for i in range(lead)]
-        return head + self.native.greedy_tokenize(text[lead:].decode())
+        """Tokenizes by always taking the longest token. `text` may start inside a character.
+
+        Unlike with BPE, the tokens after the first are also the result for the text after it.
+        """
+        partial_bytes = len(text) - len(text.lstrip(_UTF8_CONTINUATION_BYTES))
+        head = [self._by_text[text[i : i + 1]] for i in range(partial_bytes)]
+        return head + self.native.greedy_tokenize(text[partial_bytes:].decode())
 
     def tokenize(self, text: bytes) -> list[int]:
-        """The tokens that the model is used to. If the tokenizer would alter the text, `spell`."""
+        """The canonical tokens of `text`, or the greedy ones if the tokenizer would alter it."""
         tokens = self.native.tokenize_str(text.decode(errors="replace"))
         return tokens if self.join(tokens) == text else self.spell(text)
 
     def tokenize_briefly(self, text: bytes) -> list[int]:
+        """The canonical or the greedy tokens of `text`, whichever are fewer."""
         return min(self.tokenize(text), self.spell(text), key=len)
 
     def join(self, tokens: Iterable[int]) -> bytes:
+        """Concatenates the tokens' bytes. Control tokens add nothing."""
         return b"".join([self.tokens[token] for token in tokens])
 
     def text(self, token: int) -> bytes:
@@ -97,28 +103,42 @@ class Vocabulary:
         return self.tokens[token] or self.controls.get(token, "").encode()
 
     def shown(self, tokens: Iterable[int]) -> str:
-        """With the names of control tokens."""
+        """The tokens as text, with each control token written as its name."""
         return b"".join(map(self.text, tokens)).decode(errors="replace")
 
     def prefixes(self, text: bytes) -> list[int]:
-        """The tokens that `text` starts with."""
-        heads = (text[:size] for size in range(1, min(len(text), self._longest) + 1))
+        """The tokens that `text` starts with, shortest first."""
+        heads = (text[:size] for size in range(1, min(len(text), self._max_token_bytes) + 1))
         return [self._by_text[head] for head in heads if head in self._by_text]
 
     def extensions(self, text: bytes) -> list[int]:
         """The tokens that start with `text`."""
-        ordered = self._ordered
-        first, end = bisect_left(ordered, (text,)), bisect_left(ordered, (text + b"\xff",))
-        return [token for _, token in ordered[first:end]]
+        entries = self._sorted_by_text
+        first, end = bisect_left(entries, (text,)), bisect_left(entries, (text + b"\xff",))
+        return [token for _, token in entries[first:end]]
 
     def spelled(self, text: bytes) -> list[int] | None:
-        """The tokens that are exactly `text`. None if no token even starts with it."""
+        """The tokens whose bytes are exactly `text`. Returns None if no token starts with it."""
         if (token := self._by_text.get(text)) is not None:
-            return [token, *self._twins.get(text, ())]
-        ordered = self._ordered
-        first = bisect_left(ordered, (text,))
-        return [] if first < len(ordered) and ordered[first][0].startswith(text) else None
+            return [token, *self._duplicates.get(text, ())]
+        entries = self._sorted_by_text
+        first = bisect_left(entries, (text,))
+        return [] if first < len(entries) and entries[first][0].startswith(text) else None
 
-    def where(self, test: Callable[[bytes], Any]) -> Mask:
-        found = (token for token, text in enumerate(self.tokens) if text and test(text))
+    def where(self, predicate: Callable[[bytes], Any]) -> Mask:
+        """The mask of the tokens whose bytes satisfy `predicate`. It has no control tokens."""
+        found = (token for token, text in enumerate(self.tokens) if text and predicate(text))
         return bitmask.of_tokens(found, self.size)
+
+
+def _trie_pattern(sorted_names: list[str]) -> str:
+    """A regex for any of the names. It is nested like a trie, because there may be thousands."""
+    branches = [
+        re.escape(first) + _trie_pattern([name[1:] for name in group])
+        for first, group in groupby(sorted_names, lambda name: name[:1])
+        if first
+    ]
+    if not branches:
+        return ""
+    pattern = f"(?:{'|'.join(branches)})"
+    return pattern + "?" if "" in sorted_names else pattern

@@ -1,1 +1,1 @@
-"""Holding `x-verbatim` strings to the text of one request."""
+"""Holds each `x-verbatim` string to a *piece*, or substring, of one request's texts."""

@@ -21,63 +21,69 @@ from processors.schema.scalars.strings import STRING, limited
 from processors.schema.text_numbers import numbers_in
 from processors.schema.verbatim_keyword import CopyRule, VerbatimNode
 from processors.verbatim.pieces import last_ends
-from processors.verbatim.suffixes import Numbers, Suffixes
+from processors.verbatim.suffixes import IntArray, SuffixArray
 
-FEW = 200  # pieces, which can be listed
-MAX_LISTING = 50_000  # characters that are read to list them
+MAX_LISTED_PIECES = 200  # A node with fewer pieces than this can be replaced by a list of them.
+MAX_LISTING_CHARS = 50_000  # Listing a node's pieces reads at most this much text.
 
 Rules = tuple[CopyRule, ...]
 
 
 class Binding(NamedTuple):
-    suffixes: Suffixes
-    rooms: dict[Rules, Numbers]  # for each sorted suffix, the bytes of its longest fitting piece
-    fillers: dict[int, RegexTerm]
-    grammar: Grammar | None  # if the compiled one will not do for these texts
+    suffixes: SuffixArray
+    # For each node's rules and each sorted suffix, the length in bytes of the longest piece there
+    # that satisfies the rules, or -1. It is called the suffix's *piece limit*.
+    piece_limits: dict[Rules, IntArray]
+    fillers: dict[int, RegexTerm]  # by node, the values that an ending may write for it
+    grammar: Grammar | None  # replaces the compiled grammar, if these texts need their own
 
 
 def bind(grammar: Grammar, texts: Sequence[str]) -> Binding:
     """Raises SchemaError if the texts hold no piece for a value that the schema needs.
 
-    Where a pattern leaves a few pieces, or a rule leaves none, the node becomes a list of them.
-    Then the grammar knows which keys to leave out, and when a unique array has had them all.
+    If a pattern leaves few pieces, or a rule leaves none, the node becomes a list of its pieces.
+    Then the grammar knows which keys to leave out, and when a unique array has used up every piece.
     Numbers are always listed.
     """
     texts = texts or [""]
-    suffixes = Suffixes(texts)
-    rooms: dict[Rules, Numbers] = {}
+    suffixes = SuffixArray(texts)
+    piece_limits: dict[Rules, IntArray] = {}
     samples: dict[Rules, list[str | None]] = {(): []}
     numbers = {NOTHING: NOTHING}
     spellings = cache(partial(_number_spellings, texts))
     fillers, listed = {}, {}
-    distinct = _inside_unique_arrays(grammar.graph)
+    in_unique_array = _inside_unique_arrays(grammar.graph)
     for index, node in grammar.verbatim.items():
         if node.rules not in samples:
-            rooms[node.rules] = _rooms(node, texts, suffixes)
-            samples[node.rules] = list(islice(_pieces(node, suffixes, rooms[node.rules]), FEW))
+            piece_limits[node.rules] = _find_piece_limits(node, texts, suffixes)
+            pieces = _pieces(node, suffixes, piece_limits[node.rules])
+            samples[node.rules] = list(islice(pieces, MAX_LISTED_PIECES))
         if node.numbers not in numbers:
             numbers[node.numbers] = words(filter(node.numbers.matches, spellings()))
         sample, not_pieces = samples[node.rules], either(node.others, numbers[node.numbers])
         values = either(not_pieces, words(filter(None, sample)))
-        null_will_do = node.others.matches("null") and index not in distinct
-        fillers[index] = word("null") if null_will_do else values
-        is_scarce = not sample or any(rule.pattern is not STRING for rule in node.rules)
-        if is_scarce and len(sample) < FEW and None not in sample:
+        may_fill_with_null = node.others.matches("null") and index not in in_unique_array
+        fillers[index] = word("null") if may_fill_with_null else values
+        may_have_few = not sample or any(rule.pattern is not STRING for rule in node.rules)
+        if may_have_few and len(sample) < MAX_LISTED_PIECES and None not in sample:
             listed[index] = values
         elif node.numbers is not NOTHING:
             listed[index] = either(not_pieces, *(limited(*rule) for rule in node.rules))
-    return Binding(suffixes, rooms, fillers, _with_lists(grammar, listed) if listed else None)
+    own_grammar = _with_lists(grammar, listed) if listed else None
+    return Binding(suffixes, piece_limits, fillers, own_grammar)
 
 
 def _number_spellings(texts: Sequence[str]) -> set[str]:
-    """The texts' numbers in JSON: as short as can be, with their own decimals, or as `12.0`."""
+    """Spells each of the texts' numbers in JSON: shortest, with its own decimals, and as `12.0`."""
     spellings = set()
     for number in {each.as_tuple(): each for text in texts for each in numbers_in(text)}.values():
         if abs(number.adjusted()) < MAX_DIGITS:
             shortest = plain(number)
             spellings |= {shortest, f"{number:f}"}
-            spellings |= set() if "." in shortest else {f"{shortest}.0", f"{shortest}.00"}
-        if number and not -5 < number.adjusted() < 10:  # a model may keep such a number's exponent
+            if "." not in shortest:
+                spellings |= {f"{shortest}.0", f"{shortest}.00"}
+        # A model may write a very small or very large number with an exponent.
+        if number and not -5 < number.adjusted() < 10:
             spellings |= {f"{number:e}", f"{number:e}".replace("e+", "e")}
     return spellings
 
@@ -94,49 +100,52 @@ def _inside_unique_arrays(graph: Graph) -> set[int]:
     return found
 
 
-def _rooms(node: VerbatimNode, texts: Sequence[str], suffixes: Suffixes) -> Numbers:
+def _find_piece_limits(node: VerbatimNode, texts: Sequence[str], suffixes: SuffixArray) -> IntArray:
     firsts = accumulate((len(text) + 1 for text in texts), initial=0)
     ends = []
     for text, first in zip(texts, firsts, strict=False):
         try:
-            own = np.max([last_ends(text, rule) for rule in node.rules], axis=0)
+            text_ends = np.max([last_ends(text, rule) for rule in node.rules], axis=0)
         except SchemaError as error:
             raise SchemaError(error.code, error.detail, node.pointer, node.tool) from None
-        ends.append(np.where(own < 0, -1, own + first))
+        ends.append(np.where(text_ends < 0, -1, text_ends + first))
     last = np.concatenate(ends)[suffixes.order]
     return np.where(last < 0, -1, suffixes.offsets[last] - suffixes.starts).astype(np.int32)
 
 
-def _pieces(node: VerbatimNode, suffixes: Suffixes, rooms: Numbers) -> Iterator[str | None]:
-    """As JSON text, each once. None says that listing the rest would take too long."""
+def _pieces(
+    node: VerbatimNode, suffixes: SuffixArray, piece_limits: IntArray
+) -> Iterator[str | None]:
+    """Yields each piece once, as JSON text. A final None means that the list is incomplete."""
     opened = either(*(limited(*rule) for rule in node.rules)).after('"')
-    is_repeat = (rooms <= suffixes.shared) & (rooms == np.roll(rooms, 1))
+    is_repeat = (piece_limits <= suffixes.lcp) & (piece_limits == np.roll(piece_limits, 1))
     is_repeat[0] = False
-    seen, effort = set(), MAX_LISTING
-    for index in np.flatnonzero((rooms >= 0) & ~is_repeat):
+    seen, chars_left = set(), MAX_LISTING_CHARS
+    for index in np.flatnonzero((piece_limits >= 0) & ~is_repeat):
         start = suffixes.starts[index]
-        rest, text = opened, suffixes.data[start : start + rooms[index]].decode()
+        derivative, text = opened, suffixes.data[start : start + piece_limits[index]].decode()
         for size in range(len(text) + 1):
             may_end = suffixes.is_boundary[start + len(text[:size].encode())]
-            if may_end and rest.matches('"') and (piece := f'"{text[:size]}"') not in seen:
+            if may_end and derivative.matches('"') and (piece := f'"{text[:size]}"') not in seen:
                 seen.add(piece)
                 yield piece
-            rest = rest.after(text[size : size + 1])
-            if (effort := effort - 1) < 0:
+            derivative = derivative.after(text[size : size + 1])
+            if (chars_left := chars_left - 1) < 0:
                 yield None
                 return
 
 
 def _with_lists(grammar: Grammar, listed: dict[int, RegexTerm]) -> Grammar:
+    """The grammar in which each node of `listed` has those scalars instead of its own."""
     nodes = [
         node._replace(scalars=listed.get(index, node.scalars))
         for index, node in enumerate(grammar.graph.nodes)
     ]
     graph, _ = without_unfillable(prune(nodes, grammar.graph.states))
     if graph.node_costs[0] == inf:
-        culprit = min(listed, key=lambda index: listed[index].volume)
-        amount = "no piece" if listed[culprit] is NOTHING else "too few pieces"
-        node = grammar.verbatim[culprit]
+        scarcest = min(listed, key=lambda index: listed[index].volume)
+        amount = "no piece" if listed[scarcest] is NOTHING else "too few pieces"
+        node = grammar.verbatim[scarcest]
         detail = f"the request's text has {amount} that this value can be"
         raise SchemaError("unsatisfiable_schema", detail, node.pointer, node.tool)
     text = lark_lowering.lower(graph, grammar.whitespace, grammar.tail.decode())

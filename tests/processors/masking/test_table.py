@@ -34,9 +34,9 @@ ARGUMENTS = record(
 class Uncached:
     """One backend that is fed every token, with no table before it."""
 
-    def __init__(self, constraint, parser):
-        self._vocabulary, self._parser = constraint.vocabulary, parser
-        self._backend, self._position, self._run = constraint.new_backend(), parser.start(), ()
+    def __init__(self, constraint, source):
+        self._vocabulary, self._source = constraint.vocabulary, source
+        self._backend, self._position, self._run = constraint.new_backend(), source.start(), ()
 
     def view(self):
         status, mask = self._backend.status(), np.zeros(self._vocabulary.words, np.uint32)
@@ -45,16 +45,16 @@ class Uncached:
             bitmask.allow(mask, self._run[:1])
         else:
             self._backend.fill(mask)
-        self._parser.narrow(self._position, mask)
-        is_whole = status.is_whole and self._parser.may_end(self._position)
+        self._source.narrow(self._position, mask)
+        is_whole = status.is_whole and self._source.may_end(self._position)
         return mask.tobytes(), self._run, is_whole, status.is_over
 
     def advance(self, token):
         self._run = self._run[1:]
         self._backend.consume([token])
-        self._position, text = self._parser.advance(self._position, token)
+        self._position, text = self._source.advance(self._position, token)
         if self._backend.status().is_over:
-            text += self._parser.finish(self._position)[1]
+            text += self._source.finish(self._position)[1]
         return text
 
 
@@ -81,7 +81,7 @@ def check_walks(constraint, walks=8, length=40):
     ends = constraint.vocabulary.end_tokens
     for random in map(Random, range(walks)):
         matcher = constraint.start(lone_brackets=False)
-        uncached, tokens = Uncached(constraint, matcher._parser), []
+        uncached, tokens = Uncached(constraint, matcher._source), []
         while len(tokens) < length and not matcher.is_over:
             restore = matcher.checkpoint()
             for _ in range(random.randrange(3)):
@@ -140,7 +140,7 @@ def test_eviction_changes_no_mask_and_bounds_a_table(vocabulary, monkeypatch):
 def test_all_tables_together_are_bounded_and_the_largest_goes_first(vocabulary, monkeypatch):
     monkeypatch.setattr(table, "MAX_TOTAL_BYTES", 400_000)
     monkeypatch.setattr(table, "CHECK_EVERY_BYTES", 10_000)
-    monkeypatch.setattr(table, "_limits", table._Limits())
+    monkeypatch.setattr(table, "_evictor", table._Evictor())
     small = check_walks(compile_schema(record(ok=BOOLEAN), vocabulary))._table
     size = small.size_bytes
     large = [check_walks(compile_object(vocabulary))._table for _ in range(4)]

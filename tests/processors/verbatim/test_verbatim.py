@@ -41,9 +41,9 @@ def strings_in(value):
     return [value] if isinstance(value, str) else [s for each in members for s in strings_in(each)]
 
 
-@pytest.fixture(params=[0, binding.FEW], ids=["indexed", "listed"])
+@pytest.fixture(params=[0, binding.MAX_LISTED_PIECES], ids=["indexed", "listed"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(binding, "FEW", max(request.param, 1))
+    monkeypatch.setattr(binding, "MAX_LISTED_PIECES", max(request.param, 1))
 
 
 def test_every_piece_passes_in_its_usual_tokens_and_nothing_else_does(vocabulary):
