@@ -183,7 +183,7 @@ class IncrementalParser:
         for slot, derivative in zip(frame.slots, position.rests, strict=True):
             if not derivative.derive(QUOTE).nullable:
                 continue
-            if position.is_respelled and key in self.reserved(frame, slot):
+            if position.is_respelled and key in self.reserved_keys(frame, slot):
                 diverged = True
             else:
                 slots.append(slot)

@@ -13,7 +13,7 @@ _AFTER_ANY_TEXT = b"\xff"  # This byte never occurs in UTF-8.
 class TextSet:
     """An immutable sorted set. `plus` makes a larger one that shares most of this one's storage."""
 
-    __slots__ = ("_hash", "_merged", "_older", "_recent", "longest", "size")
+    __slots__ = ("_hash", "_merged", "_older", "_recent", "max_bytes", "size")
 
     def __init__(self, texts: Iterable[bytes] = ()) -> None:
         self._older = tuple(sorted(texts))
