@@ -1,4 +1,4 @@
-"""The page, its files, and the route that it asks whether a schema is accepted."""
+"""The playground's routes: the page, its static files, and the check of the schema being typed."""
 
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,10 @@ from deployments.ingress.dialects.common.formats import Schema, schema_format
 from deployments.ingress.http.request_body import BodyReader
 from deployments.ingress.http.request_handler import GenerationService, check_model
 from deployments.ingress.offload import offload_if_large
+from deployments.ingress.playground.lint import Linter
 from deployments.protocol.fields import RequestModel
 
-_FILES = Path(__file__).parent / "static"
+_STATIC_FOLDER = Path(__file__).parent / "static"
 _MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -30,34 +31,37 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-_PAGES = {"/playground": _FILES / "index.html"} | {
+_FILES_BY_PATH = {"/playground": _STATIC_FOLDER / "index.html"} | {
     f"/playground/static/{file.name}": file
     for suffix in (".css", ".js", ".svg")
-    for file in _FILES.glob(f"*{suffix}")
+    for file in _STATIC_FOLDER.glob(f"*{suffix}")
 }
 _REDIRECTS = {"/": "playground", "/playground/": "../playground"}  # relative, for route prefixes
-# They hold nothing of the server's, and a browser cannot send a key when it opens a page.
-KEYLESS_PATHS = (*_PAGES, *_REDIRECTS)
+# A browser cannot send a key when it opens a page, and these paths reveal nothing about the server.
+KEYLESS_PATHS = (*_FILES_BY_PATH, *_REDIRECTS)
 
 
-class SchemaCheck(RequestModel):
+class SchemaCheckRequest(RequestModel):
     model: str
     schema_: Schema = Field(alias="schema")
 
 
 def add_playground(app: FastAPI, backend: GenerationService, reader: BodyReader) -> None:
-    for path, file in _PAGES.items():
+    for path, file in _FILES_BY_PATH.items():
         app.add_route(path, partial(_file, file.read_bytes(), _MEDIA_TYPES[file.suffix]))
     for path, target in _REDIRECTS.items():
         app.add_route(path, partial(_redirect, target))
+    linter = Linter()
+    app.router.on_shutdown.append(linter.close)
 
     @app.post("/playground/check")
     async def check(request: Request) -> dict[str, Any]:
-        asked, _, _, size = await reader.read(request, SchemaCheck)
-        check_model(asked.model, backend)
-        format = await offload_if_large(size, partial(schema_format, asked.schema_, "schema"))
-        compiled = await backend.check_format(asked.model, format)
-        return {"checked_after": compiled.checked_after}
+        body, _, _, size = await reader.read(request, SchemaCheckRequest)
+        check_model(body.model, backend)
+        format = await offload_if_large(size, partial(schema_format, body.schema_, "schema"))
+        compiled = await backend.check_format(body.model, format)
+        warnings = [warning._asdict() for warning in await linter.lint(format.text)]
+        return {"checked_after": compiled.checked_after, "warnings": warnings}
 
 
 async def _file(content: bytes, media_type: str, request: Request) -> Response:

@@ -1,14 +1,16 @@
-// Each shows one thing, and is easy enough for a small model. Schemas are text, to keep their layout.
+// The examples above the form. Each shows one thing, and is easy enough for the default CPU model.
+// A setting that an example does not name gets its default. Schemas are text, to keep their layout.
 
 export const EXAMPLES = [
   {
     name: "Read an order",
-    lesson: "Mina wants 25 pencils, but the schema allows 12. See where the model is overruled.",
-    prompt:
-      "Extract the order.\n" +
-      "Hi, Mina Okafor here. Please send 3 notebooks and 25 pencils by express mail. " +
-      "I paid 42.50 euros on 14 March 2026.",
-    schema: `{
+    caption: "Run it to see which text the schema forces, and how sure the model is of each value.",
+    values: {
+      prompt:
+        "Extract the order.\n" +
+        "Hi, Mina Okafor here. Please send 3 notebooks and 10 pencils by express mail. " +
+        "I paid 42.50 euros on 14 March 2026.",
+      schema: `{
   "type": "object",
   "properties": {
     "customer": {"type": "string"},
@@ -26,31 +28,34 @@ export const EXAMPLES = [
   },
   "required": ["customer", "items", "shipping", "paid", "paid_on"]
 }`,
+    },
   },
   {
     name: "Sort a ticket",
-    lesson: "For an enum or a boolean, you also see what came second.",
-    prompt:
-      "Sort this support ticket.\n" +
-      "I was charged twice this month, and now the app will not let me log in. I want my money back!",
-    schema: `{
+    caption: "For an enum or a boolean, you also see what came second.",
+    values: {
+      prompt:
+        "Sort this support ticket.\n" +
+        "I was charged twice this month, and now the app will not let me log in. I want my money back!",
+      schema: `{
   "type": "object",
   "properties": {
-    "summary": {"type": "string", "description": "Five words at most"},
     "team": {"enum": ["billing", "accounts", "shipping", "sales"]},
     "urgency": {"enum": ["low", "medium", "high"]},
     "wants_refund": {"type": "boolean"}
   },
-  "required": ["summary", "team", "urgency", "wants_refund"]
+  "required": ["team", "urgency", "wants_refund"]
 }`,
+    },
   },
   {
     name: "Quote the text",
-    lesson: "A string with x-verbatim can only be a piece of the prompt.",
-    prompt:
-      "Extract the details.\n" +
-      "The Harbour Quartet plays at St Olave's Hall on Friday evening. For tickets, call 020 7946 0123.",
-    schema: `{
+    caption: "A string with x-verbatim can only be a piece of the prompt. Its place there is marked.",
+    values: {
+      prompt:
+        "Extract the details.\n" +
+        "The Harbour Quartet plays at St Olave's Hall on Friday evening. For tickets, call 020 7946 0123.",
+      schema: `{
   "type": "object",
   "properties": {
     "performer": {"type": "string", "x-verbatim": true},
@@ -60,13 +65,47 @@ export const EXAMPLES = [
   },
   "required": ["performer", "venue", "day", "phone"]
 }`,
+    },
+  },
+  {
+    name: "Break a rule",
+    caption:
+      "2500 is over the maximum, so the run fails rather than change the amount. " +
+      "Tick “Accept altered” to see what you would get in its place.",
+    values: {
+      prompt: "Extract the payment.\nPlease send 2500 euros to Ann.",
+      schema: `{
+  "type": "object",
+  "properties": {
+    "to": {"type": "string"},
+    "amount": {"type": "integer", "maximum": 1000}
+  },
+  "required": ["to", "amount"]
+}`,
+    },
+  },
+  {
+    name: "Respell a date",
+    caption: "The prompt's date is not in the schema's format. If the model copies it, it writes it again.",
+    values: {
+      prompt: "Copy the details exactly.\nInvoice A-17 is due 03/14/2026.",
+      schema: `{
+  "type": "object",
+  "properties": {
+    "invoice": {"type": "string"},
+    "due": {"type": "string", "format": "date"}
+  },
+  "required": ["invoice", "due"]
+}`,
+    },
   },
   {
     name: "Run out of tokens",
-    lesson: "70 tokens are too few for a recipe, and the document is valid all the same.",
-    prompt: "Give me a detailed recipe for pancakes.",
-    maxTokens: 70,
-    schema: `{
+    caption: "70 tokens are too few for a recipe. With “Close if cut”, the document is valid all the same.",
+    values: {
+      prompt: "Give me a detailed recipe for pancakes.",
+      maxTokens: "70",
+      schema: `{
   "type": "object",
   "properties": {
     "title": {"type": "string"},
@@ -76,12 +115,14 @@ export const EXAMPLES = [
   },
   "required": ["title", "steps", "minutes", "vegetarian"]
 }`,
+    },
   },
   {
     name: "Find the mistake",
-    lesson: "No document fits this schema. Mend it, and the verdict changes as you type.",
-    prompt: "Invent a member of a chess club.",
-    schema: `{
+    caption: "No document fits this schema. Mend it, and the verdict changes as you type.",
+    values: {
+      prompt: "Invent a member of a chess club.",
+      schema: `{
   "type": "object",
   "properties": {
     "name": {"type": "string"},
@@ -90,5 +131,6 @@ export const EXAMPLES = [
   },
   "required": ["name", "member_id", "rating"]
 }`,
+    },
   },
 ];

@@ -1,64 +1,98 @@
-// JSON as text. JSON.parse would round long numbers, reorder keys and forget where things are.
+// Reads JSON as a list of tokens. JSON.parse would round long numbers, reorder keys and lose the
+// place of each value in the text.
 
 const TOKEN = /"(?:[^"\\\n]|\\.)*(?:"|\\?)|[{}[\],:]|[^ \t\r\n{}[\],:"]+/g;
+const ESCAPE = /\\(?:(?<valid>["\\/bfnrt]|u[0-9a-fA-F]{4})|.)/gu;
 const CLOSER = { "{": "}", "[": "]" };
+const JSON_FOR_PYTHON = new Map([["True", "true"], ["False", "false"], ["None", "null"]]);
 
-export const opens = (token) => token.text === "{" || token.text === "[";
-export const closes = (token) => token.text === "}" || token.text === "]";
+// What the parser expects next, in the words that an error uses.
+const VALUE = "a value";
+const KEY = "a key in double quotes";
+const COLON = "a colon";
+const COMMA = "a comma";
+const END = "nothing more";
 
-/** Any text splits into tokens, with only whitespace between them. A cut string is one too. */
-export function tokens(text) {
-  return Array.from(text.matchAll(TOKEN), ({ 0: found, index }) => ({
-    text: found,
-    start: index,
-    end: index + found.length,
+export const isOpener = (token) => token.text === "{" || token.text === "[";
+export const isCloser = (token) => token.text === "}" || token.text === "]";
+export const isString = (token) => token.text[0] === '"';
+
+/** Splits any text into tokens with only whitespace between them. An unclosed string is a token. */
+export function tokenize(text) {
+  return Array.from(text.matchAll(TOKEN), (match) => ({
+    text: match[0],
+    start: match.index,
+    end: match.index + match[0].length,
   }));
 }
 
 /**
- * Reads as far as the text is JSON. Each token of a member gets that member's `pointer`, and a key
- * gets `isKey`. `fault` is the first place that breaks the syntax, with what was `expected` there.
+ * Parses as far as the text is JSON, and gives `{tokens, error}`. A key, a scalar and a bracket get
+ * the JSON `pointer` of their value, and a key also gets `isKey`. `error` is null, or the first
+ * syntax error's `{start, end, message}`.
  */
-export function outline(text) {
-  const all = tokens(text);
-  const open = []; // the containers around the token in hand
-  let expected = "a value";
+export function parse(text) {
+  const tokens = tokenize(text);
+  const containers = []; // those that are open, outermost first
+  const firstOfMember = () => (containers.at(-1).closer === "}" ? KEY : VALUE);
+  const afterValue = () => (containers.length ? COMMA : END);
+  let expected = VALUE;
   let pointer = "";
-  for (const [index, token] of all.entries()) {
-    const inside = open.at(-1);
-    const mayClose = inside && (expected.startsWith("a comma") || opens(all[index - 1]));
-    if (mayClose && token.text === inside.closer) {
-      token.pointer = open.pop().pointer;
-      expected = afterValue(open);
-    } else if (expected === "a value" && (opens(token) || isScalar(token))) {
-      if (inside?.closer === "]") pointer = `${inside.pointer}/${inside.items++}`;
+  for (const [index, token] of tokens.entries()) {
+    const container = containers.at(-1);
+    const previous = tokens[index - 1];
+    if (token.text === container?.closer && (expected === COMMA || isOpener(previous))) {
+      token.pointer = containers.pop().pointer;
+      expected = afterValue();
+    } else if (expected === VALUE && (isOpener(token) || isScalar(token))) {
+      if (container?.closer === "]") pointer = `${container.pointer}/${container.itemCount++}`;
       token.pointer = pointer;
-      if (opens(token)) open.push({ pointer, closer: CLOSER[token.text], items: 0 });
-      expected = opens(token) ? nextMember(open) : afterValue(open);
-    } else if (expected === "a key in double quotes" && token.text[0] === '"' && isScalar(token)) {
-      const step = JSON.parse(token.text).replaceAll("~", "~0").replaceAll("/", "~1");
-      token.pointer = pointer = `${inside.pointer}/${step}`;
+      if (isOpener(token)) containers.push({ pointer, closer: CLOSER[token.text], itemCount: 0 });
+      expected = isOpener(token) ? firstOfMember() : afterValue();
+    } else if (expected === KEY && isString(token) && isScalar(token)) {
+      const segment = JSON.parse(token.text).replaceAll("~", "~0").replaceAll("/", "~1");
+      token.pointer = pointer = `${container.pointer}/${segment}`;
       token.isKey = true;
-      expected = "a colon";
-    } else if (expected === "a colon" && token.text === ":") {
-      expected = "a value";
-    } else if (expected.startsWith("a comma") && token.text === ",") {
-      expected = nextMember(open);
+      expected = COLON;
+    } else if (expected === COLON && token.text === ":") {
+      expected = VALUE;
+    } else if (expected === COMMA && token.text === ",") {
+      expected = firstOfMember();
+    } else if ((expected === VALUE || expected === KEY) && isString(token)) {
+      return { tokens, error: stringError(token) };
     } else {
-      return { tokens: all, fault: { start: token.start, end: token.end, expected } };
+      const message = `expected ${describe(expected, container)}.${advice(token, previous)}`;
+      return { tokens, error: { start: token.start, end: token.end, message } };
     }
   }
-  const last = all.at(-1) ?? { start: 0, end: 0 };
-  const unfinished = { start: last.start, end: last.end, expected: `${expected} after this` };
-  return { tokens: all, fault: expected === "nothing more" ? null : unfinished };
+  if (expected === END) return { tokens, error: null };
+  const { start, end } = tokens.at(-1) ?? { start: 0, end: 0 };
+  const message = `expected ${describe(expected, containers.at(-1))} after this.`;
+  return { tokens, error: { start, end, message } };
 }
 
-function nextMember(open) {
-  return open.at(-1).closer === "}" ? "a key in double quotes" : "a value";
+function describe(expected, container) {
+  return expected === COMMA ? `${COMMA} or ${container.closer}` : expected;
 }
 
-function afterValue(open) {
-  return open.length ? `a comma or ${open.at(-1).closer}` : "nothing more";
+/** How to mend the usual slips of those who write JavaScript or Python, or "". */
+function advice(token, previous) {
+  if (isCloser(token) && previous?.text === ",") return " Remove the comma before this.";
+  if (token.text[0] === "'") return " JSON has no single quotes.";
+  if (/^(\/[/*]|#)/.test(token.text)) return " JSON has no comments.";
+  return JSON_FOR_PYTHON.has(token.text) ? ` Write ${JSON_FOR_PYTHON.get(token.text)}.` : "";
+}
+
+function stringError({ text, start, end }) {
+  const escape = Array.from(text.matchAll(ESCAPE)).find((match) => !match.groups.valid);
+  if (escape) {
+    const message = `a backslash in a string is doubled. Write \\${escape[0]} for ${escape[0]}.`;
+    return { start: start + escape.index, end: start + escape.index + escape[0].length, message };
+  }
+  const message = /[\0-\t\v-\x1f]/.test(text)
+    ? "this string has a tab or another control character. Write a tab as \\t."
+    : "this string has no closing quote on its line. Write a line break as \\n.";
+  return { start, end, message };
 }
 
 function isScalar(token) {

@@ -1,62 +1,45 @@
-// Ties the form to the schema's verdict, the code and the run.
+// The page's entry point. It connects to the server, and updates the page as the form changes.
 
-import { byId, copiesOnClick, element, setStatus } from "./dom.js";
-import { EXAMPLES } from "./examples.js";
-import { outline } from "./json.js";
-import { asCurl, asPython, streamedBody } from "./request.js";
-import { clearReply, showReply } from "./result.js";
-import { judgeSchema } from "./schema.js";
-import { listModels, useKey } from "./server.js";
+import { byId, copyOnClick } from "./dom.js";
+import { restoreForm, saveForm } from "./drafts.js";
+import { readValues } from "./form.js";
+import { parse } from "./json.js";
+import { asCurl, asPython, streamingBody } from "./request.js";
+import { clearResult, markIfOutdated, showError, streamResult } from "./result.js";
+import { checkEditor } from "./schema.js";
+import { listModels, setApiKey } from "./server.js";
+import { loadView, saveView } from "./storage.js";
 
-let running = null; // the AbortController of the run in progress
+const form = byId("request");
+const modelMenu = byId("model");
+const runButton = byId("run");
+const languages = byId("languages").elements.language;
 
-function readForm() {
-  return {
-    model: byId("model").value,
-    schema: byId("schema").value,
-    prompt: byId("prompt").value,
-    maxTokens: byId("max-tokens").valueAsNumber,
-    temperature: byId("temperature").valueAsNumber,
-    closes: byId("closes").checked,
-    thinks: byId("thinks").checked,
-    needsKey: !byId("key-form").hidden,
-  };
+let currentRun = null; // the AbortController of the run in progress
+
+function readRequest() {
+  return { ...readValues(), model: modelMenu.value, needsKey: !byId("key-form").hidden };
 }
 
-/** Why the form makes no request yet, if it does not. */
-function obstacle(form) {
-  if (!form.model) return "There is no model yet: see the top of the page.";
-  return outline(form.schema).fault ? "The schema is not JSON yet." : null;
+/** Why the request cannot be sent yet, or null if it can. */
+function whyNotReady(request) {
+  if (!request.model) return "There is no model yet: see the top of the page.";
+  return parse(request.schema).error ? "The schema is not JSON yet." : null;
 }
 
-function showCode() {
-  const form = readForm();
-  const write = document.querySelector("[name=language]:checked").value === "curl" ? asCurl : asPython;
-  byId("code").textContent = obstacle(form) ?? write(form);
-  byId("copy-code").disabled = Boolean(obstacle(form));
+/** Brings the code, and the result's "old" mark, up to date with the form. */
+function showRequest() {
+  const request = readRequest();
+  const problem = whyNotReady(request);
+  const asCode = languages.value === "curl" ? asCurl : asPython;
+  byId("code").textContent = problem ?? asCode(request);
+  byId("copy-code").disabled = Boolean(problem);
+  markIfOutdated(streamingBody(request));
 }
 
-function refresh() {
-  judgeSchema(byId("model").value);
-  showCode();
-}
-
-function pressOnly(pressed, lesson = "") {
-  byId("lesson").textContent = lesson;
-  for (const each of byId("examples").children) each.setAttribute("aria-pressed", each === pressed);
-}
-
-function exampleButton(example) {
-  const button = element("button", "", example.name);
-  button.addEventListener("click", () => {
-    byId("schema").value = example.schema;
-    byId("prompt").value = example.prompt;
-    byId("max-tokens").value = example.maxTokens ?? 300;
-    pressOnly(button, example.lesson);
-    if (!running) clearReply();
-    refresh();
-  });
-  return button;
+function showRequestAndVerdict() {
+  checkEditor(modelMenu.value);
+  showRequest();
 }
 
 async function connect() {
@@ -68,9 +51,10 @@ async function connect() {
     byId("notice").textContent = failure.message;
     if (failure.code === "invalid_api_key") askForKey();
   }
-  byId("model").replaceChildren(...models.map((name) => new Option(name, name)));
-  byId("model").disabled = !models.length;
-  refresh();
+  const lastModel = loadView().model;
+  modelMenu.replaceChildren(...models.map((name) => new Option(name, name, false, name === lastModel)));
+  modelMenu.disabled = !models.length;
+  showRequestAndVerdict();
 }
 
 function askForKey() {
@@ -81,50 +65,68 @@ function askForKey() {
 }
 
 async function run() {
-  const form = readForm();
-  byId("result").scrollIntoView({ block: "nearest" }); // on a narrow screen, it is below
-  if (obstacle(form)) return setStatus(byId("outcome"), "bad", obstacle(form));
-  setRunning(new AbortController());
-  await showReply(streamedBody(form), running.signal);
-  setRunning(null);
+  const request = readRequest();
+  const problem = whyNotReady(request);
+  byId("result").scrollIntoView({ block: "nearest" }); // a narrow screen has it below the form
+  if (problem) return showError(streamingBody(request), problem);
+  setCurrentRun(new AbortController());
+  await streamResult(streamingBody(request), currentRun.signal);
+  setCurrentRun(null);
 }
 
 /** One button both runs and stops, so the focus stays where it was. */
-function setRunning(controller) {
-  running = controller;
-  byId("run").textContent = running ? "Stop" : "Run";
-  byId("run").type = running ? "button" : "submit";
-  byId("run").classList.toggle("stops", Boolean(running));
+function setCurrentRun(controller) {
+  currentRun = controller;
+  runButton.textContent = currentRun ? "Stop" : "Run";
+  runButton.classList.toggle("stop", Boolean(currentRun));
 }
 
-byId("run").addEventListener("click", (event) => {
-  if (!running) return;
-  event.preventDefault(); // or it would submit, being Run again by then
-  running.abort();
+runButton.addEventListener("click", (event) => {
+  // The second click of a double click would undo the first.
+  const isRepeat = event.detail > 1;
+  if (isRepeat || currentRun) event.preventDefault(); // which would submit the form
+  if (!isRepeat) currentRun?.abort();
 });
-byId("request").addEventListener("submit", (event) => {
+form.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!running) run();
+  if (!currentRun) run();
+});
+form.addEventListener("input", ({ target }) => {
+  saveForm();
+  if (target.name === "schema") showRequestAndVerdict();
+  else showRequest();
+});
+form.addEventListener("keydown", (event) => {
+  // Enter in a setting clicks the form's button, which during a run is Stop.
+  if (currentRun && event.key === "Enter" && event.target.matches("input")) event.preventDefault();
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") running?.abort();
+  if (event.key === "Escape") currentRun?.abort();
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     event.preventDefault();
-    byId("request").requestSubmit();
+    form.requestSubmit();
   }
+});
+modelMenu.addEventListener("input", () => {
+  saveView({ model: modelMenu.value });
+  showRequestAndVerdict();
+});
+byId("languages").addEventListener("input", () => {
+  saveView({ language: languages.value });
+  showRequest();
 });
 byId("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  useKey(byId("key").value);
+  setApiKey(byId("key").value);
   connect();
 });
-byId("schema").addEventListener("input", () => pressOnly(null));
-document.addEventListener("input", ({ target }) => {
-  if (target.id === "schema" || target.id === "model") refresh();
-  else showCode();
-});
-copiesOnClick(byId("copy-code"), () => byId("code").textContent);
+copyOnClick(byId("copy-code"), () => byId("code").textContent);
 
-byId("examples").append(...EXAMPLES.map(exampleButton));
-byId("examples").firstChild.click();
+languages.value = loadView().language ?? "python";
+restoreForm(() => {
+  currentRun?.abort();
+  clearResult();
+  showRequestAndVerdict();
+});
+showRequestAndVerdict();
 connect();

@@ -1,66 +1,76 @@
-// The form as a request: the body that the page sends, and code that sends the same.
+// Turns the form's values into the body that the page sends, and into code that sends the same.
 // The schema goes in as the text that was typed, so its numbers and its order of keys are kept.
 
-import { tokens } from "./json.js";
+import { isString, tokenize } from "./json.js";
 import { BASE_URL } from "./server.js";
 
-const PYTHON_WORDS = new Map([["true", "True"], ["false", "False"], ["null", "None"]]);
+const PYTHON_FOR_JSON = new Map([["true", "True"], ["false", "False"], ["null", "None"]]);
 
-export function streamedBody(form) {
-  const options = { ...jsonOptions(form), mark_forced: true };
-  const stream = { stream: "true", stream_options: json({ include_usage: true }) };
-  return jsonObject({ ...members(form, form.schema), json_options: json(options), ...stream });
+export function streamingBody(request) {
+  return jsonObject({
+    ...commonMembers(request, request.schema),
+    json_options: json({ ...jsonOptions(request), mark_forced: true }),
+    stream: json(true),
+    stream_options: json({ include_usage: true }),
+  });
 }
 
-/** The key itself never goes into code, which gets pasted to other places. */
-export function asCurl(form) {
-  const schema = form.schema.trim().replaceAll("\n", "\n  ");
-  const body = jsonObject({ ...members(form, schema), json_options: json(jsonOptions(form)) });
+/** The key itself never goes into code, because code gets pasted to other places. */
+export function asCurl(request) {
+  const schema = request.schema.trim().replaceAll("\n", "\n  ");
+  const body = jsonObject({ ...commonMembers(request, schema), json_options: json(jsonOptions(request)) });
   return [
-    `curl ${shellWord(`${BASE_URL}/chat/completions`)}`,
-    ...(form.needsKey ? ['-H "Authorization: Bearer $OPENAI_API_KEY"'] : []),
+    `curl ${shellQuote(`${BASE_URL}/chat/completions`)}`,
+    ...(request.needsKey ? ['-H "Authorization: Bearer $OPENAI_API_KEY"'] : []),
     "-H 'Content-Type: application/json'",
-    `-d ${shellWord(body)}`,
+    `-d ${shellQuote(body)}`,
   ].join(" \\\n  ");
 }
 
-export function asPython(form) {
-  const key = form.needsKey ? "" : ', api_key="none"';
-  const extra = json({ json_options: jsonOptions(form) });
-  const all = Object.entries({ ...members(form, "schema"), extra_body: extra });
+export function asPython(request) {
+  const keyArgument = request.needsKey ? "" : ', api_key="none"';
+  const extraBody = json({ json_options: jsonOptions(request) });
+  const members = { ...commonMembers(request, "schema"), extra_body: extraBody };
   return [
     "from openai import OpenAI",
     "",
-    ...(form.needsKey ? ["# The key is read from OPENAI_API_KEY."] : []),
-    `client = OpenAI(base_url=${json(BASE_URL)}${key})`,
-    `schema = ${pythonLiteral(form.schema.trim())}`,
+    ...(request.needsKey ? ["# The key is read from OPENAI_API_KEY."] : []),
+    `client = OpenAI(base_url=${json(BASE_URL)}${keyArgument})`,
+    `schema = ${pythonLiteral(request.schema.trim())}`,
     "choice = client.chat.completions.create(",
-    ...all.map(([name, value]) => `    ${name}=${pythonLiteral(value)},`),
+    ...Object.entries(members).map(([name, value]) => `    ${name}=${pythonLiteral(value)},`),
     ").choices[0]",
     "print(choice.message.content)",
     "print(choice.json_report)",
   ].join("\n");
 }
 
-/** Each value is JSON text. */
-function members(form, schema) {
+/** The members that every form of the request has, each with its value as JSON text. */
+function commonMembers(request, schema) {
   return {
-    model: json(form.model),
-    messages: json([{ role: "user", content: form.prompt }]),
-    max_tokens: json(form.maxTokens),
-    temperature: json(form.temperature),
-    ...(form.thinks ? {} : { reasoning_effort: json("none") }),
+    model: json(request.model),
+    messages: json([{ role: "user", content: request.prompt }]),
+    max_tokens: json(parseFloat(request.maxTokens)),
+    temperature: json(parseFloat(request.temperature)),
+    // An effort is always sent, because models differ in whether they think by default.
+    reasoning_effort: json(request.think ? "medium" : "none"),
     response_format: `{"type": "json_schema", "json_schema": {"name": "out", "schema": ${schema}}}`,
   };
 }
 
-function jsonOptions(form) {
-  return { confidence: true, on_length: form.closes ? "close" : "error" };
+/** All three are always sent, because a model's config can change their defaults. */
+function jsonOptions(request) {
+  return {
+    confidence: request.confidence,
+    on_length: request.closeIfCut ? "close" : "error",
+    on_altered: request.acceptAltered ? "accept" : "error",
+  };
 }
 
+/** JSON on one line, with a space after each comma and colon. */
 function json(value) {
   const spaced = ({ text }) => (text === "," || text === ":" ? `${text} ` : text);
-  return tokens(JSON.stringify(value)).map(spaced).join("");
+  return tokenize(JSON.stringify(value)).map(spaced).join("");
 }
 
 function jsonObject(members) {
@@ -68,17 +78,17 @@ function jsonObject(members) {
   return `{\n${lines.join(",\n")}\n}`;
 }
 
-function shellWord(text) {
+function shellQuote(text) {
   return `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-/** Strings are written anew, as Python reads `\/` and pairs of `\u` escapes in another way. */
-function pythonLiteral(text) {
+/** Strings are encoded again, because Python reads `\/` and pairs of `\u` escapes differently. */
+function pythonLiteral(jsonText) {
   let literal = "";
   let end = 0;
-  for (const token of tokens(text)) {
-    const word = token.text[0] === '"' ? json(JSON.parse(token.text)) : token.text;
-    literal += text.slice(end, token.start) + (PYTHON_WORDS.get(word) ?? word);
+  for (const token of tokenize(jsonText)) {
+    const word = isString(token) ? json(JSON.parse(token.text)) : token.text;
+    literal += jsonText.slice(end, token.start) + (PYTHON_FOR_JSON.get(word) ?? word);
     end = token.end;
   }
   return literal;

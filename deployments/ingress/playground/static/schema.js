@@ -1,85 +1,102 @@
-// The schema editor, and the verdict under it.
+// The schema editor: its colours, and the verdict and warnings under it.
 
-import { byId, element, setStatus } from "./dom.js";
-import { outline } from "./json.js";
+import { button, byId, element, selectInEditor, setBackdrop, setStatus, splitByRanges } from "./dom.js";
+import { isString, parse } from "./json.js";
 import { checkSchema } from "./server.js";
 
-const PAUSE_MS = 250; // in typing, before the server is asked
-const MOST_COLOURED = 5000; // tokens; more would make typing slow
+const TYPING_PAUSE_MS = 250; // the server is asked once typing has paused for so long
+const MAX_COLOURED_TOKENS = 5000; // colouring more would make typing slow
 
 const field = byId("schema");
-const colours = byId("schema-colours");
-const verdict = byId("verdict");
-const faultButton = byId("show-fault");
 
-let checking = new AbortController();
+let pendingCheck = new AbortController();
 
-/** Judges the text in the editor, and drops any verdict that is still on its way. */
-export async function judgeSchema(model) {
-  checking.abort();
-  const { signal } = (checking = new AbortController());
+/** Checks the text in the editor, and cancels the check of any earlier text. */
+export async function checkEditor(model) {
+  pendingCheck.abort();
+  pendingCheck = new AbortController();
+  const { signal } = pendingCheck;
   const text = field.value;
-  const { tokens, fault } = outline(text);
-  paint(text, tokens, fault);
-  if (!tokens.length) return say("", "Paste a schema, or pick an example.");
-  if (fault) return say("bad", `Not JSON: expected ${fault.expected}.`, fault);
-  if (!model) return say("", "Not checked yet.");
-  say("", "Checking…");
-  await new Promise((resume) => setTimeout(resume, PAUSE_MS));
-  try {
-    const late = (await checkSchema(model, text, signal)).map((pointer) => `#${pointer}`);
-    if (signal.aborted) return;
-    if (late.length) say("warn", `Accepted. Only the final check enforces ${late.join(", ")}.`);
-    else say("good", "Accepted. All of it is enforced as the model writes.");
-  } catch (failure) {
-    if (signal.aborted) return;
-    if (!failure.param?.startsWith("schema")) return say("warn", `Not checked. ${failure.message}`);
-    const place = placeOf(failure.pointer ?? "", text, tokens);
-    paint(text, tokens, place);
-    say("bad", failure.message.replace(/^'schema'/, "Refused"), place);
-  }
+  const { tokens, error } = parse(text);
+  if (!tokens.length) return show(tokens, { message: "Paste a schema, or pick an example." });
+  if (error) return show(tokens, { tone: "bad", message: `Not JSON: ${error.message}`, error });
+  if (!model) return show(tokens, { message: "Not checked yet." });
+  show(tokens, { message: "Checking…" });
+  await new Promise((resolve) => setTimeout(resolve, TYPING_PAUSE_MS));
+  const rangeOf = (pointer) => rangeOfPointer(pointer, text, tokens);
+  const verdict = await checkSchema(model, text, signal).then(
+    (reply) => acceptedVerdict(reply, rangeOf),
+    (failure) => failedVerdict(failure, rangeOf),
+  );
+  if (!signal.aborted) show(tokens, verdict);
 }
 
-/** The first line of a member, or of its nearest parent if the text has no such member. */
-function placeOf(pointer, text, tokens) {
+function acceptedVerdict(reply, rangeOf) {
+  const warnings = reply.warnings.map(({ pointer, detail }) => ({ ...rangeOf(pointer), detail }));
+  const checkedAfter = reply.checked_after.map((pointer) => `#${pointer}`).join(", ");
+  if (!warnings.length && !checkedAfter) {
+    return { tone: "good", message: "Accepted. All of it is enforced as the model writes." };
+  }
+  const sentences = [warnings.length ? "Accepted, but it may not say what you meant." : "Accepted."];
+  if (checkedAfter) sentences.push(`Only the final check enforces ${checkedAfter}.`);
+  return { tone: "warn", message: sentences.join(" "), warnings };
+}
+
+function failedVerdict({ param, pointer, message }, rangeOf) {
+  if (!param?.startsWith("schema")) return { tone: "warn", message: `Not checked. ${message}` };
+  const error = rangeOf(pointer ?? "");
+  return { tone: "bad", message: message.replace(/^'schema'/, "Refused"), error };
+}
+
+/** The first line of a pointer's member, or of its nearest parent if the text has no such member. */
+function rangeOfPointer(pointer, text, tokens) {
   const own = tokens.filter((token) => token.pointer === pointer);
   const parent = pointer.slice(0, Math.max(0, pointer.lastIndexOf("/")));
-  if (!own.length) return placeOf(parent, text, tokens);
+  if (!own.length) return rangeOfPointer(parent, text, tokens);
   const [firstLine] = text.slice(own[0].start, own.at(-1).end).split("\n");
   return { start: own[0].start, end: own[0].start + firstLine.length };
 }
 
-function say(tone, text, place) {
-  setStatus(verdict, tone, text);
+/** `error` and each of `warnings` is a range of the text, with a `start` and an `end`. */
+function show(tokens, { tone = "", message, error, warnings = [] }) {
+  setStatus(byId("verdict"), tone, message);
   field.setAttribute("aria-invalid", tone === "bad");
-  faultButton.hidden = !place;
-  if (!place) return;
-  faultButton.textContent = `Go to line ${field.value.slice(0, place.start).split("\n").length}`;
-  faultButton.onclick = () => {
-    field.setSelectionRange(place.start, place.end);
-    field.focus({ preventScroll: true });
-    colours.querySelector("mark").scrollIntoView({ block: "center" });
-  };
+  byId("go-to-error").replaceChildren(error ? goToButton(error) : "");
+  byId("warnings").replaceChildren(...warnings.map(warningItem));
+  paint(tokens, error ? [error] : warnings, tone);
 }
 
-function paint(text, tokens, fault) {
-  const coloured = tokens.length <= MOST_COLOURED ? tokens : [];
-  const between = (start, end) => {
-    const nodes = [];
-    for (const token of coloured.filter((each) => each.start >= start && each.end <= end)) {
-      nodes.push(text.slice(start, token.start), element("span", kindOf(token), token.text));
-      start = token.end;
+function warningItem(warning) {
+  const sentence = warning.detail[0].toUpperCase() + warning.detail.slice(1);
+  return element("li", "", element("span", "status warn", sentence), goToButton(warning));
+}
+
+function goToButton(range) {
+  const line = field.value.slice(0, range.start).split("\n").length;
+  return button("quiet", `Go to line ${line}`, () => selectInEditor(field, range));
+}
+
+/** Colours the tokens, and underlines the `marked` ranges in the colour of `tone`. */
+function paint(tokens, marked, tone) {
+  const coloured = tokens.length <= MAX_COLOURED_TOKENS ? tokens : [];
+  const nodes = [];
+  let mark = null; // the <mark> that the previous piece went into
+  for (const { text, ranges } of splitByRanges(field.value, [...coloured, ...marked])) {
+    const token = ranges.find((range) => !marked.includes(range));
+    const node = token ? element("span", colourClass(token), text) : text;
+    if (ranges.some((range) => marked.includes(range))) {
+      if (!mark) nodes.push((mark = element("mark", tone)));
+      mark.append(node);
+    } else {
+      mark = null;
+      nodes.push(node);
     }
-    return [...nodes, text.slice(start, end)];
-  };
-  const { start, end } = fault ?? { start: 0, end: 0 };
-  const marked = fault ? [element("mark", "", ...between(start, end))] : [];
-  // A textarea shows the empty line after a final newline, and a <pre> needs one more to do so.
-  colours.replaceChildren(...between(0, start), ...marked, ...between(end, text.length), "\n");
+  }
+  setBackdrop(field, nodes);
 }
 
-function kindOf(token) {
+function colourClass(token) {
   if (token.isKey) return "key";
-  if (token.text[0] === '"') return "string";
+  if (isString(token)) return "string";
   return "{}[],:".includes(token.text) ? "" : "literal";
 }
