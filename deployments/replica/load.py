@@ -1,4 +1,6 @@
-"""How much work a replica has. Serve counts requests, and one request may be 1,024 sequences."""
+"""Counts a replica's sequences, and refuses too many. Serve counts only requests, and one request
+may have 1,024 sequences.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,31 +9,33 @@ from contextlib import contextmanager
 from deployments.protocol.errors import ApiError
 
 
-class Load:
+class ReplicaLoad:
     def __init__(self, max_sequences: int) -> None:
         self.requests = self.sequences = 0
         self._max_sequences = max_sequences
-        self._by_share: Counter[int] = Counter()  # sequences
+        self._sequences_by_tenant: Counter[int] = Counter()
 
     @contextmanager
     def admit(self, sequences: int, tenant_id: int = 0) -> Iterator[None]:
-        """A request of one sequence always gets in: Serve limits those, and they go first."""
-        if (
-            sequences > 1
-            and self.sequences >= self._max_sequences
-            and self._has_its_part(tenant_id)
-        ):
+        """Counts a request until the block ends. Raises ApiError if there is no room for it.
+
+        A request with one sequence is always admitted. Serve limits the number of those, and the
+        scheduler runs them first.
+        """
+        is_full = self.sequences >= self._max_sequences
+        if sequences > 1 and is_full and self._has_fair_share(tenant_id):
             raise ApiError("overloaded", "The model has too many choices to generate. Try again.")
         self.requests += 1
         self.sequences += sequences
-        self._by_share[tenant_id] += sequences
+        self._sequences_by_tenant[tenant_id] += sequences
         try:
             yield
         finally:
             self.requests -= 1
             self.sequences -= sequences
-            self._by_share[tenant_id] -= sequences
+            self._sequences_by_tenant[tenant_id] -= sequences
 
-    def _has_its_part(self, tenant_id: int) -> bool:
-        """Whether an API key holds an even part of the limit, or more."""
-        return self._by_share[tenant_id] * len(+self._by_share) >= self._max_sequences
+    def _has_fair_share(self, tenant_id: int) -> bool:
+        """Returns whether the tenant holds at least an equal share of the limit."""
+        active_tenants = sum(1 for count in self._sequences_by_tenant.values() if count)
+        return self._sequences_by_tenant[tenant_id] * active_tenants >= self._max_sequences

@@ -1,6 +1,6 @@
 """Keeps long work off a replica's event loop, which all its requests share.
 
-Each API key uses at most half of the threads, and each request only one at a time.
+Each tenant may use at most half of the threads, and a request uses one at a time.
 """
 
 from collections.abc import Callable
@@ -14,5 +14,5 @@ offload = FairThreads("replica", size=4, per_key=2).run
 
 
 async def offload_if(is_long: bool, work: Callable[[], T]) -> T:
-    """Short work costs less than the trip to a thread."""
+    """Runs long work on a thread. Short work runs inline, which costs less than the hand-over."""
     return await offload(work) if is_long else work()

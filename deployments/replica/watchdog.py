@@ -6,11 +6,14 @@ Serve's health check runs on that same loop, and would take three long timeouts 
 import asyncio
 import faulthandler
 
-STUCK_SECONDS = 30
-_STDERR = 2
+STUCK_TIMEOUT_S = 30
+_STDERR_FD = 2
 
 
-def watch_loop(seconds: float = STUCK_SECONDS) -> None:
-    """The timer needs no interpreter lock. It logs each thread's frames, and no client's text."""
-    faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
-    asyncio.get_running_loop().call_later(seconds / 10, watch_loop, seconds)
+def watch_loop(timeout_s: float = STUCK_TIMEOUT_S) -> None:
+    """Starts a timer that ends the process, and has the event loop restart it again and again.
+
+    The timer needs no interpreter lock. It logs each thread's frames, which hold no client's text.
+    """
+    faulthandler.dump_traceback_later(timeout_s, exit=True, file=_STDERR_FD)
+    asyncio.get_running_loop().call_later(timeout_s / 10, watch_loop, timeout_s)

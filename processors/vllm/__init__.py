@@ -1,4 +1,5 @@
-"""All that runs inside vLLM: the scheduler, and a logits processor for each model runner.
+"""The code that runs inside vLLM: our scheduler, and a logits processor for each model runner.
 
-`setup.attach` puts them into an engine's config, and `patches` connects them.
+`setup.attach` puts them into an engine's config. `patches.py` is the one home of every use of
+vLLM's private parts.
 """

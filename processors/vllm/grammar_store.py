@@ -1,4 +1,4 @@
-"""The grammars and token bans that the scheduler has loaded. The workers have none."""
+"""Holds the grammars and token bans that the scheduler has loaded. The workers hold none."""
 
 import pickle
 from collections.abc import Iterable
@@ -18,51 +18,60 @@ BUILD_THREADS = 4
 
 
 def vocabulary_of(model: ModelConfig) -> Vocabulary:
+    """Builds a model's vocabulary, with the end tokens of its tokenizer and generation config."""
     tokenizer: Any = cached_tokenizer_from_config(model)
-    more = model.try_get_generation_config().get("eos_token_id")
-    ends = [tokenizer.eos_token_id, *(more if isinstance(more, list) else [more])]
-    end_tokens = [token for token in dict.fromkeys(ends) if token is not None]
+    configured = model.try_get_generation_config().get("eos_token_id")
+    eos_ids = [tokenizer.eos_token_id]
+    eos_ids += configured if isinstance(configured, list) else [configured]
+    end_tokens = [token for token in dict.fromkeys(eos_ids) if token is not None]
     vocabulary = Vocabulary.from_tokenizer(tokenizer, model.get_vocab_size(), end_tokens)
-    vocabulary.table(TokenKinds)
+    vocabulary.table(TokenKinds)  # Builds the table now, so that no request waits for it.
     return vocabulary
 
 
 class Bound(NamedTuple):
-    """In place of a grammar: one that is loaded already, for the texts of one request."""
+    """Asks the store to bind a loaded grammar's `x-verbatim` strings to one request's texts."""
 
-    base: str
-    binding: bytes  # a pickled `Binding`
+    base_handle: str
+    pickled_binding: bytes
 
 
 class GrammarStore:
-    """Grammars are built on threads, ahead of the requests that need them.
+    """Builds grammars on threads, ahead of the requests that need them, and keeps them by handle.
 
-    The replica gives each load a handle of its own, so an unload can remove only what it meant to.
-    It unloads nothing that a request has yet to look up. So a miss is a bug, which ends one reply.
+    The replica gives each load a new handle, so an unload can remove only the load that it meant.
+    The replica unloads nothing that a request has yet to look up. A failed lookup is therefore a
+    bug of ours, and it ends only the one reply.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self._builds: dict[str, Future[Constraint | TokenBans]] = {}
-        self._builders = ThreadPoolExecutor(BUILD_THREADS, "grammar")
+        self._build_threads = ThreadPoolExecutor(BUILD_THREADS, "grammar")
 
     def load(self, handle: str, pickled: bytes, unload: Iterable[str] = ()) -> Future[bool]:
-        """Returns at once. The future says whether the build has succeeded."""
-        for old in unload:
-            self._builds.pop(old, None)
-        build = self._builds[handle] = self._builders.submit(self._build, pickled)
-        outcome: Future[bool] = Future()
-        build.add_done_callback(lambda _: outcome.set_result(build.exception() is None))
-        return outcome
+        """Drops the handles in `unload`, and starts to build `pickled` under `handle`.
+
+        `pickled` holds a `Grammar`, a `Bound` or `BanParams`. The call returns at once, and
+        the future says whether the build has succeeded.
+        """
+        for old_handle in unload:
+            self._builds.pop(old_handle, None)
+        build = self._builds[handle] = self._build_threads.submit(self._build, pickled)
+        succeeded: Future[bool] = Future()
+        build.add_done_callback(lambda _: succeeded.set_result(build.exception() is None))
+        return succeeded
 
     def lookup(self, handle: str) -> Any:
+        """Returns the `Constraint` or `TokenBans` of a finished build. It raises, never waits."""
         return self._builds[handle].result(timeout=0)
 
     def _build(self, pickled: bytes) -> Constraint | TokenBans:
         match pickle.loads(pickled):
-            case Bound(base, binding):
-                constraint = self.lookup(base).copying(pickle.loads(binding))
-                constraint.start(lone_brackets=False)  # here, and not while a batch waits
+            case Bound(base_handle, pickled_binding):
+                constraint = self.lookup(base_handle).copying(pickle.loads(pickled_binding))
+                # The first start is slow, so it is made on this thread and not within a step.
+                constraint.start(lone_brackets=False)
                 return constraint
             case BanParams() as bans:
                 return TokenBans(bans, self.vocabulary)

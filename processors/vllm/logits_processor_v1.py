@@ -1,4 +1,4 @@
-"""The logits processor for vLLM's V1 model runner, where a request's slot is its row."""
+"""The logits processor for vLLM's V1 model runner, where a request's slot is its batch row."""
 
 import torch
 from vllm.config import VllmConfig
@@ -8,14 +8,14 @@ from processors.masking.device import DeviceMasker
 from processors.vllm.messages import batch_shape
 
 
-class JsonLogitsProcessor(LogitsProcessor):
-    """It keeps nothing of any request. It applies the masks that the scheduler gave this step."""
+class MaskLogitsProcessorV1(LogitsProcessor):
+    """Applies the masks that the scheduler chose for this step, and keeps no request's state."""
 
     def __init__(self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool) -> None:
         shape = batch_shape(vllm_config)
         self.masker = DeviceMasker(shape, device)
         self._rows = torch.arange(shape.max_requests, device=device)
-        self._offsets = torch.zeros_like(self._rows)  # V1 is given no drafts
+        self._offsets = torch.zeros_like(self._rows)  # V1 gets no drafts, so each offset is 0.
 
     def is_argmax_invariant(self) -> bool:
         return False

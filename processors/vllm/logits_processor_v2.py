@@ -1,4 +1,4 @@
-"""The logits processor for vLLM's V2 model runner, where a request may have several rows."""
+"""The logits processor for vLLM's V2 model runner, where drafts give a request several rows."""
 
 import torch
 from vllm.config import VllmConfig
@@ -15,13 +15,13 @@ from processors.vllm.messages import batch_shape
 
 
 class JsonLogitsProcessor(LogitsProcessor):
-    """It keeps nothing of any request. It applies the masks that the scheduler gave this step."""
+    """Applies the masks that the scheduler chose for this step, and keeps no request's state."""
 
     def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
         self.masker = DeviceMasker(batch_shape(vllm_config), req_states.device)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
-        """The scheduler has replaced the reply's parameters with whether it will be masked."""
+        """Returns whether the request is masked, which the scheduler has put in `extra_args`."""
         return bool((sampling_params.extra_args or {}).get(ARGUMENT))
 
     def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:

@@ -1,11 +1,11 @@
 """The fields that we add to the messages between vLLM's processes.
 
-| from | to | what | in |
+| from | to | what | carried in |
 |---|---|---|---|
 | scheduler | workers | forced runs | an attribute of `SchedulerOutput` |
-| scheduler | workers | `StepMasks` | the place of vLLM's `GrammarOutput` |
+| scheduler | workers | `StepMasks` | the argument that would hold vLLM's `GrammarOutput` |
 | workers | scheduler | what the masks removed | `MeasuredOutput` |
-| scheduler | replica | a `ReplyUpdate` for each reply | `OutputsWithUpdates` |
+| scheduler | replica | a `ReplyUpdate` for each reply | `CoreOutputsWithUpdates` |
 """
 
 from dataclasses import dataclass, field
@@ -20,11 +20,12 @@ from processors.masking.device import Measurements
 from processors.masking.step_masks import BatchShape
 from processors.reply.tokens import ReplyUpdate
 
-FORCED_RUNS = "strictserve_forced_runs"  # the attribute, which holds a list of `ForcedRun`
+# The name of our attribute of `SchedulerOutput`, which holds a list of `ForcedRun`.
+FORCED_RUNS = "strictserve_forced_runs"
 
 
 class ForcedRun(NamedTuple):
-    """It replaces a request's tokens from `start` on. Places count the prompt too."""
+    """Tokens that replace a request's own from index `start` on. The index counts the prompt."""
 
     request_id: str
     start: int
@@ -33,14 +34,19 @@ class ForcedRun(NamedTuple):
 
 @dataclass
 class MeasuredOutput(ModelRunnerOutput):
+    """A model runner's output, with the measurements of what the masks removed."""
+
     measurements: Measurements = field(default_factory=dict)
 
 
-class OutputsWithUpdates(EngineCoreOutputs):
+class CoreOutputsWithUpdates(EngineCoreOutputs):
+    """The engine core's outputs for a step, with the scheduler's updates for the replica."""
+
     reply_updates: dict[str, ReplyUpdate] = msgspec.field(default_factory=dict)  # by reply name
 
 
 def batch_shape(config: VllmConfig) -> BatchShape:
+    """Returns the sizes that the scheduler and the workers must agree on to exchange mask ids."""
     return BatchShape(
         config.scheduler_config.max_num_seqs,
         1 + config.num_speculative_tokens,

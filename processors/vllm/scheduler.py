@@ -1,8 +1,12 @@
-"""The scheduler alone follows a request's tokens. It tells the workers and the replica the rest.
+"""The scheduler mixin for constrained decoding, which alone follows a request's tokens.
 
-Under async scheduling, a step is scheduled before the last one's tokens are known. vLLM then starts
-its forward pass, gives us those tokens, and only then asks for masks and samples. That is the hook
-of vLLM's own structured output, so masks are looked up while the device is busy.
+It tells the workers which mask each row gets, and tells the replica what each token meant.
+
+Under async scheduling, a step is scheduled before the previous step's tokens are known. vLLM starts
+the forward pass, then gives the scheduler those tokens, and only then asks for masks and samples.
+We use the same hook as vLLM's own structured output, so masks are found while the device is busy.
+
+`patches.py` lists the private methods and fields of vLLM that this file depends on.
 """
 
 from dataclasses import dataclass, field
@@ -24,67 +28,86 @@ from processors.reply.params import ARGUMENT, ReplyParams
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.tokens import MaskEffect, ReplyUpdate, SampledToken, TokenLogprobs
 from processors.vllm.grammar_store import GrammarStore
-from processors.vllm.messages import MeasuredOutput, OutputsWithUpdates, batch_shape
+from processors.vllm.messages import (
+    CoreOutputsWithUpdates,
+    MeasuredOutput,
+    batch_shape,
+)
 
 if TYPE_CHECKING:
     from vllm.v1.core.sched.scheduler import Scheduler
 else:
-    Scheduler = object  # a mixin, for whichever scheduler vLLM has chosen
+    Scheduler = object  # The class is a mixin. `setup.py` adds the scheduler that vLLM has chosen.
 
 
 @dataclass(eq=False, slots=True)
-class Reply:
-    """Places count the tokens of the request's output."""
+class ScheduledReply:
+    """What the scheduler keeps for a request that has `ReplyParams`.
+
+    Lengths and indices count output tokens, without the prompt. `state.tokens` may be longer than
+    the request's output, by a forced run that has not been appended yet.
+    """
 
     request: Request
     state: RequestGrammarState
     is_masked: bool
-    limit: int  # the most tokens that it may have
-    length: int  # of the request's output
-    sent: int = 0  # tokens that the replica has been given
-    reported: int = 0  # tokens whose reports it has been given, which may be ahead of them
+    max_tokens: int  # the client's budget, or what the context has left if that is less
+    output_length: int  # how many output tokens vLLM's request has
+    sent_length: int = 0  # how many tokens the replica has been sent
+    reported_length: int = 0  # how many have been reported, which includes held-back tokens
     skipped_steps: int = 0
-    dropped_sample: int = -1  # the place of a jumped token that a step in flight sampled too
-    masks: list[TokenMask] = field(default_factory=list)  # of its latest step, before any bans
+    dropped_sample_index: int = -1  # of a jumped token that a step in flight sampled as well
+    masks: list[TokenMask] = field(default_factory=list)  # of the latest step, before token bans
 
 
 @dataclass(slots=True)
-class _NewTokens:
-    reply: Reply
-    places: range  # that the replica has no reports of
-    sampled: range  # those of them that came from this step
+class _PendingUpdate:
+    """A reply for which the replica is to get a `ReplyUpdate` with the current step's output."""
+
+    reply: ScheduledReply
+    unreported: range  # the indices of the tokens that the replica has no reports of
+    sampled: range  # those of the indices that this step sampled. The others were jumped
 
 
 class ConstrainedScheduler(Scheduler):
-    """It also ends a complete reply, which spares the step that would sample an end token."""
+    """A scheduler mixin that follows each reply's grammar, and gives each row of a step its mask.
+
+    It also finishes a reply that is complete, which saves the step that would sample an end token.
+    """
 
     def __init__(self, grammars: GrammarStore, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.grammars = grammars
-        self._replies: dict[str, Reply] = {}
+        self._replies: dict[str, ScheduledReply] = {}  # by vLLM's request id
         self._meters = WeakValueDictionary[str, ParserMeter]()  # by `ReplyParams.request`
         self._mask_ids = MaskIds(batch_shape(self.vllm_config))
-        self._sampling: list[Reply] = []  # the masked replies that the latest step samples for
-        self._latest_step: dict[str, int] = {}  # the requests of the latest step that had any
-        self._measurements: Measurements = {}  # of the step whose output is being read
-        self._to_report: list[_NewTokens] = []
+        self._replies_to_mask: list[ScheduledReply] = []  # that the latest step samples for
+        self._last_scheduled: dict[str, int] = {}  # the request ids of the last non-empty step
+        self._measurements: Measurements = {}  # of the step whose output is being processed
+        self._pending_updates: list[_PendingUpdate] = []
 
     def add_request(self, request: Request) -> None:
         extra_args = request.sampling_params.extra_args or {}
         if ARGUMENT in extra_args:
             params = ReplyParams.decode(extra_args[ARGUMENT])
-            meter = self._meters.setdefault(params.request, ParserMeter(params.choices))
-            grammars = self.grammars
-            state = RequestGrammarState(params, grammars.lookup, grammars.vocabulary, meter)
-            is_masked = params.bans is not None or not params.structure.is_plain
-            limit = min(request.max_tokens, self.max_model_len - request.num_prompt_tokens)
-            reply = Reply(request, state, is_masked, limit, len(params.output))
-            self._replies[request.request_id] = reply
-            extra_args[ARGUMENT] = is_masked  # the workers need no more
+            reply = self._replies[request.request_id] = self._new_reply(request, params)
+            extra_args[ARGUMENT] = reply.is_masked  # The workers need no more of the parameters.
             if params.output:
                 request.append_output_token_ids(list(params.output))
-                request.prefill_stats = None  # vLLM asserts that a cache hit ends in the prompt
+                # vLLM asserts that a cache hit ends within the prompt, but here it may reach into
+                # the output. `_restore_prefill_stats` fills the statistics in instead.
+                request.prefill_stats = None
         super().add_request(request)
+
+    def _new_reply(self, request: Request, params: ReplyParams) -> ScheduledReply:
+        meter = self._meters.setdefault(params.request, ParserMeter(params.choices))
+        return ScheduledReply(
+            request,
+            RequestGrammarState(params, self.grammars.lookup, self.grammars.vocabulary, meter),
+            is_masked=params.bans is not None or not params.structure.is_plain,
+            max_tokens=min(request.max_tokens, self.max_model_len - request.num_prompt_tokens),
+            output_length=len(params.output),
+        )
 
     def _free_request(self, request: Request, *arguments: Any, **keywords: Any) -> Any:
         self._replies.pop(request.request_id, None)
@@ -96,41 +119,51 @@ class ConstrainedScheduler(Scheduler):
         return super().schedule(*arguments, **keywords)
 
     def _drop_unknown_drafts(self) -> None:
-        """Masks need the drafts, and vLLM 0.32 fetches only those of the step still in flight."""
+        """Takes the draft tokens from each masked request whose drafts vLLM will not fetch.
+
+        The masks depend on the drafts, and vLLM 0.32 fetches only those of the step in flight.
+        """
         for request_id, reply in self._replies.items():
             request = reply.request
             if reply.is_masked and not (
-                request.num_output_placeholders and request_id in self._latest_step
+                request.num_output_placeholders and request_id in self._last_scheduled
             ):
                 request.spec_token_ids = []
 
     def _update_after_schedule(self, step: SchedulerOutput) -> None:
-        """Here the step is complete, and no request has counted it as computed yet."""
+        """Notes which replies the step samples for, and flags the step as structured output.
+
+        vLLM calls this when the step is complete, before any request counts it as computed.
+        """
         for new in step.scheduled_new_reqs:
-            if (reply := self._replies.get(new.req_id)) and not reply.sent:
+            if (reply := self._replies.get(new.req_id)) and not reply.sent_length:
                 _restore_prefill_stats(reply.request)
         scheduled = filter(None, map(self._replies.get, step.num_scheduled_tokens))
         masked = [reply for reply in scheduled if reply.is_masked]
         if any(reply.request.num_output_placeholders for reply in masked):
-            step.pending_structured_output_tokens = True
+            step.pending_structured_output_tokens = True  # Sampling waits for the previous step.
         super()._update_after_schedule(step)
-        self._sampling = [reply for reply in masked if not reply.request.is_prefill_chunk]
-        self._latest_step = step.num_scheduled_tokens or self._latest_step
-        if self._sampling:
-            step.has_structured_output_requests = True  # so the runner lets us fetch its drafts
+        self._replies_to_mask = [reply for reply in masked if not reply.request.is_prefill_chunk]
+        self._last_scheduled = step.num_scheduled_tokens or self._last_scheduled
+        if self._replies_to_mask:
+            # The runner copies its draft tokens to the host only for a step with these flags.
+            step.has_structured_output_requests = True
             step.has_structured_output_spec_decode = bool(step.scheduled_spec_decode_tokens)
 
     def get_grammar_bitmask(self, step: SchedulerOutput) -> StepMasks | None:
-        """vLLM passes the result to the runner's `sample_tokens`, before it schedules again."""
+        """Returns the mask ids of the latest step, or None if it has no masked row.
+
+        vLLM passes the result to the runner's `sample_tokens`, before it schedules again.
+        """
         request_ids: list[str] = []
         masks, measured = [], []
-        for reply in self._sampling:
+        for reply in self._replies_to_mask:
             request_id, state = reply.request.request_id, reply.state
-            if request_id not in self._replies:  # the step before has finished it
+            if request_id not in self._replies:  # The previous step has finished the request.
                 continue
             drafts = step.scheduled_spec_decode_tokens.get(request_id, ())
-            reply.masks = state.masks(reply.length, drafts)
-            masks.append(state.with_bans(reply.masks, reply.length, drafts))
+            reply.masks = state.masks(reply.output_length, drafts)
+            masks.append(state.with_bans(reply.masks, reply.output_length, drafts))
             if state.params.wants_mask_effects or state.watch:
                 measured.append(len(request_ids))
             request_ids.append(request_id)
@@ -139,108 +172,136 @@ class ConstrainedScheduler(Scheduler):
     def _update_request_with_output(
         self, request: Request, new_token_ids: list[int], is_stale: bool = False
     ) -> tuple[list[int], bool]:
+        """Follows the sampled tokens. Returns the tokens for the replica, and whether it is over.
+
+        The returned tokens include those that were jumped since the last output. They leave out
+        a value that is held back until it is known whether a rule has altered it.
+        """
         sampled, stopped = super()._update_request_with_output(request, new_token_ids, is_stale)
         reply = self._replies.get(request.request_id)
         if reply is None:
             return sampled, stopped
-        state, first = reply.state, reply.length
-        state.follow(first, sampled, self._measurements.get(request.request_id))
+        state, start = reply.state, reply.output_length
+        state.follow(start, sampled, self._measurements.get(request.request_id))
         if state.params.may_jump and not stopped:
-            state.run_ahead(reply.limit)
+            state.run_ahead(reply.max_tokens)
         # The reply may be complete before the last of the drafts that were accepted.
-        reply.length = end = min(first + len(sampled), len(state.tokens))
-        if state.is_over or state.has_crashed or len(state.tokens) == reply.limit:
-            stopped = self._finish(reply, stopped)
+        reply.output_length = end = min(start + len(sampled), len(state.tokens))
+        if state.is_over or state.has_crashed or len(state.tokens) == reply.max_tokens:
+            stopped = self._finish_reply(reply, stopped)
         elif not stopped and len(state.tokens) > end:
             self._offer_jump(reply)
-        sent, settled, watch = reply.sent, reply.length, state.watch
-        if watch and watch.held_from is not None and not stopped:
-            settled = min(settled, watch.held_from)
-        has_news = (watch and watch.conflicts) or (
-            stopped and (reply.skipped_steps or state.exceeded_limit)
-        )
-        if has_news or state.params.wants_reports:
-            places = range(reply.reported, reply.length)
-            self._to_report.append(_NewTokens(reply, places, range(first, end)))
-        reply.sent, reply.reported = settled, reply.length
-        return state.tokens[sent:settled], stopped
 
-    def _finish(self, reply: Reply, has_stopped: bool) -> bool:
-        """Appends the forced ending, unless vLLM has ended the request at an earlier token."""
+        send_from, send_to, watch = reply.sent_length, reply.output_length, state.watch
+        if watch and watch.held_from is not None and not stopped:
+            send_to = min(send_to, watch.held_from)
+        if (
+            state.params.wants_reports
+            or (watch and watch.conflicts)
+            or (stopped and (reply.skipped_steps or state.exceeded_limit))
+        ):
+            unreported = range(reply.reported_length, reply.output_length)
+            self._pending_updates.append(_PendingUpdate(reply, unreported, range(start, end)))
+        reply.sent_length, reply.reported_length = send_to, reply.output_length
+        return state.tokens[send_from:send_to], stopped
+
+    def _finish_reply(self, reply: ScheduledReply, has_stopped: bool) -> bool:
+        """Appends the forced ending, sets the request's status, and returns whether it is over.
+
+        `has_stopped` means that vLLM has ended the request already. Nothing is appended then.
+        """
         request, state = reply.request, reply.state
-        if not has_stopped and (run := state.tokens[reply.length :]):
+        if not has_stopped and (run := state.tokens[reply.output_length :]):
             request.append_output_token_ids(run)
-            reply.length += len(run)
+            reply.output_length += len(run)
             reply.skipped_steps += len(run)
         if state.has_crashed:
             request.status = RequestStatus.FINISHED_ERROR
-        elif state.is_over and reply.length == len(state.tokens):
+        elif state.is_over and reply.output_length == len(state.tokens):
             request.status = RequestStatus.FINISHED_STOPPED
         else:
             return has_stopped or check_stop(request, self.max_model_len)
         return True
 
-    def _offer_jump(self, reply: Reply) -> None:
-        """The reply has a forced run ahead. Unless a subclass jumps, the masks will force it."""
+    def _offer_jump(self, reply: ScheduledReply) -> None:
+        """A hook for a reply that has a forced run ahead. Unless it jumps, masks force the run."""
 
     def update_from_output(self, step: SchedulerOutput, output: ModelRunnerOutput) -> Any:
-        # vLLM expects log probabilities for every token, and a jumped one has none. So they travel
-        # in our reports instead.
+        """Lets vLLM process a step's output, and adds our `ReplyUpdate`s to what it sends back."""
+        # vLLM expects log probabilities for every token, and a jumped token has none. So they are
+        # hidden from vLLM, and travel in our updates instead.
         logprobs, output.logprobs = output.logprobs, None
-        self._measurements = output.measurements if isinstance(output, MeasuredOutput) else {}
-        by_client = super().update_from_output(step, output)
+        is_measured = isinstance(output, MeasuredOutput)
+        self._measurements = output.measurements if is_measured else {}
+        outputs_by_client = super().update_from_output(step, output)
         rows = {name: row for row, name in enumerate(output.req_ids)} if logprobs else {}
-        for new in self._to_report:
-            request, state = new.reply.request, new.reply.state
-            outputs = by_client.get(request.client_index)
-            if not isinstance(outputs, OutputsWithUpdates):
-                outputs = OutputsWithUpdates(*msgspec.structs.astuple(outputs) if outputs else ())
-                by_client[request.client_index] = outputs
+        for pending in self._pending_updates:
+            request, state = pending.reply.request, pending.reply.state
+            outputs = outputs_by_client.get(request.client_index)
+            if not isinstance(outputs, CoreOutputsWithUpdates):
+                vllm_fields = msgspec.structs.astuple(outputs) if outputs else ()
+                outputs = CoreOutputsWithUpdates(*vllm_fields)
+                outputs_by_client[request.client_index] = outputs
             tokens = []
             if state.params.wants_reports:
-                own = None
+                request_logprobs = None
                 if logprobs and request.sampling_params.logprobs is not None:
-                    own = logprobs.slice_request(rows[request.request_id], len(new.sampled))
-                tokens = _sampled_tokens(new, own, self._measurements.get(request.request_id))
+                    row = rows[request.request_id]
+                    request_logprobs = logprobs.slice_request(row, len(pending.sampled))
+                measurements = self._measurements.get(request.request_id)
+                tokens = _take_reported_tokens(pending, request_logprobs, measurements)
             conflicts = state.watch.take_conflicts() if state.watch else ()
             outputs.reply_updates[state.params.name] = ReplyUpdate(
-                tokens, new.reply.skipped_steps, state.exceeded_limit, conflicts
+                tokens, pending.reply.skipped_steps, state.exceeded_limit, conflicts
             )
-        self._to_report.clear()
-        return by_client
+        self._pending_updates.clear()
+        return outputs_by_client
 
 
 def _restore_prefill_stats(request: Request) -> None:
+    """Restores the statistics that `add_request` removed, with the cache hit cut at the prompt."""
     if request.prefill_stats is None:
-        prompt = request.num_prompt_tokens
+        prompt_tokens = request.num_prompt_tokens
         request.prefill_stats = PrefillStats()
-        request.prefill_stats.set(prompt, min(request.num_computed_tokens, prompt), 0)
+        request.prefill_stats.set(prompt_tokens, min(request.num_computed_tokens, prompt_tokens), 0)
 
 
-def _sampled_tokens(
-    new: _NewTokens, logprobs: LogprobsLists | None, measurements: list[list[float]] | None
+def _take_reported_tokens(
+    pending: _PendingUpdate, logprobs: LogprobsLists | None, measurements: list[list[float]] | None
 ) -> list[SampledToken]:
-    reply, state, tokens = new.reply, new.reply.state, []
-    for place in range(max(new.places.start, len(state.params.output)), new.places.stop):
-        token, report = state.tokens[place], state.reports.pop(place)
-        if place not in new.sampled:
-            tokens.append(SampledToken(token, report, took_step=place == reply.dropped_sample))
+    """Returns each unreported token with its report, log probabilities and mask effect.
+
+    The tokens that the reply started from are left out, because the replica sent them itself.
+    """
+    reply, state, tokens = pending.reply, pending.reply.state, []
+    start = max(pending.unreported.start, len(state.params.output))
+    for index in range(start, pending.unreported.stop):
+        token, report = state.tokens[index], state.reports.pop(index)
+        if index not in pending.sampled:
+            took_step = index == reply.dropped_sample_index
+            tokens.append(SampledToken(token, report, took_step=took_step))
             continue
-        row = place - new.sampled.start
+        row = index - pending.sampled.start
         mask = reply.masks[row] if row < len(reply.masks) else None
-        own_logprobs = effect = None
+        token_logprobs = effect = None
         if logprobs:
-            own_logprobs = _logprobs_of(logprobs, row, reply.request.sampling_params.logprobs, mask)
+            top_count = reply.request.sampling_params.logprobs
+            token_logprobs = _token_logprobs(logprobs, row, top_count, mask)
         if measurements and mask:
             first_choice, removed = measurements[row]
             effect = MaskEffect(int(first_choice), not mask.allows(int(first_choice)), removed)
-        tokens.append(SampledToken(token, report, own_logprobs, effect))
+        tokens.append(SampledToken(token, report, token_logprobs, effect))
     return tokens
 
 
-def _logprobs_of(lists: LogprobsLists, row: int, top: int, mask: TokenMask | None) -> TokenLogprobs:
-    """A row has the sampled token, and then the likeliest, as many as any request asked for."""
-    ids = lists.logprob_token_ids[row, 1 : top + 1].tolist()
-    chosen, *others = lists.logprobs[row, : top + 1].tolist()
-    masked = tuple([token for token in ids if not mask.allows(token)]) if mask else ()
-    return TokenLogprobs(chosen, tuple(zip(ids, others, strict=True)), masked)
+def _token_logprobs(
+    lists: LogprobsLists, row: int, top_count: int, mask: TokenMask | None
+) -> TokenLogprobs:
+    """Reads one row of vLLM's log probabilities, and notes which of the top tokens were masked.
+
+    A row has the sampled token first. Then come the likeliest, as many as any request asked for.
+    """
+    top_ids = lists.logprob_token_ids[row, 1 : top_count + 1].tolist()
+    chosen, *top_logprobs = lists.logprobs[row, : top_count + 1].tolist()
+    masked = tuple([token for token in top_ids if not mask.allows(token)]) if mask else ()
+    return TokenLogprobs(chosen, tuple(zip(top_ids, top_logprobs, strict=True)), masked)

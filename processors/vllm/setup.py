@@ -1,6 +1,5 @@
-"""Puts our processor and scheduler into an engine's config, and says what they cannot do there."""
+"""Puts our logits processor and scheduler into an engine's config, and checks that they fit it."""
 
-import logging
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -9,21 +8,23 @@ import vllm
 from packaging.requirements import Requirement
 from packaging.version import Version
 from vllm.config import VllmConfig
-from vllm.logging_utils import dump_input
 
 from processors.vllm import patches
-from processors.vllm.fairness import FairShares
+from processors.vllm.fairness import FairShareScheduler
 from processors.vllm.grammar_store import GrammarStore, vocabulary_of
-from processors.vllm.jump_forward import JumpForward
+from processors.vllm.jump_forward import JumpForwardScheduler
 from processors.vllm.jump_policy import is_recurrent
 
-V1_PROCESSOR = "processors.vllm.logits_processor_v1:JsonLogitsProcessor"
+V1_PROCESSOR = "processors.vllm.logits_processor_v1:MaskLogitsProcessorV1"
 V2_PROCESSOR = "processors.vllm.logits_processor_v2:JsonLogitsProcessor"
 WORKER_EXTENSION = "processors.vllm.patches.WorkerExtension"
 
 
 def check_version(installed: str = vllm.__version__) -> None:
-    """We build on parts of vLLM that are not public, so the `gpu` extra's range is a hard limit."""
+    """Raises ValueError if vLLM's version is outside the range that the `gpu` extra requires.
+
+    The range is a hard limit, because we build on parts of vLLM that are not public.
+    """
     requirements = map(Requirement, metadata.requires("strictserve") or ())
     supported = next(each.specifier for each in requirements if each.name == "vllm")
     if Version(installed).base_version not in supported:
@@ -31,11 +32,14 @@ def check_version(installed: str = vllm.__version__) -> None:
 
 
 def uses_v2_runner(config: VllmConfig) -> bool:
-    return getattr(config, "use_v2_model_runner", True)  # later releases have no other
+    return getattr(config, "use_v2_model_runner", True)  # Later releases have no V1 runner.
 
 
 def attach(config: VllmConfig, *, log_crashed_batch: bool = False) -> None:
-    """Raises ValueError for an engine whose tokens the masks could not hold."""
+    """Sets our logits processor, worker extension and scheduler in an engine's config.
+
+    Raises ValueError for an engine in which the masks could not constrain every token.
+    """
     is_v2 = uses_v2_runner(config)
     if kind := _unservable_kind(config):
         raise ValueError(
@@ -57,6 +61,7 @@ def attach(config: VllmConfig, *, log_crashed_batch: bool = False) -> None:
 
 
 def _unservable_kind(config: VllmConfig) -> str | None:
+    """Describes the model for an error message, if it does not generate from left to right."""
     model = config.model_config
     if model.is_diffusion:
         return "a diffusion model, which writes many places at once"
@@ -66,20 +71,28 @@ def _unservable_kind(config: VllmConfig) -> str | None:
 
 
 def _build_scheduler(base: type, log_crashed_batch: bool, **arguments: Any) -> Any:
-    """vLLM calls this as its `scheduler_cls`. It is our only way into the engine core's process."""
+    """Patches the engine core, and builds our scheduler on top of the class `base`.
+
+    vLLM calls this as its `scheduler_cls`. No other hook runs our code in the core's process.
+    """
     patches.patch_engine_core()
-    # The dump has each request's sampling parameters, its forced tokens and its draft tokens.
-    logging.getLogger(dump_input.__name__).disabled = not log_crashed_batch
+    patches.set_crash_dump_logging(log_crashed_batch)
     grammars = GrammarStore(vocabulary_of(arguments["vllm_config"].model_config))
     return with_our_mixins(base)(grammars=grammars, **arguments)
 
 
 def with_our_mixins(scheduler: type) -> type:
-    return type(f"Strict{scheduler.__name__}", (FairShares, JumpForward, scheduler), {})
+    """Returns a subclass of one of vLLM's schedulers, with fair shares, jumps and masks."""
+    return type(
+        f"Strict{scheduler.__name__}", (FairShareScheduler, JumpForwardScheduler, scheduler), {}
+    )
 
 
 def obstacle_to_jumps(config: VllmConfig) -> str | None:
-    """A jump goes back to the last sampled token, so all state must be in the cache's blocks."""
+    """Returns the reason why this engine cannot jump forward, or None if it can.
+
+    A jump rewinds a request to its last sampled token, so all its state must be in cache blocks.
+    """
     if is_recurrent(config) and (config.speculative_config or config.cache_config.use_replayssm):
         return "under speculation or ReplaySSM, a recurrent state lives partly in the runner"
     if config.kv_transfer_config and config.kv_transfer_config.kv_connector:

@@ -1,3 +1,5 @@
+"""Builds requests for a real engine, sends them, and computes what transformers would reply."""
+
 import asyncio
 import json
 from functools import partial
@@ -62,7 +64,7 @@ def metric(name, **labels):
 
 
 def greedy_reference(rig, schema, request):
-    """Its text and length from transformers: a whole pass for each token, with no cache."""
+    """Returns the reply's text and length by transformers, with a whole pass for each token."""
     generation, vocabulary = request.generation, rig.model.engine.vocabulary
     sampling, (prompt,), budget = generation.sampling, generation.prompts, generation.max_tokens
     constraint = (

@@ -28,7 +28,7 @@ SETTINGS = ModelSettings(
 def test_wrong_jumps_are_turned_off_wrong_masks_refuse_and_a_crash_logs_no_token(
     caplog, capfd, monkeypatch
 ):
-    """One story, for each start of an engine takes half a minute."""
+    """These are one test, because each start of an engine takes half a minute."""
     hub.download(SMALL_MODEL)
     monkeypatch.setattr(logging.getLogger("ray.serve"), "handlers", [caplog.handler])
     schema = record(age=INTEGER | {"minimum": 0, "maximum": 9})
@@ -40,10 +40,8 @@ def test_wrong_jumps_are_turned_off_wrong_masks_refuse_and_a_crash_logs_no_token
             assert is_valid(schema, choice.text) and choice.finish.forced_tokens == 0
 
             with monkeypatch.context() as patch:
-                patch.setattr(
-                    OutputStructure, "is_plain", True
-                )  # so the engine is told of no structure
-                patch.setattr(self_check, "Model", lambda _: model)
+                patch.setattr(OutputStructure, "is_plain", True)  # The engine gets no structure.
+                patch.setattr(self_check, "ServedModel", lambda _: model)
                 patch.setattr(model.engine, "shutdown", lambda: None)
                 with pytest.raises(SelfCheckError, match=r"Masking does not work.*left the schema"):
                     runner.run(start_checked(SETTINGS))

@@ -22,7 +22,7 @@ from deployments.protocol.requests import (
     Sampling,
     Tool,
 )
-from deployments.replica.output.output_processor import Sequence
+from deployments.replica.output.output_processor import ParsingProcessor
 from processors.vllm.setup import uses_v2_runner
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
 from tests.engine.asking import (
@@ -99,10 +99,10 @@ def test_confidence_is_the_unmasked_models_and_changes_no_token(rig):
 def test_log_probabilities_keep_their_places_among_skipped_tokens(rig):
     async def steps_of(request):
         with patch.object(
-            Sequence, "conclude", autospec=True, side_effect=Sequence.conclude
+            ParsingProcessor, "finalize", autospec=True, side_effect=ParsingProcessor.finalize
         ) as spy:
             await complete(rig.model, request)
-        return spy.call_args.args[0].parser.steps
+        return spy.call_args.args[0].parser.sampled
 
     request = request_for(WORDS, [7], 60, "error", temperature=0)._replace(confidence=True)
     steps = rig.run(steps_of(request))

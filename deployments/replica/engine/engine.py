@@ -1,4 +1,4 @@
-"""vLLM's engine, started with our processor and scheduler, and watched for progress."""
+"""Starts vLLM's engine with our scheduler and logits processor, and sends it requests."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -19,7 +19,7 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
-from deployments.replica.engine.adapters import Adapters, keep_the_last_slot_empty
+from deployments.replica.engine.adapters import Adapters, keep_last_lora_slot_empty
 from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.engine.heartbeat import EngineHeartbeat
 from processors.reply.params import ARGUMENT
@@ -38,30 +38,30 @@ class EnginePrompt(NamedTuple):
 
 
 @dataclass
-class _Updates:
-    """The scheduler's reports of a reply. They wait here for vLLM to hand out their tokens."""
+class _UpdateBuffer:
+    """Holds the scheduler's updates for a reply until vLLM hands out the tokens they describe."""
 
     reported: list[SampledToken] = field(default_factory=list)
     skipped_steps: int = 0
     exceeded_limit: str | None = None
     conflicts: list[Conflict] = field(default_factory=list)
 
-    def take(self, count: int) -> list[SampledToken]:
+    def take_reported(self, count: int) -> list[SampledToken]:
         taken, self.reported = self.reported[:count], self.reported[count:]
         return taken
 
     def take_conflicts(self, length: int) -> tuple[Conflict, ...]:
-        """Those that end within the reply's first `length` tokens."""
+        """Removes and returns the conflicts that end within the reply's first `length` tokens."""
         taken = tuple(each for each in self.conflicts if each.end <= length)
         del self.conflicts[: len(taken)]
         return taken
 
 
-def _lost() -> ApiError:
+def _engine_died_error() -> ApiError:
     return ApiError("replica_lost", "The replica's engine died. Try again.")
 
 
-def _too_ambiguous(limit: str) -> ApiError:
+def _too_ambiguous_error(limit: str) -> ApiError:
     message = (
         f"Following the grammar takes more than the limit of {limit}. Make it less ambiguous, "
         "as by a separator between the parts that repeat, or ask for fewer choices."
@@ -70,7 +70,10 @@ def _too_ambiguous(limit: str) -> ApiError:
 
 
 def check_reservation(settings: ModelSettings, config: VllmConfig) -> None:
-    """Ray hides no GPU from an actor that has reserved none, so vLLM would take another's."""
+    """Raises ValueError if vLLM would use more GPUs than the replica has reserved.
+
+    Ray hides no GPU from an actor that has reserved none, so vLLM would take another actor's.
+    """
     needed = config.parallel_config.world_size_across_dp
     if current_platform.is_cuda_alike() and needed > ceil(settings.gpus):
         raise ValueError(
@@ -85,43 +88,45 @@ def _sets_graph_sizes(engine_arguments: dict[str, Any]) -> bool:
 
 
 class Engine:
+    """Wraps `AsyncLLM`, and joins our scheduler's updates to the tokens that it yields."""
+
     def __init__(self, settings: ModelSettings) -> None:
         setup.check_version()
         arguments = AsyncEngineArgs(**settings.engine_arguments)
         self.config = config = arguments.create_engine_config()
         check_reservation(settings, config)
-        keep_the_last_slot_empty(config, settings)
+        keep_last_lora_slot_empty(config, settings)
         setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
         if settings.jump_forward and not _sets_graph_sizes(settings.engine_arguments):
             capture_room_for_jumps(config)
-        patches.decode_reply_updates()
-        self.pulse = pulse = EngineHeartbeat()
+        patches.decode_outputs_with_updates()
+        self.heartbeat = heartbeat = EngineHeartbeat()
         metrics = [RayPrometheusStatLogger] if ray.is_initialized() else []
         self.llm = AsyncLLM.from_vllm_config(
             config,
-            stat_loggers=[lambda *_: pulse, *metrics],
+            stat_loggers=[lambda *_: heartbeat, *metrics],
             disable_log_stats=arguments.disable_log_stats,
         )
         self.vocabulary = vocabulary_of(config.model_config)
         self.adapters = Adapters(settings)
-        self._stall_timeout = settings.stall_timeout_s
-        self._updates: dict[str, _Updates] = {}  # of the replies that are being generated
-        patches.on_reply_updates(self.llm.engine_core, self._receive_updates)
+        self._stall_timeout_s = settings.stall_timeout_s
+        self._updates: dict[str, _UpdateBuffer] = {}  # by the name of each running reply
+        patches.subscribe_to_reply_updates(self.llm, self._receive_updates)
 
     async def start(self) -> None:
-        """Raises ValueError if an adapter cannot be loaded."""
-        await self.llm.collective_rpc("patch_runner")
+        """Patches the workers and loads the adapters. Raises ValueError for a bad adapter."""
+        await patches.patch_workers(self.llm)
         await self.adapters.load(self.llm)
 
     async def generate(
         self, prompt: EnginePrompt, params: SamplingParams, name: str
     ) -> AsyncGenerator[EngineOutput, None]:
-        """Closing the generator aborts the request."""
-        if not self._updates:
-            self.pulse.beat()
-        updates = self._updates[name] = _Updates()
+        """Yields the outputs of one request to vLLM. Closing the generator aborts it."""
+        if not self._updates:  # The time for which the engine was idle is no stall.
+            self.heartbeat.restart_clock()
+        updates = self._updates[name] = _UpdateBuffer()
         # The first output repeats the tokens that the reply started from.
-        known = len(params.extra_args[ARGUMENT].output) if params.extra_args else 0
+        repeated = len(params.extra_args[ARGUMENT].output) if params.extra_args else 0
         length = 0
         outputs = self.llm.generate(
             prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
@@ -129,23 +134,23 @@ class Engine:
         try:
             async with aclosing(outputs):
                 async for output in outputs:
-                    (sample,) = output.outputs
-                    if sample.finish_reason in ("abort", "error"):
+                    (completion,) = output.outputs
+                    if completion.finish_reason in ("abort", "error"):
                         raise ApiError("internal_error", "The engine dropped the request.")
                     if limit := updates.exceeded_limit:
-                        raise _too_ambiguous(limit)
-                    length += len(sample.token_ids)
-                    tokens, known = sample.token_ids[known:], 0
+                        raise _too_ambiguous_error(limit)
+                    length += len(completion.token_ids)
+                    tokens, repeated = completion.token_ids[repeated:], 0
                     yield EngineOutput(
-                        tokens,
-                        updates.take(len(tokens)),
-                        sample.finish_reason,
-                        updates.skipped_steps,
-                        output.num_cached_tokens or 0,
-                        updates.take_conflicts(length),
+                        tokens=tokens,
+                        reported=updates.take_reported(len(tokens)),
+                        finish_reason=completion.finish_reason,
+                        skipped_steps=updates.skipped_steps,
+                        cached_tokens=output.num_cached_tokens or 0,
+                        conflicts=updates.take_conflicts(length),
                     )
         except EngineDeadError:
-            raise _lost() from None
+            raise _engine_died_error() from None
         except VLLMClientError as error:  # such as an image with more tokens than its encoder takes
             raise ApiError("invalid_value", f"The engine refuses it: {error}") from None
         finally:
@@ -160,27 +165,27 @@ class Engine:
                 updates.conflicts += update.conflicts
 
     async def load_grammar(self, handle: str, pickled: bytes, unload: list[str]) -> bool:
-        """Returns whether the scheduler has built it."""
-        ask = self.llm.engine_core.call_utility_async
-        answer = asyncio.create_task(ask("load_grammar", handle, pickled, unload))
-        # vLLM leaves a call unanswered if the engine dies, but its output handler ends.
-        await asyncio.wait([answer, self.llm.output_handler], return_when=asyncio.FIRST_COMPLETED)
-        if answer.cancel() or isinstance(answer.exception(), EngineDeadError):
-            raise _lost()
-        return answer.result()
+        """Has the scheduler drop `unload` and build `pickled`. Returns whether it was built."""
+        try:
+            return await patches.load_grammar_in_scheduler(self.llm, handle, pickled, unload)
+        except EngineDeadError:
+            raise _engine_died_error() from None
 
     def shutdown(self) -> None:
         self.llm.shutdown()
 
     async def diagnose(self) -> str | None:
-        """A busy engine must produce tokens, and an idle one must answer."""
-        stalled = f"its engine made no progress for {self._stall_timeout:g} s"
+        """Returns what is wrong with the engine, or None if it is healthy.
+
+        A busy engine must produce tokens, and an idle one must answer a call.
+        """
+        stalled = f"its engine made no progress for {self._stall_timeout_s:g} s"
         if self.llm.errored:
             return "its engine is dead"
         if self._updates:
-            return stalled if self.pulse.silence > self._stall_timeout else None
+            return stalled if self.heartbeat.seconds_since_step > self._stall_timeout_s else None
         try:
-            await asyncio.wait_for(asyncio.shield(self.llm.is_paused()), self._stall_timeout)
+            await asyncio.wait_for(asyncio.shield(self.llm.is_paused()), self._stall_timeout_s)
         except (TimeoutError, EngineDeadError):
             return stalled
         return None

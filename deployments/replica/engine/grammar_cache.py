@@ -1,4 +1,4 @@
-"""The grammars that a replica has loaded, in itself and in its engine."""
+"""Loads grammars both in the replica and in its engine's scheduler, and caches them by key."""
 
 import asyncio
 import pickle
@@ -30,20 +30,23 @@ from processors.schema.grammar import Grammar
 from processors.vllm.grammar_store import Bound
 
 MAX_VERBATIM_WORK = 10_000_000  # a request's distinct `x-verbatim` rules, times its characters
-LONG_ENDING = 1000  # bytes
-_ENTRY_BYTES = 32 << 10  # a loaded grammar has lexer tables, however small its text
+LONG_ENDING_BYTES = 1000
+_ENTRY_OVERHEAD_BYTES = 32 << 10  # A loaded grammar has lexer tables, however small its text.
 
 
-class Entry(NamedTuple):
-    handle: str  # by which the scheduler knows it
+class LoadedGrammar(NamedTuple):
+    handle: str  # the grammar's name in the scheduler
     constraint: Constraint
     schema: str | None
-    pickled: bytes  # its grammar
-    is_heavy: bool  # its forced opening, or one search for an ending, may take long
+    pickled: bytes  # the pickled `Grammar`
+    is_heavy: bool  # whether its forced opening, or one search for an ending, may take long
 
 
-def check_verbatim_work(entries: Collection[Entry], generation: GenerateRequest) -> None:
-    """A binding holds a number for each rule and each character."""
+def check_verbatim_work(entries: Collection[LoadedGrammar], generation: GenerateRequest) -> None:
+    """Raises ApiError if binding the `x-verbatim` strings to the request's texts is too much work.
+
+    A binding holds a number for each rule and each character.
+    """
     grammars = (entry.constraint.grammar for entry in entries)
     rules = sum(len({node.rules for node in each.verbatim.values()}) for each in grammars)
     if not rules:
@@ -59,27 +62,32 @@ def check_verbatim_work(entries: Collection[Entry], generation: GenerateRequest)
 
 
 class GrammarCache:
-    """A request is admitted once its grammars are built, and pins them until it ends.
+    """A cache of loaded grammars, limited in size.
 
+    A request is admitted once its grammars are built, and pins them until it ends.
     Each load has a new handle. So a grammar that is evicted and loaded again is not the one that
     the eviction unloads, whichever message reaches the engine first.
     """
 
     def __init__(self, engine: Engine, settings: ModelSettings, family: Family) -> None:
-        self._engine, self._family, self._cpu_seconds = engine, family, settings.grammar_cpu_s
+        self._engine, self._family, self._cpu_limit_s = engine, family, settings.grammar_cpu_s
         limit = settings.grammar_cache_mb * 2**20
-        self._builds = metrics.Counter("strictserve_grammar_builds", "Grammars loaded.")
+        self._builds_counter = metrics.Counter("strictserve_grammar_builds", "Grammars loaded.")
         self._pins: Counter[str] = Counter()
-        self._entries: SizedCache[str, asyncio.Task[Entry]] = SizedCache(limit, self._pins)
+        self._entries: SizedCache[str, asyncio.Task[LoadedGrammar]] = SizedCache(limit, self._pins)
         self._handles: dict[str, str] = {}  # by the entries' keys
-        self._unused: list[str] = []  # handles that the next load will unload
+        self._handles_to_unload: list[str] = []  # They are sent with the next load.
 
     def lacks(self, request: ReplicaRequest) -> bool:
-        enclosed = {compiled.key for compiled in request.inline_grammars}
-        return any(key not in self._entries and key not in enclosed for key in request.keys)
+        """Returns whether the request names a grammar that is neither cached nor sent with it."""
+        inline_keys = {compiled.key for compiled in request.inline_grammars}
+        return any(key not in self._entries and key not in inline_keys for key in request.keys)
 
     @contextmanager
-    def acquire(self, request: ReplicaRequest) -> Iterator[dict[str, "asyncio.Future[Entry]"]]:
+    def acquire(
+        self, request: ReplicaRequest
+    ) -> Iterator[dict[str, "asyncio.Future[LoadedGrammar]"]]:
+        """Pins the request's grammars, starts to load the new ones, and yields each load by key."""
         self._pins.update(request.keys)
         try:
             for compiled in request.inline_grammars:
@@ -96,8 +104,11 @@ class GrammarCache:
                 if key not in self._pins:
                     self._drop_unless_loaded(key)
 
-    async def bound(self, base: Entry, texts: list[str], stack: ExitStack) -> Entry:
-        """A loaded grammar, held to `texts` until `stack` closes. Raises SchemaError."""
+    async def bind(self, base: LoadedGrammar, texts: list[str], stack: ExitStack) -> LoadedGrammar:
+        """Returns the grammar with its `x-verbatim` strings bound to `texts`. Raises SchemaError.
+
+        The engine keeps the result until `stack` closes.
+        """
         lexicon = self._engine.vocabulary.table(lexicon_of, base.constraint.grammar.whitespace)
         purpose = "The `x-verbatim` strings cannot be matched against the prompt"
         binding = await self._in_sandbox(purpose, bind_texts, base.pickled, texts, lexicon)
@@ -111,16 +122,16 @@ class GrammarCache:
         return base._replace(handle=handle, constraint=constraint, is_heavy=is_heavy)
 
     async def load_for_request(self, pickled: bytes, stack: ExitStack) -> str:
-        """The handle of a binding or of token bans, which the engine keeps until `stack` closes."""
+        """Loads a binding or token bans in the engine until `stack` closes. Returns the handle."""
         handle = _new_handle()
-        stack.callback(lambda: self._unused.append(handle))
+        stack.callback(lambda: self._handles_to_unload.append(handle))
         await self._load_in_engine(handle, pickled)
         return handle
 
     @cached_property
     def _sandbox(self) -> Pool:
-        """Its processes start with the first request that has tools or `x-verbatim`."""
-        return Pool(3, self._cpu_seconds, MEMORY_MB, per_key=2)
+        """The sandbox, which is started by the first request that has tools or `x-verbatim`."""
+        return Pool(3, self._cpu_limit_s, MEMORY_MB, per_key=2)
 
     async def _in_sandbox(self, purpose: str, job: Callable[..., bytes], *arguments: Any) -> bytes:
         try:
@@ -129,9 +140,9 @@ class GrammarCache:
             raise ApiError("schema_too_complex", f"{purpose}: {error}.") from None
 
     def _add(self, compiled: Compiled) -> None:
-        size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_BYTES
-        self._unused += map(self._handles.pop, self._entries.make_room(size))
-        self._builds.inc()
+        size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_OVERHEAD_BYTES
+        self._handles_to_unload += map(self._handles.pop, self._entries.make_room(size))
+        self._builds_counter.inc()
         handle = self._handles[compiled.key] = _new_handle()
         self._entries.put(compiled.key, asyncio.create_task(self._load(compiled, handle)), size)
 
@@ -140,14 +151,14 @@ class GrammarCache:
         task = self._entries.get(key)
         if task and (task.cancel() or task.exception()):
             self._entries.discard(key)
-            self._unused.append(self._handles.pop(key))
+            self._handles_to_unload.append(self._handles.pop(key))
 
-    async def _load(self, compiled: Compiled, handle: str) -> Entry:
+    async def _load(self, compiled: Compiled, handle: str) -> LoadedGrammar:
         pickled, vocabulary = compiled.grammar, self._engine.vocabulary
 
-        def build() -> Entry:
+        def build() -> LoadedGrammar:
             constraint = constraint_for(grammar, vocabulary)
-            return Entry(handle, constraint, compiled.schema, pickled, _is_heavy(grammar))
+            return LoadedGrammar(handle, constraint, compiled.schema, pickled, _is_heavy(grammar))
 
         try:
             grammar = await offload(lambda: pickle.loads(pickled))
@@ -162,16 +173,21 @@ class GrammarCache:
         return entry
 
     async def _load_in_engine(self, handle: str, pickled: bytes) -> None:
-        """The call goes on if its request leaves, or the handles that it unloads would be lost."""
-        unload, self._unused = self._unused, []
+        """Loads one handle in the scheduler, and unloads those that are no longer used."""
+        unload, self._handles_to_unload = self._handles_to_unload, []
+        # The call must go on if its request is cancelled, or `unload` would be lost.
         if not await asyncio.shield(self._engine.load_grammar(handle, pickled, unload)):
             raise ApiError("internal_error", "The engine failed to load the grammar. Try again.")
 
 
 def _is_heavy(grammar: Grammar) -> bool:
-    """The graph says nothing of the text that a client's own rules force."""
+    """Returns whether the grammar may force a long text.
+
+    A grammar that cannot be closed always counts, for its graph does not show the text that a
+    client's own rules force.
+    """
     longest = max(grammar.graph.node_costs[0], grammar.widest_step)
-    return longest > LONG_ENDING or not grammar.is_closable
+    return longest > LONG_ENDING_BYTES or not grammar.is_closable
 
 
 def _new_handle() -> str:

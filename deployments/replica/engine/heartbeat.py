@@ -1,4 +1,4 @@
-"""When and how often the engine makes progress, whether or not a request is told of it."""
+"""Measures when and how often the engine steps, even while no request is sent its tokens."""
 
 import time
 from collections import deque
@@ -8,35 +8,35 @@ from typing import Any
 from vllm.v1.metrics.loggers import StatLoggerBase
 from vllm.v1.metrics.stats import IterationStats
 
-REMEMBERED_STEPS = 32
+WINDOW_STEPS = 32
+ASSUMED_FIRST_STEP_S = 1.0  # A new engine counts as slow until it has been measured.
 
 
 class EngineHeartbeat(StatLoggerBase):
-    """vLLM hands a stat logger every step, and `iteration_stats` only if the step had output."""
+    """A stat logger, which vLLM calls after every step."""
 
     def __init__(self) -> None:
-        self._steps = deque([1.0], REMEMBERED_STEPS)  # seconds; a new engine counts as slow
-        self.beat()
+        self._step_durations_s = deque([ASSUMED_FIRST_STEP_S], WINDOW_STEPS)
+        self.restart_clock()
 
     @property
-    def silence(self) -> float:
-        """In seconds."""
-        return time.monotonic() - self._latest
+    def seconds_since_step(self) -> float:
+        return time.monotonic() - self._last_step_time
 
     @property
-    def step_seconds(self) -> float:
-        """Of a usual step. One that prefills takes longer."""
-        return median(self._steps)
+    def median_step_s(self) -> float:
+        """The duration of a usual step. A step that prefills takes longer."""
+        return median(self._step_durations_s)
 
-    def beat(self) -> None:
-        self._latest = time.monotonic()
+    def restart_clock(self) -> None:
+        self._last_step_time = time.monotonic()
 
     def record(
         self, scheduler_stats: Any, iteration_stats: IterationStats | None, *_: Any, **__: Any
     ) -> None:
-        if iteration_stats:
-            self._steps.append(self.silence)
-            self.beat()
+        if iteration_stats:  # vLLM passes these only if the step had output.
+            self._step_durations_s.append(self.seconds_since_step)
+            self.restart_clock()
 
     def log_engine_initialized(self) -> None:
         pass

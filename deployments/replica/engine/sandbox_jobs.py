@@ -1,6 +1,6 @@
-"""What a replica runs in its sandbox: the work on a grammar that needs the model or the prompt.
+"""The jobs of a replica's sandbox: the work on a grammar that needs the model or the prompt.
 
-Grammars come and go pickled, so that the replica's event loop only copies bytes.
+The jobs take and return pickled grammars, so that the replica's event loop only copies bytes.
 """
 
 import pickle
@@ -13,14 +13,14 @@ from processors.verbatim.binding import bind
 
 
 def lower_calls(calls: bytes, form: JsonCalls | Notation, lexicon: Lexicon) -> bytes:
-    """The grammar of calls, as one family writes them. Raises SchemaError."""
+    """Returns the grammar of the calls as one family writes them. Raises SchemaError."""
     grammar = written_as(pickle.loads(calls), form)
     _lower_notation(grammar, lexicon)
     return pickle.dumps(grammar)
 
 
 def bind_texts(grammar: bytes, texts: list[str], lexicon: Lexicon) -> bytes:
-    """A `Binding` of the grammar's `x-verbatim` strings. Raises SchemaError."""
+    """Returns a `Binding` of the grammar's `x-verbatim` strings to `texts`. Raises SchemaError."""
     binding = bind(pickle.loads(grammar), texts)
     _lower_notation(binding.grammar, lexicon)
     return pickle.dumps(binding)

@@ -1,4 +1,4 @@
-"""Counts the tokens of generations that were broken off, for the ingress never hears of them."""
+"""Counts the tokens of aborted requests. The ingress counts only those of finished ones."""
 
 import asyncio
 from collections.abc import Collection
@@ -15,24 +15,24 @@ class AbortedUsageRecorder:
     def __init__(self, model: str) -> None:
         self._model, self._counters = model, TokenCounters()
 
-    def count(
+    def record(
         self,
         request: ReplicaRequest,
         prompt_tokens: int,
-        sequences: Collection[OutputProcessor],
+        processors: Collection[OutputProcessor],
         prefill: tuple[int, ...] = (),
     ) -> None:
-        caller = request.tenant
-        completion = sum(len(each.tokens[len(prefill) :]) for each in sequences)
-        forced = min(completion, sum(each.forced_tokens for each in sequences))
+        tenant = request.tenant
+        completion = sum(len(each.tokens[len(prefill) :]) for each in processors)
+        forced = min(completion, sum(each.forced_tokens for each in processors))
         usage = Usage(prompt_tokens, completion, forced)
-        self._counters.add(usage, request.adapter or self._model, caller)
-        if caller.ledger:
+        self._counters.add(usage, request.adapter or self._model, tenant)
+        if tenant.ledger:
             asyncio.get_running_loop().run_in_executor(
-                None, _charge, caller.ledger, caller.name, prompt_tokens + completion
+                None, _charge, tenant.ledger, tenant.name, prompt_tokens + completion
             )
 
 
 def _charge(ledger: str, name: str, tokens: int) -> None:
-    with suppress(ValueError):  # the ledger is being replaced
+    with suppress(ValueError):  # The actor is not found while it is being replaced.
         ray.get_actor(ledger).charge.remote(name, tokens)

@@ -1,7 +1,11 @@
-"""Drives the engine for one choice, and hands its tokens to what follows them."""
+"""Runs the engine for each choice, and hands the tokens to the choice's output processor.
+
+A *run* is one request to the engine. A backtrack or a rewrite ends a run, and the next run
+continues from the tokens that were kept.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from itertools import count
@@ -11,117 +15,110 @@ from vllm import SamplingParams
 from deployments.protocol.errors import ApiError
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.engine_output import EngineOutput
-from deployments.replica.engine.sampling_params import probe_params
 from deployments.replica.offload import offload, offload_if
-from deployments.replica.output.conflict_review import ConflictReviewer, RequestFacts, Restart
-from deployments.replica.output.output_processor import OutputProcessor, Sequence
+from deployments.replica.output.output_processor import OutputProcessor, ParsingProcessor
 from deployments.replica.output.plan import ReplyPlan
-from processors.reply.tokens import SampledToken
+from deployments.replica.output.review.context import ReviewContext
+from deployments.replica.output.review.probe import Prober
+from deployments.replica.output.review.reviewer import ConflictReviewer, Restart
 
-TOKENS_IN_A_TURN = 32  # that a choice reads before the event loop serves others
-# The engine hashes and replays the tokens that a choice starts from, between two of its steps.
-LONG_START = 256  # tokens
-LONG_STARTS_AT_ONCE = 8  # of one request
+CHUNK_TOKENS = 32  # A choice reads so many tokens before the event loop serves others.
+# Between two of its steps, the engine hashes and replays the tokens that a run starts from. So only
+# a few of a request's runs that start from many tokens are sent to it at a time.
+LONG_START_TOKENS = 256
+LONG_STARTS_AT_ONCE = 8
 
 
 class Decoder:
-    """One request's. Its choices do long work one at a time, so `n` takes no more of a replica."""
+    """Decodes the choices of one request.
+
+    They do their long work one at a time, so that a large `n` takes no more of the replica.
+    """
 
     def __init__(self, engine: Engine, on_progress: Callable[[], None]) -> None:
         self._engine, self._on_progress = engine, on_progress
-        self._turn = asyncio.Lock()
+        self._long_work = asyncio.Lock()
         self._long_starts = asyncio.Semaphore(LONG_STARTS_AT_ONCE)
 
     async def decode(
         self,
+        *,
         name: str,
         prompt: EnginePrompt,
-        params_after: Callable[[str, list[int], Restart | None], SamplingParams],
-        sequence: OutputProcessor,
+        params_for_run: Callable[[str, list[int], Restart | None], SamplingParams],
+        processor: OutputProcessor,
         plan: ReplyPlan,
-        facts: RequestFacts,
+        context: ReviewContext,
     ) -> None:
-        """A revision or a rewrite ends one run of the engine, and the next goes on from there."""
-        names = (f"{name}.{number}" for number in count())
-        reviewer = ConflictReviewer(plan, facts, prompt, partial(self._probe, names))
+        """Runs the engine until one choice has ended, and sets `processor.finish`."""
+        run_names = (f"{name}.{number}" for number in count())
+        reviewer = ConflictReviewer(plan, context, prompt, Prober(self._engine, run_names))
         restart = None
-        while not sequence.is_finished:
-            run_name = next(names)
-            params = params_after(run_name, sequence.tokens, restart)
-            restart = await self._run(run_name, prompt, params, sequence, reviewer)
-            if restart and restart.prompt is None:
-                sequence.break_off()
-            prompt = (restart and restart.prompt) or prompt
-        if isinstance(sequence, Sequence) and (sequence.rates or sequence.is_edited):
-            async with self._turn:
-                await offload(sequence.conclude)
+        while not processor.is_finished:
+            run_name = next(run_names)
+            params = params_for_run(run_name, processor.tokens, restart)
+            restart = await self._run(run_name, prompt, params, processor, reviewer)
+            if restart and restart.prompt:
+                prompt = restart.prompt
+            elif restart:
+                processor.truncate()
+        if isinstance(processor, ParsingProcessor) and processor.is_slow_to_finalize:
+            async with self._long_work:
+                await offload(processor.finalize)
         else:
-            sequence.conclude()
-        sequence.finish = reviewer.reported_in(sequence.finish)
+            processor.finalize()
+        processor.finish = reviewer.with_findings(processor.finish)
 
     async def _run(
         self,
         name: str,
         prompt: EnginePrompt,
         params: SamplingParams,
-        sequence: OutputProcessor,
+        processor: OutputProcessor,
         reviewer: ConflictReviewer,
     ) -> Restart | None:
+        """Follows one run to its end. Returns a `Restart` if the reviewer has ended it."""
         outputs = self._engine.generate(prompt, params, name)
         async with aclosing(outputs), AsyncExitStack() as until_first_output:
-            if len(sequence.tokens) > LONG_START:
+            if len(processor.tokens) > LONG_START_TOKENS:
                 await until_first_output.enter_async_context(self._long_starts)
             async for output in outputs:
                 await until_first_output.aclose()
-                if sequence.cached_tokens is None:
-                    sequence.cached_tokens = output.cached_tokens
-                # What comes before a conflict is read first, as a revision there would undo it.
+                if processor.cached_tokens is None:
+                    processor.cached_tokens = output.cached_tokens
                 for conflict in output.conflicts:
-                    before, output = output.split(max(0, conflict.start - len(sequence.tokens)))
-                    if await self._receive(sequence, before):
+                    # The tokens before a conflict are read first, as a backtrack there undoes it.
+                    before, output = output.split(max(0, conflict.start - len(processor.tokens)))
+                    if await self._receive(processor, before):
                         return None
-                    passed_on = len(sequence.tokens)
-                    tokens = (sequence.tokens + output.tokens)[: conflict.end]
-                    if restart := await reviewer.review(conflict, tokens, passed_on):
-                        kept, _ = output.split(max(0, restart.kept - passed_on))
-                        return None if await self._receive(sequence, kept) else restart
-                if await self._receive(sequence, output):
+                    committed = len(processor.tokens)
+                    tokens = (processor.tokens + output.tokens)[: conflict.end]
+                    if restart := await reviewer.review(conflict, tokens, committed):
+                        kept, _ = output.split(max(0, restart.kept_tokens - committed))
+                        return None if await self._receive(processor, kept) else restart
+                if await self._receive(processor, output):
                     return None
                 if output.finish_reason == "length":  # A rewrite's notes have filled the context.
-                    sequence.break_off()
+                    processor.truncate()
                     return None
                 self._on_progress()
         raise ApiError("internal_error", "The engine ended the reply without a cause.")
 
-    async def _probe(
-        self,
-        names: Iterator[str],
-        prompt: EnginePrompt,
-        head: list[int],
-        receive: Callable[[list[SampledToken]], bool],
-    ) -> None:
-        name, ids = next(names), prompt.input["prompt_token_ids"] + head
-        extended = prompt._replace(input=prompt.input | {"prompt_token_ids": ids})
-        params = probe_params(name, self._engine.config)
-        async with aclosing(self._engine.generate(extended, params, name)) as outputs:
-            async for output in outputs:
-                if receive(output.reported):
-                    return
+    async def _receive(self, processor: OutputProcessor, output: EngineOutput) -> bool:
+        """Hands an output to the processor, and returns whether the run is over."""
+        is_long = len(output.reported) > CHUNK_TOKENS
+        if isinstance(processor, ParsingProcessor) and (processor.may_backtrack or is_long):
+            return await self._receive_in_chunks(processor, output)
+        return processor.receive(output)
 
-    async def _receive(self, sequence: OutputProcessor, output: EngineOutput) -> bool:
-        """Returns whether this run of the engine is over."""
-        is_long = len(output.reported) > TOKENS_IN_A_TURN
-        if isinstance(sequence, Sequence) and (sequence.revises or is_long):
-            return await self._receive_in_turns(sequence, output)
-        return sequence.receive(output)
-
-    async def _receive_in_turns(self, sequence: Sequence, output: EngineOutput) -> bool:
-        for start in range(0, len(output.reported), TOKENS_IN_A_TURN):
-            part = output._replace(reported=output.reported[start : start + TOKENS_IN_A_TURN])
-            async with self._turn:
-                sequence.is_on_thread = sequence.revises and sequence.is_heavy
-                is_over = await offload_if(sequence.is_on_thread, partial(sequence.receive, part))
-                sequence.is_on_thread = False
+    async def _receive_in_chunks(self, processor: ParsingProcessor, output: EngineOutput) -> bool:
+        for start in range(0, len(output.reported), CHUNK_TOKENS):
+            chunk = output._replace(reported=output.reported[start : start + CHUNK_TOKENS])
+            async with self._long_work:
+                processor.is_on_thread = processor.may_backtrack and processor.is_heavy
+                receive = partial(processor.receive, chunk)
+                is_over = await offload_if(processor.is_on_thread, receive)
+                processor.is_on_thread = False
                 await asyncio.sleep(0)
             if is_over:
                 return True

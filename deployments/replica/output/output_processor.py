@@ -1,4 +1,4 @@
-"""One choice in progress: its tokens go to its parser, by way of a reviser if it has one."""
+"""An output processor follows one choice. It takes the engine's tokens, and gives events."""
 
 from deployments.protocol.events import Delta, Finish
 from deployments.replica.engine.engine_output import EngineOutput
@@ -10,23 +10,25 @@ from processors.reply.backtracker import Backtracker
 from processors.reply.tokens import SampledToken
 
 
-class Sequence:
-    """It goes by the scheduler's reports. Only its reviser runs a matcher."""
+class ParsingProcessor:
+    """Passes a choice's tokens to an `OutputParser`, through a `Backtracker` if the plan needs one.
+
+    The parser relies on the scheduler's reports. Only the backtracker runs a matcher.
+    """
 
     def __init__(self, choice: int, plan: ReplyPlan, opening: Opening) -> None:
         self.parser = OutputParser(choice, plan, opening.progress)
-        self.rates = plan.rates
         self.cached_tokens: int | None = None
-        self.finish = Finish(choice, "truncated", 0)  # until it has concluded
-        self.is_on_thread = False  # Its events are not taken meanwhile.
-        self._plan, self._reviser = plan, opening.reviser and opening.reviser.fork()
-        self.revises, self.is_heavy = self._reviser is not None, plan.is_heavy
-        if self._reviser:
-            self._read_settled(self._reviser)
+        self.finish = Finish(choice, "truncated", 0)  # `finalize` fills it in.
+        self.is_on_thread = False  # While a thread is adding tokens, `take` returns nothing.
+        self._plan, self._backtracker = plan, opening.backtracker and opening.backtracker.fork()
+        self.may_backtrack, self.is_heavy = self._backtracker is not None, plan.is_heavy
+        if self._backtracker:
+            self._read_settled(self._backtracker)
             return
-        for step in opening.tokens:
+        for sampled in opening.tokens:
             if not self.is_finished:
-                self.parser.read(step)
+                self.parser.read(sampled)
 
     @property
     def is_finished(self) -> bool:
@@ -34,88 +36,97 @@ class Sequence:
 
     @property
     def tokens(self) -> list[int]:
-        """What the engine is to go on from."""
-        return self._reviser.tokens if self._reviser else [step.token for step in self.parser.steps]
+        """The tokens so far, from which the engine's next run would continue."""
+        if self._backtracker:
+            return self._backtracker.tokens
+        return [each.token for each in self.parser.sampled]
 
     @property
-    def is_edited(self) -> bool:
-        return bool(self._reviser and self._reviser.edits)
+    def is_slow_to_finalize(self) -> bool:
+        """Whether `finalize` will read the documents again, to report on their values."""
+        return self._plan.reports_confidence or bool(self._backtracker and self._backtracker.edits)
 
     @property
     def forced_tokens(self) -> int:
-        return sum(not step.took_step for step in self.parser.steps[len(self._plan.prefill) :])
+        generated = self.parser.sampled[len(self._plan.prefill) :]
+        return sum(1 for each in generated if not each.took_step)
 
     def receive(self, output: EngineOutput) -> bool:
-        """Returns whether this run of the engine is over."""
-        return any(self.add(step) or self.is_finished for step in output.reported)
+        """Adds the output's tokens, and returns whether this run of the engine is over."""
+        return any(self.add(sampled) or self.is_finished for sampled in output.reported)
 
     def take(self) -> list[Delta]:
         return [] if self.is_on_thread else self.parser.take()
 
-    def add(self, step: SampledToken) -> bool:
-        """Returns whether tokens were taken back, so that the engine must start again."""
-        reviser, plan = self._reviser, self._plan
-        if reviser is None:
-            self.parser.read(step)
+    def add(self, sampled: SampledToken) -> bool:
+        """Adds a token. Returns whether tokens were taken back, so that a new run must start."""
+        backtracker, plan = self._backtracker, self._plan
+        if backtracker is None:
+            self.parser.read(sampled)
             return False
-        if step.token in plan.vocabulary.end_tokens and not plan.sampling.ignore_eos:
-            reviser.is_finished = True
-        is_revised = reviser.add(step)
-        self._read_settled(reviser)
-        if is_revised:
-            self._add_forced(reviser)
-        return is_revised
+        if sampled.token in plan.vocabulary.end_tokens and not plan.sampling.ignore_eos:
+            backtracker.is_finished = True
+        has_backtracked = backtracker.add(sampled)
+        self._read_settled(backtracker)
+        if has_backtracked:
+            self._add_forced(backtracker)
+        return has_backtracked
 
-    def break_off(self) -> None:
+    def truncate(self) -> None:
         """Ends the choice inside its document."""
-        self.parser.break_off()
+        self.parser.truncate()
 
-    def conclude(self) -> None:
-        parser, reviser = self.parser, self._reviser
+    def finalize(self) -> None:
+        """Sets `finish`, once the choice has ended."""
+        parser, backtracker = self.parser, self._backtracker
         assert parser.reason
-        fields = None
-        if reviser or self.rates:
-            edits = reviser.edits if reviser else {}
-            documents = parser.progress.documents if edits or self.rates else ()
-            constraints = self._plan.constraints
-            fields = field_reports(documents, constraints, parser.steps, edits, self.rates)
+        plan, fields = self._plan, None
+        if backtracker or plan.reports_confidence:
+            edits = backtracker.edits if backtracker else {}
+            documents = parser.progress.documents if edits or plan.reports_confidence else ()
+            fields = field_reports(
+                documents, plan.constraints, parser.sampled, edits, plan.reports_confidence
+            )
         self.finish = Finish(
-            parser.choice,
-            parser.reason,
-            max(0, len(parser.steps) - len(self._plan.prefill)),
-            parser.reasoning_tokens,
-            self.forced_tokens,
-            self.cached_tokens or 0,
-            bool(reviser and reviser.has_closed),
-            fields,
-            parser.stop,
+            choice=parser.choice,
+            reason=parser.reason,
+            tokens=max(0, len(parser.sampled) - len(plan.prefill)),
+            reasoning_tokens=parser.reasoning_tokens,
+            forced_tokens=self.forced_tokens,
+            cached_tokens=self.cached_tokens or 0,
+            closed_early=bool(backtracker and backtracker.has_closed),
+            fields=fields,
+            stop=parser.stop,
         )
 
-    def _read_settled(self, reviser: Backtracker) -> None:
+    def _read_settled(self, backtracker: Backtracker) -> None:
+        """Gives the parser the tokens that the backtracker will no longer take back."""
         parser, plan = self.parser, self._plan
-        if reviser.lacks_room:
-            runs = reviser.matcher.documents_in_progress
-            sizes = (run.start + run.matcher.constraint.smallest_budget for run in runs)
+        if backtracker.lacks_room:
+            documents = backtracker.matcher.documents_in_progress
+            sizes = (each.start + each.matcher.constraint.smallest_budget for each in documents)
             if (needed := min(sizes, default=0)) > plan.budget:
                 raise plan.budget_error(f"the reply that the model began takes {needed} tokens")
-        parser.is_closed = reviser.is_closed
-        for step in reviser.take():
+        parser.is_closed = backtracker.is_closed
+        for sampled in backtracker.take():
             if not parser.reason:
-                parser.read(step)
-        if reviser.is_finished and not parser.reason:
+                parser.read(sampled)
+        if backtracker.is_finished and not parser.reason:
             parser.end_at_budget()
 
-    def _add_forced(self, reviser: Backtracker) -> None:
-        """These tokens wait for no step."""
-        while self._plan.jumps and not self.is_finished and (run := reviser.matcher.forced()):
-            reviser.add_forced(run[0])
-            self._read_settled(reviser)
+    def _add_forced(self, backtracker: Backtracker) -> None:
+        """Adds the forced tokens that follow a backtrack, which need no step of the engine."""
+        while (
+            self._plan.may_jump and not self.is_finished and (run := backtracker.matcher.forced())
+        ):
+            backtracker.add_forced(run[0])
+            self._read_settled(backtracker)
 
 
-OutputProcessor = PassthroughDetokenizer | Sequence
+OutputProcessor = PassthroughDetokenizer | ParsingProcessor
 
 
 def output_processor_for(choice: int, plan: ReplyPlan, opening: Opening) -> OutputProcessor:
     if plan.needs_reports:
-        return Sequence(choice, plan, opening)
+        return ParsingProcessor(choice, plan, opening)
     return PassthroughDetokenizer(choice, plan, opening)

@@ -1,4 +1,4 @@
-"""The short way for the commonest choices, whose tokens are simply their text.
+"""The fast output processor for the commonest choices, whose tokens are simply their text.
 
 A reply that is all prose or all one document has no thinking or calls to tell apart, so it needs no
 reports. The scheduler knows where the document ends, and the final check whether it is right.
@@ -14,34 +14,35 @@ from processors.reply.structure import PROSE
 
 
 class PassthroughDetokenizer:
-    """It stands in for a `Sequence`, and gives the same events."""
+    """Has the interface of a `ParsingProcessor`, and gives the same events."""
 
     def __init__(self, choice: int, plan: ReplyPlan, opening: Opening) -> None:
         self.tokens = [step.token for step in opening.tokens]
         self.cached_tokens: int | None = None
         self.forced_tokens = self._opening_length = len(opening.tokens)
-        self.finish = Finish(choice, "truncated", 0)  # until it has concluded
+        self.finish = Finish(choice, "truncated", 0)  # `finalize` fills it in.
         self._vocabulary, self._budget = plan.vocabulary, plan.budget
         self._is_prose = plan.structure == PROSE
-        goes_on = self._is_prose and plan.sampling.ignore_eos
-        self._ends = () if goes_on else plan.vocabulary.end_tokens
+        ignores_eos = self._is_prose and plan.sampling.ignore_eos
+        self._end_tokens = () if ignores_eos else plan.vocabulary.end_tokens
         self._reason: Literal["stop", "length", "truncated"] | None = None
         if opening.ends_reply:
-            progress = (opening.tokens and opening.tokens[-1].report.progress) or opening.progress
+            after_last = opening.tokens[-1].report.progress if opening.tokens else None
+            progress = after_last or opening.progress
             self._reason = "stop" if progress.completeness == "over" else "truncated"
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._taken = 0  # tokens
+        self._taken_tokens = 0
 
     @property
     def is_finished(self) -> bool:
         return self._reason is not None
 
     def receive(self, output: EngineOutput) -> bool:
-        """Returns whether this run of the engine is over."""
+        """Adds the output's tokens, and returns whether this run of the engine is over."""
         self.forced_tokens = self._opening_length + output.skipped_steps
         for token in output.tokens:
             self.tokens.append(token)
-            if token in self._ends:
+            if token in self._end_tokens:
                 self._reason = "stop"
                 return True
         if output.finish_reason == "stop":
@@ -51,16 +52,16 @@ class PassthroughDetokenizer:
         return self.is_finished
 
     def take(self) -> list[Delta]:
-        vocabulary, fresh = self._vocabulary, self.tokens[self._taken :]
-        self._taken += len(fresh)
-        shown = (t for t in fresh if t not in vocabulary.silent and t not in self._ends)
+        vocabulary, new_tokens = self._vocabulary, self.tokens[self._taken_tokens :]
+        self._taken_tokens += len(new_tokens)
+        shown = (t for t in new_tokens if t not in vocabulary.silent and t not in self._end_tokens)
         text = self._decoder.decode(b"".join(map(vocabulary.text, shown)), self.is_finished)
         return [Text(self.finish.choice, text)] if text else []
 
-    def break_off(self) -> None:
+    def truncate(self) -> None:
         self._reason = "truncated"
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         assert self._reason
         self.finish = self.finish._replace(
             reason=self._reason,

@@ -1,4 +1,4 @@
-"""What the choices of one prompt share."""
+"""The plan that all the choices of one prompt follow, and the forced tokens they start with."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,26 +18,26 @@ from processors.tokens.vocabulary import Vocabulary
 class Opening(NamedTuple):
     """The forced tokens that every choice starts with. They are sent on before the first step."""
 
-    progress: Progress  # before them
+    progress: Progress  # before these tokens
     tokens: list[SampledToken]
     ends_reply: bool
-    reviser: Backtracker | None = None  # It has taken them, and each choice forks it.
+    backtracker: Backtracker | None = None  # If set, it holds the tokens. Each choice forks it.
 
 
 class ReplyPlan(NamedTuple):
     structure: OutputStructure
-    constraints: dict[str, Constraint]
+    constraints: dict[str, Constraint]  # by handle
     vocabulary: Vocabulary
     sampling: Sampling
     budget: int
-    budget_param: str = "max_tokens"
-    jumps: bool = True
-    closes: bool = False
-    nulls: bool = False
-    rates: bool = False
+    budget_param: str = "max_tokens"  # the client's name for the budget, for errors
+    may_jump: bool = True
+    closes_at_budget: bool = False
+    has_null_fallback: bool = False  # An `x-verbatim` string that the texts lack may become null.
+    reports_confidence: bool = False
     marks_forced: bool = False
-    returns_ids: bool = False
-    is_heavy: bool = False  # its opening, or revising one token, may be too long for the event loop
+    returns_token_ids: bool = False
+    is_heavy: bool = False  # The opening, or one backtrack, may be too slow for the event loop.
     prefill: tuple[int, ...] = ()  # The reply starts with it, and `budget` counts it.
 
     @property
@@ -47,12 +47,19 @@ class ReplyPlan(NamedTuple):
     @property
     def may_interrupt(self) -> bool:
         """Whether the replica may end or revise a reply that the engine would go on with."""
-        return self.closes or self.nulls or bool(self.sampling.stop or self.sampling.stop_token_ids)
+        return (
+            self.closes_at_budget
+            or self.has_null_fallback
+            or bool(self.sampling.stop or self.sampling.stop_token_ids)
+        )
 
     @property
     def needs_reports(self) -> bool:
-        """Without them, the reply is all prose or all one document, and its tokens are its text."""
-        shows_tokens = self.marks_forced or self.returns_ids
+        """Whether the replica needs the scheduler's report of each token.
+
+        It does not if the reply is all prose or all one document, and only its text is wanted.
+        """
+        shows_tokens = self.marks_forced or self.returns_token_ids
         if (
             shows_tokens
             or self.prefill
@@ -73,18 +80,23 @@ class ReplyPlan(NamedTuple):
         )
 
     def opening(self) -> Opening:
-        """Raises ApiError if the prefill does not fit, or no reply that closing could write."""
+        """Follows the prefill and the forced tokens after it.
+
+        Raises ApiError if the prefill breaks the format, or if the budget is too small for closing.
+        """
         matcher = self.matcher()
         progress, tokens = matcher.progress, self._follow_prefill(matcher)
-        closes = self.closes and all(each.grammar.is_closable for each in self.constraints.values())
+        closes = self.closes_at_budget and all(
+            each.grammar.is_closable for each in self.constraints.values()
+        )
         if closes:
             needed = smallest_budget(self.structure, self.constraints, self.vocabulary)
             if needed > self.budget:
                 raise self.budget_error(str(BudgetError(needed)))
-        if closes or self.nulls:
-            return self._revisable_opening(closes)
-        with suppress(MatchError):  # the scheduler will meet the same, and end the reply
-            while self.jumps and len(tokens) < self.budget and (run := matcher.forced()):
+        if closes or self.has_null_fallback:
+            return self._opening_with_backtracker(closes)
+        with suppress(MatchError):  # The scheduler will meet the same error, and end the reply.
+            while self.may_jump and len(tokens) < self.budget and (run := matcher.forced()):
                 report = matcher.advance_and_report(run[0])
                 tokens.append(SampledToken(run[0], report, took_step=False))
         return Opening(progress, tokens, matcher.is_over or len(tokens) == self.budget)
@@ -109,11 +121,15 @@ class ReplyPlan(NamedTuple):
             tokens.append(SampledToken(token, report, took_step=False))
         return tokens
 
-    def _revisable_opening(self, closes: bool) -> Opening:
-        reviser = Backtracker(self.matcher, self.vocabulary, self.budget, closes, self.nulls)
-        progress = reviser.matcher.progress
+    def _opening_with_backtracker(self, closes: bool) -> Opening:
+        backtracker = Backtracker(
+            self.matcher, self.vocabulary, self.budget, closes, self.has_null_fallback
+        )
+        progress = backtracker.matcher.progress
         for token in self.prefill:
-            reviser.add_forced(token)
-        while self.jumps and not reviser.is_finished and (run := reviser.matcher.forced()):
-            reviser.add_forced(run[0])
-        return Opening(progress, [], reviser.is_finished, reviser)
+            backtracker.add_forced(token)
+        while (
+            self.may_jump and not backtracker.is_finished and (run := backtracker.matcher.forced())
+        ):
+            backtracker.add_forced(run[0])
+        return Opening(progress, [], backtracker.is_finished, backtracker)

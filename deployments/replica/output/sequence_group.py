@@ -1,4 +1,7 @@
-"""When a request's text leaves the replica. Every message costs each tier CPU time."""
+"""Runs the choices of one request, and decides when their text leaves the replica.
+
+Every message costs CPU time in each process on its way, so a busy replica sends text in batches.
+"""
 
 import asyncio
 import time
@@ -8,10 +11,10 @@ from typing import Any, NamedTuple
 from deployments.protocol.events import Event
 from deployments.replica.output.output_processor import OutputProcessor
 
-GAP_PER_STREAM = 0.016  # seconds, so that a replica sends about 60 messages a second in all
-UNWATCHED_TOKENS = 32  # in one output of the engine, when nobody is waiting for each
-STREAMED_TOKENS = 8  # the most in one output for a stream
-ENGINES_SHARE = 0.5  # of a stream's gap, for which vLLM may gather its tokens
+GAP_PER_STREAM_S = 0.016  # A replica then sends about 60 messages a second in all.
+UNSTREAMED_TOKENS_PER_OUTPUT = 32
+MAX_STREAMED_TOKENS_PER_OUTPUT = 8
+ENGINE_SHARE_OF_GAP = 0.5  # vLLM may gather a stream's tokens for this part of its gap.
 
 
 class StreamInterval(NamedTuple):
@@ -21,15 +24,18 @@ class StreamInterval(NamedTuple):
     seconds_between_messages: float
 
 
-def stream_pace(requests: int, longest_gap: float, step_seconds: float) -> StreamInterval:
-    """The more requests a replica has, the longer each waits. A slow engine gathers nothing."""
-    gap = min(GAP_PER_STREAM * requests, longest_gap)
-    steps = min(int(ENGINES_SHARE * gap / step_seconds), STREAMED_TOKENS)
+def stream_interval(requests: int, longest_gap_s: float, step_s: float) -> StreamInterval:
+    """Returns a stream's interval, which grows with the number of the replica's requests.
+
+    An engine with slow steps yields each token by itself.
+    """
+    gap = min(GAP_PER_STREAM_S * requests, longest_gap_s)
+    steps = min(int(ENGINE_SHARE_OF_GAP * gap / step_s), MAX_STREAMED_TOKENS_PER_OUTPUT)
     return StreamInterval(max(steps, 1), gap)
 
 
 class SequenceGroup:
-    """One request's, while they are decoded."""
+    """The choices of one request, while they are decoded."""
 
     def __init__(self) -> None:
         self.processors: list[OutputProcessor] = []
@@ -47,42 +53,42 @@ class SequenceGroup:
         for task in self._tasks:
             task.cancel()
 
-    def deltas(self) -> list[Event]:
-        """What is new since the last call."""
+    def take_deltas(self) -> list[Event]:
+        """Returns the deltas that are new since the last call."""
         return [delta for each in self.processors for delta in each.take()]
 
     def finishes(self) -> Iterable[Event]:
         return (each.finish for each in self.processors)
 
-    async def streamed(
-        self, opening: list[Event], pace: Callable[[], StreamInterval]
+    async def stream(
+        self, first_events: list[Event], interval: Callable[[], StreamInterval]
     ) -> AsyncGenerator[list[Event], None]:
-        """Until all have finished: the model's first text at once, and later text in batches."""
-        everything = self._everything()
-        if opening:
-            yield opening
-        while not everything.done():
+        """Yields the first text at once and later text in batches, until all choices have ended."""
+        all_choices = self._gather_choices()
+        if first_events:
+            yield first_events
+        while not all_choices.done():
             await self._progress.wait()
             self._progress.clear()
-            if not everything.done() and (deltas := self.deltas()):
+            if not all_choices.done() and (deltas := self.take_deltas()):
                 yield deltas
-                await asyncio.wait([everything], timeout=pace().seconds_between_messages)
-        everything.result()
+                await asyncio.wait([all_choices], timeout=interval().seconds_between_messages)
+        all_choices.result()
 
-    async def finished(self, has_text: bool) -> float:
-        """Waits for all. Returns how many seconds ago a stream would have had its first text."""
-        everything = self._everything()
+    async def wait_until_finished(self, has_text: bool) -> float:
+        """Waits for all choices. Returns how many seconds ago a stream would have had text."""
+        all_choices = self._gather_choices()
         if not has_text:
             await self._progress.wait()
-        first_text = time.monotonic()
-        await everything
-        return time.monotonic() - first_text
+        first_text_time = time.monotonic()
+        await all_choices
+        return time.monotonic() - first_text_time
 
-    def _everything(self) -> asyncio.Future[Any]:
-        everything = asyncio.gather(*self._tasks)
-        everything.add_done_callback(self._wake)
-        return everything
+    def _gather_choices(self) -> asyncio.Future[Any]:
+        all_choices = asyncio.gather(*self._tasks)
+        all_choices.add_done_callback(self._on_all_done)
+        return all_choices
 
-    def _wake(self, everything: asyncio.Future[Any]) -> None:
-        everything.exception()  # retrieved, for when the request has gone
+    def _on_all_done(self, all_choices: asyncio.Future[Any]) -> None:
+        all_choices.exception()  # Otherwise asyncio logs it, if the request has been cancelled.
         self._progress.set()

@@ -23,7 +23,7 @@ def model_with(monkeypatch, run):
     def build(engine=RandomEngine, **settings):
         monkeypatch.setattr(model_module, "Engine", engine)
         settings = ModelSettings(model="m", chat_template=TEMPLATE, **settings)
-        models.append(model_module.Model(settings))
+        models.append(model_module.ServedModel(settings))
         return models[-1]
 
     yield build

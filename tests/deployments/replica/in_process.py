@@ -40,7 +40,11 @@ class RandomEngine(Engine):
     def __init__(self, settings):
         renderer, self.vocabulary = parts()
         self.llm = SimpleNamespace(renderer=renderer, generate=self._sample)
-        self.config, self.pulse, self.adapters = _config(), EngineHeartbeat(), Adapters(settings)
+        self.config, self.heartbeat, self.adapters = (
+            _config(),
+            EngineHeartbeat(),
+            Adapters(settings),
+        )
         self.store, self._updates = GrammarStore(self.vocabulary), {}
         self.loads, self.replies = [], []
 

@@ -16,7 +16,7 @@ from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, Tool
 from deployments.replica.families import FAMILIES
 from deployments.replica.input import output_structures
-from deployments.replica.output.output_processor import Sequence
+from deployments.replica.output.output_processor import ParsingProcessor
 from deployments.replica.output.plan import ReplyPlan
 from processors import Vocabulary
 from processors.masking.token_mask import MaskPool
@@ -96,7 +96,11 @@ def plan_for(
     structure = output_structures.scored(
         structure, "logprobs" in sampling, confidence or bool(texts)
     )
-    options = {"closes": close, "nulls": bool(texts), "rates": confidence}
+    options = {
+        "closes_at_budget": close,
+        "has_null_fallback": bool(texts),
+        "reports_confidence": confidence,
+    }
     return ReplyPlan(structure, constraints, vocabulary, Sampling(**sampling), budget, **options)
 
 
@@ -123,14 +127,14 @@ def run(plan, model, on_step=lambda sequence, choice: None):
         for event in sequence.take():
             transcript.add(event)
         on_step(sequence, transcript.choices[0])
-    sequence.conclude()
+    sequence.finalize()
     for event in (*sequence.take(), sequence.finish):
         transcript.add(event)
     return transcript.choices[0], sequence.tokens
 
 
 def sequence_for(plan):
-    return Sequence(0, plan, plan.opening())
+    return ParsingProcessor(0, plan, plan.opening())
 
 
 def scheduler_after(plan, tokens):

@@ -5,11 +5,11 @@ from ray.serve.config import AutoscalingConfig
 
 from deployments.protocol.autoscaling import EXTRA_SEQUENCES, by_sequences
 from deployments.protocol.errors import ApiError
-from deployments.replica.load import Load
+from deployments.replica.load import ReplicaLoad
 
 
 def test_a_full_replica_refuses_many_choices_and_still_takes_one():
-    load = Load(100)
+    load = ReplicaLoad(100)
     with load.admit(128):
         with pytest.raises(ApiError) as refusal, load.admit(2):
             pass
@@ -19,7 +19,7 @@ def test_a_full_replica_refuses_many_choices_and_still_takes_one():
 
 
 def test_a_replica_that_one_key_has_filled_takes_many_choices_of_another():
-    load = Load(100)
+    load = ReplicaLoad(100)
     with load.admit(128, tenant_id=1), load.admit(8, tenant_id=2), load.admit(42, tenant_id=2):
         for share in (1, 2):
             with pytest.raises(ApiError), load.admit(2, share):

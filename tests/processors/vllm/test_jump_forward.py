@@ -176,5 +176,5 @@ def test_drafts_change_no_token(layout, is_async):
 @pytest.mark.parametrize("drafts", [0, 3])
 def test_runs_that_are_not_jumped_under_load_change_no_token(drafts):
     engine = Engine(True, **LAYOUTS["full"], chunk=24, drafts=drafts, graph_tokens=64)
-    engine.scheduler._policy = engine.scheduler._policy._replace(mixed_step_cost=2)
+    engine.scheduler._jump_policy = engine.scheduler._jump_policy._replace(mixed_step_cost=2)
     crowd(engine, seed=drafts)

@@ -1,7 +1,7 @@
 from copy import deepcopy
 from types import SimpleNamespace
 
-from processors.vllm.jump_policy import Candidate, JumpPolicy, capture_room_for_jumps
+from processors.vllm.jump_policy import JumpCandidate, JumpPolicy, capture_room_for_jumps
 from tests.processors.vllm.simulation import Engine, base_config
 from tests.processors.vllm.test_jump_forward import job_of
 
@@ -9,7 +9,7 @@ POLICY = JumpPolicy(max_graph_tokens=256, tokens_per_row=1, mixed_step_cost=0.2)
 
 
 def runs(*lengths):
-    return {index: Candidate(length, length) for index, length in enumerate(lengths)}
+    return {index: JumpCandidate(length, length) for index, length in enumerate(lengths)}
 
 
 def test_a_lone_request_takes_every_jump():
@@ -36,9 +36,9 @@ def test_jumps_stay_within_the_largest_graph_unless_they_save_a_whole_step():
 def test_layers_that_take_a_jump_as_a_prefill_need_more_of_them():
     config = deepcopy(base_config())
     config.compilation_config.cudagraph_capture_sizes = [256]
-    assert JumpPolicy.of(config).choose(runs(30), rows=128, has_prefill=False)
+    assert JumpPolicy.from_config(config).choose(runs(30), rows=128, has_prefill=False)
     config.model_config = SimpleNamespace(is_hybrid=True)
-    assert not JumpPolicy.of(config).choose(runs(30), rows=128, has_prefill=False)
+    assert not JumpPolicy.from_config(config).choose(runs(30), rows=128, has_prefill=False)
 
 
 def test_larger_graphs_are_captured_only_where_there_are_graphs():

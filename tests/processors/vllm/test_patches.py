@@ -27,7 +27,7 @@ from processors.reply.tokens import (
     TokenLogprobs,
     TokenReport,
 )
-from processors.vllm.messages import FORCED_RUNS, ForcedRun, OutputsWithUpdates
+from processors.vllm.messages import FORCED_RUNS, CoreOutputsWithUpdates, ForcedRun
 from tests.processors.vllm.simulation import CONTEXT, Runner, base_config
 
 
@@ -60,14 +60,14 @@ def test_the_replicas_client_decodes_and_fetches_outputs_where_we_patch_it():
 
 def test_reply_updates_cross_with_their_types_and_plain_outputs_have_none():
     def crossed(outputs):
-        return MsgpackDecoder(OutputsWithUpdates).decode(MsgpackEncoder().encode(outputs))
+        return MsgpackDecoder(CoreOutputsWithUpdates).decode(MsgpackEncoder().encode(outputs))
 
     progress = Progress(("calls",), "owes_document", (DocumentSpan("calls", "key", 2, None),))
     report = TokenReport([("calls", b"\xe5")], [], False, progress)
     logprobs = TokenLogprobs(-np.inf, ((4, -0.5),), (4,))
     update = ReplyUpdate([SampledToken(7, report, logprobs, MaskEffect(4, True, 0.75))], 3)
     plain = EngineCoreOutputs(outputs=[EngineCoreOutput("a", [7])])
-    ours = OutputsWithUpdates(*msgspec.structs.astuple(plain), {"a": update})
+    ours = CoreOutputsWithUpdates(*msgspec.structs.astuple(plain), {"a": update})
     assert crossed(ours).reply_updates == {"a": update}
     assert crossed(ours).reply_updates["a"].tokens[0].report.progress.documents[0].start == 2
     assert (crossed(plain).outputs, crossed(plain).reply_updates) == (plain.outputs, {})

@@ -94,8 +94,8 @@ def test_a_stream_holds_back_little_and_takes_nothing_back(vocabulary):
     lags = []
 
     def watch(sequence, _):
-        lags.append(len(sequence.tokens) - len(sequence.parser.steps))
-        assert [step.token for step in sequence.parser.steps] == sequence.tokens[
+        lags.append(len(sequence.tokens) - len(sequence.parser.sampled))
+        assert [step.token for step in sequence.parser.sampled] == sequence.tokens[
             : -lags[-1] or None
         ]
 

@@ -91,7 +91,7 @@ def test_a_sampled_second_choice_is_no_overruling(vocabulary):
     true, false = vocabulary.encode("true") + vocabulary.encode("false")
     sequence, (step,) = sequence_for(plan), reported(plan, [false])
     sequence.add(step._replace(logprobs=TokenLogprobs(-2, ((true, -0.2), (false, -2)))))
-    sequence.conclude()
+    sequence.finalize()
     assert sequence.finish.fields.ratings[""] == (
         approx(0.135, abs=1e-3),
         False,

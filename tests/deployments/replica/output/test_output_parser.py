@@ -56,10 +56,12 @@ def test_the_end_token_shows_only_with_both_switches_as_in_vllm(vocabulary, toke
 
 
 def test_token_ids_come_once_each_and_logprobs_carry_theirs(vocabulary):
-    plan = plan_for(vocabulary, schema=PERSON, logprobs=1)._replace(returns_ids=True)
+    plan = plan_for(vocabulary, schema=PERSON, logprobs=1)._replace(returns_token_ids=True)
     choice, tokens = run(plan, writer_of(vocabulary, ADA))
     assert choice.token_ids == tokens == [each.id for each in choice.logprobs]
-    assert run(plan._replace(returns_ids=False), writer_of(vocabulary, ADA))[0].token_ids == []
+    assert (
+        run(plan._replace(returns_token_ids=False), writer_of(vocabulary, ADA))[0].token_ids == []
+    )
 
 
 def marked_texts(plan, tokens):
@@ -71,7 +73,7 @@ def marked_texts(plan, tokens):
 @pytest.mark.parametrize("jumps", [True, False])
 @pytest.mark.parametrize("options", [{}, {"logprobs": 0}, {"confidence": True}, {"close": True}])
 def test_forced_text_has_events_of_its_own_whether_or_not_it_is_jumped(vocabulary, jumps, options):
-    plan = plan_for(vocabulary, schema=PERSON, **options)._replace(jumps=jumps)
+    plan = plan_for(vocabulary, schema=PERSON, **options)._replace(may_jump=jumps)
     assert marked_texts(plan, vocabulary.encode(ADA)) == [
         ('{"name":', True),
         (' "Ada",', False),
@@ -98,3 +100,11 @@ def test_logprobs_hold_the_contents_tokens_and_no_marker(family, schema, thought
     options = {"schema": schema, "thinking": "optional", "logprobs": 0}
     choice, _ = play(marked_vocabulary(), wish, family, **options)
     assert choice.text and b"".join(each.token for each in choice.logprobs).decode() == choice.text
+
+
+def test_text_that_is_taken_late_is_one_event_with_every_tokens_logprobs(vocabulary):
+    plan, text = plan_for(vocabulary, logprobs=0, budget=5000), "one two " * 1000
+    sequence, tokens = sequence_for(plan), vocabulary.encode(text)
+    sequence.receive(EngineOutput(tokens, reported(plan, tokens)))
+    (event,) = sequence.take()
+    assert (event.text, [each.id for each in event.logprobs]) == (text, tokens)

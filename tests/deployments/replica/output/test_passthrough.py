@@ -8,7 +8,7 @@ from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Format
 from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.families import FAMILIES
-from deployments.replica.output.output_processor import Sequence, output_processor_for
+from deployments.replica.output.output_processor import ParsingProcessor, output_processor_for
 from deployments.replica.output.passthrough import PassthroughDetokenizer
 from processors.masking.cursor import Cursor
 from processors.reply.matcher import ReplyMatcher
@@ -63,7 +63,7 @@ def followed(plan, processor, reply, random):
         processor.receive(EngineOutput(tokens, steps, "stop" if stops else None))
         for event in processor.take() if random.random() < 0.7 else ():
             transcript.add(event)
-    processor.conclude()
+    processor.finalize()
     for event in (*processor.take(), processor.finish):
         transcript.add(event)
     return transcript.choices[0].text, transcript.choices[0].finish
@@ -76,7 +76,7 @@ def test_it_gives_the_text_and_the_finish_of_a_sequence(schema):
         random = Random(seed)
         budget, ignores = random.choice([5, 6, 8, 12, 60]), random.random() < 0.3
         plan = plan_for(marked_vocabulary(), schema=schema, budget=budget, ignore_eos=ignores)
-        plan = plan._replace(jumps=random.random() < 0.8)
+        plan = plan._replace(may_jump=random.random() < 0.8)
         passthrough, reply = (
             output_processor_for(0, plan, plan.opening()),
             random_reply(plan, random),
@@ -104,7 +104,7 @@ def test_it_gives_the_text_and_the_finish_of_a_sequence(schema):
 )
 def test_a_reply_that_needs_following_gets_a_sequence(needs):
     plan = plan_for(marked_vocabulary(), **needs)
-    assert isinstance(output_processor_for(0, plan, plan.opening()), Sequence)
+    assert isinstance(output_processor_for(0, plan, plan.opening()), ParsingProcessor)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_reply_that_needs_following_gets_a_sequence(needs):
 def test_a_reply_that_ends_in_its_opening_is_not_parsed_and_says_the_same(needs):
     plan = plan_for(marked_vocabulary(), **needs)
     passthrough = output_processor_for(0, plan, plan.opening())
-    assert passthrough.is_finished and not isinstance(passthrough, Sequence)
+    assert passthrough.is_finished and not isinstance(passthrough, ParsingProcessor)
     assert followed(plan, passthrough, [], Random(0)) == followed(
         plan, sequence_for(plan), [], Random(0)
     )
@@ -136,9 +136,9 @@ def test_a_sequence_that_revises_nothing_runs_no_matcher(monkeypatch):
     steps = [each._replace(logprobs=TokenLogprobs(-1, ())) for each in reported(plan, tokens)]
     monkeypatch.delattr(ReplyMatcher, "advance")
     monkeypatch.delattr(Cursor, "advance")
-    sequence, transcript = Sequence(0, plan, opening), Transcript(1)
+    sequence, transcript = ParsingProcessor(0, plan, opening), Transcript(1)
     assert sequence.receive(EngineOutput(tokens, steps))
-    sequence.conclude()
+    sequence.finalize()
     for event in (*sequence.take(), sequence.finish):
         transcript.add(event)
     (choice,) = transcript.choices

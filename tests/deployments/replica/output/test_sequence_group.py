@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from deployments.replica.output import sequence_group
-from deployments.replica.output.sequence_group import SequenceGroup, stream_pace
+from deployments.replica.output.sequence_group import SequenceGroup, stream_interval
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from deployments.replica.output.sequence_group import SequenceGroup, stream_pace
 def test_only_a_busy_and_fast_engine_gathers_a_streams_tokens(
     requests, longest_gap, step_seconds, expected
 ):
-    assert stream_pace(requests, longest_gap, step_seconds) == expected
+    assert stream_interval(requests, longest_gap, step_seconds) == expected
 
 
 @pytest.mark.parametrize(("has_text", "expected"), [(True, 10), (False, 7)])
@@ -37,7 +37,7 @@ def test_a_whole_reply_tells_how_long_its_first_text_was_held(monkeypatch, has_t
     async def run():
         choices = SequenceGroup()
         choices.add(None, decode(choices))
-        return await choices.finished(has_text)
+        return await choices.wait_until_finished(has_text)
 
     assert asyncio.run(run()) == expected
 
@@ -49,7 +49,7 @@ def test_a_choice_that_fails_before_its_first_token_ends_the_wait():
     async def run():
         choices = SequenceGroup()
         choices.add(None, fail())
-        await choices.finished(has_text=False)
+        await choices.wait_until_finished(has_text=False)
 
     with pytest.raises(LookupError):
         asyncio.run(run())

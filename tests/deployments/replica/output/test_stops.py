@@ -10,7 +10,7 @@ from tests.driving import STRING, record
 def test_text_ends_before_the_stop_however_it_arrives(pieces, stop):
     stops, shown = StopStrings((stop,)), ""
     for piece in pieces:
-        shown += "" if stops.has_fired else stops.feed(piece)
+        shown += "" if stops.has_matched else stops.feed(piece)
     assert shown + stops.flush() == "".join(pieces).partition(stop)[0]
 
 
