@@ -1,4 +1,7 @@
-"""The pipeline's front: a grammar from a schema, a set of tools, a regex, choices or rules."""
+"""Compiles a schema, a set of tools, a regex, choices or a client's own rules to a `Grammar`.
+
+No vocabulary is needed yet, so the server does this in a sandbox of the ingress.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -31,30 +34,33 @@ from processors.schema.verbatim_keyword import VerbatimNode
 
 INPUT = "input"  # the one argument of a tool that takes text
 
-AddRoot = Callable[[Builder, Algebra], int]
+AddRoot = Callable[[Builder, Algebra], int]  # It adds the root's node, and returns its index.
 
 
-class _Built(NamedTuple):
+class _BuiltGraph(NamedTuple):
     algebra: Algebra
     graph: Graph
     verbatim: dict[int, VerbatimNode]
 
     @property
     def is_empty(self) -> bool:
+        """Whether the graph has no document at all."""
         return self.graph.node_costs[0] == inf
 
 
 def schema_grammar(
     source: ClientSchema, whitespace: Whitespace, extra_keys: bool, key_order: KeyOrder = "auto"
 ) -> Grammar:
-    algebra, graph, verbatim = _satisfied(source, extra_keys, key_order, _add_value)
-    return _lowered(graph, verbatim, whitespace, checked_after=tuple(algebra.left))
+    algebra, graph, verbatim = _build_satisfiable(source, extra_keys, key_order, _add_value)
+    return _json_grammar(graph, verbatim, whitespace, checked_after=tuple(algebra.left))
 
 
 @cache
 def object_grammar(whitespace: Whitespace) -> Grammar:
-    graph = _satisfied(ClientSchema('{"type": "object"}'), True, "any", _add_value).graph
-    return Grammar(graph, None, whitespace)
+    """The grammar of any JSON object. It has no Lark text, because the JSON machine masks it."""
+    source = ClientSchema('{"type": "object"}')
+    built = _build_satisfiable(source, extra_keys=True, key_order="any", add_root=_add_value)
+    return Grammar(built.graph, None, whitespace)
 
 
 def calls_grammar(
@@ -65,9 +71,10 @@ def calls_grammar(
     is_parallel: bool = False,
     inputs: Mapping[str, Rules] = {},
 ) -> Grammar:
-    """`{"name": ..., "arguments": {...}}`. `processors.notation` turns it into a model's own.
+    """The grammar of one call of any of the tools: `{"name": ..., "arguments": {...}}`.
 
-    A tool that is among the `inputs` takes one string, which those rules describe.
+    `processors.notation` turns it into a model's own syntax. A tool that is named in `inputs` takes
+    one string, which those rules describe.
     """
 
     def member(key: str, value: int, following: int) -> Edge:
@@ -77,9 +84,9 @@ def calls_grammar(
     root = builder.add_node()
     end = builder.add_state(State(True, final=True))
     names: list[Edge] = []
-    left: list[str] = []
+    checked_after: list[str] = []
     for tool in tools:
-        algebra = _satisfied(tool, extra_keys, key_order, _add_object).algebra
+        algebra = _build_satisfiable(tool, extra_keys, key_order, _add_object).algebra
         if rules := inputs.get(tool.tool or ""):
             text = member(INPUT, builder.add_node(lowering.string_of(rules)), end)
             value = builder.add_node(NOTHING, (builder.add_state(State(True, (text,))),))
@@ -88,12 +95,12 @@ def calls_grammar(
         arguments = member("arguments", value, end)
         name = builder.add_node(word(quote(tool.tool)))
         names.append(member("name", name, builder.add_state(State(True, (arguments,)))))
-        left += [f"{tool.tool}#{pointer}" for pointer in algebra.left]
+        checked_after += [f"{tool.tool}#{pointer}" for pointer in algebra.left]
     start = builder.add_state(State(True, tuple(names)))
     builder.nodes[root] = Node(NOTHING, (start,))
     builder.finish()
     graph, _ = without_unfillable(prune(builder.nodes, builder.states))
-    grammar = _lowered(graph, builder.verbatim, whitespace, tuple(left))
+    grammar = _json_grammar(graph, builder.verbatim, whitespace, tuple(checked_after))
     return replace(
         grammar,
         most_calls=inf if is_parallel else 1,
@@ -103,21 +110,25 @@ def calls_grammar(
 
 
 def regex_grammar(pattern: str) -> Grammar:
-    """Plain text that `pattern` matches from end to end."""
+    """The grammar of the plain text that `pattern` matches from end to end."""
     try:
-        containing(pattern)  # on its own first, so that it cannot close the group below
-        term, exact = containing(f"^(?:{pattern})$")
+        containing(pattern)  # Parsing it alone shows that it cannot close the group below.
+        term, is_exact = containing(f"^(?:{pattern})$")
     except UnsupportedPatternError as error:
         raise SchemaError("invalid_schema", f"the regex has {error}") from None
-    return _text_grammar(term, () if exact else ("",))
+    return _text_grammar(term, checked_after=() if is_exact else ("",))
 
 
 def choice_grammar(choices: list[str]) -> Grammar:
-    return _text_grammar(words(choices), ())
+    return _text_grammar(words(choices), checked_after=())
 
 
 def rules_grammar(rules: Rules) -> Grammar:
-    """Plain text that llguidance alone follows. A list of words still gets its usual tokens."""
+    """The grammar of plain text under a client's own rules, which llguidance alone follows.
+
+    If the rules are only a list of words, the graph has them too, so that they keep their canonical
+    tokenization.
+    """
     graph = prune([Node(rules.start if isinstance(rules.start, Words) else TEXT, ())], [])
     return Grammar(graph, lowering.lower(rules), "compact", is_json=False, is_closable=False)
 
@@ -126,31 +137,33 @@ def _text_grammar(term: RegexTerm, checked_after: tuple[str, ...]) -> Grammar:
     if search.is_empty(term):
         raise SchemaError("unsatisfiable_schema", "no text matches")
     graph = prune([Node(term, ())], [])
-    return Grammar(graph, lark_lowering.lower_text(term), "compact", b"", False, checked_after)
+    lark = lark_lowering.lower_text(term)
+    return Grammar(graph, lark, "compact", is_json=False, checked_after=checked_after)
 
 
 def validate_grammar(grammar: Grammar) -> bytes:
-    """The shortest document we can find, once llguidance has shown that it can load the grammar."""
+    """Checks that llguidance can load the grammar, and returns its shortest document."""
     if grammar.lark:
         llguidance_loader.validate(grammar.lark)
     return shortest_document(grammar)
 
 
 def shortest_document(grammar: Grammar) -> bytes:
-    walker = IncrementalParser(grammar)
-    if ending := EndingSearch(walker).ending(walker.start):
+    """The document with the fewest bytes that we can find."""
+    parser = IncrementalParser(grammar)
+    if ending := EndingSearch(parser).ending(parser.start):
         return ending.text
     raise SchemaError("schema_too_complex", "no document was found within the search limit")
 
 
-def _lowered(
+def _json_grammar(
     graph: Graph,
     verbatim: dict[int, VerbatimNode],
     whitespace: Whitespace,
     checked_after: tuple[str, ...] = (),
 ) -> Grammar:
-    text = lark_lowering.lower(graph, whitespace)
-    return Grammar(graph, text, whitespace, b"", True, checked_after, verbatim)
+    lark = lark_lowering.lower(graph, whitespace)
+    return Grammar(graph, lark, whitespace, checked_after=checked_after, verbatim=verbatim)
 
 
 def _add_value(builder: Builder, algebra: Algebra, schema: Schema | None = None) -> int:
@@ -159,37 +172,42 @@ def _add_value(builder: Builder, algebra: Algebra, schema: Schema | None = None)
 
 
 def _add_object(builder: Builder, algebra: Algebra) -> int:
-    """The schema's objects alone: a tool's arguments are always one."""
-    number = builder.add_node()
+    """Adds a node for only the schema's objects, because a tool's arguments are always one."""
+    node_index = builder.add_node()
     shapes = algebra.expand(algebra.refs(algebra.source.root, Role.DESCRIBES))
-    if not algebra.extra_keys:  # here, empty `properties` is how a tool says that it takes none
+    if not algebra.extra_keys:  # With empty `properties`, a tool says that it takes no arguments.
         shapes = [sealed(shape, even_if_empty=True) for shape in shapes]
     starts = [builder.object(algebra, shape) for shape in shapes if isinstance(shape, Object)]
-    builder.nodes[number] = Node(NOTHING, tuple(dict.fromkeys(starts)))
-    return number
+    builder.nodes[node_index] = Node(NOTHING, tuple(dict.fromkeys(starts)))
+    return node_index
 
 
-def _build(algebra: Algebra, key_order: KeyOrder, add_root: AddRoot) -> _Built:
+def _build(algebra: Algebra, key_order: KeyOrder, add_root: AddRoot) -> _BuiltGraph:
     builder = Builder(key_order)
     add_root(builder, algebra)
     builder.finish()
     graph, gave_up = without_unfillable(prune(builder.nodes, builder.states))
     algebra.gave_up |= gave_up
-    return _Built(algebra, graph, builder.verbatim)
+    return _BuiltGraph(algebra, graph, builder.verbatim)
 
 
-def _satisfied(
+def _build_satisfiable(
     source: ClientSchema, extra_keys: bool, key_order: KeyOrder, add_root: AddRoot
-) -> _Built:
-    """The strictest reading of the schema that still has a document."""
+) -> _BuiltGraph:
+    """Builds the strictest reading of the schema that still has a document.
 
-    def attempt(extra_keys: bool, lenient: bool = False) -> _Built:
+    If there is none without extra keys, they are allowed. If there is still none, and the algebra
+    has narrowed the schema, it is built leniently. Raises SchemaError if that has none either.
+    """
+
+    def attempt(extra_keys: bool, lenient: bool = False) -> _BuiltGraph:
         try:
             try:
                 return _build(Algebra(source, extra_keys, lenient), key_order, add_root)
             except SchemaError as error:
                 if error.code != "schema_too_complex":
                     raise
+            # Combining the branches gave too many shapes, so this leaves them to the final check.
             return _build(Algebra(source, extra_keys, lenient, max_shapes=0), key_order, add_root)
         except RecursionError:
             raise source.error("schema_too_complex", "its parts are nested too deeply") from None
@@ -197,21 +215,23 @@ def _satisfied(
     built = attempt(extra_keys)
     if built.is_empty and not extra_keys:
         built = attempt(extra_keys=True)
-    doubtful = built.algebra.narrowed if built.is_empty else bool(built.algebra.left)
-    if doubtful and source.proven_empty:
-        raise _unsatisfiable(built.algebra)
+    # A narrowed graph may be empty by mistake, and one that leaves keywords to the final check may
+    # have documents by mistake. In those cases only, we look for a proof that the schema is empty.
+    may_be_wrong = built.algebra.narrowed if built.is_empty else bool(built.algebra.left)
+    if may_be_wrong and source.proven_empty:
+        raise _unsatisfiable_error(built.algebra)
     if built.is_empty and built.algebra.narrowed:
         built = attempt(built.algebra.extra_keys, lenient=True)
     is_unsure = built.algebra.gave_up or built.algebra.narrowed
     if built.is_empty and is_unsure and not source.proven_empty:
         raise source.error("schema_too_complex", "no value was found within the search limit")
     if built.is_empty:
-        raise _unsatisfiable(built.algebra)
+        raise _unsatisfiable_error(built.algebra)
     return built
 
 
-def _unsatisfiable(algebra: Algebra) -> SchemaError:
-    """Points at the innermost needed subschema that has no value on its own."""
+def _unsatisfiable_error(algebra: Algebra) -> SchemaError:
+    """An error that points at the innermost required subschema that has no value on its own."""
     source = algebra.source
 
     def is_empty(schema: Schema) -> bool:
@@ -220,7 +240,9 @@ def _unsatisfiable(algebra: Algebra) -> SchemaError:
     schema, pointer, visited = source.root, "", set()
     while id(schema) not in visited:
         visited.add(id(schema))
-        culprit = next((each for each in _needed(source, schema) if is_empty(each[0])), None)
+        culprit = next(
+            (each for each in _required_subschemas(source, schema) if is_empty(each[0])), None
+        )
         if culprit is None:
             kind = "value" if is_empty(schema) else "object"
             return source.error("unsatisfiable_schema", f"no {kind} satisfies this schema", pointer)
@@ -228,7 +250,8 @@ def _unsatisfiable(algebra: Algebra) -> SchemaError:
     return source.error("unsatisfiable_schema", "this reference cycle yields no value", pointer)
 
 
-def _needed(source: ClientSchema, schema: Schema) -> Iterator[tuple[Schema, str]]:
+def _required_subschemas(source: ClientSchema, schema: Schema) -> Iterator[tuple[Schema, str]]:
+    """Yields the subschemas that must have a value if `schema` is to, each with its pointer."""
     if isinstance(schema, bool):
         return
     if "$ref" in schema:

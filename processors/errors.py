@@ -8,11 +8,11 @@ Reason = Literal["truncated", "not_json", "not_object", "schema_mismatch", "valu
 
 
 class ConstraintError(Exception):
-    """The root of them all."""
+    """The base class of all the errors that this package raises."""
 
 
 class SchemaError(ConstraintError):
-    """A schema that cannot be used. `pointer` leads to the cause; `tool` names its owner."""
+    """A schema that cannot be used. `pointer` leads to the cause, and `tool` names its tool."""
 
     def __init__(
         self, code: SchemaCode, detail: str, pointer: str = "", tool: str | None = None
@@ -61,14 +61,15 @@ class BudgetError(ConstraintError):
 
 
 class MatchError(ConstraintError):
-    """A matcher was given a token that it forbids, or cannot go on. Discard it."""
+    """A matcher was given a token that it forbids, or cannot go on. It must not be used again."""
 
 
 def shorten(text: str, limit: int = 200) -> str:
-    """`text` cut to fit a message, with any lone surrogate escaped."""
+    """Cuts `text` to `limit` characters for an error message, and escapes any lone surrogate."""
     text = text if len(text) <= limit else text[:limit] + "..."
     return text.encode(errors="backslashreplace").decode()
 
 
 def show(value: Any) -> str:
+    """The value as JSON, cut short for an error message."""
     return shorten(json.dumps(value, ensure_ascii=False, default=str), 80)

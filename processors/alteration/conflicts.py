@@ -1,4 +1,4 @@
-"""Where in a document a rule applies, and whether it is what masked a token."""
+"""Finds where in a document a rule applies, and whether a rule is what masked a token."""
 
 from math import inf
 from typing import Literal, NamedTuple
@@ -26,32 +26,35 @@ from processors.schema.scalars import numbers
 from processors.schema.scalars.strings import STRING
 from processors.tokens.quotes import CLOSE_BRACKET
 
-ConflictKind = Literal["value", "more_items", "fewer_items"]  # the last two: what the model wanted
+# The model wanted another scalar, or more or fewer items than an array may have.
+ConflictKind = Literal["value", "more_items", "fewer_items"]
 
-MAX_REMEMBERED = 16  # masked first choices, for each state
+MAX_CACHED_KINDS_PER_STATE = 16
 
 
 class StateRules(NamedTuple):
-    """What the rules mean for one state of the table. All rows share it."""
+    """What the rules mean for one state of the table. All the requests in that state share it."""
 
     is_in_scalar: bool
     is_in_ruled_scalar: bool
-    hides_conflict: bool  # its forced token must take a step, as the model may want another
-    kinds: dict[int, ConflictKind | None]  # by the masked first choice
+    hides_conflict: bool  # Its forced token must take a step, as the model may want another.
+    kinds: dict[int, ConflictKind | None]  # the results of `conflict_kind`, by the masked token
 
 
 class RuledNodes(NamedTuple):
+    """The nodes of a grammar's graph whose values have a rule."""
+
     scalars: frozenset[int]
-    numbers: frozenset[int]  # those of them that may be a number
-    has_any_rule: bool
+    numbers: frozenset[int]  # those of `scalars` that may be a number
+    has_any_rule: bool  # whether the grammar has such a node, or an array with a count of items
 
 
-_ruled_nodes: WeakKeyDictionary[Grammar, RuledNodes] = WeakKeyDictionary()
+_RULED_NODES_CACHE: WeakKeyDictionary[Grammar, RuledNodes] = WeakKeyDictionary()
 
 
 def ruled_nodes(grammar: Grammar) -> RuledNodes:
-    """A list of values is no rule, for the model chooses among them. Nor is `x-verbatim`."""
-    if grammar not in _ruled_nodes:
+    """An enum is not a rule, because the model chooses among its values. Nor is `x-verbatim`."""
+    if grammar not in _RULED_NODES_CACHE:
         nodes, any_number = grammar.graph.nodes, alternatives(numbers.number())
         scalars = frozenset(
             index
@@ -61,13 +64,13 @@ def ruled_nodes(grammar: Grammar) -> RuledNodes:
             if not (isinstance(part, Words | Embedded) or part is STRING or part in any_number)
         )
         ruled_numbers = frozenset(index for index in scalars if can_be_number(nodes[index].scalars))
-        _ruled_nodes[grammar] = RuledNodes(
-            scalars, ruled_numbers, bool(scalars) or _counts(grammar)
+        _RULED_NODES_CACHE[grammar] = RuledNodes(
+            scalars, ruled_numbers, bool(scalars) or _has_item_count_rule(grammar)
         )
-    return _ruled_nodes[grammar]
+    return _RULED_NODES_CACHE[grammar]
 
 
-def _counts(grammar: Grammar) -> bool:
+def _has_item_count_rule(grammar: Grammar) -> bool:
     """Whether an array has a count of items. A list of calls is not the client's array."""
     list_of_calls = grammar.graph.nodes[0].containers if grammar.most_calls else ()
     return any(
@@ -78,24 +81,27 @@ def _counts(grammar: Grammar) -> bool:
 
 
 def state_rules(matcher: Matcher) -> StateRules:
+    """The rules at the matcher's state. They are computed once, and kept with that state."""
     state = matcher.state
     if state.rules is None:
         position, constraint = matcher.position, matcher.constraint
         is_ruled = _is_in_ruled_scalar(constraint, position)
-        hides = bool(state.forced) and (
-            is_ruled or _hides(constraint, matcher.place, state.forced[0])
+        hides_conflict = bool(state.forced) and (
+            is_ruled or _could_hide_conflict(constraint, matcher.place, state.forced[0])
         )
-        state.rules = StateRules(_is_in_scalar(position), is_ruled, hides, {})
+        state.rules = StateRules(_is_in_scalar(position), is_ruled, hides_conflict, kinds={})
     return state.rules
 
 
 def conflict_kind(matcher: Matcher, masked_token: int) -> ConflictKind | None:
-    """None if the token is masked for another reason, such as its layout or its key."""
+    """Returns None if no rule masked the token, but something else, such as layout or a key."""
     kinds = state_rules(matcher).kinds
     if masked_token not in kinds:
-        if len(kinds) >= MAX_REMEMBERED:
+        if len(kinds) >= MAX_CACHED_KINDS_PER_STATE:
             kinds.clear()
-        kinds[masked_token] = _kind(matcher.constraint, matcher.place, masked_token)
+        kinds[masked_token] = _classify_masked_token(
+            matcher.constraint, matcher.place, masked_token
+        )
     return kinds[masked_token]
 
 
@@ -103,7 +109,7 @@ def _is_in_scalar(position: ParseState) -> bool:
     return position.mode is IN_STRING or position.mode is IN_ATOM
 
 
-def _has_slot(position: ParseState, nodes: frozenset[int]) -> bool:
+def _value_may_belong_to(position: ParseState, nodes: frozenset[int]) -> bool:
     """Whether the value that is due, or in progress, may belong to one of the nodes."""
     is_at_key = position.mode is IN_KEY or (
         position.frame.is_object and position.mode in (OPENED, BEFORE_MEMBER)
@@ -112,56 +118,64 @@ def _has_slot(position: ParseState, nodes: frozenset[int]) -> bool:
 
 
 def _is_in_ruled_scalar(constraint: BaseConstraint, position: ParseState) -> bool:
-    return _is_in_scalar(position) and _has_slot(position, ruled_nodes(constraint.grammar).scalars)
+    return _is_in_scalar(position) and _value_may_belong_to(
+        position, ruled_nodes(constraint.grammar).scalars
+    )
 
 
-def _hides(constraint: BaseConstraint, place: CutPoint, forced: int) -> bool:
-    """A forced blank or digit rules out a sign. A forced `,` or `]` settles an array's length."""
+def _could_hide_conflict(constraint: BaseConstraint, point: CutPoint, forced: int) -> bool:
+    """Whether jumping over the forced token could skip a conflict.
+
+    A forced blank or digit rules out a number's sign. A forced `,` or `]` sets an array's length.
+    """
     text = token_bytes(constraint.vocabulary, forced)
     for byte in text:
-        before, following = place.position, constraint.place_after(place, bytes([byte]))
+        before, following = point.position, constraint.place_after(point, bytes([byte]))
         if following is None:
             return False
-        place, frame = following, following.position.frame
-        is_next_item = place.position.mode is BEFORE_MEMBER and before.mode is not BEFORE_MEMBER
+        point, frame = following, following.position.frame
+        is_next_item = point.position.mode is BEFORE_MEMBER and before.mode is not BEFORE_MEMBER
         is_end = byte == CLOSE_BRACKET and frame.depth < before.frame.depth
         if (is_next_item and not frame.is_object) or is_end:
             return True
     ruled_numbers = ruled_nodes(constraint.grammar).numbers
-    starts_number = text.endswith(b" ") or place.position.mode is IN_ATOM
-    return starts_number and _has_slot(place.position, ruled_numbers)
+    starts_number = text.endswith(b" ") or point.position.mode is IN_ATOM
+    return starts_number and _value_may_belong_to(point.position, ruled_numbers)
 
 
-def _kind(constraint: BaseConstraint, place: CutPoint, token: int) -> ConflictKind | None:
-    """Reads the token a byte at a time, up to the first that the schema has no room for."""
+def _classify_masked_token(
+    constraint: BaseConstraint, point: CutPoint, token: int
+) -> ConflictKind | None:
+    """Reads the token a byte at a time, and finds which rule refuses the first bad byte."""
     ruled = ruled_nodes(constraint.grammar).scalars
     if token in constraint.vocabulary.end_tokens:
-        return "value" if _is_in_ruled_scalar(constraint, place.position) else None
+        return "value" if _is_in_ruled_scalar(constraint, point.position) else None
     for byte in token_bytes(constraint.vocabulary, token):
-        before = place.position
-        following = _place_after(constraint, place, byte)
+        before = point.position
+        following = _point_after_unchecked_byte(constraint, point, byte)
         if following is None:
             if byte == CLOSE_BRACKET and _is_between_items(constraint, before):
                 return "fewer_items"
-            return "value" if _has_slot(before, ruled) else None
-        place, position = following, following.position
+            return "value" if _value_may_belong_to(before, ruled) else None
+        point, position = following, following.position
         if _is_in_scalar(position) and all(rest is NOTHING for rest in position.rests):
-            return "value" if _has_slot(position, ruled) else None
-        if position.mode is BEFORE_MEMBER and not (
-            position.frame.is_object or position.frame.slots
-        ):
+            return "value" if _value_may_belong_to(position, ruled) else None
+        is_before_item = position.mode is BEFORE_MEMBER and not position.frame.is_object
+        if is_before_item and not position.frame.slots:
             return "more_items"
-    return "value" if _is_in_ruled_scalar(constraint, place.position) else None
+    return "value" if _is_in_ruled_scalar(constraint, point.position) else None
 
 
-def _place_after(constraint: BaseConstraint, place: CutPoint, byte: int) -> CutPoint | None:
-    """The walker expects text that the masks have allowed, and this text they have not."""
-    frame = place.position.frame
-    if frame.parent is None and not place.position.in_string and byte in b",]}":
+def _point_after_unchecked_byte(
+    constraint: BaseConstraint, point: CutPoint, byte: int
+) -> CutPoint | None:
+    """Like `place_after`, for a byte that no mask has allowed, which the parser does not expect."""
+    frame = point.position.frame
+    if frame.parent is None and not point.position.in_string and byte in b",]}":
         return None
     try:
-        return constraint.place_after(place, bytes([byte]))
-    except ValueError:  # as for a byte that is no UTF-8, or an unknown escape
+        return constraint.place_after(point, bytes([byte]))
+    except ValueError:  # The byte is not UTF-8, or it makes an unknown escape.
         return None
 
 

@@ -1,4 +1,4 @@
-"""Whether two spellings are the same data, and whether a request's text holds a value."""
+"""Tells whether two spellings are the same data, and whether a request's text holds a value."""
 
 import calendar
 import re
@@ -7,61 +7,72 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 TEMPORAL_FORMATS = ("date", "date-time", "time")
-SHORT_TEXT = 4  # letters and digits. A shorter value is in a text only as a word of its own
+# A value with fewer letters and digits than this is in a text only if it is a whole word there.
+MIN_SUBSTRING_CHARS = 4
 
+# Digits, perhaps in groups of three, and a fraction.
 _NUMBER = r"\d{1,3}(?:[,_ ]\d{3})+(?:\.\d+)?(?!\d)|\d+(?:\.\d+)?"
-_ONE_NUMBER = re.compile(
+# Its groups are the sign, the digits, the exponent and the unit. A currency symbol may come first.
+_NUMBER_WITH_UNIT = re.compile(
     rf"[^\w-]*(-?)[^\w]*?({_NUMBER})([eE][+-]?\d{{1,3}})?(\W*[^\W\d]*)", re.ASCII
 )
-_NO_UNIT = re.compile(r"[A-Zk]|\W*(?i:hundred|thousand|[mb]illion|[mb]n)s?")  # as in 12B and 5k
-_RUN = re.compile(r"\d+|[^\W\d_]+")  # of digits, or of letters
+# These suffixes change what the digits mean, as in `12B` and `5k`.
+_NOT_A_UNIT = re.compile(r"[A-Zk]|\W*(?i:hundred|thousand|[mb]illion|[mb]n)s?")
+_DIGITS_OR_LETTERS = re.compile(r"\d+|[^\W\d_]+")
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
 
 
-def number_in(text: str) -> Decimal | None:
+def parse_number(text: str) -> Decimal | None:
     """The number that `text` spells, perhaps with leading zeros, separators or a unit."""
-    match = _ONE_NUMBER.fullmatch(text)
-    if not match or _NO_UNIT.fullmatch(match[4]):
+    match = _NUMBER_WITH_UNIT.fullmatch(text)
+    if not match:
         return None
-    return Decimal(match[1] + re.sub("[,_ ]", "", match[2]) + (match[3] or ""))
+    sign, digits, exponent, unit = match.groups("")
+    if _NOT_A_UNIT.fullmatch(unit):
+        return None
+    return Decimal(sign + re.sub("[,_ ]", "", digits) + exponent)
 
 
 def squeezed(text: str) -> str:
-    """Its letters and digits, in one case."""
+    """Returns only the text's letters and digits, in lower case."""
     return re.sub(r"[\W_]+", "", text.casefold())
 
 
 def is_same_text(meant: str, written: str, is_temporal: bool) -> bool:
-    """But for case and separators, or for the order and the spelling of a date's parts.
+    """Whether two strings hold the same data, apart from case and separators.
 
-    A sign or a decimal point is no separator, so two numbers must be equal.
+    The parts of a date or a time may also differ in order and spelling. A sign or a decimal point
+    is not a separator, so two numbers must be equal.
     """
     if is_temporal:
-        return squeezed(meant) == squeezed(written) or _accounts_for(meant, written)
-    first, second = number_in(meant), number_in(written)
+        return squeezed(meant) == squeezed(written) or _has_same_date_parts(meant, written)
+    first, second = parse_number(meant), parse_number(written)
     if first is not None and second is not None and first != second:
         return False
-    return squeezed(meant) == squeezed(written) or _is_only_padded(meant, written)
+    return squeezed(meant) == squeezed(written) or _is_same_plain_number(meant, written)
 
 
-def _is_only_padded(meant: str, written: str) -> bool:
-    """As `9.5` is the same as `9.50`. Leading zeros are left alone, for in a code they count."""
+def _is_same_plain_number(meant: str, written: str) -> bool:
+    """`9.50` is the same as `9.5`. But `007` is not `7`, because in a code such zeros count."""
     plain = re.compile(r"[1-9]\d*(\.\d+)?|0\.\d+")
-    return bool(plain.fullmatch(written)) and number_in(meant) == Decimal(written)
+    return bool(plain.fullmatch(written)) and parse_number(meant) == Decimal(written)
 
 
-def _accounts_for(meant: str, written: str) -> bool:
-    """Whether each part of the written date or time, unless it is zero, is one of the meant's."""
+def _has_same_date_parts(meant: str, written: str) -> bool:
+    """Whether each part of the written date or time is zero, or is a part of the meant one."""
     lowered = meant.lower()
     parts = Counter(int(digits) for digits in re.findall(r"[0-9]{1,9}", lowered))
     parts.update(_MONTHS[word[:3]] for word in re.findall("[a-z]+", lowered) if word[:3] in _MONTHS)
     is_afternoon = re.search(r"(?<![a-z])p\.?m", lowered)
     for digits in re.findall("[0-9]+", written):
         number = int(digits)
-        spellings = [number, number % 100] if 1900 <= number < 2100 else [number]
-        if len(digits) == 4 and len(spellings) == 1 and digits not in meant:
-            return False
-        spellings += [number - 12] if is_afternoon else []
+        spellings = [number]
+        if 1900 <= number < 2100:
+            spellings.append(number % 100)  # The meant year may have two digits.
+        elif len(digits) == 4 and digits not in meant:
+            return False  # The year is unlikely, as in `0003`, and the model did not write it.
+        if is_afternoon:
+            spellings.append(number - 12)
         found = next((each for each in spellings if parts[each]), None)
         if found is not None:
             parts[found] -= 1
@@ -78,20 +89,24 @@ class RequestText:
         self._squeezed = squeezed(text)
         self._words = set(re.findall(r"[^\W_]+", text.casefold()))
         self._words.update(squeezed(each) for each in set(text.split()))
-        self._runs = set(_RUN.findall(text.casefold()))
+        self._runs = set(_DIGITS_OR_LETTERS.findall(text.casefold()))
         spellings = {*re.findall(_NUMBER, text, re.ASCII), *re.findall(r"[0-9]+", text)}
         self._numbers = {Decimal(re.sub("[,_ ]", "", each)) for each in spellings}
 
     def holds(self, value: str) -> bool:
-        if (number := number_in(value)) is not None and abs(number) in self._numbers:
+        """Whether the text has that value, apart from case, separators and a number's sign."""
+        if (number := parse_number(value)) is not None and abs(number) in self._numbers:
             return True
         letters = squeezed(value)
-        if number is not None or len(letters) < SHORT_TEXT:
+        if number is not None or len(letters) < MIN_SUBSTRING_CHARS:
             return letters in self._words
         return letters in self._squeezed
 
     def holds_most_of(self, value: str) -> bool:
-        """As when a model has put a date's parts in another order, or added a time of day."""
-        runs = _RUN.findall(value.casefold())
+        """Whether the text has two thirds of the value's characters, in two or more of its parts.
+
+        That is so if a model has put a date's parts in another order, or added a time of day.
+        """
+        runs = _DIGITS_OR_LETTERS.findall(value.casefold())
         held = [run for run in runs if run in self._runs]
         return len(held) > 1 and 3 * len("".join(held)) >= 2 * len("".join(runs))

@@ -11,10 +11,11 @@ from processors.alteration import verdicts
 from processors.alteration.conflicts import ConflictKind
 from processors.alteration.data import RequestText, squeezed
 from processors.alteration.locating import open_array, scalar_at
-from processors.alteration.meant import Meant, read_scalar, scalars_in
+from processors.alteration.meant import MeantValue, read_scalar, scalars_in
 from processors.alteration.rules import first_of, rules_at, steps_of
 from processors.alteration.verdicts import KEPT, Scalar, Verdict
 from processors.document.incremental_parser import IncrementalParser
+from processors.document.outline import Value
 from processors.errors import AlteredValueError
 
 # A value's start matches much of a prompt by chance, so the model must have been this sure of it.
@@ -28,8 +29,10 @@ _NEXT_ITEM = rf"{_LIST_SEPARATOR}(\w{_REST_OF_WORD})"
 
 
 class ObservedConflict(NamedTuple):
+    """A conflict as a logits processor sees it."""
+
     kind: ConflictKind
-    offset: int  # the document's bytes before the masked token
+    offset: int  # the number of the document's bytes before the masked token
     first_choice: bytes
     probability: float  # of the value's start, up to and including the first choice
 
@@ -50,11 +53,10 @@ class PromptLookup:
             elif (value := scalar_at(document, conflict.offset)) and value.pointer not in judged:
                 # After a value's first conflict, the model no longer continues its own text.
                 judged.add(value.pointer)
-                self._check_scalar(document, conflict, value.pointer, value.start, value.end)
+                self._check_scalar(document, conflict, value)
 
-    def _check_scalar(
-        self, document: bytes, conflict: ObservedConflict, pointer: str, start: int, end: int
-    ) -> None:
+    def _check_scalar(self, document: bytes, conflict: ObservedConflict, value: Value) -> None:
+        pointer, start, end = value.pointer, value.start, value.end
         before = self._parser.walk(self._parser.start, document[:start])
         assert before
         rules = rules_at(self._schema, steps_of(pointer))
@@ -67,10 +69,11 @@ class PromptLookup:
             found = self._continuations(meant.text, written.is_textual)
             if any(map(written.is_same_data, found)):
                 return
-            if found and (meant.text in found or conflict.probability >= MIN_START_PROBABILITY):
-                meant = meant._replace(text=meant.text if meant.text in found else found[0])
-            elif written.is_textual:
-                return  # The start of a string does not tell whether its data was changed.
+            if meant.text not in found:
+                if found and conflict.probability >= MIN_START_PROBABILITY:
+                    meant = meant._replace(text=found[0])
+                elif written.is_textual:
+                    return  # The start of a string does not tell whether its data was changed.
         verdict = verdicts.judge_scalar(written, meant, conflict.probability, self._request)
         _raise_if_altered(verdict, pointer, meant.text)
 
@@ -84,7 +87,7 @@ class PromptLookup:
             if squeezed(match[0]):
                 found.append(match[0])
                 end = match.end()
-                for _ in range(verdicts.PROSE_WORDS if is_textual else 0):
+                for _ in range(verdicts.MIN_PROSE_WORDS if is_textual else 0):
                     if word := _NEXT_WORD.match(self._prompt, end):
                         end = word.end()
                         found.append(self._prompt[match.start() : end])
@@ -101,7 +104,7 @@ class PromptLookup:
         written = scalars_in(meant)
         if conflict.kind == "fewer_items":
             verdict = verdicts.judge_fewer_items(rule, written, self._request)
-        elif extra := self._next_item(written):
+        elif written and (extra := self._next_item(written)):
             meant = ", ".join(each.text for each in (*written, extra))
             verdict = verdicts.judge_more_items(
                 rule, written, extra, conflict.probability, self._request
@@ -110,13 +113,13 @@ class PromptLookup:
             verdict = KEPT
         _raise_if_altered(verdict, array.pointer, meant)
 
-    def _next_item(self, written: list[Meant]) -> Meant | None:
+    def _next_item(self, written: list[MeantValue]) -> MeantValue | None:
         """What follows the array's last value in the prompt, if the prompt lists more."""
         known = {squeezed(each.text) for each in written}
-        for last in written[-1:]:
-            for match in re.finditer(re.escape(last.text) + _NEXT_ITEM, self._prompt):
-                if squeezed(match[1]) not in known:
-                    return last._replace(text=match[1])
+        last = written[-1]
+        for match in re.finditer(re.escape(last.text) + _NEXT_ITEM, self._prompt):
+            if squeezed(match[1]) not in known:
+                return last._replace(text=match[1])
         return None
 
 

@@ -28,87 +28,97 @@ _DEMANDS = {keyword: f"be {words} {{}}" for keyword, words in _BOUNDS.items()} |
 
 
 class Rule(NamedTuple):
+    """One keyword of the client's schema, with its value."""
+
     keyword: str
     value: Any
 
     @property
     def demand(self) -> str:
-        """It completes "The value must"."""
+        """The rule in words that can follow "The value must"."""
         if self.keyword == "format" and self.value in HINTS:
             return f"be written as {HINTS[self.value]}"
         return _DEMANDS[self.keyword].format(shorten(str(self.value)))
 
 
 def rules_at(root: Any, steps: list[str]) -> list[Rule]:
-    """Those of every subschema that may describe the value at this path, in any branch."""
-    schemas = list(_applicable(root, [root]))
+    """The rules of every subschema that may describe the value at this path, in any branch."""
+    schemas = list(_with_subschemas(root, [root]))
     for step in steps:
-        schemas = list(_applicable(root, [each for s in schemas for each in _children(s, step)]))
+        children = [child for schema in schemas for child in _child_schemas(schema, step)]
+        schemas = list(_with_subschemas(root, children))
     return [Rule(key, value) for each in schemas for key, value in each.items() if key in _DEMANDS]
 
 
-def _applicable(root: Any, schemas: list[Any]) -> Iterator[dict[str, Any]]:
+def _with_subschemas(root: Any, schemas: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yields the schemas, and those that references and branches apply to the same value."""
     seen = set()
     while schemas:
         schema = schemas.pop()
         if isinstance(schema, dict) and id(schema) not in seen:
             seen.add(id(schema))
             yield schema
-            schemas += [_referred(root, schema.get("$ref")), schema.get("then"), schema.get("else")]
+            schemas += [
+                _resolve_reference(root, schema.get("$ref")),
+                schema.get("then"),
+                schema.get("else"),
+            ]
             for keyword in ("allOf", "anyOf", "oneOf"):
-                schemas += _of_type(list, schema.get(keyword))
+                schemas += _or_empty(list, schema.get(keyword))
 
 
-def _referred(root: Any, reference: Any) -> Any:
-    """It follows a JSON pointer into the same schema, and no other kind of reference."""
+def _resolve_reference(root: Any, reference: Any) -> Any:
+    """Follows a JSON pointer into the same schema. Any other kind of reference gives None."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     target = root
     for step in steps_of(unquote(reference[1:])):
-        members = dict(enumerate(target)) if isinstance(target, list) else _of_type(dict, target)
-        target = members.get(int(step) if isinstance(target, list) and step.isdecimal() else step)
+        if isinstance(target, list):
+            target = target[int(step)] if step.isdecimal() and int(step) < len(target) else None
+        else:
+            target = _or_empty(dict, target).get(step)
     return target
 
 
 def steps_of(pointer: str) -> list[str]:
+    """Splits a JSON pointer into its keys and indices."""
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
-def _children(schema: dict[str, Any], step: str) -> list[Any]:
-    if step in (properties := _of_type(dict, schema.get("properties"))):
+def _child_schemas(schema: dict[str, Any], step: str) -> list[Any]:
+    """The subschemas that may apply to this key or index. Every pattern is taken to match."""
+    if step in (properties := _or_empty(dict, schema.get("properties"))):
         return [properties[step]]
-    patterned = _of_type(dict, schema.get("patternProperties")).values()
+    patterned = _or_empty(dict, schema.get("patternProperties")).values()
     children = [schema.get("additionalProperties"), *patterned]
     if step.isdecimal():
         items = schema.get("items")
-        firsts = _of_type(list, schema.get("prefixItems", items))
+        prefix_items = _or_empty(list, schema.get("prefixItems", items))
         rest = schema.get("additionalItems") if isinstance(items, list) else items
-        children.append(firsts[int(step)] if int(step) < len(firsts) else rest)
+        children.append(prefix_items[int(step)] if int(step) < len(prefix_items) else rest)
     return children
 
 
-def _of_type(kind: type, value: Any) -> Any:
-    """The schema is as the client sent it, so a keyword may have a value that we ignore."""
+def _or_empty(kind: type, value: Any) -> Any:
+    """A client's schema may give a keyword a value of the wrong type, which counts as empty."""
     return value if isinstance(value, kind) else kind()
 
 
 def broken_by_number(rules: list[Rule], number: Decimal | None) -> Rule:
-    """For a value that was to be a number. None stands for text that is not one."""
-    for rule in rules:
-        is_limit = isinstance(rule.value, int | float | Decimal) and not isinstance(
-            rule.value, bool
-        )
-        if (
-            number is not None
-            and is_limit
-            and not _holds(rule.keyword, decimal(rule.value), number)
-        ):
-            return rule
+    """The rule that a meant number breaks. `number` is None if the meant text is not a number."""
+    if number is not None:
+        for rule in rules:
+            if _is_number(rule.value) and not _satisfies(rule.keyword, decimal(rule.value), number):
+                return rule
     is_integer = any(rule.keyword == "type" and "integer" in str(rule.value) for rule in rules)
     return Rule("type", "integer" if is_integer else "number")
 
 
-def _holds(keyword: str, limit: Decimal, number: Decimal) -> bool:
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def _satisfies(keyword: str, limit: Decimal, number: Decimal) -> bool:
     match keyword:
         case "minimum":
             return number >= limit
@@ -124,7 +134,7 @@ def _holds(keyword: str, limit: Decimal, number: Decimal) -> bool:
 
 
 def broken_by_string(rules: list[Rule], text: str) -> Rule | None:
-    """For a string that the schema refuses. If its length fits, the fault is its form."""
+    """The rule that a refused string breaks. If its length fits, that is a pattern or a format."""
     for rule in rules:
         if rule.keyword == "maxLength" and len(text) > rule.value:
             return rule

@@ -1,4 +1,4 @@
-"""The one matcher that follows a request's tokens in the engine."""
+"""The scheduler's state for one request: it follows the sampled tokens, and gives the masks."""
 
 import logging
 import traceback
@@ -23,10 +23,13 @@ logger = logging.getLogger(__name__)
 
 
 class RequestGrammarState:
-    """It never raises, for that would kill the engine. Once it has failed, the reply may only end.
+    """Owns a request's only matcher in the engine.
 
-    It may be ahead of the request by a forced run, which the request then jumps or is masked to.
-    So the methods are told the `length` of the request's own output.
+    No method raises, because that would kill the engine. After a failure, the masks allow only an
+    end token.
+
+    `tokens` may be ahead of vLLM's request by a run of forced tokens. The request then jumps over
+    that run, or is masked to it. So the methods are told the `length` of the request's own output.
     """
 
     def __init__(
@@ -39,9 +42,9 @@ class RequestGrammarState:
         """`lookup` gives the `Constraint` or the `TokenBans` that was loaded under a handle."""
         self.params, self._vocabulary, self._pool = params, vocabulary, vocabulary.table(MaskPool)
         self.tokens = list(params.output)
-        self.reports: dict[int, TokenReport] = {}  # by place, until the scheduler takes them
-        self.is_over = False  # no token is wanted after `tokens`
-        self.has_crashed = False  # it has failed by a fault of ours, and not at a limit
+        self.reports: dict[int, TokenReport] = {}  # by the token's index, until they are sent
+        self.is_over = False  # The reply needs no token after `tokens`.
+        self.has_crashed = False  # It has failed by a fault of ours, and not at a limit.
         self.exceeded_limit: str | None = None
         self.watch: RuleWatch | None = None
         self._meter = meter
@@ -49,13 +52,13 @@ class RequestGrammarState:
         self._matcher: ReplyMatcher | None = None
         try:
             self._bans = lookup(params.bans) if params.bans else None
-            constraints = {key: _metered(lookup(key), meter) for key in params.structure.keys}
+            constraints = {key: _with_meter(lookup(key), meter) for key in params.structure.keys}
             matcher = ReplyMatcher(
                 params.structure,
                 constraints,
                 vocabulary,
-                params.shows_special_tokens,
-                params.watches_rules,
+                shows_special_tokens=params.shows_special_tokens,
+                watches_rules=params.watches_rules,
             )
             for token in params.output:
                 matcher.advance(token)
@@ -77,7 +80,7 @@ class RequestGrammarState:
         tokens = self.tokens
         for row, token in enumerate(sampled):
             if length < len(tokens):
-                if tokens[length] != token:  # as when every logit of the row is NaN
+                if tokens[length] != token:  # This happens if all the logits of a row are NaN.
                     del tokens[length:]
                     self._refuse(token)
                     return
@@ -96,28 +99,30 @@ class RequestGrammarState:
                     return
 
     def masks(self, length: int, drafts: Sequence[int] = ()) -> list[TokenMask]:
-        """The next mask, and then the one after each draft token.
+        """Returns the mask for the next token, and then the mask after each draft token.
 
-        They stop at a draft that is masked: it will be rejected, and the later rows go unused.
+        The list stops at a draft that is masked: it will be rejected, and the later rows go unused.
         """
-        ahead, masks = self.tokens[length : length + len(drafts) + 1], []
-        for place, token in enumerate(ahead):
+        forced, masks = self.tokens[length : length + len(drafts) + 1], []
+        for index, token in enumerate(forced):
             masks.append(self._pool.single(token))
-            if place == len(drafts) or drafts[place] != token:
+            if index == len(drafts) or drafts[index] != token:
                 return masks
         masks.append(self._next_mask())
         if len(masks) <= len(drafts):
-            masks += self._masks_after(masks[-1], drafts[len(ahead) :])
+            masks += self._masks_after_drafts(masks[-1], drafts[len(forced) :])
         return masks
 
     def with_bans(
         self, masks: list[TokenMask], length: int, drafts: Sequence[int]
     ) -> list[TokenMask]:
-        """What the sampler is held to, given the result of `masks`."""
+        """Narrows the result of `masks` by the request's `TokenBans`, for the sampler."""
         if self._bans is None:
             return masks
-        tail = self.tokens[max(0, length - self._bans.lookback) : length]
-        return [self._bans.narrow(mask, [*tail, *drafts[:at]]) for at, mask in enumerate(masks)]
+        tail = self.tokens[max(0, length - self._bans.lookback_tokens) : length]
+        return [
+            self._bans.narrow(mask, [*tail, *drafts[:index]]) for index, mask in enumerate(masks)
+        ]
 
     def _next_mask(self) -> TokenMask:
         if self._matcher:
@@ -129,8 +134,8 @@ class RequestGrammarState:
                 self._fail(error)
         return self._pool.end_tokens
 
-    def _masks_after(self, mask: TokenMask, drafts: Sequence[int]) -> list[TokenMask]:
-        """A failure after a draft ends the reply only if that draft is accepted."""
+    def _masks_after_drafts(self, mask: TokenMask, drafts: Sequence[int]) -> list[TokenMask]:
+        """Follows the drafts and goes back. A failure here counts only if its draft is accepted."""
         matcher, masks = self._matcher, []
         if matcher is None:
             return []
@@ -148,19 +153,20 @@ class RequestGrammarState:
         return masks
 
     def _advance(self, token: int, first_choice: int | None = None) -> bool:
-        matcher, watch, place = self._matcher, self.watch, len(self.tokens)
+        """Gives the matcher a token. Returns False if it fails on it, or has failed before."""
+        matcher, watch, index = self._matcher, self.watch, len(self.tokens)
         if matcher is None:
             return False
         try:
             document = matcher.document
-            if watch and document and (first_choice != token or place == watch.reviewed_place):
-                watch.before_token(place, document, first_choice)
+            if watch and document and (first_choice != token or index == watch.rewrite_index):
+                watch.before_token(index, document, first_choice)
             if self.params.wants_reports:
-                self.reports[place] = matcher.advance_and_report(token)
+                self.reports[index] = matcher.advance_and_report(token)
             else:
                 matcher.advance(token)
             if watch and document:
-                watch.after_token(place, document)
+                watch.after_token(index, document)
         except Exception as error:
             self._fail(error)
             return False
@@ -169,12 +175,13 @@ class RequestGrammarState:
         return True
 
     def _refuse(self, token: int) -> None:
+        """Ends the reply at a token that the masks did not allow."""
         self.reports[len(self.tokens)] = REFUSED
         self.tokens.append(token)
         self._matcher, self.is_over = None, True
 
     def _fail(self, error: Exception) -> None:
-        """The log leaves out the error's message, which may quote a client's text."""
+        """Drops the matcher. The log omits the error's message, which may quote a client's text."""
         self._matcher, name = None, self.params.name
         if isinstance(error, WorkLimitError):
             self.exceeded_limit = str(error)
@@ -188,9 +195,9 @@ class RequestGrammarState:
         logger.error("Ending the reply %s after a %s:\n%s", name, type(error).__name__, frames)
 
 
-def _metered(constraint: Constraint, meter: ParserMeter | None) -> Constraint:
-    """The copy shares the constraint's table of states."""
-    if meter is None or constraint.grammar.is_closable:  # It has no rules of a client's own.
+def _with_meter(constraint: Constraint, meter: ParserMeter | None) -> Constraint:
+    """Returns a copy whose parser's work is charged to `meter`. It shares the tables of states."""
+    if meter is None or constraint.grammar.is_closable:  # Only a client's own rules need a meter.
         return constraint
     metered = copy(constraint)
     metered.new_backend = partial(MeteredBackend, constraint.new_backend, meter)

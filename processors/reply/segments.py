@@ -1,4 +1,4 @@
-"""One matcher for each kind of segment."""
+"""The matchers for the three kinds of segment in a reply: fixed text, a document and free text."""
 
 from functools import cached_property
 
@@ -25,7 +25,7 @@ class SegmentMatcher:
 
     @property
     def held(self) -> bytes:
-        """The text that is not settled yet, and that ending the reply here would add."""
+        """The text that is not final yet, and that ending the reply here would add."""
         return b""
 
     def mask(self) -> TokenMask:
@@ -46,34 +46,38 @@ class SegmentMatcher:
 
 
 class FixedSegmentMatcher(SegmentMatcher):
+    """Forces the tokens of a marker, which adds no text to the reply."""
+
     def __init__(self, vocabulary: Vocabulary, segment: Segment) -> None:
         super().__init__(vocabulary)
-        self._rest = marker_of(vocabulary, segment.text).tokens
+        self._remaining_tokens = marker_of(vocabulary, segment.text).tokens
 
     def forced(self) -> tuple[int, ...]:
-        return self._rest
+        return self._remaining_tokens
 
     def advance(self, token: int) -> bytes:
-        if token != self._rest[0]:
+        if token != self._remaining_tokens[0]:
             raise MatchError(f"token {token} is not the next of a marker")
-        self._rest = self._rest[1:]
-        self.is_over = not self._rest
+        self._remaining_tokens = self._remaining_tokens[1:]
+        self.is_over = not self._remaining_tokens
         return b""
 
     def checkpoint(self) -> Restore:
-        saved = self._rest, self.is_over
+        saved = self._remaining_tokens, self.is_over
 
         def restore() -> None:
-            self._rest, self.is_over = saved
+            self._remaining_tokens, self.is_over = saved
 
         return restore
 
 
 class DocumentSegmentMatcher(SegmentMatcher):
+    """Follows a document with its constraint's own matcher."""
+
     def __init__(self, vocabulary: Vocabulary, matcher: Matcher, start: int) -> None:
         super().__init__(vocabulary)
         self.matcher = matcher
-        self.start = start  # the reply's tokens before it
+        self.start = start  # the number of the reply's tokens before the document
 
     @property
     def held(self) -> bytes:
@@ -81,7 +85,7 @@ class DocumentSegmentMatcher(SegmentMatcher):
 
     @property
     def is_in_open_value(self) -> bool:
-        """Whether it is in a number, or in a string that is not one of a list."""
+        """Whether the document is in a number, or in a string that is not an enum value."""
         position, nodes = self.matcher.position, self.matcher.constraint.grammar.graph.nodes
         if position.mode is IN_ATOM:
             return self.matcher.latest[-1:].isdigit()
@@ -114,7 +118,7 @@ class DocumentSegmentMatcher(SegmentMatcher):
 
 
 class Marker:
-    """Text that ends a free segment, however it is split into tokens."""
+    """The text of a fixed segment, or the text that ends a free one in any tokenization."""
 
     def __init__(self, vocabulary: Vocabulary, text: str) -> None:
         self._vocabulary = vocabulary
@@ -123,33 +127,41 @@ class Marker:
         self._masks: dict[tuple[int, bool, bool, bool], TokenMask] = {}
 
     @cached_property
-    def finishers(self) -> list[int]:
-        """The tokens that could complete it."""
-        text, texts = self.text, map(self._vocabulary.text, range(self._vocabulary.size))
-        endings = tuple(text[i:] for i in range(len(text)))
+    def _completing_tokens(self) -> list[int]:
+        """The tokens that hold the marker, or that start with a suffix of it."""
+        marker, texts = self.text, map(self._vocabulary.text, range(self._vocabulary.size))
+        if not marker:
+            return []
+        suffixes = tuple(marker[start:] for start in range(len(marker)))
         return [
-            t for t, own in enumerate(texts) if text and (own.startswith(endings) or text in own)
+            token for token, text in enumerate(texts) if text.startswith(suffixes) or marker in text
         ]
 
     def overlap(self, text: bytes) -> int:
-        """How much of the marker `text` ends with."""
-        if not self.text or self.text[0] not in text:  # as for nearly every token
+        """How many of the marker's first bytes `text` ends with."""
+        if not self.text or self.text[0] not in text:  # This settles nearly every token.
             return 0
         sizes = range(min(len(text), len(self.text)), 0, -1)
         return next((size for size in sizes if text.endswith(self.text[:size])), 0)
 
-    def mask(self, overlap: int, may_finish: bool, may_end: bool, bans_brace: bool) -> TokenMask:
-        """All tokens but those that would run on past the marker, or do what the flags forbid."""
-        key = overlap, may_finish, may_end, bans_brace
+    def mask(
+        self, overlap: int, *, allows_marker: bool, allows_end: bool, bans_brace: bool
+    ) -> TokenMask:
+        """The mask for free text that already ends with `overlap` bytes of the marker.
+
+        A token may never run on past the marker. The flags say whether it may complete the marker,
+        whether it may be an end token, and whether it is banned from opening with `{`.
+        """
+        key = overlap, allows_marker, allows_end, bans_brace
         if key not in self._masks:
             vocabulary = self._vocabulary
             allowed = np.array([bool(text) for text in vocabulary.tokens])
             allowed[list(vocabulary.controls)] = True
-            for token in self.finishers:
+            for token in self._completing_tokens:
                 text = self.text[:overlap] + vocabulary.text(token)
-                allowed[token] = self.text not in (text[:-1] if may_finish else text)
+                allowed[token] = self.text not in (text[:-1] if allows_marker else text)
             bits = bitmask.pack(allowed)
-            if not may_end:
+            if not allows_end:
                 bitmask.forbid(bits, vocabulary.end_tokens)
             if bans_brace:
                 bits &= ~vocabulary.where(lambda text: text.lstrip().startswith(b"{"))
@@ -158,68 +170,82 @@ class Marker:
 
 
 def marker_of(vocabulary: Vocabulary, text: str) -> Marker:
+    """Returns the one `Marker` for this text, so that all replies share its masks."""
     return vocabulary.table(Marker, text)
 
 
 class FreeSegmentMatcher(SegmentMatcher):
-    def __init__(self, vocabulary: Vocabulary, segment: Segment, shows_special: bool) -> None:
+    """Follows thinking or prose, up to the marker that ends it."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, segment: Segment, shows_special_tokens: bool
+    ) -> None:
         super().__init__(vocabulary)
         self.marker = marker_of(vocabulary, segment.text)
         self._segment = segment
-        self._hidden = () if shows_special else vocabulary.silent
-        self._count = 0
-        self._overlap = b""  # what may be the start of the marker
+        self._hidden_tokens = () if shows_special_tokens else vocabulary.silent
+        self._token_count = 0
+        self._partial_marker = b""  # the latest bytes, while they may be the start of the marker
         self._is_blank = True
-        # The blanks that open prose are held, and are not shown if calls follow at once.
-        self._blanks: bytes | None = b"" if segment.label == "text" and segment.next else None
+        # The blanks that open prose are held, and are dropped if calls follow at once. This is None
+        # once they are released, and in a segment that holds none.
+        self._leading_blanks: bytes | None = (
+            b"" if segment.label == "text" and segment.next else None
+        )
 
     @property
     def may_stop(self) -> bool:
-        return self._segment.may_end and not self._overlap
+        return self._segment.may_end and not self._partial_marker
 
     @property
     def held(self) -> bytes:
-        return (self._blanks or b"") + self._overlap
+        return (self._leading_blanks or b"") + self._partial_marker
 
     def mask(self) -> TokenMask:
         segment = self._segment
         if self.forced():
             return super().mask()
-        bans_brace = segment.shuns_brace and self._is_blank
-        return self.marker.mask(len(self._overlap), bool(segment.next), segment.may_end, bans_brace)
+        return self.marker.mask(
+            len(self._partial_marker),
+            allows_marker=bool(segment.next),
+            allows_end=segment.may_end,
+            bans_brace=segment.shuns_brace and self._is_blank,
+        )
 
     def forced(self) -> tuple[int, ...]:
         limit = self._segment.limit
-        if limit is None or self._count < limit:
+        if limit is None or self._token_count < limit:
             return ()
-        return self.marker.tokens[self._count - limit :]
+        return self.marker.tokens[self._token_count - limit :]
 
     def advance(self, token: int) -> bytes:
-        text = self._overlap + self._vocabulary.text(token)
+        text = self._partial_marker + self._vocabulary.text(token)
         if self._is_blank and text.strip():
             self._is_blank = False
             if self._segment.shuns_brace and text.lstrip().startswith(b"{"):
                 raise MatchError("prose cannot open with a brace here")
-        self._count += 1
+        self._token_count += 1
         overlap = self.marker.overlap(text)
         self.is_over = 0 < overlap == len(self.marker.text)
-        if token in self._hidden and not overlap:
-            text = self._overlap
-        shown = len(text) - overlap
-        self._overlap = b"" if self.is_over else text[shown:]
-        if self._blanks is None:
-            return text[:shown]
-        text = self._blanks + text[:shown]
+        if token in self._hidden_tokens and not overlap:
+            text = self._partial_marker
+        marker_start = len(text) - overlap
+        self._partial_marker = b"" if self.is_over else text[marker_start:]
+        if self._leading_blanks is None:
+            return text[:marker_start]
+        text = self._leading_blanks + text[:marker_start]
         if text.strip():
-            self._blanks = None
+            self._leading_blanks = None
             return text
-        self._blanks = text
+        self._leading_blanks = text
         return b""
 
     def checkpoint(self) -> Restore:
-        saved = self._count, self._overlap, self._is_blank, self._blanks, self.is_over
+        token_count, is_blank, is_over = self._token_count, self._is_blank, self.is_over
+        partial_marker, leading_blanks = self._partial_marker, self._leading_blanks
 
         def restore() -> None:
-            self._count, self._overlap, self._is_blank, self._blanks, self.is_over = saved
+            self._token_count, self._is_blank, self.is_over = token_count, is_blank, is_over
+            self._partial_marker, self._leading_blanks = partial_marker, leading_blanks
 
         return restore

@@ -1,4 +1,4 @@
-"""`bad_words` and `allowed_token_ids`, which narrow a mask but never empty it.
+"""Applies `bad_words` and `allowed_token_ids`, which may narrow a mask but never empty it.
 
 vLLM would apply them apart from the masks. Where the two disagreed no token would be left, and the
 sampler would draw garbage. Here the mask wins, as it does for the tokens that a jump appends.
@@ -11,43 +11,45 @@ from processors.masking.token_mask import MaskPool, TokenMask
 from processors.tokens import bitmask
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_REMEMBERED = 128  # narrowed masks of one request
+MAX_CACHED_MASKS = 128  # for one request
+
+_Prefix = tuple[int, ...]  # all the tokens of a banned word but its last
 
 
 class BanParams(NamedTuple):
-    words: list[list[int]]  # the last token of each cannot follow the others
-    allowed: Sequence[int]  # if it is empty, all tokens are allowed
+    words: list[list[int]]  # The last token of each is banned after that word's other tokens.
+    allowed: Sequence[int]  # If it is empty, all tokens are allowed.
 
 
 class TokenBans:
-    """It holds nothing of any one reply, so all the choices of a request share it."""
+    """One request's bans. They hold no state of a reply, so all its choices share them."""
 
     def __init__(self, params: BanParams, vocabulary: Vocabulary) -> None:
         self._pool = vocabulary.table(MaskPool)
         self._allowed = (
             bitmask.of_tokens(params.allowed, vocabulary.size) if params.allowed else None
         )
-        self._endings: dict[tuple[int, ...], list[int]] = {}
-        for *start, last in params.words:
-            self._endings.setdefault(tuple(start), []).append(last)
-        self._lengths: dict[int, set[int]] = {}  # of the words' starts, by their last token
-        for each in filter(None, self._endings):
-            self._lengths.setdefault(each[-1], set()).add(len(each))
-        self.lookback = max(map(len, self._endings), default=0)  # tokens that `narrow` may read
-        self._narrowed: dict[tuple[TokenMask, tuple[tuple[int, ...], ...]], TokenMask] = {}
+        self._banned_after: dict[_Prefix, list[int]] = {}
+        self._prefix_lengths: dict[int, set[int]] = {}  # by the prefix's last token
+        for *prefix, last in params.words:
+            self._banned_after.setdefault(tuple(prefix), []).append(last)
+            if prefix:
+                self._prefix_lengths.setdefault(prefix[-1], set()).add(len(prefix))
+        self.lookback_tokens = max(map(len, self._banned_after), default=0)
+        self._cache: dict[tuple[TokenMask, tuple[_Prefix, ...]], TokenMask] = {}
 
     def narrow(self, mask: TokenMask, reply: Sequence[int]) -> TokenMask:
-        """`reply` has the tokens before the one that is sampled. The last `lookback` will do."""
+        """Narrows the mask of the token after `reply`. It reads only the last `lookback_tokens`."""
         if mask.only_token is not None:
             return mask
-        sizes = (0, *self._lengths.get(reply[-1], ())) if reply else (0,)
-        tails = (tuple(reply[len(reply) - size :]) for size in sizes if size <= len(reply))
-        starts = tuple(tail for tail in tails if tail in self._endings)
-        if (mask, starts) not in self._narrowed:
-            if len(self._narrowed) >= MAX_REMEMBERED:
-                self._narrowed.clear()
+        lengths = (0, *self._prefix_lengths.get(reply[-1], ())) if reply else (0,)
+        tails = (tuple(reply[len(reply) - length :]) for length in lengths if length <= len(reply))
+        prefixes = tuple(tail for tail in tails if tail in self._banned_after)
+        if (mask, prefixes) not in self._cache:
+            if len(self._cache) >= MAX_CACHED_MASKS:
+                self._cache.clear()
             bits = mask.bits.copy() if self._allowed is None else mask.bits & self._allowed
-            for start in starts:
-                bitmask.forbid(bits, self._endings[start])
-            self._narrowed[mask, starts] = self._pool.intern(bits) if bits.any() else mask
-        return self._narrowed[mask, starts]
+            for prefix in prefixes:
+                bitmask.forbid(bits, self._banned_after[prefix])
+            self._cache[mask, prefixes] = self._pool.intern(bits) if bits.any() else mask
+        return self._cache[mask, prefixes]

@@ -1,4 +1,4 @@
-"""A reply's tokens, with all that the scheduler reports of each. They cross from it as data."""
+"""What the scheduler reports of a reply's tokens. It is plain data, sent to the replica."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -6,51 +6,51 @@ from typing import Literal, NamedTuple
 from processors.alteration.conflicts import ConflictKind
 from processors.reply.structure import Label
 
-Piece = tuple[Label, bytes]
+Piece = tuple[Label, bytes]  # some of the reply's text, with the label of its segment
 Completeness = Literal[
-    "owes_document",  # ending here would break a document off, or leave a needed one out
-    "open",  # no document is owed, and the reply goes on
-    "whole",  # nothing but closing markers is missing
-    "over",  # only an end token could follow
+    "owes_document",  # Ending here would cut a document short, or leave out a needed one.
+    "open",  # No document is owed, and the reply goes on.
+    "whole",  # Nothing but closing markers is missing.
+    "over",  # Only an end token could follow.
 ]
 
 
 class DocumentSpan(NamedTuple):
-    """The tokens of one of a reply's documents."""
+    """The range of a reply's tokens that one of its documents takes."""
 
     label: Label
-    key: str  # of its grammar
+    key: str  # the key of the document's grammar
     start: int
-    end: int | None  # None while it is in progress
+    end: int | None  # None while the document is in progress
 
 
 class Progress(NamedTuple):
     """Where a reply stands in its structure."""
 
-    labels: tuple[Label, ...]  # what the next token may be part of
+    labels: tuple[Label, ...]  # those of the segments that the next token may belong to
     completeness: Completeness
     documents: tuple[DocumentSpan, ...]
 
 
 class TokenReport(NamedTuple):
-    """What the matcher found when it took a token."""
+    """What the reply's matcher found when it took a token."""
 
-    pieces: Sequence[Piece]  # the text that the token settles
-    held: Sequence[Piece] = ()  # the text that is not settled yet, and that ending here would add
-    is_forced: bool = False  # it is in the reply's document, and the model had no other choice
-    progress: Progress | None = None  # after the token, if that has changed
-    is_refused: bool = False  # the matcher has not taken it, or has met a limit. The reply ends
+    pieces: Sequence[Piece]  # the text that this token has made final
+    held: Sequence[Piece] = ()  # the text that is not final yet, and that ending here would add
+    is_forced: bool = False  # The token is in the reply's document, and was the only one allowed.
+    progress: Progress | None = None  # the progress after the token, or None if it is unchanged
+    is_refused: bool = False  # The matcher has refused the token or met a limit, so the reply ends.
 
 
 REFUSED = TokenReport((), is_refused=True)
 
 
 class TokenLogprobs(NamedTuple):
-    """Log probabilities from before the masks."""
+    """The model's log probabilities at one step, from before the mask was applied."""
 
     chosen: float
     top: tuple[tuple[int, float], ...]  # the likeliest tokens, from the first choice down
-    masked: tuple[int, ...] = ()  # those of them that the mask did not allow
+    masked: tuple[int, ...] = ()  # the tokens of `top` that the mask did not allow
 
 
 class MaskEffect(NamedTuple):
@@ -62,30 +62,33 @@ class MaskEffect(NamedTuple):
 
 
 class SampledToken(NamedTuple):
+    """One token of a reply, with all that is known of it."""
+
     token: int
     report: TokenReport
-    logprobs: TokenLogprobs | None = None  # None if the token skipped the model, or nobody asked
-    mask_effect: MaskEffect | None = None  # likewise
-    took_step: bool = True
-    is_ours: bool = False  # a revision wrote it
+    # These two are None if the token took no step, or if the request does not need them.
+    logprobs: TokenLogprobs | None = None
+    mask_effect: MaskEffect | None = None
+    took_step: bool = True  # False if the token was appended without a forward pass
+    is_ours: bool = False  # True if `Backtracker` wrote it in place of the model's text
 
 
 class Conflict(NamedTuple):
-    """A rule masked the model's first choice. Places count the reply's tokens."""
+    """A step at which a rule masked the model's first choice. Indices count the reply's tokens."""
 
     kind: ConflictKind
     first_choice: int | None  # None for a value that was written again, and met no conflict
-    start: int  # of the tokens that were held back with it
-    place: int
-    end: int  # after the token that ends the value, or after `place` in an array
+    start: int  # the index of the first token that was held back with the conflict
+    place: int  # the index of the token that was sampled instead of the first choice
+    end: int  # the index after the token that ends the value. For an array, it is `place + 1`.
     document: DocumentSpan
-    document_number: int  # among the reply's
+    document_number: int  # that document's index among the reply's documents
 
 
 class ReplyUpdate(NamedTuple):
     """What the scheduler tells the replica of one reply, beside vLLM's own output."""
 
-    tokens: list[SampledToken]  # the new ones, if the reply's parameters ask for reports
-    skipped_steps: int  # so far, by jumps
+    tokens: list[SampledToken]  # the new tokens, if the reply's parameters ask for reports
+    skipped_steps: int  # how many steps jumps have saved so far
     exceeded_limit: str | None = None  # the limit on the parser's work that has ended the reply
-    conflicts: tuple[Conflict, ...] = ()  # the new ones, if the reply's rules are watched
+    conflicts: tuple[Conflict, ...] = ()  # the new conflicts, if the reply's rules are watched

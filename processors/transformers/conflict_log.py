@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from processors.alteration.conflicts import ConflictKind, conflict_kind, state_rules
 from processors.alteration.prompt_lookup import ObservedConflict, PromptLookup
-from processors.matcher import Constraint
-from processors.transformers.rows import Row, shared_length
+from processors.base_constraint import BaseConstraint
+from processors.transformers.rows import Row, common_prefix_length
 
-MAX_EARLIER_DOCUMENTS = 4096  # that had a conflict, from the calls before the latest
+# From the calls before the latest, so many documents with a conflict are remembered.
+MAX_EARLIER_DOCUMENTS = 4096
 
 
 class _Step(NamedTuple):
@@ -31,6 +32,8 @@ class _History(NamedTuple):
 
 
 class _Document(NamedTuple):
+    """The text that a row has written, and the conflicts in it."""
+
     text: bytes  # It may lack the last token, which `generate` shows to no processor.
     prompt: tuple[int, ...]
     conflicts: list[ObservedConflict]
@@ -41,7 +44,9 @@ class _Document(NamedTuple):
 
 
 class ConflictLog:
-    def __init__(self, schema: Any, constraint: Constraint) -> None:
+    """The conflicts of all the rows of one processor, which `parse` looks up by their text."""
+
+    def __init__(self, schema: Any, constraint: BaseConstraint) -> None:
         self._schema, self._constraint = schema, constraint
         self._histories: list[_History] = []
         self._finished: dict[tuple[tuple[int, ...], bytes], _Document] = {}
@@ -56,20 +61,21 @@ class ConflictLog:
         """Adds a step to each row. Beams swap rows, so a row may continue another's history."""
         previous = list(self._histories)
         for index, row in enumerate(rows):
-            prompt, stem = previous[index].prompt, row.tokens[:-1]
+            prompt, before_last_token = previous[index].prompt, row.tokens[:-1]
             parents = (
                 each
                 for each in (previous[index], *previous)
-                if each.tokens[: len(stem)] == stem and each.prompt == prompt
+                if each.tokens[: len(before_last_token)] == before_last_token
+                and each.prompt == prompt
             )
             if (parent := next(parents, None)) is None:
                 continue
-            step = _step(row, first_choices[index], probabilities[index])
+            step = _observe_step(row, first_choices[index], probabilities[index])
             steps = [*parent.steps[: len(row.tokens)], step]
             history = _History(prompt, list(row.tokens), steps, row.document_start)
             self._histories[index] = history
             if row.matcher.is_whole:
-                document = self._document(history)
+                document = self._document_of(history)
                 self._finished[prompt, document.text] = document
 
     def check(self, text: str) -> None:
@@ -80,7 +86,8 @@ class ConflictLog:
             return
         if not any(each.text == data for each in documents):
             documents += self._earlier
-        shared = [shared_length(each.text, data) for each in documents]
+        # A recorded text may lack its last token, so the documents that agree the longest count.
+        shared = [common_prefix_length(each.text, data) for each in documents]
         longest = max(shared)
         for document, length in zip(documents, shared, strict=True):
             if length == longest and (conflicts := document.conflicts_in(data)):
@@ -88,23 +95,27 @@ class ConflictLog:
                 PromptLookup(self._schema, self._constraint.walker, prompt).check(data, conflicts)
 
     def _latest_documents(self) -> list[_Document]:
-        return [*self._finished.values(), *map(self._document, self._histories)]
+        return [*self._finished.values(), *map(self._document_of, self._histories)]
 
-    def _document(self, history: _History) -> _Document:
+    def _document_of(self, history: _History) -> _Document:
         tokens = history.tokens[history.document_start :]
         conflicts = []
-        value_start: list[float] = []  # the probabilities of the current scalar's tokens
+        scalar_probabilities: list[float] = []  # the probabilities of the current scalar's tokens
         for index, step in enumerate(history.steps[history.document_start :]):
             if not step.is_in_scalar:
-                value_start = []
+                scalar_probabilities = []
             if step.conflict:
                 offset = len(self._text_of(tokens[:index]))
                 wanted = self._text_of([step.first_choice])
-                before = value_start if step.conflict == "value" else []
-                probability = prod([*before, step.probability])
+                probability = step.probability
+                if step.conflict == "value":
+                    probability *= prod(scalar_probabilities)
                 conflicts.append(ObservedConflict(step.conflict, offset, wanted, probability))
+            # Only the first choice's probability is recorded. Any other token had at most the rest.
             was_first_choice = tokens[index : index + 1] == [step.first_choice]
-            value_start.append(step.probability if was_first_choice else 1 - step.probability)
+            scalar_probabilities.append(
+                step.probability if was_first_choice else 1 - step.probability
+            )
         return _Document(self._text_of(tokens), history.prompt, conflicts)
 
     def _text_of(self, tokens: list[int] | tuple[int, ...]) -> bytes:
@@ -112,7 +123,7 @@ class ConflictLog:
         return b"".join(texts[token] for token in tokens if token < len(texts))
 
 
-def _step(row: Row, first_choice: int, probability: float) -> _Step:
+def _observe_step(row: Row, first_choice: int, probability: float) -> _Step:
     matcher = row.matcher
     is_known = first_choice < matcher.constraint.vocabulary.size  # The logits may be padded.
     is_masked = is_known and not matcher.is_over and not matcher.mask().allows(first_choice)

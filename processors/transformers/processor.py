@@ -1,4 +1,4 @@
-"""Masks the scores of each step of `generate`."""
+"""The logits processor that masks the scores at each step of transformers' `generate`."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -11,22 +11,22 @@ from processors.transformers.rows import Rows
 
 
 class SchemaLogitsProcessor:
-    """For one model, and one `generate` call at a time. `logits_processor` makes it."""
+    """Serves one model, and one `generate` call at a time. `logits_processor` makes it."""
 
     def __init__(
         self,
         new_matcher: Callable[[], Matcher],
         parse: Callable[[str], Any],
-        conflicts: ConflictLog | None,
+        conflict_log: ConflictLog | None,
     ) -> None:
-        self._new_matcher, self._parse, self._conflicts = new_matcher, parse, conflicts
+        self._new_matcher, self._parse, self._conflict_log = new_matcher, parse, conflict_log
         self.checked_after = new_matcher().constraint.checked_after
         self._width: int | None = None
         self._prompts: torch.Tensor | None = None
         self._rows = Rows(new_matcher, 0)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        """Leaves `scores` as they are, for `generate` may use them again."""
+        """Returns a masked copy of `scores`, because `generate` may use the original again."""
         width = scores.shape[-1]
         if self._width not in (None, width):
             raise ValueError(
@@ -34,24 +34,27 @@ class SchemaLogitsProcessor:
                 "model, and an assistant model must have the same vocabulary"
             )
         self._width = width
-        if not self._follow(input_ids):
+        if not self._follow_same_call(input_ids):
             self._prompts, self._rows = input_ids.clone(), Rows(self._new_matcher, len(input_ids))
-            if self._conflicts:
-                self._conflicts.start_call(input_ids.tolist())
-        if self._conflicts:
+            if self._conflict_log:
+                self._conflict_log.start_call(input_ids.tolist())
+        if self._conflict_log:
             probabilities, first_choices = scores.float().softmax(dim=-1).max(dim=-1)
-            self._conflicts.record(self._rows.rows, first_choices.tolist(), probabilities.tolist())
+            self._conflict_log.record(
+                self._rows.rows, first_choices.tolist(), probabilities.tolist()
+            )
         banned = torch.from_numpy(~self._rows.allowed(width)).to(scores.device)
         masked = scores.masked_fill(banned, -torch.inf)
-        # Options such as `min_new_tokens` come before us, and may have banned all that we allow.
-        is_stuck = masked.amax(dim=-1, keepdim=True) <= torch.finfo(scores.dtype).min
-        return masked.masked_fill_(is_stuck & ~banned, 0)
+        # Options such as `min_new_tokens` apply first, and may have banned all that we allow. The
+        # tokens that we allow are then made equally likely.
+        has_no_token_left = masked.amax(dim=-1, keepdim=True) <= torch.finfo(scores.dtype).min
+        return masked.masked_fill_(has_no_token_left & ~banned, 0)
 
     def parse(self, text: str) -> Any:
-        """The final check. Returns the value or the class's instance, or raises DocumentError."""
+        """Runs the final check. Returns the value or an instance, or raises DocumentError."""
         value = self._parse(text)
-        if self._conflicts:
-            self._conflicts.check(text)
+        if self._conflict_log:
+            self._conflict_log.check(text)
         return value
 
     # `generate` takes a list of processors, and this one can stand for a list of itself.
@@ -61,8 +64,8 @@ class SchemaLogitsProcessor:
     def __len__(self) -> int:
         return 1
 
-    def _follow(self, input_ids: torch.Tensor) -> bool:
-        """False if a new call has begun, which `generate` does not announce."""
+    def _follow_same_call(self, input_ids: torch.Tensor) -> bool:
+        """Advances the rows. Returns False at a new call, which `generate` does not announce."""
         if self._prompts is None:
             return False
         length = self._prompts.shape[1]

@@ -1,4 +1,4 @@
-"""From a schema and a tokenizer to a processor. Torch is not loaded until one is asked for."""
+"""Makes a logits processor from a schema and a tokenizer. Torch is not imported until then."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -35,13 +35,15 @@ def logits_processor(
     key_order: KeyOrder = "auto",
     on_altered: Literal["error", "accept"] = "error",
 ) -> "SchemaLogitsProcessor":
-    """Holds what transformers' `generate` writes to `schema`. Raises SchemaError or BudgetError.
+    """Returns a processor that makes transformers' `generate` write JSON that fits `schema`.
 
     `schema` is a JSON Schema, its text, a pydantic class, or another type that pydantic knows.
     With a `budget`, which is the call's `max_new_tokens`, every document ends within it.
     `end_tokens` default to the tokenizer's and those of the model's generation config.
     `x-verbatim` strings are pieces of `texts`. With `on_altered="accept"`, `parse` returns a value
     that a rule has bent. The other options are those of `compile_schema`.
+
+    Raises SchemaError if the schema cannot be used, and BudgetError if no document fits the budget.
     """
     from processors.transformers.processor import SchemaLogitsProcessor
 
@@ -49,14 +51,14 @@ def logits_processor(
         raise ValueError(f"whitespace must be one of {get_args(Whitespace)}, not {whitespace!r}")
     if on_altered not in ("error", "accept"):
         raise ValueError(f"on_altered must be 'error' or 'accept', not {on_altered!r}")
-    adapter = _adapter(schema)
+    adapter = _pydantic_adapter(schema)
     schema = adapter.json_schema() if adapter else schema
     text = schema if isinstance(schema, str) else serialise(schema)
     refuse_wrapper(text)
     source = ClientSchema(text)
     constraint = compile_schema(
         json.loads(text),
-        _vocabulary(tokenizer, end_tokens),
+        _vocabulary_for(tokenizer, end_tokens),
         extra_keys=extra_keys,
         whitespace=whitespace,
         key_order=key_order,
@@ -68,45 +70,45 @@ def logits_processor(
         constraint = constraint.copying(bind(constraint.grammar, texts))
     new_matcher = partial(constraint.start, budget, lone_brackets=False)
     watches_rules = on_altered == "error" and ruled_nodes(constraint.grammar).has_any_rule
-    conflicts = ConflictLog(json.loads(text), constraint) if watches_rules else None
-    return SchemaLogitsProcessor(new_matcher, partial(_parse, source, adapter, texts), conflicts)
+    conflict_log = ConflictLog(json.loads(text), constraint) if watches_rules else None
+    return SchemaLogitsProcessor(new_matcher, partial(_parse, source, adapter, texts), conflict_log)
 
 
-def _adapter(schema: Any) -> TypeAdapter[Any] | None:
+def _pydantic_adapter(schema: Any) -> TypeAdapter[Any] | None:
     if isinstance(schema, TypeAdapter):
         return schema
     return TypeAdapter(schema) if isinstance(schema, type) or get_origin(schema) else None
 
 
-def _vocabulary(tokenizer: Any, end_tokens: int | Iterable[int] | None) -> Vocabulary:
+def _vocabulary_for(tokenizer: Any, end_tokens: int | Iterable[int] | None) -> Vocabulary:
     from transformers import ProcessorMixin
 
-    if isinstance(tokenizer, ProcessorMixin):  # a multimodal model's
+    if isinstance(tokenizer, ProcessorMixin):  # A multimodal model's processor wraps its tokenizer.
         tokenizer = tokenizer.tokenizer
-    ends = _default_ends(tokenizer) if end_tokens is None else _listed(end_tokens)
+    ends = _default_end_tokens(tokenizer) if end_tokens is None else _as_list(end_tokens)
     if not ends:
         raise ValueError("no end token is known: pass end_tokens")
-    return _kept_vocabulary(tokenizer, len(tokenizer), tuple(dict.fromkeys(ends)))
+    return _cached_vocabulary(tokenizer, len(tokenizer), tuple(dict.fromkeys(ends)))
 
 
-def _listed(tokens: int | Iterable[int] | None) -> list[int]:
+def _as_list(tokens: int | Iterable[int] | None) -> list[int]:
     return [tokens] if isinstance(tokens, int) else list(tokens or ())
 
 
-def _default_ends(tokenizer: Any) -> list[int]:
+def _default_end_tokens(tokenizer: Any) -> list[int]:
     """Many chat models end a turn with a token that only their generation config names."""
     from transformers import GenerationConfig
 
-    ends = _listed(tokenizer.eos_token_id)
-    with suppress(OSError):  # not every model has the file
+    ends = _as_list(tokenizer.eos_token_id)
+    with suppress(OSError):  # Not every model has the file.
         config = GenerationConfig.from_pretrained(tokenizer.name_or_path, local_files_only=True)
-        ends += _listed(config.eos_token_id)
+        ends += _as_list(config.eos_token_id)
     return ends
 
 
 @lru_cache(maxsize=4)
-def _kept_vocabulary(tokenizer: Any, size: int, ends: tuple[int, ...]) -> Vocabulary:
-    """It is slow to build. The `size` changes when tokens are added to the tokenizer."""
+def _cached_vocabulary(tokenizer: Any, size: int, ends: tuple[int, ...]) -> Vocabulary:
+    """A vocabulary is slow to build. `size` is in the key, since a tokenizer can gain tokens."""
     return Vocabulary.from_tokenizer(tokenizer, size, ends)
 
 
