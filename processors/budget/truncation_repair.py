@@ -34,15 +34,15 @@ from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
 
 # In each attempt, the model gets this multiple of the reserve for the values that are missing.
-SHARES = (0.5, 1, 2)
-WINDOW = 64  # the most tokens that we take back in order to drop an unfinished item
+RESERVE_FACTORS = (0.5, 1, 2)
+MAX_DROPPED_TOKENS = 64  # the most tokens that we take back in order to drop an unfinished item
 # If a candidate leaves more spare tokens than this, no earlier candidate is ever needed.
-_AMPLE_SPARE_TOKENS = WINDOW + MAX_RESERVE_TOKENS * SHARES[-1]
+_AMPLE_SPARE_TOKENS = MAX_DROPPED_TOKENS + MAX_RESERVE_TOKENS * RESERVE_FACTORS[-1]
 # Planning an ending takes time in proportion to its length, so a plan for every token could take
 # the square of the reply's length. A reply therefore earns fuel with each token, and skips
 # candidates while it has none.
-FIRST_EFFORT = 10_000
-EFFORT_PER_TOKEN = 50
+INITIAL_FUEL = 10_000
+FUEL_PER_TOKEN = 50
 ENDING_MOVES_PER_FUEL = 4  # This is charged even for the moves that needed no search.
 
 
@@ -106,8 +106,8 @@ class TruncationRepair:
         self._known_endings: dict[BaseConstraint, dict[ParseState, Ending]] = {}
         # A lower bound on the tokens that would be left after an ending from the latest point.
         self._min_spare_tokens = 0
-        self._untried_reserve_factors = list(SHARES)
-        self._fuel_left: float = FIRST_EFFORT
+        self._untried_reserve_factors = list(RESERVE_FACTORS)
+        self._fuel_left: float = INITIAL_FUEL
         self._previous_documents: list[OpenDocument] = []  # as they were before the next token
 
     @property
@@ -125,7 +125,7 @@ class TruncationRepair:
 
     def follow(self, reply: ReplySnapshot, tokens: list[int]) -> None:
         """Adds the candidates in the last of `tokens`. Call it first, and after each token."""
-        self._fuel_left += EFFORT_PER_TOKEN
+        self._fuel_left += FUEL_PER_TOKEN
         for candidate in self._new_candidates(reply, tokens):
             if self._needs_no_plan(candidate):
                 self._keep_only([candidate])
@@ -218,7 +218,7 @@ class TruncationRepair:
             self._keep_only([candidate])
         else:
             self._candidates.append(candidate)
-            largest_factor = SHARES[-1]
+            largest_factor = RESERVE_FACTORS[-1]
             is_sure_to_fit = self._fits(plan, largest_factor)
             if is_sure_to_fit and self._best_candidate(largest_factor) is candidate:
                 self._keep_only([candidate])

@@ -83,7 +83,9 @@ class ReplyMatcher:
     def progress(self) -> Progress:
         """Where the reply stands. The object stays the same until the alternatives change."""
         if self._progress is None:
-            labels = tuple(each.segment.label for each in self._alternatives if each.segment_index != END)
+            labels = tuple(
+                each.segment.label for each in self._alternatives if each.segment_index != END
+            )
             documents, only = self.documents, self._only
             if only and isinstance(only.matcher, DocumentSegmentMatcher):
                 documents += (_document_span(only.segment, only.matcher, None),)
@@ -234,7 +236,11 @@ class ReplyMatcher:
         if any(map(self._is_whole, self._alternatives)):
             return "whole"
         ahead = _min_documents_to_end(self._structure)
-        return "owes_document" if all(ahead[each.segment_index] for each in self._alternatives) else "open"
+        return (
+            "owes_document"
+            if all(ahead[each.segment_index] for each in self._alternatives)
+            else "open"
+        )
 
     def _is_whole(self, alternative: _Alternative) -> bool:
         """Whether only closing markers are missing. A number that could go on is not whole."""

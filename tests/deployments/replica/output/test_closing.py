@@ -8,7 +8,7 @@ import pytest
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Format
 from processors.budget import truncation_repair
-from processors.budget.truncation_repair import WINDOW
+from processors.budget.truncation_repair import MAX_DROPPED_TOKENS
 from processors.document.endings import EndingSearch
 from processors.reply.matcher import ReplyMatcher
 from tests.deployments.replica.scripted import (
@@ -84,7 +84,7 @@ def test_prose_gives_way_to_a_number_of_any_length(vocabulary, floors):
 
 def test_a_long_item_is_finished_and_not_dropped(vocabulary):
     value = [{"text": "word " * 400, "floors": 7}]
-    choice, _ = closed(vocabulary, array(TOWER), value, 3 * WINDOW)
+    choice, _ = closed(vocabulary, array(TOWER), value, 3 * MAX_DROPPED_TOKENS)
     assert json.loads(choice.text)[0]["floors"] == 7
     assert choice.finish.fields[:2] == (["/0/text"], [])
 
@@ -193,10 +193,10 @@ def test_planning_grows_with_the_reply_and_not_with_its_square(vocabulary, monke
     monkeypatch.setattr(EndingSearch, "ending", counted)
     choice, tokens = closed(vocabulary, schema, [f"item {at}" for at in range(80)], budget)
     assert is_valid(schema, choice.text) and len(tokens) <= budget
-    runs = 1 + len(truncation_repair.SHARES)
+    runs = 1 + len(truncation_repair.RESERVE_FACTORS)
     assert (
         sum(efforts)
-        < truncation_repair.FIRST_EFFORT + truncation_repair.EFFORT_PER_TOKEN * budget * runs
+        < truncation_repair.INITIAL_FUEL + truncation_repair.FUEL_PER_TOKEN * budget * runs
     )
 
 
