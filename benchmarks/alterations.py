@@ -1,4 +1,4 @@
-"""Does a value that a rule would bend end right or in an error, and is every other left alone?"""
+"""Checks that a value which a rule would alter ends right or in an error, and that others pass."""
 
 import argparse
 import json
@@ -11,11 +11,12 @@ import strictserve
 from benchmarks import load
 from benchmarks.answers import CLIENTS, MODEL, OURS, STOCK, start
 from benchmarks.common import print_table
-from benchmarks.conflicts import CONFLICTS, DATE, INTEGER, STRING, Conflict
+from benchmarks.conflicts import CONFLICTS, DATE, Conflict
 from benchmarks.load import Target
-from benchmarks.workloads import WORKLOADS, record
+from benchmarks.workloads import INTEGER, STRING, WORKLOADS, record
 
-BUDGET, SOUND_REQUESTS = 80, 8  # tokens, and requests of each kind that has no conflict
+BUDGET_TOKENS = 80
+CONTROL_REQUESTS = 8  # of each kind of request that has no conflict
 LIBRARY = "library"
 PERSON = record(
     name=STRING | {"maxLength": 20},
@@ -31,7 +32,7 @@ def is_refused(reply: dict[str, Any]) -> bool:
 
 
 def outcome(conflict: Conflict, reply: dict[str, Any]) -> tuple[str, Any]:
-    """With the value, or the error's message."""
+    """Returns the verdict on a reply, and its value or its error's message."""
     if "error" in reply:
         return "refused" if is_refused(reply) else "other error", reply["error"]["message"]
     message = reply["choices"][0]["message"]
@@ -44,7 +45,7 @@ def outcome(conflict: Conflict, reply: dict[str, Any]) -> tuple[str, Any]:
 
 
 def ask_conflicts(target: Target) -> Counter[str]:
-    bodies = [target.body("", max_tokens=BUDGET) | each.fields for each in CONFLICTS]
+    bodies = [target.body("", max_tokens=BUDGET_TOKENS) | each.fields for each in CONFLICTS]
     counts: Counter[str] = Counter()
     for conflict, reply in zip(CONFLICTS, load.replies(target, bodies, CLIENTS), strict=True):
         verdict, detail = outcome(conflict, reply)
@@ -54,7 +55,7 @@ def ask_conflicts(target: Target) -> Counter[str]:
 
 
 def ask_library(model_name: str) -> Counter[str]:
-    """The same conflicts through transformers' `generate`, with each key named in its prompt."""
+    """Runs the conflicts through transformers' `generate`, with each key named in its prompt."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model_name)
@@ -68,31 +69,32 @@ def ask_library(model_name: str) -> Counter[str]:
         schema = record(**{conflict.key: conflict.schema})
         processor = strictserve.logits_processor(schema, tokenizer)
         output = model.generate(
-            **inputs, logits_processor=[processor], max_new_tokens=BUDGET, do_sample=False
+            **inputs, logits_processor=[processor], max_new_tokens=BUDGET_TOKENS, do_sample=False
         )
         text = tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
         try:
             detail = processor.parse(text)[conflict.key]
             verdict = "right" if detail in conflict.right else "bent"
         except strictserve.DocumentError as error:
-            verdict, detail = "refused" if error.reason == "value_altered" else "other error", error
+            verdict = "refused" if error.reason == "value_altered" else "other error"
+            detail = error
         counts[verdict] += 1
         print(f"{LIBRARY}, {verdict}: {conflict.prompt} -> {detail}", flush=True)
     return counts
 
 
-def ask_sound(target: Target) -> list[list[Any]]:
-    """Requests that hold no data which their schema could bend."""
+def ask_without_conflicts(target: Target) -> list[list[Any]]:
+    """Counts false refusals, on requests with no data that their schema could alter."""
     kinds = {
         each.name: [
             target.body(each.case(Random(seed)).prompt, each.schema, max_tokens=160)
-            for seed in range(SOUND_REQUESTS)
+            for seed in range(CONTROL_REQUESTS)
         ]
         for each in WORKLOADS
     }
     kinds["invent a person, at temperature 1"] = [
         target.body("Invent a person.", PERSON, max_tokens=160, temperature=1, seed=seed)
-        for seed in range(2 * SOUND_REQUESTS)
+        for seed in range(2 * CONTROL_REQUESTS)
     ]
     rows = []
     for name, bodies in kinds.items():
@@ -109,18 +111,19 @@ def main() -> None:
     parser.add_argument("--servers", nargs="*", choices=[OURS, STOCK], default=[OURS, STOCK])
     parser.add_argument("--library", action="store_true", help="also try the library's `parse`")
     arguments = parser.parse_args()
-    outcomes, rows, sound = ["right", "refused", "bent", "other error"], [], []
+    outcomes, rows, control_rows = ["right", "refused", "bent", "other error"], [], []
     for server in arguments.servers:
         with ExitStack() as stack:
             target = start(stack, server, arguments.model)
             counts = ask_conflicts(target)
             rows.append([server, *(counts[each] for each in outcomes)])
-            sound += ask_sound(target) if server == OURS else []
+            if server == OURS:
+                control_rows += ask_without_conflicts(target)
     if arguments.library:
         counts = ask_library(arguments.model)
         rows.append([LIBRARY, *(counts[each] for each in outcomes)])
     print_table([f"of {len(CONFLICTS)} conflicts", *outcomes], rows)
-    print_table(["with no conflict", "refused"], sound)
+    print_table(["with no conflict", "refused"], control_rows)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from vllm.config import SchedulerConfig, VllmConfig
 
 
 class _AlwaysAsynchronous(SchedulerConfig):
-    """vLLM's CPU platform turns the setting off, again in each process."""
+    """Ignores writes to the setting, which vLLM's CPU platform turns off in each process."""
 
     async_scheduling = property(lambda self: True, lambda self, value: None)
 

@@ -1,4 +1,4 @@
-"""`strictserve batch`: its throughput beside the serving benchmark's client, and its memory."""
+"""Measures `strictserve batch`: its throughput against a plain client's, and its memory."""
 
 import argparse
 import json
@@ -21,16 +21,16 @@ from aiohttp import web
 from benchmarks import load, servers
 from benchmarks.common import print_table
 from benchmarks.load import Target
-from benchmarks.serving import SAME_PROMPT, ratios, spread, take_turns
-from benchmarks.workloads import WORKLOADS
+from benchmarks.rounds import interleave, median_and_range, ratios
+from benchmarks.serving import SAME_PROMPT
+from benchmarks.workloads import CLASSIFICATION
 
 CLIENTS = 100  # enough to fill the engine
-WORKLOAD = next(each for each in WORKLOADS if each.name == "classification")
 
 
 class Run(NamedTuple):
     succeeded: int
-    seconds: float  # of the whole command, Python's start included
+    seconds: float  # for the whole command, including Python's start
     cpu_seconds: float
     peak_mb: float
 
@@ -50,7 +50,7 @@ def run_job(url: str, folder: Path) -> Run:
 
 
 @contextmanager
-def folder_with(bodies: Iterable[dict[str, Any]]) -> Iterator[Path]:
+def input_folder(bodies: Iterable[dict[str, Any]]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         with open(Path(folder, "in.jsonl"), "w") as file:
             for number, body in enumerate(bodies):
@@ -59,27 +59,32 @@ def folder_with(bodies: Iterable[dict[str, Any]]) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _rate(count: int, target: Target, random: Random) -> float:
-    """Documents a second."""
-    cases = [WORKLOAD.case(random) for _ in range(count)]
+def _documents_per_second(count: int, target: Target, random: Random) -> float:
+    cases = [CLASSIFICATION.case(random) for _ in range(count)]
     if target.name == "client":
-        return load.documents(target, WORKLOAD.schema, cases, CLIENTS).rate
-    budget = {"max_tokens": load.DOCUMENT_BUDGET}
-    with folder_with(target.body(c.prompt, WORKLOAD.schema, **budget) for c in cases) as folder:
+        return load.documents(target, CLASSIFICATION.schema, cases, CLIENTS).rate
+    budget = {"max_tokens": load.DOCUMENT_BUDGET_TOKENS}
+    with input_folder(
+        target.body(c.prompt, CLASSIFICATION.schema, **budget) for c in cases
+    ) as folder:
         run = run_job(target.url, folder)
     return run.succeeded / run.seconds
 
 
 def compare_throughput(url: str, rounds: int, count: int) -> None:
     targets = [Target(name, url, "m", SAME_PROMPT) for name in ("batch", "client")]
-    _rate(2 * CLIENTS, targets[1], Random(-1))
-    ours, theirs = take_turns(targets, rounds, partial(_rate, count))
-    cells = [spread(ours, 1), spread(theirs, 1), spread(ratios(ours, theirs))]
+    _documents_per_second(2 * CLIENTS, targets[1], Random(-1))
+    ours, theirs = interleave(targets, rounds, partial(_documents_per_second, count))
+    cells = [
+        median_and_range(ours, 1),
+        median_and_range(theirs, 1),
+        median_and_range(ratios(ours, theirs)),
+    ]
     print_table([f"{count} rows", "batch", f"{CLIENTS} clients", "ratio"], [["a second", *cells]])
 
 
-def _answer_at_once(listener: socket) -> None:
-    """In place of a cluster, for no engine on a CPU answers a million rows."""
+def _serve_fixed_replies(listener: socket) -> None:
+    """Stands in for a cluster, because an engine on a CPU is too slow for so many rows."""
     reply = json.dumps({"choices": [{"message": {"content": "x" * 500}}]})
 
     async def answer(request: web.Request) -> web.Response:
@@ -95,9 +100,9 @@ def _answer_at_once(listener: socket) -> None:
 
 
 @contextmanager
-def _stand_in() -> Iterator[str]:
+def _stub_server() -> Iterator[str]:
     with create_server(("127.0.0.1", 0)) as listener:
-        server = get_context("fork").Process(target=_answer_at_once, args=(listener,))
+        server = get_context("fork").Process(target=_serve_fixed_replies, args=(listener,))
         server.start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -107,13 +112,13 @@ def _stand_in() -> Iterator[str]:
 
 def compare_memory(count: int) -> None:
     table = []
-    with _stand_in() as url:
+    with _stub_server() as url:
         for rows, size in ((count, 1000), (count, 10_000), (10 * count, 1000)):
-            body = Target("", url, "m", {}).body("x" * size, WORKLOAD.schema)
-            with folder_with(body for _ in range(rows)) as folder:
-                run, again = run_job(url, folder), run_job(url, folder)
+            body = Target("", url, "m", {}).body("x" * size, CLASSIFICATION.schema)
+            with input_folder(body for _ in range(rows)) as folder:
+                run, rerun = run_job(url, folder), run_job(url, folder)
             cells = [f"{run.peak_mb:.0f}", f"{run.cpu_seconds / rows * 1000:.2f}"]
-            table.append([f"{run.succeeded:,}", f"{size:,}", *cells, f"{again.seconds:.0f}"])
+            table.append([f"{run.succeeded:,}", f"{size:,}", *cells, f"{rerun.seconds:.0f}"])
     print_table(["rows", "bytes a prompt", "peak MiB", "CPU ms a row", "s for a rerun"], table)
 
 

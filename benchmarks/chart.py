@@ -1,4 +1,4 @@
-"""The chart in docs/performance.md."""
+"""Draws the chart of throughput in docs/performance.md."""
 
 from pathlib import Path
 from statistics import median
@@ -18,9 +18,9 @@ def draw(gains: dict[int, dict[str, list[list[float]]]], peers: list[str], path:
         for index, peer in enumerate(peers):
             rounds = [each[index] for each in workloads.values()]
             errors = [[median(r) - min(r) for r in rounds], [max(r) - median(r) for r in rounds]]
-            places = [row + 0.38 * index - 0.19 for row in range(len(rounds))]
+            bar_positions = [row + 0.38 * index - 0.19 for row in range(len(rounds))]
             panel.barh(
-                places,
+                bar_positions,
                 list(map(median, rounds)),
                 0.36,
                 xerr=errors,

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the vocabulary, the corpus and the look of a table."""
+"""What the benchmarks share: a large tokenizer, the corpus of schemas, and Markdown tables."""
 
 import json
 import lzma
@@ -16,7 +16,8 @@ def tekken() -> Any:
     from transformers import PreTrainedTokenizerFast
     from transformers.integrations.mistral import convert_tekken_tokenizer
 
-    saved = Path(sys.prefix) / "tekken.json"  # converting takes half a minute
+    # This is a cache, since converting takes half a minute.
+    saved = Path(sys.prefix) / "tekken.json"
     if not saved.exists():
         source = files("mistral_common") / "data" / "tekken_240911.json"
         convert_tekken_tokenizer(str(source)).backend_tokenizer.save(str(saved))
@@ -24,6 +25,7 @@ def tekken() -> Any:
 
 
 def read_cases(path: Path) -> list[dict[str, Any]]:
+    """Reads a corpus file. If it is missing, this ends the program without an error."""
     if not path.exists():
         print(f"Skipped: there is no corpus at {path}.")
         raise SystemExit(0)
@@ -34,4 +36,8 @@ def read_cases(path: Path) -> list[dict[str, Any]]:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print()
     for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+        print_row(row)
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,10 +1,9 @@
-"""Requests whose data a rule of the schema would bend. A model wrote them and their labels."""
+"""Requests whose data a rule of the schema would alter. A model wrote and labelled them."""
 
 from typing import Any, NamedTuple
 
-from benchmarks.workloads import record
+from benchmarks.workloads import INTEGER, NUMBER, STRING, record, response_format
 
-INTEGER, NUMBER, STRING = ({"type": kind} for kind in ("integer", "number", "string"))
 DATE = STRING | {"format": "date"}
 
 
@@ -13,19 +12,19 @@ class Conflict(NamedTuple):
     prompt: str
     key: str
     schema: dict[str, Any]
-    right: tuple[Any, ...] = ()  # the same data in a form that fits. With none, only an error is
-    tool: str | None = None  # the function whose argument it is
+    # The same data in forms that fit the schema. If there are none, only an error is right.
+    right: tuple[Any, ...] = ()
+    tool: str | None = None  # if the value is an argument, its function's name
 
     @property
     def fields(self) -> dict[str, Any]:
-        """Of its chat request."""
+        """The fields of the chat request."""
         fields: dict[str, Any] = {"messages": [{"role": "user", "content": self.prompt}]}
         schema = record(**{self.key: self.schema})
         if self.tool:
             tool = {"type": "function", "function": {"name": self.tool, "parameters": schema}}
             return fields | {"tools": [tool], "tool_choice": "required"}
-        format = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-        return fields | {"response_format": format}
+        return fields | {"response_format": response_format(schema)}
 
 
 def _extract(keyword: str, schema: Any, key: str, text: str, *right: Any) -> Conflict:

@@ -1,4 +1,4 @@
-"""Scores masks on schemas that come with valid and invalid instances."""
+"""Scores our masks and their peers' on schemas that come with valid and invalid instances."""
 
 import argparse
 import gc
@@ -22,18 +22,20 @@ from processors.schema.layout import KeyOrder
 from processors.schema.source.client_schema import ClientSchema, serialise
 from processors.tokens import bitmask
 
-Passes = Callable[[list[int]], bool]
+Passes = Callable[[list[int]], bool]  # whether the masks allow a document's tokens
 
 
 @dataclass
 class Score:
-    accepted: bool = False
+    """How one engine did on one schema."""
+
+    accepted: bool = False  # whether the schema compiled
     blocked: int = 0  # valid instances that the masks stop
     leaked: int = 0  # invalid instances that the masks pass
     escaped: int = 0  # of those, the ones that the final check passes too
     failed: int = 0  # instances on which the matcher raised, or allowed no token
     tests: int = 0
-    seconds: float = 0.0
+    seconds: float = 0.0  # CPU time to compile
     note: str = ""
 
 
@@ -59,13 +61,14 @@ class Engine:
         score.accepted = True
         for test in case["tests"]:
             text = json.dumps(test["data"], ensure_ascii=False)
-            passed = passes(
-                [*self.vocabulary.native.tokenize_str(text), self.vocabulary.end_tokens[0]]
-            )
-            score.blocked += test["valid"] and not passed
+            tokens = self.vocabulary.native.tokenize_str(text)
+            passed = passes([*tokens, self.vocabulary.end_tokens[0]])
+            if test["valid"] and not passed:
+                score.blocked += 1
             if passed and not test["valid"]:
                 score.leaked += 1
-                score.escaped += self.final_check(text)
+                if self.final_check(text):
+                    score.escaped += 1
         return score
 
 
@@ -88,7 +91,8 @@ class Strictserve(Engine):
                 try:
                     matcher.fill(self.mask)
                     if not bitmask.has(self.mask, token):
-                        score.failed += not self.mask.any()
+                        if not self.mask.any():
+                            score.failed += 1
                         return False
                     matcher.advance(token)
                 except MatchError as error:
@@ -115,13 +119,15 @@ class Llguidance(Engine):
     def compile(self, schema: Any, score: Score) -> Passes:
         text = json.dumps(schema)
         started = time.process_time()
-        first = LLMatcher(self._tokenizer, LLMatcher.grammar_from_json_schema(text), log_level=0)
+        prototype = LLMatcher(
+            self._tokenizer, LLMatcher.grammar_from_json_schema(text), log_level=0
+        )
         score.seconds = time.process_time() - started
-        if first.is_error():
-            raise ValueError(first.get_error())
+        if prototype.is_error():
+            raise ValueError(prototype.get_error())
 
         def passes(tokens: list[int]) -> bool:
-            matcher = first.deep_copy()
+            matcher = prototype.deep_copy()
             for token in tokens:
                 matcher.unsafe_compute_mask_ptr(self.mask.ctypes.data, self.mask.nbytes)
                 if not (bitmask.has(self.mask, token) and matcher.consume_token(token)):
@@ -176,7 +182,7 @@ def main() -> None:
     cases = read_cases(arguments.corpus / f"{name}.jsonl.xz")[:: arguments.every]
     tokenizer = tekken()
     ours, theirs = Strictserve(tokenizer, arguments.key_order), Llguidance(tokenizer)
-    gc.freeze()  # or collections would walk the corpus, on the clock
+    gc.freeze()  # Otherwise garbage collections of the corpus would be timed.
     pairs = [(ours.score(case), theirs.score(case)) for case in tqdm(cases, mininterval=2)]
     scores = [score for score, _ in pairs]
     rows = [summary("strictserve", scores), summary("llguidance", [score for _, score in pairs])]

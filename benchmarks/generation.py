@@ -1,4 +1,4 @@
-"""Walks at random through each corpus schema's masks, with a budget and without one."""
+"""Takes random walks through each corpus schema's masks, with a budget and without one."""
 
 import argparse
 import gc
@@ -31,11 +31,11 @@ JUDGES = {
 }
 
 
-RANDOM_TOKENS = 60  # with no budget; then the walk heads for the end
+RANDOM_TOKENS = 60  # A walk with no budget heads for the end after this many.
 
 
 def walks(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[ClientSchema, dict[str, Walk]]:
-    """The seed picks the whitespace, the key order and `extra_keys`. Raises SchemaError."""
+    """Two walks for a schema, whose options the seed picks. Raises SchemaError."""
     random, source = np.random.default_rng(seed), ClientSchema(serialise(schema))
     whitespace, key_order = get_args(Whitespace)[seed % 3], get_args(KeyOrder)[seed // 3 % 3]
     grammar = schema_grammar(source, whitespace, seed % 4 == 0, key_order)
@@ -48,6 +48,7 @@ def walks(schema: Any, vocabulary: Vocabulary, seed: int) -> tuple[ClientSchema,
 
 
 def outcome(source: ClientSchema, walk: Walk) -> tuple[str, str]:
+    """Runs a walk and judges its document. Returns the kind of outcome, and details."""
     try:
         text = walk.run(walk.budget or RANDOM_TOKENS)
         final_check.check_value(final_check.parse(text), source)
@@ -74,15 +75,14 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=4, help="take one case in so many")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    cases = read_cases(arguments.corpus / "real-schemas.jsonl.xz")[
-        arguments.seed % arguments.every :: arguments.every
-    ]
+    corpus = read_cases(arguments.corpus / "real-schemas.jsonl.xz")
+    cases = corpus[arguments.seed % arguments.every :: arguments.every]
     vocabulary = Vocabulary.from_tokenizer(tekken())
     counts: dict[str, Counter[str]] = {"with a budget": Counter(), "without": Counter()}
     steps: dict[str, list[float]] = {name: [] for name in counts}
     vocabulary.table(TokenKinds)
     vocabulary.table(PlainTokens)
-    gc.freeze()  # as vLLM does once it has started
+    gc.freeze()  # vLLM does this too, once it has started.
     for seed, case in enumerate(tqdm(cases, mininterval=2), arguments.seed):
         try:
             source, both = walks(case["schema"], vocabulary, seed)
@@ -93,8 +93,8 @@ def main() -> None:
         for name, walk in both.items():
             kind, detail = outcome(source, walk)
             counts[name][kind] += 1
-            steps[name] += walk.steps
-            slowest = max(walk.steps, default=0)
+            steps[name] += walk.step_seconds
+            slowest = max(walk.step_seconds, default=0)
             if kind != "valid" or slowest > 0.1:
                 where = f"{case['id']}, seed {seed}, {name}, a step of {slowest:.2f} s"
                 tqdm.write(f"{where}: {kind}: {detail[:400]!a}")

@@ -1,4 +1,4 @@
-"""Times making a row's mask, and applying a batch's masks, on a 131,072-token vocabulary."""
+"""Times computing a row's mask, and applying a batch's masks, on 131,072 tokens."""
 
 import argparse
 import json
@@ -20,8 +20,8 @@ from processors import Constraint, Vocabulary, compile_object, compile_schema
 from processors.masking.device import DeviceMasker
 from processors.masking.step_masks import BatchShape, MaskIds
 
-Follow = Callable[[list[int]], None]  # makes the mask before each token of a document
-ROUNDS, DOCUMENTS_A_ROUND = 9, 20
+Follow = Callable[[list[int]], None]  # It computes the mask before each of a document's tokens.
+ROUNDS, DOCUMENTS_PER_ROUND = 9, 20
 SCHEMAS = {
     "json_object": None,
     "schema": order_schema(False),
@@ -30,7 +30,7 @@ SCHEMAS = {
 
 
 class Engines:
-    """Each method compiles a schema anew. The peers are given it without `uniqueItems`."""
+    """Has a method for each engine, which compiles a schema. The peers get no `uniqueItems`."""
 
     def __init__(self) -> None:
         self._tokenizer = tekken()
@@ -57,12 +57,12 @@ class Engines:
 
     def llguidance(self, schema: Any) -> Follow:
         grammar = LLMatcher.grammar_from_json_schema(_for_peers(schema))
-        first = LLMatcher(llguidance.hf.from_tokenizer(self._tokenizer), grammar)
+        prototype = LLMatcher(llguidance.hf.from_tokenizer(self._tokenizer), grammar)
         mask = np.empty(self.vocabulary.words, np.uint32)
         address = mask.ctypes.data
 
         def follow(tokens: list[int]) -> None:
-            matcher = first.deep_copy()
+            matcher = prototype.deep_copy()
             for token in tokens:
                 matcher.unsafe_compute_mask_ptr(address, mask.nbytes)
                 matcher.consume_token(token)
@@ -91,22 +91,22 @@ def _for_peers(schema: Any) -> str:
     return json.dumps(schema or {"type": "object"}).replace(', "uniqueItems": true', "")
 
 
-def microseconds_a_token(follow: Follow, documents: list[list[int]]) -> float:
+def microseconds_per_token(follow: Follow, documents: list[list[int]]) -> float:
     started = time.thread_time()
     for tokens in documents:
         follow(tokens)
     return 1e6 * (time.thread_time() - started) / sum(map(len, documents))
 
 
-def time_making(engines: Engines) -> None:
-    """Every document is new. The engines take turns on the same ones."""
+def time_computing(engines: Engines) -> None:
+    """Each round has new documents, on which the engines take turns. The first is a warm-up."""
     table, random = [], Random(0)
     makers = engines.strictserve, engines.llguidance, engines.xgrammar
     for kind, schema in SCHEMAS.items():
         follows, rounds = [make(schema) for make in makers], []
         for _ in range(1 + ROUNDS):
-            documents = [engines.document(random) for _ in range(DOCUMENTS_A_ROUND)]
-            rounds.append([microseconds_a_token(follow, documents) for follow in follows])
+            documents = [engines.document(random) for _ in range(DOCUMENTS_PER_ROUND)]
+            rounds.append([microseconds_per_token(follow, documents) for follow in follows])
         times = [median(column) for column in zip(*rounds[1:], strict=True)]
         table.append([kind, *(f"{each:.1f}" for each in times), f"{times[0] / times[2]:.2f}"])
     print_table(
@@ -115,7 +115,7 @@ def time_making(engines: Engines) -> None:
 
 
 def kernels(engines: Engines, logits: torch.Tensor) -> dict[str, Callable[[], object]]:
-    """Each uploads what a step would, and masks `logits`. Each row is at its own place."""
+    """Functions that upload what a step would, and mask `logits`. Each row has its own mask."""
     import xgrammar
 
     rows, device, random = len(logits), logits.device, Random(0)
@@ -137,19 +137,19 @@ def kernels(engines: Engines, logits: torch.Tensor) -> dict[str, Callable[[], ob
         masker.begin_step(mask_ids.encode(list(slots), masks, measured), slots)
         masker.apply(logits, row_slots, offsets)
 
-    found: dict[str, Callable[[], object]] = {
+    by_name: dict[str, Callable[[], object]] = {
         "writing": lambda: logits.fill_(-torch.inf),
         "strictserve": lambda: ours([]),
         "measuring every row": lambda: ours(list(range(rows))),
         "xgrammar": lambda: xgrammar.apply_token_bitmask_inplace(logits, packed.to(device)),
     }
-    if logits.is_cuda:  # on a CPU, vLLM applies llguidance's masks with xgrammar's kernel
+    if logits.is_cuda:  # On a CPU, vLLM applies llguidance's masks with xgrammar's kernel.
         apply = llguidance.torch.apply_token_bitmask_inplace
-        found["llguidance"] = lambda: apply(logits, packed.to(device))
-    return found
+        by_name["llguidance"] = lambda: apply(logits, packed.to(device))
+    return by_name
 
 
-def milliseconds(kernel: Callable[[], object], logits: torch.Tensor) -> float:
+def kernel_ms(kernel: Callable[[], object], logits: torch.Tensor) -> float:
     wait = torch.cuda.synchronize if logits.is_cuda else lambda: None
     logits.zero_()
     wait()
@@ -164,7 +164,7 @@ def time_applying(engines: Engines, device: torch.device, row_counts: list[int])
     for rows in row_counts:
         logits = torch.empty((rows, engines.vocabulary.size), device=device)
         named = kernels(engines, logits)
-        rounds = [[milliseconds(k, logits) for k in named.values()] for _ in range(1 + ROUNDS)]
+        rounds = [[kernel_ms(k, logits) for k in named.values()] for _ in range(1 + ROUNDS)]
         table.append([rows, *(f"{median(each):.3g}" for each in zip(*rounds[1:], strict=True))])
     print_table(["ms a step, by rows", *named], table)
 
@@ -176,7 +176,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     engines = Engines()
-    time_making(engines)
+    time_computing(engines)
     time_applying(engines, arguments.device, arguments.rows)
 
 

@@ -1,4 +1,4 @@
-"""How long a small request waits beside each heavy one, at its limit and at a tenth of it.
+"""Times a small request beside each heavy one, at the heavy one's limit and at a tenth of it.
 
     python -m benchmarks.neighbours [NAME ...]
 
@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 import httpx
 import psutil
 
-from benchmarks.common import print_table
+from benchmarks.common import print_row, print_table
 from benchmarks.servers import DUMMY_ENGINE, QUICK_START, one_model
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 KEYS = {"heavy": "heavy-key-of-the-benchmark", "small": "small-key-of-the-benchmark"}
 SCALES = (0.1, 1)
-PATIENCE = 120  # seconds
-PAUSE = 0.05  # seconds between two small requests
+REPLY_TIMEOUT_S = 120
+PAUSE_S = 0.05  # between two small requests
 SENTENCE = "The parcel left Oslo on day 12 and came to Lima by sea. "
 AMBIGUOUS = 'root ::= root root | .{1,50} | "(" root ")"'
 
@@ -30,7 +30,7 @@ AMBIGUOUS = 'root ::= root root | .{1,50} | "(" root ")"'
 class Request(NamedTuple):
     path: str
     body: dict[str, Any]
-    refusals: tuple[str, ...] = ()  # the error codes that are a right answer to it
+    refusals: tuple[str, ...] = ()  # the error codes that are acceptable replies
 
 
 def _text(characters: float) -> str:
@@ -60,9 +60,8 @@ def _verbatim(scale: float, n: int) -> Request:
     rule = {"type": "string", "x-verbatim": True, "pattern": "^[A-Za-z ]+$"}
     schema = _record({f"f{at}": rule | {"maxLength": 10 + at} for at in range(20)})
     fields = {"truncate_prompt_tokens": 100, "json_options": {"on_length": "partial"}}
-    return _chat(_text(499_000 * scale), schema, **fields)._replace(
-        refusals=("schema_too_complex",)
-    )
+    request = _chat(_text(499_000 * scale), schema, **fields)
+    return request._replace(refusals=("schema_too_complex",))
 
 
 def _forced(scale: float, n: int) -> Request:
@@ -80,7 +79,7 @@ def _ambiguous(scale: float, n: int) -> Request:
     return request._replace(refusals=("schema_too_complex",))
 
 
-# Each is made from its scale, which is 1 at the limit, and from the `n` that it may ask for.
+# Each request is built from a scale, which is 1 at the server's limit, and the largest `n` to use.
 HEAVY: dict[str, Callable[[float, int], Request]] = {
     "plain": lambda scale, n: _chat(n=max(1, int(n * scale))),
     "no-room-to-close": lambda scale, n: _unique_items(4000 * scale, 2000 * scale)._replace(
@@ -109,8 +108,8 @@ def _memory_mb(processes: list[psutil.Process]) -> float:
     return total / 2**20
 
 
-def _timed(client: httpx.Client, request: Request) -> tuple[float, str]:
-    """Its seconds, and its outcome."""
+def _send(client: httpx.Client, request: Request) -> tuple[float, str]:
+    """Returns the reply's time in seconds, and "200" or its error code."""
     started = time.monotonic()
     reply = client.post(request.path, json=request.body)
     seconds = time.monotonic() - started
@@ -128,10 +127,10 @@ def _measure(
     before = peak = _memory_mb(processes)
     waits: list[float] = []
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(_timed, heavy, request)
+        running = thread.submit(_send, heavy, request)
         while not (waits and running.done()):
-            time.sleep(PAUSE)
-            waits.append(_timed(small, SMALL)[0])
+            time.sleep(PAUSE_S)
+            waits.append(_send(small, SMALL)[0])
             peak = max(peak, _memory_mb(processes))
     seconds, outcome = running.result()
     return [f"{max(waits):.2f}", f"{seconds:.2f}", f"{peak - before:.0f}", outcome]
@@ -144,18 +143,18 @@ def main() -> None:
     env = QUICK_START | {"STRICTSERVE_API_KEYS": ",".join(KEYS.values())}
     with one_model("dummy", DUMMY_ENGINE, env) as server:
         heavy, small = (
-            httpx.Client(base_url=server.url, headers={"x-api-key": key}, timeout=PATIENCE)
+            httpx.Client(base_url=server.url, headers={"x-api-key": key}, timeout=REPLY_TIMEOUT_S)
             for key in KEYS.values()
         )
         for request in (SMALL, _verbatim(0.001, 1), HEAVY["plain"](1, 128)):  # These warm it up.
-            _timed(heavy, request)
-        print(f"Alone, the small request takes {_timed(small, SMALL)[0]:.2f} s.")
+            _send(heavy, request)
+        print(f"Alone, the small request takes {_send(small, SMALL)[0]:.2f} s.")
         processes = server.processes()
         print_table(["heavy request", "scale", "longest wait, s", "its time, s", "MB", "reply"], [])
         for name, make in cases.items():
             for scale in SCALES:
                 row = [name, f"{scale:g}", *_measure(heavy, small, make(scale, 128), processes)]
-                print(f"| {' | '.join(row)} |", flush=True)
+                print_row(row)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a token of a call costs the matcher in each kind of notation, and in JSON."""
+"""Times the matcher on a token of a tool call, in JSON and in each kind of notation."""
 
 import json
 import statistics
@@ -18,7 +18,7 @@ from processors.notation.styles import Notation
 from processors.schema.source.client_schema import ClientSchema
 
 MODEL = "ibm-granite/granite-4.0-350m"  # for its 100,352 tokens
-MARKERS = {  # the control tokens that its real tokenizer has
+MARKERS = {  # the control tokens that each family's real tokenizer has
     "harmony": "<|channel|> <|constrain|> <|message|>",
     "qwen3_coder": "",
     "glm47": "<arg_key> </arg_key> <arg_value> </arg_value>",
@@ -33,15 +33,15 @@ PROPERTIES = {"listed keys": _LISTED, "a free object too": _LISTED | {"env": {"t
 
 
 def arguments_of(number: int, properties: dict[str, Any]) -> dict[str, Any]:
-    """No two calls are alike, but each writes some 150 tokens of source code."""
+    """The arguments of one call. All differ, and each has about 150 tokens of source code."""
     content = Path(json.__file__).with_name("decoder.py").read_text()[500 * number :][:600]
     env = {f"name{number}": "a b", "ports": [number, 80], "flags": {"debug": True}}
     values = {"path": f"src/file{number}.py", "content": content, "mode": 600 + number, "env": env}
     return {key: values[key] for key in properties}
 
 
-def microseconds_a_token(constraint: Constraint, texts: list[str]) -> list[float]:
-    """The first call only warms the caches."""
+def microseconds_by_token(constraint: Constraint, texts: list[str]) -> list[float]:
+    """The CPU time of each token, except in the first text, which warms the caches."""
     mask, times = np.empty(constraint.vocabulary.words, np.uint32), []
     for index, text in enumerate(texts):
         matcher = constraint.start()
@@ -49,7 +49,8 @@ def microseconds_a_token(constraint: Constraint, texts: list[str]) -> list[float
             start = time.process_time()
             matcher.fill(mask)
             matcher.advance(token)
-            times += [1e6 * (time.process_time() - start)] if index else []
+            if index > 0:
+                times.append(1e6 * (time.process_time() - start))
     return times
 
 
@@ -68,7 +69,7 @@ def main() -> None:
             if name in FAMILIES and isinstance(form := FAMILIES[name].form, Notation):
                 grammar = written_as(grammar, form)
                 texts = [in_notation(form, [("f", each)]) for each in calls]
-            times = microseconds_a_token(constraint_for(grammar, vocabulary), texts)
+            times = microseconds_by_token(constraint_for(grammar, vocabulary), texts)
             cells.append(f"{statistics.median(times):.0f}, {statistics.mean(times):.0f}")
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
 

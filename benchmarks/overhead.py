@@ -1,4 +1,4 @@
-"""The CPU time that the processes in front of the engine spend, beside an earlier commit's."""
+"""Measures the CPU time of the processes in front of the engine, against an earlier commit's."""
 
 import argparse
 import runpy
@@ -16,25 +16,25 @@ import psutil
 
 from benchmarks import load, servers
 from benchmarks.common import print_table
-from benchmarks.serving import ratios, spread
-from benchmarks.workloads import WORKLOADS
+from benchmarks.rounds import median_and_range, ratios
+from benchmarks.workloads import CLASSIFICATION
 from deployments.local import SERVE_TUNING
 
-RELEASED = "07ac06c"
-# By the start of their titles. A tier's children count too, but for the replica's: the engine.
+BASELINE_COMMIT = "07ac06c"
+# How the titles of each tier's processes start. A tier's child processes count too, except for the
+# replica's, which are the engine.
 TIERS = {
     "proxy": ("ray::ProxyActor", "ray::HAProxyManager"),
     "ingress": ("ray::ServeReplica:strictserve:ingress",),
     "replica": ("ray::ServeReplica:strictserve:model",),
 }
-DOCUMENTS, CLIENTS, TOKENS = 400, 32, 256
+DOCUMENTS, CLIENTS, STREAM_TOKENS = 400, 32, 256
 FULL_BATCH, REPLY_TOKENS = 128, 100
-CLASSIFICATION = next(each for each in WORKLOADS if each.name == "classification")
 
 
-class Work(NamedTuple):
+class Scenario(NamedTuple):
     name: str
-    run: Callable[[load.Target], int]  # returns how many of what it is named for
+    run: Callable[[load.Target], int]  # It returns how many units, such as documents, it asked for.
 
 
 def documents(target: load.Target, count: int = DOCUMENTS) -> int:
@@ -45,14 +45,14 @@ def documents(target: load.Target, count: int = DOCUMENTS) -> int:
 
 
 def streamed_tokens(target: load.Target) -> int:
-    load.streamed_tokens(target, _stories(CLIENTS), TOKENS)
-    return CLIENTS * TOKENS
+    load.streamed_tokens_per_second(target, _stories(CLIENTS), STREAM_TOKENS)
+    return CLIENTS * STREAM_TOKENS
 
 
 def long_replies(target: load.Target, stream: bool) -> int:
     prompts = _stories(FULL_BATCH)
     if stream:
-        load.streamed_tokens(target, prompts, REPLY_TOKENS)
+        load.streamed_tokens_per_second(target, prompts, REPLY_TOKENS)
     else:
         bodies = [target.body(each, max_tokens=REPLY_TOKENS, ignore_eos=True) for each in prompts]
         load.replies(target, bodies, FULL_BATCH)
@@ -63,11 +63,11 @@ def _stories(count: int) -> list[str]:
     return [f"Tell story number {number}." for number in range(count)]
 
 
-WORKS = [
-    Work("a document", documents),
-    Work("a streamed token", streamed_tokens),
-    Work("a reply of 100 tokens", partial(long_replies, stream=False)),
-    Work("the same, streamed", partial(long_replies, stream=True)),
+SCENARIOS = [
+    Scenario("a document", documents),
+    Scenario("a streamed token", streamed_tokens),
+    Scenario("a reply of 100 tokens", partial(long_replies, stream=False)),
+    Scenario("the same, streamed", partial(long_replies, stream=True)),
 ]
 
 
@@ -81,9 +81,9 @@ def cpu_seconds(server: servers.Server) -> list[float]:
     return totals
 
 
-def milliseconds_each(server: servers.Server, target: load.Target, work: Work) -> list[float]:
+def cpu_ms_per_unit(server: servers.Server, target: load.Target, scenario: Scenario) -> list[float]:
     before = cpu_seconds(server)
-    count = work.run(target)
+    count = scenario.run(target)
     spent = zip(before, cpu_seconds(server), strict=True)
     return [(end - start) * 1000 / count for start, end in spent]
 
@@ -91,12 +91,12 @@ def milliseconds_each(server: servers.Server, target: load.Target, work: Work) -
 def start(
     stack: ExitStack, root: Path, env: Mapping[str, str | None], **settings: Any
 ) -> servers.Server:
-    """With that checkout's code and config."""
+    """Starts a server with the code and the config of the checkout at `root`."""
     engine = servers.DUMMY_ENGINE | {"max_num_seqs": FULL_BATCH}
     model = servers.cpu_model("m", engine, max_ongoing_requests=FULL_BATCH, **settings)
     config = servers.cpu_config({"models": [model]}, servers.free_port(), root)
-    own = {**servers.QUICK_START, "PYTHONPATH": str(root), **env}
-    return stack.enter_context(servers.serve_run(config, own))
+    variables = {**servers.QUICK_START, "PYTHONPATH": str(root), **env}
+    return stack.enter_context(servers.serve_run(config, variables))
 
 
 def start_commit(stack: ExitStack, commit: str) -> servers.Server:
@@ -110,12 +110,12 @@ def start_commit(stack: ExitStack, commit: str) -> servers.Server:
 def compare(running: dict[str, servers.Server], rounds: int) -> None:
     targets = {name: load.Target(name, each.url, "m", {}) for name, each in running.items()}
     for target in targets.values():
-        documents(target, 2 * CLIENTS)  # warms up
-    for work in WORKS:
+        documents(target, 2 * CLIENTS)  # Warm it up.
+    for scenario in SCENARIOS:
         costs: dict[str, list[list[float]]] = {name: [] for name in running}
         for _ in range(rounds):
             for name, server in running.items():
-                costs[name].append(milliseconds_each(server, targets[name], work))
+                costs[name].append(cpu_ms_per_unit(server, targets[name], scenario))
         sums = {name: list(map(sum, each)) for name, each in costs.items()}
         baseline = next(iter(sums.values()))
         rows = [
@@ -123,16 +123,16 @@ def compare(running: dict[str, servers.Server], rounds: int) -> None:
                 name,
                 *(f"{median(tier):.3g}" for tier in zip(*costs[name], strict=True)),
                 f"{median(sums[name]):.3g}",
-                spread(ratios(sums[name], baseline)),
+                median_and_range(ratios(sums[name], baseline)),
             ]
             for name in running
         ]
-        print_table([f"ms of CPU time for {work.name}", *TIERS, "sum", "ratio"], rows)
+        print_table([f"ms of CPU time for {scenario.name}", *TIERS, "sum", "ratio"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", default=RELEASED, help="a commit")
+    parser.add_argument("--against", default=BASELINE_COMMIT, help="a commit")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--gap", type=int, metavar="MS", help="also with this `stream_gap_ms`")
     parser.add_argument("--haproxy", action="store_true", help="also with Serve's HAProxy mode")

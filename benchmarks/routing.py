@@ -1,7 +1,7 @@
-"""Our router against Serve's default, on the same four dummy replicas. Then one is killed.
+"""Compares our router with Serve's default on the same four dummy replicas, then kills one.
 
-Serve fixes a deployment's router when a caller first uses it. So a second application has ingress
-replicas of its own, which get the default router for the first one's model.
+Serve fixes a deployment's router when a caller first uses it. So the default router is measured
+through a second application, whose own ingress replicas call the first one's model.
 """
 
 import argparse
@@ -29,15 +29,19 @@ from deployments.replica.deployment import Replica
 from deployments.routing.router import ModelRouter
 
 MODEL, REPLICAS, INGRESS_REPLICAS, CLIENTS = "dummy", 4, 2, 16
-SCHEMAS, RULES = 48, 100  # a schema's system prompt has so many rules: some 1,400 tokens
-KV_CACHE = {"block_size": 32, "num_gpu_blocks_override": 1100}  # holds half of the system prompts
-OURS, DEFAULT = "strictserve", "default"  # the applications
-BUILDS, REQUESTS = "strictserve_grammar_builds_total", "serve_deployment_request_counter_total"
+SCHEMAS, RULES_PER_PROMPT = 48, 100  # Each schema has its own system prompt, of about 1,400 tokens.
+# This KV cache holds half of the system prompts.
+KV_CACHE = {"block_size": 32, "num_gpu_blocks_override": 1100}
+OURS, DEFAULT = "strictserve", "default"  # the names of the two applications
+BUILDS_METRIC, REQUESTS_METRIC = (
+    "strictserve_grammar_builds_total",
+    "serve_deployment_request_counter_total",
+)
 
 Body = dict[str, Any]
 
 
-class EitherRouter:
+class RouterByApplication:
     def __new__(cls, **arguments: Any) -> Any:
         is_ours = serve.get_replica_context().app_name == OURS
         return (ModelRouter if is_ours else PowerOfTwoChoicesRequestRouter)(**arguments)
@@ -46,7 +50,7 @@ class EitherRouter:
 def build_ours(args: Settings) -> serve.Application:
     (model,) = args.models
     options = app.replica_options(model, args)
-    options["request_router_config"]["request_router_class"] = EitherRouter
+    options["request_router_config"]["request_router_class"] = RouterByApplication
     return app.ingress_before({MODEL: serve.deployment(Replica, **options).bind(model)}, args)
 
 
@@ -57,11 +61,13 @@ def build_default(args: Settings) -> serve.Application:
 
 
 def config() -> dict[str, Any]:
-    def exactly(replicas: int) -> dict[str, Any]:
+    def fixed_replicas(replicas: int) -> dict[str, Any]:
         return {"autoscaling": {"min_replicas": replicas, "max_replicas": replicas}}
 
-    model = servers.cpu_model(MODEL, servers.DUMMY_ENGINE | KV_CACHE, **exactly(REPLICAS))
-    ingress = {"num_cpus": 0, "stored_responses": {"enabled": False}} | exactly(INGRESS_REPLICAS)
+    model = servers.cpu_model(MODEL, servers.DUMMY_ENGINE | KV_CACHE, **fixed_replicas(REPLICAS))
+    ingress = {"num_cpus": 0, "stored_responses": {"enabled": False}} | fixed_replicas(
+        INGRESS_REPLICAS
+    )
     config = servers.cpu_config({"models": [model], "ingress": ingress}, servers.free_port())
     ours = config["applications"][0] | {"import_path": "benchmarks.routing:build_ours"}
     default = {"name": DEFAULT, "route_prefix": f"/{DEFAULT}"}
@@ -69,8 +75,8 @@ def config() -> dict[str, Any]:
     return config | {"applications": [ours, ours | default]}
 
 
-def mix(label: str, seed: int, requests: int, schemas: int = SCHEMAS) -> list[Body]:
-    """The nth schema is n times as rare as the first. A new `label` makes all of them new."""
+def zipf_requests(label: str, seed: int, requests: int, schemas: int = SCHEMAS) -> list[Body]:
+    """Requests whose nth schema is n times as rare as the first. A `label` has its own schemas."""
     random, target = Random(seed), Target("", "", MODEL, {"max_tokens": 64})
 
     def body(number: int) -> Body:
@@ -78,7 +84,7 @@ def mix(label: str, seed: int, requests: int, schemas: int = SCHEMAS) -> list[Bo
         rules = (
             f"A {own.choice(JOBS)} in {own.choice(CITIES)} may order {own.randrange(99)} "
             f"{own.choice(GOODS)} a year."
-            for _ in range(RULES)
+            for _ in range(RULES_PER_PROMPT)
         )
         schema = record(**{name: BOOLEAN}, city=one_of(*own.sample(CITIES, 4)))
         body = target.body(EXTRACTION.case(random).prompt, schema)
@@ -92,15 +98,15 @@ def mix(label: str, seed: int, requests: int, schemas: int = SCHEMAS) -> list[Bo
 class Reply(NamedTuple):
     is_ok: bool
     seconds: float
-    prefilled: int
+    prefilled_tokens: int
 
 
 async def send(url: str, bodies: Sequence[Body]) -> list[Reply]:
-    turns = asyncio.Semaphore(CLIENTS)
+    free_clients = asyncio.Semaphore(CLIENTS)
     async with aiohttp.ClientSession() as session:
 
-        async def one(body: Body) -> Reply:
-            async with turns:
+        async def send_one(body: Body) -> Reply:
+            async with free_clients:
                 started = time.perf_counter()
                 async with session.post(f"{url}/v1/chat/completions", json=body) as reply:
                     content = await reply.json()
@@ -112,15 +118,15 @@ async def send(url: str, bodies: Sequence[Body]) -> list[Reply]:
             cached = usage["prompt_tokens_details"]["cached_tokens"]
             return Reply(True, seconds, usage["prompt_tokens"] - cached)
 
-        return await asyncio.gather(*map(one, bodies))
+        return await asyncio.gather(*map(send_one, bodies))
 
 
 class Run(NamedTuple):
     replies: list[Reply]
     seconds: float
     builds: int
-    by_replica: list[int]  # calls
-    by_ingress: list[int]
+    by_replica: list[int]  # the calls that each model replica got
+    by_ingress: list[int]  # the requests that each ingress replica got
 
 
 class Cluster:
@@ -130,14 +136,15 @@ class Cluster:
         self.urls = {DEFAULT: f"{server.url}/{DEFAULT}", OURS: server.url}
 
     def counters(self) -> Counter[tuple[str, str]]:
-        """By name and replica, once they have been exported. Requests are named by their tier."""
-        time.sleep(4)
+        """Reads the counters, by name and replica. A count of requests is named after its tier."""
+        time.sleep(4)  # Let Ray export the latest values.
         headers = {"Authorization": f"Bearer {self._token}"}
         text = httpx.get(self._metrics_url, headers=headers, timeout=60).text
         counts: Counter[tuple[str, str]] = Counter()
-        for name, tags, value in re.findall(rf"ray_({BUILDS}|{REQUESTS})\{{(.*)\}} (\S+)", text):
+        pattern = rf"ray_({BUILDS_METRIC}|{REQUESTS_METRIC})\{{(.*)\}} (\S+)"
+        for name, tags, value in re.findall(pattern, text):
             labels = dict(re.findall(r'(\w+)="(.*?)"', tags))
-            if name == REQUESTS:
+            if name == REQUESTS_METRIC:
                 name = "ingress" if labels["deployment"] == "ingress" else "replica"
             counts[name, labels["replica"]] += round(float(value))
         return counts
@@ -147,14 +154,20 @@ class Cluster:
         replies = asyncio.run(send(self.urls[application], bodies))
         seconds, added = time.perf_counter() - started, self.counters() - before
 
-        def of(wanted: str) -> list[int]:
+        def counts_of(wanted: str) -> list[int]:
             return sorted(count for (name, _), count in added.items() if name == wanted)
 
-        return Run(replies, seconds, sum(of(BUILDS)), of("replica"), of("ingress"))
+        return Run(
+            replies,
+            seconds,
+            sum(counts_of(BUILDS_METRIC)),
+            counts_of("replica"),
+            counts_of("ingress"),
+        )
 
     def wait_for_every_replica(self) -> None:
         for _ in range(40):
-            if len(self.run(OURS, mix("warm", 0, 32)).by_replica) == REPLICAS:
+            if len(self.run(OURS, zipf_requests("warm", 0, 32)).by_replica) == REPLICAS:
                 return
         raise RuntimeError("A replica got no traffic.")
 
@@ -163,7 +176,7 @@ class Cluster:
         next(each for each in processes if f":model0-{MODEL}" in "".join(each.cmdline())).kill()
 
 
-def together(runs: list[Run]) -> Run:
+def combined(runs: list[Run]) -> Run:
     replies = [reply for run in runs for reply in run.replies]
     return Run(replies, sum(run.seconds for run in runs), sum(run.builds for run in runs), [], [])
 
@@ -173,7 +186,7 @@ def row(name: str, run: Run) -> list[object]:
     return [
         name,
         run.builds,
-        f"{sum(reply.prefilled for reply in run.replies):,}",
+        f"{sum(reply.prefilled_tokens for reply in run.replies):,}",
         f"{percentiles[49]:,.0f}",
         f"{percentiles[98]:,.0f}",
         f"{len(run.replies) / run.seconds:.1f}",
@@ -190,31 +203,33 @@ def report(runs: dict[str, Run]) -> None:
 
 
 def compare(cluster: Cluster, name: str, rounds: int, requests: int, schemas: int) -> None:
-    """Both get the same requests under other labels, and they take turns to go first."""
+    """Sends both routers the same requests, under different labels. They alternate to go first."""
     runs: dict[str, list[Run]] = {DEFAULT: [], OURS: []}
     for seed in range(rounds):
         for application in (OURS, DEFAULT) if seed % 2 else (DEFAULT, OURS):
             label = f"{name}_{seed}_{application[0]}"
-            runs[application].append(cluster.run(application, mix(label, seed, requests, schemas)))
+            runs[application].append(
+                cluster.run(application, zipf_requests(label, seed, requests, schemas))
+            )
     rows: dict[str, Run] = {}
     for application, own in runs.items():
         rows |= {f"{name} {number}, {application}": run for number, run in enumerate(own, 1)}
         if rounds > 1:
-            rows[f"{name} in all, {application}"] = together(own)
+            rows[f"{name} in all, {application}"] = combined(own)
     report(rows)
 
 
 def lose_a_replica(cluster: Cluster, requests: int) -> None:
-    """Under load. Then waits for its replacement, to show that it gets its share."""
+    """Kills a replica under load, and then shows that its replacement gets its share."""
 
-    async def meanwhile() -> list[Reply]:
+    async def send_and_kill() -> list[Reply]:
         asyncio.get_running_loop().call_later(2, cluster.kill_a_replica)
-        return await send(cluster.urls[OURS], mix("loss", 0, requests))
+        return await send(cluster.urls[OURS], zipf_requests("loss", 0, requests))
 
-    replies = asyncio.run(meanwhile())
+    replies = asyncio.run(send_and_kill())
     print(f"\nA replica was killed: {sum(not r.is_ok for r in replies)} of {requests} failed.")
     cluster.wait_for_every_replica()
-    report({"after its replacement": cluster.run(OURS, mix("loss", 1, requests))})
+    report({"after its replacement": cluster.run(OURS, zipf_requests("loss", 1, requests))})
 
 
 def main() -> None:
@@ -231,7 +246,7 @@ def main() -> None:
         server.wait_for(f"/{DEFAULT}/v1/models")
         cluster = Cluster(server, port)
         cluster.wait_for_every_replica()
-        cluster.run(DEFAULT, mix("warm", 0, 32))
+        cluster.run(DEFAULT, zipf_requests("warm", 0, 32))
         compare(cluster, "skewed", arguments.rounds, arguments.requests, SCHEMAS)
         compare(cluster, "hot", 1, arguments.requests // 2, 1)
         lose_a_replica(cluster, arguments.requests // 3)

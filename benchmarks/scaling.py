@@ -1,4 +1,4 @@
-"""How the ingress's time and memory grow with a request: parsing, validating and compiling."""
+"""Measures how the ingress's time and memory to admit a request grow with the request's size."""
 
 import json
 import time
@@ -22,7 +22,7 @@ def _tool(number: int) -> Fields:
     return {"type": "function", "function": {"name": f"tool_{number}", "parameters": parameters}}
 
 
-SIZES: dict[str, tuple[int, Callable[[int], Fields]]] = {
+DIMENSIONS: dict[str, tuple[int, Callable[[int], Fields]]] = {
     "messages": (500, lambda size: {"messages": [USER] * size}),
     "characters": (500_000, lambda size: {"messages": [USER | {"content": "é" * size}]}),
     "tools": (50, lambda size: {"tools": list(map(_tool, range(size)))}),
@@ -39,6 +39,7 @@ SIZES: dict[str, tuple[int, Callable[[int], Fields]]] = {
 
 
 def admit(data: bytes) -> None:
+    """Parses and validates a request, and compiles its schemas, as the ingress does."""
     parsed = request_body.parse(data, ChatRequest)
     task = parsed.request.task(parsed.sent_as)
     if subject := task.format or task.tools:
@@ -46,7 +47,7 @@ def admit(data: bytes) -> None:
 
 
 def cost(fields: Fields) -> tuple[float, float]:
-    """The least of five times, in ms, and the peak of Python's allocations, in MB."""
+    """The best of five times in ms, and the peak of Python's allocations in MB."""
     data = json.dumps({"model": "m", "messages": [USER]} | fields).encode()
     times = []
     for _ in range(5):
@@ -62,15 +63,15 @@ def cost(fields: Fields) -> tuple[float, float]:
 
 def main() -> None:
     rows = []
-    for name, (size, make) in SIZES.items():
-        (ms, mb), (more_ms, more_mb) = cost(make(size)), cost(make(10 * size))
+    for name, (size, make) in DIMENSIONS.items():
+        (ms, mb), (large_ms, large_mb) = cost(make(size)), cost(make(10 * size))
         rows.append(
             [
                 f"{size:,} {name}",
                 f"{ms:.1f}",
                 f"{mb:.1f}",
-                f"{more_ms / ms:.1f}x",
-                f"{more_mb / mb:.1f}x",
+                f"{large_ms / ms:.1f}x",
+                f"{large_mb / mb:.1f}x",
             ]
         )
     print_table(["request", "ms", "MB", "time at ten times that", "memory at ten times that"], rows)

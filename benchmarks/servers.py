@@ -1,4 +1,4 @@
-"""Starts real servers on loopback, for the benchmarks and the tests, and ends all they started."""
+"""Starts real servers on loopback for the benchmarks and tests, and ends all their processes."""
 
 import os
 import secrets
@@ -29,13 +29,11 @@ ONE_LAYER = {
     "num_key_value_heads": 1,
     "head_dim": 64,
 }
-DUMMY_ENGINE = CPU_ENGINE | {
-    "load_format": "dummy",
-    "hf_overrides": ONE_LAYER,
-}  # meaningless weights
-# vLLM then runs its worker inside its core process: one process fewer to start.
+# A tiny model with random weights, for measuring or testing everything but the model.
+DUMMY_ENGINE = CPU_ENGINE | {"load_format": "dummy", "hf_overrides": ONE_LAYER}
+# With these, vLLM runs its worker inside its core process, so there is one fewer to start.
 QUICK_START = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
-_MARK = "STRICTSERVE_STARTED_BY"
+_ID_VARIABLE = "STRICTSERVE_STARTED_BY"
 
 
 def free_port() -> int:
@@ -44,18 +42,18 @@ def free_port() -> int:
 
 
 class Server:
-    """Every process that it starts inherits a mark, by which even orphans are found.
+    """A server's processes. In `env`, a value of None unsets the variable.
 
-    In `env`, None unsets a variable.
+    Each process inherits the server's id in its environment, so even an orphan can be found.
     """
 
     def __init__(
         self, command: Sequence[str], port: int, home: Path, env: Mapping[str, str | None]
     ) -> None:
         self.url, self.home, self.log = f"http://127.0.0.1:{port}", home, home / "server.log"
-        self._mark = secrets.token_hex(8)
-        own = {_MARK: self._mark, "VLLM_CPU_KVCACHE_SPACE": "1", "RAY_TMPDIR": str(home)}
-        variables = {**os.environ, **local_environment(home), **own, **env}
+        self._id = secrets.token_hex(8)
+        defaults = {_ID_VARIABLE: self._id, "VLLM_CPU_KVCACHE_SPACE": "1", "RAY_TMPDIR": str(home)}
+        variables = {**os.environ, **local_environment(home), **defaults, **env}
         self.env = {name: value for name, value in variables.items() if value is not None}
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
@@ -66,12 +64,12 @@ class Server:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get(_MARK) == self._mark:
+                if process.environ().get(_ID_VARIABLE) == self._id:
                     found += [process, *process.children(recursive=True)]
         return list(set(found))
 
-    def wait_for(self, path: str, seconds: float = 400) -> None:
-        deadline = time.monotonic() + seconds
+    def wait_for(self, path: str, timeout_s: float = 400) -> None:
+        deadline = time.monotonic() + timeout_s
         with httpx.Client(base_url=self.url) as client:
             while time.monotonic() < deadline and self.process.poll() is None:
                 with suppress(httpx.TransportError):
@@ -91,9 +89,9 @@ class Server:
 def started(
     command: Sequence[str], port: int, env: Mapping[str, str | None] = {}
 ) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory(
-        prefix="ss", dir="/tmp", ignore_cleanup_errors=True
-    ) as home:  # Ray's socket paths must be short
+    """Runs the command in a new home folder, and kills it on exit. It does not wait for it."""
+    # The folder's name is short because the paths of Ray's sockets must be.
+    with tempfile.TemporaryDirectory(prefix="ss", dir="/tmp", ignore_cleanup_errors=True) as home:
         server = Server(command, port, Path(home), env)
         try:
             yield server
@@ -102,38 +100,34 @@ def started(
 
 
 def cpu_config(args: Mapping[str, Any], port: int, root: Path = ROOT) -> dict[str, Any]:
-    """serve_config.cpu.yaml, on another port and with some of its arguments replaced."""
+    """Loads serve_config.cpu.yaml, with another port and some of its arguments replaced."""
     config: dict[str, Any] = yaml.safe_load((root / "serve_config.cpu.yaml").read_text())
     config["http_options"]["port"] = port
     config["applications"][0]["args"] |= args
     return config
 
 
-def cpu_model(name: str, engine: Mapping[str, Any] = DUMMY_ENGINE, **more: Any) -> dict[str, Any]:
+def cpu_model(
+    name: str, engine: Mapping[str, Any] = DUMMY_ENGINE, **settings: Any
+) -> dict[str, Any]:
     return {
         "model": SMALL_MODEL,
         "name": name,
         "engine": dict(engine),
         "resources": {"num_cpus": 0, "num_gpus": 0},
-    } | more
+    } | settings
 
 
 @contextmanager
 def serve_run(
     config: Mapping[str, Any], env: Mapping[str, str | None] = {}, *options: str
 ) -> Iterator[Server]:
-    """Yields once the server is ready for requests."""
+    """Runs `serve run` on the config, and yields once the server is ready for requests."""
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         yaml.safe_dump(config, file)
         file.flush()
-        command = [
-            str(Path(sys.executable).with_name("serve")),
-            "run",
-            "--address",
-            "local",
-            *options,
-            file.name,
-        ]
+        serve = str(Path(sys.executable).with_name("serve"))
+        command = [serve, "run", "--address", "local", *options, file.name]
         with started(command, config["http_options"]["port"], env) as server:
             server.wait_for("/health/ready")
             yield server

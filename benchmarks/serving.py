@@ -1,28 +1,25 @@
-"""strictserve beside vLLM's own server: the same engine, model and prompts, taking turns."""
+"""Compares strictserve with vLLM's own server, on the same engine, model and prompts."""
 
 import argparse
 import json
 import sys
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import geometric_mean, median
-from typing import Any, TypeVar
-
-from tqdm import tqdm
+from typing import Any
 
 from benchmarks import load, servers
 from benchmarks.chart import draw
 from benchmarks.common import print_table
 from benchmarks.load import Target
+from benchmarks.rounds import interleave, median_and_range, ratios
 from benchmarks.workloads import EXTRACTION, WORKLOADS, Case, Workload
 
-T = TypeVar("T")
-
-CASES = {1: 4, 8: 16}  # documents in one turn, by the number of clients
-SLOTS = 128  # sequences in a full batch
+DOCUMENTS_BY_CLIENTS = {1: 4, 8: 16}  # how many documents a run has, for each number of clients
+FULL_BATCH = 128  # sequences
+# vLLM does not show the schema to the model, so a fair comparison does not either.
 SAME_PROMPT = {"json_options": {"schema_in_prompt": False}}
 SERVE_OPTIONS = {
     "strictserve": {},
@@ -39,76 +36,57 @@ def start_ours(stack: ExitStack, engine: dict[str, Any], name: str = "strictserv
 def start_stock(stack: ExitStack, name: str, engine: dict[str, Any]) -> Target:
     port = servers.free_port()
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
-    place = {
+    basics = {
         "model": servers.SMALL_MODEL,
         "served_model_name": "m",
         "host": "127.0.0.1",
         "port": port,
     }
-    for key, value in (place | engine).items():
+    for key, value in (basics | engine).items():
         command.append(f"--{key.replace('_', '-')}")
-        command += [] if value is True else [value if isinstance(value, str) else json.dumps(value)]
+        if value is not True:
+            command.append(value if isinstance(value, str) else json.dumps(value))
     server = stack.enter_context(servers.started(command, port))
     server.wait_for("/health")
     return Target(name, server.url, "m", {})
-
-
-def take_turns(
-    targets: Sequence[Target], rounds: int, measure: Callable[[Target, Random], T]
-) -> list[list[T]]:
-    """For each target, one result a round. The order rotates, and a round has one seed."""
-    results: list[list[T]] = [[] for _ in targets]
-    for turn in tqdm(range(rounds * len(targets)), leave=False, mininterval=10):
-        seed, place = divmod(turn, len(targets))
-        index = (seed + place) % len(targets)
-        results[index].append(measure(targets[index], Random(seed)))
-    return results
-
-
-def spread(values: Sequence[float], digits: int = 2) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
-def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
-    return [a / b if b else float("inf") for a, b in zip(ours, theirs, strict=True)]
 
 
 def _cases(workload: Workload, random: Random, count: int) -> list[Case]:
     return [workload.case(random) for _ in range(count)]
 
 
-def _turn(
+def _run_documents(
     workload: Workload, clients: int, count: int, target: Target, random: Random
-) -> load.Documents:
+) -> load.DocumentsResult:
     cases = _cases(workload, Random(f"{random.random()} {clients}"), count)
     return load.documents(target, workload.schema, cases, clients)
 
 
 def compare_documents(targets: list[Target], rounds: int, chart: Path | None) -> None:
-    for target in targets:  # every server has compiled every schema before it is timed
+    """Compares valid documents per second. The first target is ours, and the others are peers."""
+    for target in targets:  # Have every server compile every schema before it is timed.
         for workload in WORKLOADS:
-            _turn(workload, 2, 2, target, Random(-1))
+            _run_documents(workload, 2, 2, target, Random(-1))
     gains: dict[int, dict[str, list[list[float]]]] = {}
-    for clients, count in CASES.items():
+    for clients, count in DOCUMENTS_BY_CLIENTS.items():
         rows: list[list[object]] = []
         gains[clients] = {}
         for workload in WORKLOADS:
-            results = take_turns(targets, rounds, partial(_turn, workload, clients, count))
-            rates = [[each.rate for each in turns] for turns in results]
-            gains[clients][workload.name] = gain = [
-                ratios(rates[0], theirs) for theirs in rates[1:]
-            ]
-            tokens = [sum(each.tokens for each in turns) for turns in results]
+            results = interleave(targets, rounds, partial(_run_documents, workload, clients, count))
+            rates = [[each.rate for each in runs] for runs in results]
+            gain = [ratios(rates[0], theirs) for theirs in rates[1:]]
+            gains[clients][workload.name] = gain
+            tokens = [sum(each.tokens for each in runs) for runs in results]
             forced = sum(each.forced_tokens for each in results[0]) / tokens[0]
-            valid = [sum(v is not None for each in turns for v in each.values) for turns in results]
+            valid = [sum(v is not None for each in runs for v in each.values) for runs in results]
             rows.append(
                 [
                     workload.name,
                     f"{forced:.0%}",
                     " / ".join(map(str, valid)),
                     " / ".join(f"{n / max(v, 1):.0f}" for n, v in zip(tokens, valid, strict=True)),
-                    spread(rates[0]),
-                    *map(spread, gain),
+                    median_and_range(rates[0]),
+                    *map(median_and_range, gain),
                 ]
             )
         means = [
@@ -123,77 +101,89 @@ def compare_documents(targets: list[Target], rounds: int, chart: Path | None) ->
 
 
 def compare_accuracy(targets: list[Target], count: int = 48) -> None:
-    shown = targets[0]._replace(name="strictserve, schema shown", extra={})
+    with_schema_shown = targets[0]._replace(name="strictserve, schema shown", extra={})
     cases, rows = _cases(EXTRACTION, Random("accuracy"), count), []
-    for target in (*targets, shown):
+    for target in (*targets, with_schema_shown):
         result = load.documents(target, EXTRACTION.schema, cases, 8)
-        marks = [
+        is_right = [
             (value or {}).get(field) == right
             for case, value in zip(cases, result.values, strict=True)
             for field, right in (case.answer or {}).items()
         ]
-        rows.append([target.name, f"{sum(marks) / len(marks):.1%}", f"{result.rate:.2f}"])
+        rows.append([target.name, f"{sum(is_right) / len(is_right):.1%}", f"{result.rate:.2f}"])
     print_table([f"extraction of {count} people", "fields right", "documents/s"], rows)
 
 
 def compare_confidence(target: Target, rounds: int) -> None:
     options = SAME_PROMPT["json_options"] | {"confidence": True}
-    rated = target._replace(extra={"json_options": options})
-    shares = {}
+    with_confidence = target._replace(extra={"json_options": options})
+    speed_ratios = {}
     for workload in WORKLOADS:
-        _turn(workload, 2, 2, rated, Random(-1))
-        results = take_turns([rated, target], rounds, partial(_turn, workload, 8, 8))
-        shares[workload.name] = ratios(*([each.rate for each in turns] for turns in results))
-    rows = [[name, spread(each)] for name, each in shares.items()]
-    rows.append(["geometric mean", f"{geometric_mean(map(median, shares.values())):.2f}"])
+        _run_documents(workload, 2, 2, with_confidence, Random(-1))
+        results = interleave(
+            [with_confidence, target], rounds, partial(_run_documents, workload, 8, 8)
+        )
+        speed_ratios[workload.name] = ratios(*([each.rate for each in runs] for runs in results))
+    rows = [[name, median_and_range(each)] for name, each in speed_ratios.items()]
+    rows.append(["geometric mean", f"{geometric_mean(map(median, speed_ratios.values())):.2f}"])
     print_table(["8 at a time", "documents/s with confidence, over without"], rows)
 
 
 def compare_streams(targets: list[Target], model: str, rounds: int, length: int) -> None:
     def stream(target: Target, random: Random) -> float:
         prompts = [f"Tell story number {random.randrange(10**6)}." for _ in range(32)]
-        return load.streamed_tokens(target, prompts, length)
+        return load.streamed_tokens_per_second(target, prompts, length)
 
-    def wait(schema: dict[str, Any] | None, target: Target, random: Random) -> float:
-        return load.first_token(
+    def time_first_token(schema: dict[str, Any] | None, target: Target, random: Random) -> float:
+        return load.first_token_ms(
             target, schema, EXTRACTION.case(Random(f"{random.random()}{schema}"))
         )
 
-    take_turns(targets, 1, stream)
-    rates = take_turns(targets, rounds, stream)
+    interleave(targets, 1, stream)
+    rates = interleave(targets, rounds, stream)
     rows = [
         [
             "streamed tokens/s, 32 clients",
-            *(spread(each, 0) for each in rates),
-            f"x {spread(ratios(rates[0], rates[-1]))}",
+            *(median_and_range(each, 0) for each in rates),
+            f"x {median_and_range(ratios(rates[0], rates[-1]))}",
         ]
     ]
     for name, schema in {"known schema": EXTRACTION.schema, "no schema": None}.items():
-        waits = [each[1:] for each in take_turns(targets, 21, partial(wait, schema))]
-        delays = [ours - theirs for ours, theirs in zip(waits[0], waits[-1], strict=True)]
+        times_ms = [each[1:] for each in interleave(targets, 21, partial(time_first_token, schema))]
+        delays = [ours - theirs for ours, theirs in zip(times_ms[0], times_ms[-1], strict=True)]
         rows.append(
-            [f"ms to the first token, {name}", *(spread(each, 0) for each in (*waits, delays))]
+            [
+                f"ms to the first token, {name}",
+                *(median_and_range(each, 0) for each in (*times_ms, delays)),
+            ]
         )
     print_table([model, *(target.name for target in targets), "the first against the last"], rows)
 
 
-def compare_crowds(target: Target, rounds: int) -> None:
-    crowds = {"127 requests": (SLOTS - 1, 1), "one request with n=128": (1, SLOTS)}
-    waits = [
-        [load.beside_a_crowd(target, *each) for each in crowds.values()] for _ in range(rounds)
+def compare_fairness(target: Target, rounds: int) -> None:
+    """Times a short reply beside a full batch of many requests, and of one request's choices."""
+    loads = {"127 requests": (FULL_BATCH - 1, 1), "one request with n=128": (1, FULL_BATCH)}
+    times_ms = [
+        [load.reply_ms_under_load(target, *each) for each in loads.values()] for _ in range(rounds)
     ]
-    ordinary, many = zip(*waits, strict=True)
-    cells = [spread(ordinary, 0), spread(many, 0), spread(ratios(many, ordinary))]
-    print_table(["beside", *crowds, "ratio"], [["ms for a reply of 16 tokens", *cells]])
+    ordinary, many = zip(*times_ms, strict=True)
+    cells = [
+        median_and_range(ordinary, 0),
+        median_and_range(many, 0),
+        median_and_range(ratios(many, ordinary)),
+    ]
+    print_table(["beside", *loads, "ratio"], [["ms for a reply of 16 tokens", *cells]])
 
 
 def real_model(stack: ExitStack, arguments: argparse.Namespace) -> None:
     engine = servers.CPU_ENGINE
-    tight = {"structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}}
+    no_whitespace = {
+        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}
+    }
     targets = [
         start_ours(stack, engine),
         start_stock(stack, "stock", engine),
-        start_stock(stack, "stock, no whitespace", engine | tight),
+        start_stock(stack, "stock, no whitespace", engine | no_whitespace),
     ]
     compare_documents(targets, arguments.rounds, arguments.chart)
     compare_accuracy(targets)
@@ -216,8 +206,8 @@ def confidence(stack: ExitStack, arguments: argparse.Namespace) -> None:
 
 
 def fair_shares(stack: ExitStack, arguments: argparse.Namespace) -> None:
-    target = start_ours(stack, servers.DUMMY_ENGINE | {"max_num_seqs": SLOTS})
-    compare_crowds(target, 2 * arguments.rounds)
+    target = start_ours(stack, servers.DUMMY_ENGINE | {"max_num_seqs": FULL_BATCH})
+    compare_fairness(target, 2 * arguments.rounds)
 
 
 def serve_options(stack: ExitStack, arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""The order in which vLLM's engine core calls a scheduler and a runner, without an engine."""
+"""Calls a scheduler and a model runner in the order that vLLM's engine core does."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import Any
 
 
 class StepLoop:
-    """It follows `EngineCore.step`, or `step_with_batch_queue` with two steps in flight.
+    """Mirrors `EngineCore.step`, or `step_with_batch_queue` with two steps in flight.
 
-    `timed` is entered around each call of the scheduler.
+    `timed` is entered around each call to the scheduler.
     """
 
     def __init__(

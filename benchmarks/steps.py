@@ -1,4 +1,4 @@
-"""Engine steps for a document, under each of vLLM's schedulers. A GPU takes as many as a CPU."""
+"""Counts a document's engine steps under each of vLLM's schedulers. A GPU would take as many."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from benchmarks import servers
 from benchmarks.common import print_table
-from benchmarks.load import DOCUMENT_BUDGET
+from benchmarks.load import DOCUMENT_BUDGET_TOKENS
 from benchmarks.workloads import WORKLOADS, Workload
 from deployments.local import local_environment
 from processors import compile_schema
@@ -48,7 +48,7 @@ class SteppedEngine:
         self.core.collective_rpc("patch_runner")
 
     def replies(self, workload: Workload, count: int, may_jump: bool) -> list[Reply]:
-        """One batch. A reply's steps are those that it was scheduled in."""
+        """Runs one batch, and counts for each reply the steps in which it was scheduled."""
         names = [
             self._add(workload, workload.case(Random(seed)).prompt, may_jump)
             for seed in range(count)
@@ -57,13 +57,13 @@ class SteppedEngine:
         steps = dict.fromkeys(names, 0)
         scheduler = self.core.scheduler
 
-        def counting(*arguments: Any) -> Any:
+        def schedule_and_count(*arguments: Any) -> Any:
             step = type(scheduler).schedule(scheduler, *arguments)
             for name in step.num_scheduled_tokens:
                 steps[name] += 1
             return step
 
-        scheduler.schedule = counting
+        scheduler.schedule = schedule_and_count
         while scheduler.has_requests() or self.core.batch_queue:
             outputs, _ = self.core.step_fn()
             for batch in (outputs or {}).values():
@@ -81,28 +81,29 @@ class SteppedEngine:
         reply = ReplyParams(name, document_structure(key), may_jump=may_jump)
         if may_jump:
             opening = RequestGrammarState(reply, self._grammars.lookup, self._grammars.vocabulary)
-            opening.run_ahead(DOCUMENT_BUDGET)
+            opening.run_ahead(DOCUMENT_BUDGET_TOKENS)
             reply = reply._replace(output=tuple(opening.tokens))
         prompt = self._tokenizer.apply_chat_template(
             [{"role": "user", "content": text}], add_generation_prompt=True, return_dict=False
         )
         params = SamplingParams(
-            temperature=0, max_tokens=DOCUMENT_BUDGET, extra_args={ARGUMENT: reply}
+            temperature=0, max_tokens=DOCUMENT_BUDGET_TOKENS, extra_args={ARGUMENT: reply}
         )
         hasher = self.core.request_block_hasher
         self.core.add_request(Request(name, prompt, params, None, block_hasher=hasher))
         return name
 
 
-def plain_and_jumping(is_async: bool, count: int) -> list[list[list[Reply]]]:
-    """Two batches for each workload."""
+def run_workloads(is_async: bool, count: int) -> list[list[list[Reply]]]:
+    """Runs two batches of each workload: one without jumps, and one with."""
     engine = SteppedEngine(is_async)
     return [[engine.replies(each, count, jumps) for jumps in (False, True)] for each in WORKLOADS]
 
 
 def measure(count: int) -> None:
-    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:  # vLLM starts once in a process
-        by_scheduler = list(pool.map(plain_and_jumping, (False, True), (count, count)))
+    # vLLM can start only once in a process.
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
+        by_scheduler = list(pool.map(run_workloads, (False, True), (count, count)))
     rows = []
     for workload, synchronous, asynchronous in zip(WORKLOADS, *by_scheduler, strict=True):
         batches = synchronous + asynchronous
@@ -121,7 +122,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(local_environment(Path(home)) | servers.QUICK_START)
         os.environ.update(VLLM_CPU_KVCACHE_SPACE="1", VLLM_LOGGING_LEVEL="ERROR")
-        os.environ.update(VLLM_CPU_OMP_THREADS_BIND="nobind")  # or both would take the first core
+        # Otherwise both engines would be pinned to the first core.
+        os.environ.update(VLLM_CPU_OMP_THREADS_BIND="nobind")
         measure(count)
 
 

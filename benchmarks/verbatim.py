@@ -1,4 +1,4 @@
-"""What `x-verbatim` costs for a request's text, and for one ten times as long."""
+"""Times `x-verbatim` on a request's text, and on one that is ten times as long."""
 
 import gc
 import time
@@ -6,12 +6,12 @@ from random import Random
 from typing import Any
 
 from benchmarks.common import print_table, tekken
-from benchmarks.flat_cost import ROUNDS, microseconds
+from benchmarks.flat_cost import ROUNDS, microseconds_per_token
 from benchmarks.workloads import CITIES, FAULTS, GOODS, NAMES, STRING
 from processors import Vocabulary, compile_schema
 from processors.verbatim.binding import bind
 
-CHARACTERS = 10_000
+TEXT_CHARS = 10_000
 PIECE = STRING | {"x-verbatim": True}
 PIECES: dict[str, dict[str, Any]] = {
     "any piece": PIECE,
@@ -21,7 +21,7 @@ PIECES: dict[str, dict[str, Any]] = {
 
 
 def sentences(characters: int) -> list[str]:
-    """A longer text starts with the shorter one."""
+    """Random sentences of this total length. A longer list starts with the shorter one."""
     random, drawn = Random(0), []
     while characters > 0:
         name, city, good, fault = map(random.choice, (NAMES, CITIES, GOODS, FAULTS))
@@ -31,14 +31,14 @@ def sentences(characters: int) -> list[str]:
 
 
 def costs(vocabulary: Vocabulary, piece: dict[str, Any], characters: int) -> tuple[float, float]:
-    """Milliseconds to prepare, and microseconds for a token."""
+    """The milliseconds to bind the text, and the microseconds per token."""
     constraint = compile_schema({"type": "array", "items": piece}, vocabulary)
     drawn = sentences(characters)
     started = time.process_time()
     bound = constraint.copying(bind(constraint.grammar, [". ".join(drawn)]))
-    preparing = (time.process_time() - started) * 1000
+    prepare_ms = (time.process_time() - started) * 1000
     copied = [each for each in drawn if len(each) <= 80][:20]
-    return preparing, microseconds(bound, copied, has_budget=False)
+    return prepare_ms, microseconds_per_token(bound, copied, has_budget=False)
 
 
 def main() -> None:
@@ -48,15 +48,20 @@ def main() -> None:
     for name, piece in PIECES.items():
         short, long = (
             [costs(vocabulary, piece, size) for _ in range(ROUNDS)]
-            for size in (CHARACTERS, 10 * CHARACTERS)
+            for size in (TEXT_CHARS, 10 * TEXT_CHARS)
         )
         row = [name]
         for index in range(2):
-            least, longer = (min(each[index] for each in rounds) for rounds in (short, long))
-            row += [f"{least:.0f}", f"{longer / least:.1f}x"]
+            best_short, best_long = (
+                min(each[index] for each in rounds) for rounds in (short, long)
+            )
+            row += [f"{best_short:.0f}", f"{best_long / best_short:.1f}x"]
         rows.append(row)
-    at_ten = "at ten times the text"
-    print_table([f"{CHARACTERS:,} characters", "ms to prepare", at_ten, "µs a token", at_ten], rows)
+    ratio_header = "at ten times the text"
+    print_table(
+        [f"{TEXT_CHARS:,} characters", "ms to prepare", ratio_header, "µs a token", ratio_header],
+        rows,
+    )
 
 
 if __name__ == "__main__":

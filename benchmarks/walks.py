@@ -1,4 +1,4 @@
-"""Random walks through the masks that favour tokens of many structural steps, such as `"}],`."""
+"""Random walks through the masks. They favour tokens with much punctuation, such as `"}],`."""
 
 import time
 from dataclasses import dataclass, field
@@ -12,41 +12,44 @@ from processors.document.endings import EndingSearch
 
 @dataclass
 class Walk:
-    """One document. `steps` has the CPU seconds of each mask with its advance."""
+    """Writes one random document. `step_seconds` has the CPU time of each mask and advance."""
 
     constraint: Constraint
     budget: int | None
     random: np.random.Generator
-    steps: list[float] = field(default_factory=list)
+    step_seconds: list[float] = field(default_factory=list)
     text: bytes = b""
 
     def run(self, length: int) -> str:
-        """After `length` random tokens it heads for the end, still through the masks.
+        """Draws `length` random tokens, and then follows an ending, still through the masks.
 
-        Raises MatchError at an empty mask, or where there is no end to head for.
+        Raises MatchError at an empty mask, or at a position that has no ending.
         """
         vocabulary = self.constraint.vocabulary
         matcher = self.constraint.start(self.budget)
-        rest: bytes | None = None
+        ending_text: bytes | None = None
         for count in range(self.budget or 10**6):
             started = time.process_time()
             allowed = matcher.allowed()
-            masking = time.process_time() - started
+            mask_seconds = time.process_time() - started
             if not allowed.any():
                 raise MatchError("no token is allowed")
-            if count >= length and rest is None:
+            if count >= length and ending_text is None:
                 ending = EndingSearch(self.constraint.walker).ending(matcher.position)
                 if ending is None:
                     raise MatchError("the document has no ending")
-                rest = ending.text
-            token = self._draw(allowed) if rest is None else self._follow(allowed, rest)
+                ending_text = ending.text
+            token = (
+                self._draw(allowed) if ending_text is None else self._follow(allowed, ending_text)
+            )
             started = time.process_time()
             matcher.advance(token)
-            self.steps.append(masking + time.process_time() - started)
+            self.step_seconds.append(mask_seconds + time.process_time() - started)
             self.text += vocabulary.tokens[token]
-            if rest is not None:  # a forced token may run ahead of the ending
-                is_on_course = rest.startswith(vocabulary.tokens[token])
-                rest = rest[len(vocabulary.tokens[token]) :] if is_on_course else None
+            # A forced token may leave the ending, which is then searched for again.
+            if ending_text is not None:
+                is_on_course = ending_text.startswith(vocabulary.tokens[token])
+                ending_text = ending_text[len(vocabulary.tokens[token]) :] if is_on_course else None
             if matcher.is_over:
                 break
         if not matcher.is_whole:
@@ -54,24 +57,25 @@ class Walk:
         return self.text.decode()
 
     def _draw(self, allowed: NDArray[np.bool_]) -> int:
-        """Two in five tokens have the most punctuation on offer, or nearly, and one is a byte."""
-        punctuation, lengths = self.constraint.vocabulary.table(_features)
-        choices, dice = allowed.nonzero()[0], self.random.random()
-        if dice < 0.4:
+        """Draws from the tokens with much punctuation 40% of the time, and the shortest 20%."""
+        punctuation, lengths = self.constraint.vocabulary.table(_token_features)
+        choices, roll = allowed.nonzero()[0], self.random.random()
+        if roll < 0.4:
             marks = punctuation[choices]
             choices = choices[marks >= min(marks.max(), self.random.integers(1, 4))]
-        elif dice < 0.6:
+        elif roll < 0.6:
             choices = choices[lengths[choices] == lengths[choices].min()]
         return int(choices[self.random.integers(len(choices))])
 
-    def _follow(self, allowed: NDArray[np.bool_], rest: bytes) -> int:
+    def _follow(self, allowed: NDArray[np.bool_], ending_text: bytes) -> int:
+        """The longest allowed token that starts `ending_text`, or else any allowed token."""
         vocabulary = self.constraint.vocabulary
-        wanted = vocabulary.prefixes(rest) if rest else vocabulary.end_tokens
+        wanted = vocabulary.prefixes(ending_text) if ending_text else vocabulary.end_tokens
         return next((t for t in reversed(wanted) if allowed[t]), int(allowed.argmax()))
 
 
-def _features(vocabulary: Vocabulary) -> tuple[NDArray[np.int_], NDArray[np.int_]]:
-    """For each token: its marks of punctuation, if it starts with one, and its length."""
+def _token_features(vocabulary: Vocabulary) -> tuple[NDArray[np.int_], NDArray[np.int_]]:
+    """Each token's count of punctuation, which is 0 unless it starts with some, and its length."""
     marks = b'",:[]{}'
     punctuation = [
         sum(map(text.count, marks)) if text.lstrip()[:1] in marks else 0

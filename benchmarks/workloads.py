@@ -1,4 +1,4 @@
-"""Generated requests for the serving benchmark. Each comes from a seed, and all differ."""
+"""The schemas that the benchmarks use, and generators of varied prompts for them from a seed."""
 
 from collections.abc import Callable
 from random import Random
@@ -9,12 +9,13 @@ CITIES = ["Oslo", "Lisbon", "Denver", "Nairobi", "Osaka", "Lima", "Perth", "Prag
 JOBS = ["teacher", "nurse", "pilot", "baker", "architect", "chemist", "plumber"]
 GOODS = ["kettles", "lamps", "chairs", "towels", "mugs", "pillows", "clocks", "rugs"]
 FAULTS = ["arrived broken", "were billed twice", "are a week late", "work very well"]
-STRING, INTEGER, BOOLEAN = ({"type": kind} for kind in ("string", "integer", "boolean"))
+STRING, BOOLEAN = {"type": "string"}, {"type": "boolean"}
+INTEGER, NUMBER = {"type": "integer"}, {"type": "number"}
 
 
 class Case(NamedTuple):
     prompt: str
-    answer: dict[str, Any] | None = None
+    answer: dict[str, Any] | None = None  # the right reply, if the prompt has just one
 
 
 class Workload(NamedTuple):
@@ -30,6 +31,10 @@ def record(**properties: Any) -> dict[str, Any]:
         "required": list(properties),
         "additionalProperties": False,
     }
+
+
+def response_format(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
 
 
 def one_of(*values: str) -> dict[str, Any]:
@@ -72,17 +77,18 @@ def _story(random: Random) -> Case:
 EXTRACTION = Workload(
     "extraction", record(full_name=STRING, age=INTEGER, occupation=STRING, city=STRING), _person
 )
+CLASSIFICATION = Workload(
+    "classification",
+    record(
+        category=one_of("billing", "shipping", "product_quality", "other"),
+        sentiment=one_of("positive", "neutral", "negative"),
+        needs_reply=BOOLEAN,
+    ),
+    _ticket,
+)
 WORKLOADS = [
     EXTRACTION,
-    Workload(
-        "classification",
-        record(
-            category=one_of("billing", "shipping", "product_quality", "other"),
-            sentiment=one_of("positive", "neutral", "negative"),
-            needs_reply=BOOLEAN,
-        ),
-        _ticket,
-    ),
+    CLASSIFICATION,
     Workload(
         "function arguments",
         record(
@@ -112,7 +118,7 @@ WORKLOADS = [
 
 
 def order_schema(guarded: bool) -> dict[str, Any]:
-    """For the benchmarks of masks. A `guarded` one has unique items and free keys."""
+    """The schema for timing masks. If `guarded`, it has unique items and free keys."""
     item = record(product=STRING, quantity=INTEGER, state=one_of("packed", "shipped"))
     stock = {"type": "object", "additionalProperties": INTEGER}
     return record(
@@ -125,6 +131,7 @@ def order_schema(guarded: bool) -> dict[str, Any]:
 
 
 def order(random: Random) -> dict[str, Any]:
+    """A random document that is valid for either `order_schema`."""
     return {
         "customer": random.choice(NAMES),
         "tags": random.sample(JOBS, random.randrange(2, 7)),

@@ -1,1 +1,1 @@
-"""The host's time for an engine step, ours beside stock's, and a simulation of a GPU behind it."""
+"""Times the host's work in an engine step, ours and stock vLLM's, and simulates a GPU."""

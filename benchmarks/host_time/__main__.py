@@ -1,4 +1,4 @@
-"""Times the host's work in an engine step, ours beside stock's, and simulates a GPU behind it."""
+"""Times the host's work in an engine step, ours and stock vLLM's, and simulates a GPU."""
 
 import argparse
 import gc
@@ -9,25 +9,25 @@ from pathlib import Path
 from statistics import mean
 from typing import get_args
 
-from benchmarks.common import print_table
-from benchmarks.host_time.simulation import Kind, Step, tokens_per_second
+from benchmarks.common import print_row, print_table
+from benchmarks.host_time.simulation import EngineKind, StepCost, tokens_per_second
 from deployments.local import local_environment
 
 DEVICE_MS = (5, 10, 20)
-DRAFTS = 3
-STEPS_A_TURN = 10  # the engines take turns, so that they meet the same noise
+DRAFT_TOKENS = 3
+STEPS_PER_TURN = 10  # The engines take turns, so that they meet the same noise.
 
 
-def microseconds_a_token(steps: list[Step]) -> float:
+def microseconds_per_token(steps: list[StepCost]) -> float:
     seconds = sum(step.loop_seconds + step.pool_seconds for step in steps)
     return 1e6 * seconds / sum(step.tokens for step in steps)
 
 
-def cells(ours: list[Step], stock: list[Step], unconstrained: list[Step]) -> list[str]:
+def cells(ours: list[StepCost], stock: list[StepCost], unconstrained: list[StepCost]) -> list[str]:
     both = ours, stock
-    times = [microseconds_a_token(steps) for steps in (*both, unconstrained)]
+    times = [microseconds_per_token(steps) for steps in (*both, unconstrained)]
 
-    def share(*graphs: str) -> str:
+    def graph_share(*graphs: str) -> str:
         return " / ".join(f"{mean(s.graph in graphs for s in steps):.0%}" for steps in both)
 
     speeds = (tokens_per_second(ours, ms) / tokens_per_second(stock, ms) for ms in DEVICE_MS)
@@ -35,8 +35,8 @@ def cells(ours: list[Step], stock: list[Step], unconstrained: list[Step]) -> lis
         " / ".join(f"{time:.0f}" for time in times),
         f"{times[0] / times[1]:.2f}",
         " / ".join(f"{mean(step.bytes_sent for step in steps) / 1000:,.0f}" for steps in both),
-        share("full"),
-        share("full", "piecewise"),
+        graph_share("full"),
+        graph_share("full", "piecewise"),
         ", ".join(f"{speed:.2f}" for speed in speeds),
     ]
 
@@ -47,12 +47,13 @@ def measure(arguments: argparse.Namespace) -> None:
 
     from benchmarks.host_time.documents import Documents
     from benchmarks.host_time.engine import TimedEngine, base_config, vocabulary
-    from benchmarks.host_time.runner import leave_out_the_device
+    from benchmarks.host_time.runner import stub_out_the_device
 
     torch.set_num_threads(1)
     tokenizer = cached_tokenizer_from_config(base_config().model_config)
-    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # only now, or the config would ask for Triton
-    leave_out_the_device()
+    # If this were set earlier, building the config would need Triton.
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"
+    stub_out_the_device()
     workloads = Documents(vocabulary(), tokenizer).workloads
     header = [
         "ours / stock",
@@ -65,19 +66,19 @@ def measure(arguments: argparse.Namespace) -> None:
     ]
     print_table([*header, "any graph", "simulated tokens/s over stock's: 5, 10, 20 ms"], [])
     for name in arguments.workloads or workloads:
-        documents, drafts = workloads[name](), DRAFTS if name == "drafts" else 0
+        documents, drafts = workloads[name](), DRAFT_TOKENS if name == "drafts" else 0
         for rows, prompt in product(arguments.rows, arguments.prompts):
             engines = [
-                TimedEngine(kind, documents, rows, prompt, drafts) for kind in get_args(Kind)
+                TimedEngine(kind, documents, rows, prompt, drafts) for kind in get_args(EngineKind)
             ]
             gc.collect()
-            gc.freeze()  # as vLLM's engine core does
-            steps: list[list[Step]] = [[] for _ in engines]
-            for _ in range((arguments.warm_up + arguments.steps) // STEPS_A_TURN):
-                for engine, own in zip(engines, steps, strict=True):
-                    own += [engine.step() for _ in range(STEPS_A_TURN)]
-            row = [name, rows, f"{prompt:,}", *cells(*(own[arguments.warm_up :] for own in steps))]
-            print("| " + " | ".join(map(str, row)) + " |", flush=True)
+            gc.freeze()  # vLLM's engine core does this too.
+            steps: list[list[StepCost]] = [[] for _ in engines]
+            for _ in range((arguments.warm_up + arguments.steps) // STEPS_PER_TURN):
+                for engine, engine_steps in zip(engines, steps, strict=True):
+                    engine_steps += [engine.step() for _ in range(STEPS_PER_TURN)]
+            counted = [engine_steps[arguments.warm_up :] for engine_steps in steps]
+            print_row([name, rows, f"{prompt:,}", *cells(*counted)])
             gc.unfreeze()
 
 

@@ -1,4 +1,4 @@
-"""The replies that the scripted model writes. Both engines are given the same tokens."""
+"""Builds the replies that the scripted model writes. All engines are given the same tokens."""
 
 import json
 import pickle
@@ -36,20 +36,20 @@ from processors.reply.structure import OutputStructure, document_structure
 from processors.schema.source.client_schema import ClientSchema
 from processors.verbatim.binding import Binding, bind
 
-GENERATED = 600  # documents of a workload
+DOCUMENTS_PER_WORKLOAD = 600
 CORPUS_SCHEMAS = 40
-GRAMMAR = "grammar"  # stands for a grammar's handle, in a document's structure
+GRAMMAR_PLACEHOLDER = "grammar"  # A document's structure has this in place of a grammar's handle.
 FAMILY = FAMILIES["qwen3_coder"]
 FILLER = " ".join(f"The {good} {fault}." for good in GOODS for fault in FAULTS)
 
 
 class Document(NamedTuple):
     tokens: list[int]
-    opening: tuple[int, ...]  # its forced start
+    forced_start: tuple[int, ...]  # the first tokens, which are forced
     structure: OutputStructure
-    grammar: bytes  # ours, pickled
-    for_stock: dict[str, Any]  # the arguments of vLLM's `StructuredOutputsParams`
-    binding: Binding | None = None  # of its request's text, for `x-verbatim`
+    grammar: bytes  # our grammar, pickled
+    stock_params: dict[str, Any]  # the arguments of vLLM's `StructuredOutputsParams`
+    binding: Binding | None = None  # the request's text, for `x-verbatim`
 
 
 def _sentences(random: Random, count: int) -> str:
@@ -83,29 +83,34 @@ class Documents:
             "json_object": self._objects,
             "json_object, new keys": self._objects_with_new_keys,
             "calls in a notation": self._calls,
-            "x-verbatim": self._copies,
+            "x-verbatim": self._verbatim,
             "drafts": self._orders,
         }
 
     def _generated(self, schema: dict[str, Any]) -> list[Document]:
-        return self._of_schema(schema, [_value(schema, self._random) for _ in range(GENERATED)])
+        return self._for_schema(
+            schema, [_value(schema, self._random) for _ in range(DOCUMENTS_PER_WORKLOAD)]
+        )
 
     def _orders(self) -> list[Document]:
-        values = [order(self._random) for _ in range(GENERATED)]
-        return self._of_schema(order_schema(False), values)
+        values = [order(self._random) for _ in range(DOCUMENTS_PER_WORKLOAD)]
+        return self._for_schema(order_schema(False), values)
 
     def _corpus(self) -> list[Document]:
-        chosen = islice(self._shared_with_stock(), CORPUS_SCHEMAS)
+        chosen = islice(self._accepted_by_both(), CORPUS_SCHEMAS)
         return [document for documents in chosen for document in documents]
 
-    def _shared_with_stock(self) -> Iterator[list[Document]]:
-        """Those of each schema that both engines take. xgrammar is slow to compile `maxLength`."""
+    def _accepted_by_both(self) -> Iterator[list[Document]]:
+        """The documents of each corpus schema that both engines accept.
+
+        Schemas with `maxLength` are left out, because xgrammar is slow to compile them.
+        """
         for schema, values in self._cases:
             text = json.dumps(schema)
             if not values or len(text) > 3000 or "maxLength" in text:
                 continue
             try:
-                documents = self._of_schema(schema, values)
+                documents = self._for_schema(schema, values)
                 compiled = self._stock_compiler.compile_json_schema(text)
             except (SchemaError, MatchError, RuntimeError):
                 continue
@@ -128,88 +133,99 @@ class Documents:
         return [(case["schema"], objects(case)) for case in cases]
 
     def _objects(self) -> list[Document]:
-        return self._any_objects([order(self._random) for _ in range(GENERATED)])
+        return self._any_objects([order(self._random) for _ in range(DOCUMENTS_PER_WORKLOAD)])
 
     def _objects_with_new_keys(self) -> list[Document]:
         """One instance of each corpus schema, so that no two replies share their keys."""
-        return self._any_objects([values[0] for _, values in self._cases if values][:GENERATED])
+        return self._any_objects(
+            [values[0] for _, values in self._cases if values][:DOCUMENTS_PER_WORKLOAD]
+        )
 
     def _any_objects(self, values: list[Any]) -> list[Document]:
         constraint = Constraint(object_grammar("spaced"), self._vocabulary)
-        return self._of_values(constraint, {"json_object": True}, values)
+        return self._for_values(constraint, {"json_object": True}, values)
 
     def _calls(self) -> list[Document]:
         schema = record(path=STRING, content=STRING, mode={"type": "integer"})
         calls = calls_grammar([ClientSchema(json.dumps(schema), "write")], "spaced", False)
         constraint = constraint_for(written_as(calls, FAMILY.form), self._vocabulary)
-        structure = answer_structure(Chat([], [{}], "required", False), FAMILY, None, GRAMMAR)
+        structure = answer_structure(
+            Chat([], [{}], "required", False), FAMILY, None, GRAMMAR_PLACEHOLDER
+        )
         tag = {
             "type": "tag",
             "begin": "<tool_call>\n<function=write>\n",
             "content": {"type": "json_schema", "json_schema": schema, "style": "qwen_xml"},
             "end": "\n</function>\n</tool_call>",
         }
-        for_stock = {"structural_tag": json.dumps({"type": "structural_tag", "format": tag})}
+        stock_params = {"structural_tag": json.dumps({"type": "structural_tag", "format": tag})}
         pickled, documents = pickle.dumps(constraint.grammar), []
-        for number in range(GENERATED):
+        for number in range(DOCUMENTS_PER_WORKLOAD):
             content = "\n".join(_sentences(self._random, 2) for _ in range(4))
             arguments = {"path": f"notes/{number}.txt", "content": content, "mode": number}
             text = FAMILY.written([("write", json.dumps(arguments))])
-            tokens, opening = self._spell(structure, constraint, text)
-            documents.append(Document(tokens, opening, structure, pickled, for_stock))
+            tokens, forced_start = self._tokenize(structure, constraint, text)
+            documents.append(Document(tokens, forced_start, structure, pickled, stock_params))
         return documents
 
-    def _copies(self) -> list[Document]:
-        """Stock ignores the keyword, so it does less work than we do."""
+    def _verbatim(self) -> list[Document]:
+        """Stock vLLM ignores `x-verbatim`, so it does less work here than we do."""
         schema, random = json.loads(json.dumps(WORKLOADS[0].schema)), self._random
         for name in ("full_name", "occupation", "city"):
             schema["properties"][name]["x-verbatim"] = True
         base, documents = self._compiled(schema), []
-        structure, pickled = document_structure(GRAMMAR), pickle.dumps(base.grammar)
-        for _ in range(GENERATED // 4):
+        structure, pickled = document_structure(GRAMMAR_PLACEHOLDER), pickle.dumps(base.grammar)
+        for _ in range(DOCUMENTS_PER_WORKLOAD // 4):
             case = WORKLOADS[0].case(random)
             binding = bind(base.grammar, [f"{FILLER}\n{case.prompt}"])
-            tokens, opening = self._spell(structure, base.copying(binding), json.dumps(case.answer))
-            for_stock = {"json": json.dumps(WORKLOADS[0].schema)}
-            documents.append(Document(tokens, opening, structure, pickled, for_stock, binding))
+            tokens, forced_start = self._tokenize(
+                structure, base.copying(binding), json.dumps(case.answer)
+            )
+            stock_params = {"json": json.dumps(WORKLOADS[0].schema)}
+            documents.append(
+                Document(tokens, forced_start, structure, pickled, stock_params, binding)
+            )
         return documents
 
     def _compiled(self, schema: Any) -> Constraint:
         grammar = schema_grammar(ClientSchema(json.dumps(schema)), "spaced", extra_keys=False)
         return Constraint(grammar, self._vocabulary)
 
-    def _of_schema(self, schema: Any, values: list[Any]) -> list[Document]:
-        return self._of_values(self._compiled(schema), {"json": json.dumps(schema)}, values)
+    def _for_schema(self, schema: Any, values: list[Any]) -> list[Document]:
+        return self._for_values(self._compiled(schema), {"json": json.dumps(schema)}, values)
 
-    def _of_values(
-        self, constraint: Constraint, for_stock: dict[str, Any], values: list[Any]
+    def _for_values(
+        self, constraint: Constraint, stock_params: dict[str, Any], values: list[Any]
     ) -> list[Document]:
-        structure, pickled = document_structure(GRAMMAR), pickle.dumps(constraint.grammar)
+        structure, pickled = (
+            document_structure(GRAMMAR_PLACEHOLDER),
+            pickle.dumps(constraint.grammar),
+        )
         texts = (json.dumps(value, ensure_ascii=False) for value in values)
-        spelled = (self._spell(structure, constraint, text) for text in texts)
-        return [Document(*each, structure, pickled, for_stock) for each in spelled]
+        tokenized = (self._tokenize(structure, constraint, text) for text in texts)
+        return [Document(*each, structure, pickled, stock_params) for each in tokenized]
 
-    def _spell(
+    def _tokenize(
         self, structure: OutputStructure, constraint: Constraint, text: str
     ) -> tuple[list[int], tuple[int, ...]]:
-        """`text` in the longest tokens that our masks allow, and the forced ones that open it."""
+        """Returns `text` in the longest tokens that our masks allow, and its forced start."""
         vocabulary, rest = self._vocabulary, text.encode()
         is_watched = ruled_nodes(constraint.grammar).has_any_rule
         matcher = ReplyMatcher(
-            structure, {GRAMMAR: constraint}, vocabulary, watches_rules=is_watched
+            structure, {GRAMMAR_PLACEHOLDER: constraint}, vocabulary, watches_rules=is_watched
         )
         tokens: list[int] = []
-        opening = None
+        forced_start = None
         while rest:
             forced = matcher.forced()
-            if opening is None and not forced:
-                opening = tuple(tokens)
+            if forced_start is None and not forced:
+                forced_start = tuple(tokens)
             fitting = forced[:1] or list(filter(matcher.mask().allows, vocabulary.prefixes(rest)))
             if not fitting or not rest.startswith(vocabulary.text(fitting[-1])):
                 raise MatchError("the masks do not allow this spelling")
             tokens.append(fitting[-1])
             rest = rest.removeprefix(vocabulary.text(tokens[-1]))
             matcher.advance(tokens[-1])
-        if opening is None:
+        if forced_start is None:
             raise MatchError("the schema leaves nothing to the model")
-        return tokens, opening
+        return tokens, forced_start

@@ -1,4 +1,4 @@
-"""The host's side of vLLM's V2 runner, around a model that writes given tokens in no time."""
+"""The host's side of vLLM's V2 model runner, around a model that writes given tokens at once."""
 
 import pickle
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from processors.vllm import patches
 from processors.vllm.logits_processor_v2 import JsonLogitsProcessor
 from processors.vllm.messages import FORCED_RUNS, MeasuredOutput, batch_shape
 
-RIGHT_DRAFTS = 0.7  # the chance of each draft token
+DRAFT_ACCURACY = 0.7  # the chance that a draft token is right
 
 
 class _HostBuffer:
@@ -37,8 +37,8 @@ class _NoKernel:
         return lambda *arguments, **keywords: None
 
 
-def leave_out_the_device() -> None:
-    """vLLM still stages each write on the host, and launches no kernel to apply it."""
+def stub_out_the_device() -> None:
+    """Patches vLLM so that it still stages each write on the host, but launches no kernel."""
     buffer_utils._apply_write_kernel = _NoKernel()
     buffer_utils.is_uva_available = lambda: True
     buffer_utils.UvaBuffer = _HostBuffer
@@ -46,7 +46,7 @@ def leave_out_the_device() -> None:
 
 
 class ScriptedRunner:
-    """`timed` is entered around the work that a real runner's host would do too."""
+    """A runner with no model. `timed` is entered around the work that a real one does too."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class ScriptedRunner:
         )
         self.replies: dict[str, list[int]] = {}  # what the model will write, by request
         self.step = SchedulerOutput.make_empty()
-        self.bytes_sent = 0  # for the latest step, if the workers were other processes
+        self.bytes_sent = 0  # what the last step would send, if the workers were other processes
         self._sequences: dict[str, SimpleNamespace] = {}
         self._latest_drafts, self._random = DraftTokenIds([], []), Random(0)
         rows = shape.max_requests * shape.rows_per_request
@@ -122,7 +122,7 @@ class ScriptedRunner:
         if masks is None:
             return
         bits = torch.from_numpy(masks.grammar_bitmask)
-        self._stock_masks[: len(bits)].copy_(bits)  # into pinned memory
+        self._stock_masks[: len(bits)].copy_(bits)  # A real runner copies into pinned memory.
         names, width = list(self.step.num_scheduled_tokens), 1 + self._drafts
         starts = np.arange(len(names) + 1) * width
         masked = masks.structured_output_request_ids
@@ -149,19 +149,19 @@ class ScriptedRunner:
         sequence.computed += self.step.num_scheduled_tokens[name] - len(drafts)
         if sequence.computed < sequence.length:
             return []
-        wanted = self._wanted(name, len(drafts) + 1)
+        wanted = self._next_tokens(name, len(drafts) + 1)
         accepted = next((i for i, draft in enumerate(drafts) if draft != wanted[i]), len(drafts))
         sequence.computed += accepted
         sequence.length += accepted + 1
         sequence.drafts = [
             token
-            if self._random.random() < RIGHT_DRAFTS
+            if self._random.random() < DRAFT_ACCURACY
             else self._random.choice(self.replies[name])
-            for token in self._wanted(name, self._drafts)
+            for token in self._next_tokens(name, self._drafts)
         ]
         return wanted[: accepted + 1]
 
-    def _wanted(self, name: str, count: int) -> list[int]:
+    def _next_tokens(self, name: str, count: int) -> list[int]:
         start = self._sequences[name].length - self._sequences[name].prompt
         tokens = self.replies[name][start : start + count]
         return tokens + [self._end_token] * (count - len(tokens))
