@@ -1,6 +1,6 @@
-"""A request's keys: hashes of what a replica may hold for it, from the most shared to its own.
+"""Hashes of what a replica may have cached for a request, from the most widely shared part on.
 
-Each key covers those before it, and is the same in every process.
+Each hash covers those before it, and is the same in every process.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,46 +11,49 @@ from zlib import crc32
 from deployments.protocol.content import Image, parts_of
 from deployments.protocol.requests import Chat, ReplicaRequest
 
-CUTS = (512, 2048, 8192, 32768)  # a text has a key for each length that it reaches, in bytes
+PREFIX_LENGTHS_BYTES = (512, 2048, 8192, 32768)  # a text has a hash at each that it reaches
 BYTES_PER_TOKEN = 4
-MOST_MESSAGES = 64  # that are read
+MAX_HASHED_MESSAGES = 64
 
 Piece = str | bytes
-Kind = Literal[
+PrefixKind = Literal[
     "shared",  # an adapter, grammars or a system prompt
     "opening",  # a first turn or a raw prompt, which may never come again
-    "conversation",  # one that has been answered before
+    "conversation",  # a chat that has an assistant's turn
 ]
 
 
 class PrefixHash(NamedTuple):
     hash: int
-    kind: Kind
+    kind: PrefixKind
 
 
-def keys_of(request: ReplicaRequest) -> Iterator[PrefixHash]:
-    """The salt splits the prefix cache, so it changes the keys of the text, and no others."""
+def prefix_hashes(request: ReplicaRequest) -> Iterator[PrefixHash]:
+    """The salt divides only the prefix cache, so it changes only the hashes of text."""
     generation, prompts = request.generation, request.generation.prompts
-    so_far = 0
+    crc = 0
     for name in filter(None, (request.adapter, "".join(request.keys))):
-        yield PrefixHash(so_far := crc32(_encoded(name), so_far), "shared")
-    so_far = crc32(_encoded(generation.cache_salt or ""), so_far)
+        crc = crc32(_encoded(name), crc)
+        yield PrefixHash(crc, "shared")
+    crc = crc32(_encoded(generation.cache_salt or ""), crc)
     system: Iterable[bytes] = ()
     if isinstance(prompts, Chat):
-        turns = prompts.messages[:MOST_MESSAGES]
+        turns = prompts.messages[:MAX_HASHED_MESSAGES]
         if turns[0]["role"] == "system":
-            system, turns = _cut(_pieces(turns[:1])), turns[1:]
-        own = _cut(_pieces(turns))
+            system, turns = _text_blocks(_pieces(turns[:1])), turns[1:]
+        own = _text_blocks(_pieces(turns))
         is_answered = any(each["role"] == "assistant" for each in turns)
     else:
-        own = _cut([prompts[0]]) if isinstance(prompts[0], str) else _cut_tokens(prompts[0])
-        is_answered = False
-    for part in system:
-        yield PrefixHash(so_far := crc32(part, so_far), "shared")
-    for part in own:
-        yield PrefixHash(
-            so_far := crc32(part, so_far), "conversation" if is_answered else "opening"
+        own = (
+            _text_blocks([prompts[0]]) if isinstance(prompts[0], str) else _token_blocks(prompts[0])
         )
+        is_answered = False
+    for block in system:
+        crc = crc32(block, crc)
+        yield PrefixHash(crc, "shared")
+    for block in own:
+        crc = crc32(block, crc)
+        yield PrefixHash(crc, "conversation" if is_answered else "opening")
 
 
 def _encoded(piece: Piece) -> bytes:
@@ -64,19 +67,19 @@ def _pieces(messages: list[dict[str, Any]]) -> Iterator[Piece]:
             yield part.source if isinstance(part, Image) else part
 
 
-def _cut(pieces: Iterable[Piece]) -> Iterator[bytes]:
-    """The text between one cut and the next. A later turn adds keys, and changes none."""
+def _text_blocks(pieces: Iterable[Piece]) -> Iterator[bytes]:
+    """Splits the text at the prefix lengths. A later turn adds blocks, and changes none."""
     text, start, pieces = b"", 0, iter(pieces)
-    for end in CUTS:
+    for end in PREFIX_LENGTHS_BYTES:
         while len(text) < end:
             if (piece := next(pieces, None)) is None:
                 return
-            text += _encoded(piece[: CUTS[-1]])
+            text += _encoded(piece[: PREFIX_LENGTHS_BYTES[-1]])
         yield text[start:end]
         start = end
 
 
-def _cut_tokens(tokens: list[int]) -> Iterator[bytes]:
-    for cut in CUTS:
-        if len(tokens) >= (end := cut // BYTES_PER_TOKEN):
+def _token_blocks(tokens: list[int]) -> Iterator[bytes]:
+    for length_bytes in PREFIX_LENGTHS_BYTES:
+        if len(tokens) >= (end := length_bytes // BYTES_PER_TOKEN):
             yield b"%d" % hash(tuple(tokens[:end]))

@@ -1,4 +1,4 @@
-"""Serve's request router for a model. Each ingress replica runs one of its own."""
+"""The request router of a model's deployment. Each ingress replica runs its own."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -8,44 +8,43 @@ from ray.serve.request_router import PendingRequest, ReplicaID, RunningReplica
 
 from deployments.protocol.requests import ReplicaRequest
 from deployments.routing.cache_affinity import RendezvousRanker
-from deployments.routing.prefix_hashes import PrefixHash, keys_of
-from deployments.routing.replica_choice import any_two, choose
-from deployments.routing.replica_loads import Loads, ReplicaLoad
+from deployments.routing.prefix_hashes import PrefixHash, prefix_hashes
+from deployments.routing.replica_choice import choose_replica, sample_two
+from deployments.routing.replica_loads import LoadSnapshot, ReplicaLoad
 from deployments.tenancy.fair_queue import FairQueue
 
-REMEMBERED_CALLS = 1024  # a resend follows its first call within milliseconds
+MAX_REMEMBERED_REQUESTS = 1024  # enough, because a resend follows its call within milliseconds
 
 
 @dataclass
-class Call:
-    """One call's way from the queue to its end."""
+class _RoutedCall:
+    """A call to a replica, from when it is queued until it ends."""
 
-    pending: PendingRequest
-    keys: list[PrefixHash]
+    prefixes: list[PrefixHash]
     sequences: int
     prefers: ReplicaID | None = None
     avoids: ReplicaID | None = None
-    booked: ReplicaLoad | None = None
+    counted_at: ReplicaLoad | None = None
 
-    def book(self, load: ReplicaLoad | None) -> None:
-        """Counts it as that replica's load, and no longer as another's."""
-        if self.booked:
-            self.booked.add(-1, -self.sequences)
+    def count_at(self, load: ReplicaLoad | None) -> None:
+        """Moves the call into that replica's load. With None, it counts for no replica."""
+        if self.counted_at:
+            self.counted_at.add_inflight(-1, -self.sequences)
         if load:
-            load.add(1, self.sequences)
-        self.booked = load
+            load.add_inflight(1, self.sequences)
+        self.counted_at = load
 
 
 class ModelRouter(FairQueue):
-    """Serve's own queue, probes, rejections and retries stay. This only says where to try first."""
+    """Says which replica to try first. Serve still does the queueing, probing and retrying."""
 
-    def initialize_state(self, *, by_cache: bool = True, **queueing: Any) -> None:
-        super().initialize_state(**queueing)
+    def initialize_state(self, *, by_cache: bool = True, **queue_options: Any) -> None:
+        super().initialize_state(**queue_options)
         self._by_cache = by_cache
-        self._homes = RendezvousRanker()
+        self._ranker = RendezvousRanker()
         self._loads: dict[ReplicaID, ReplicaLoad] = {}
-        self._waiting: dict[int, Call] = {}  # by the identity of the call's metadata
-        self._running: dict[tuple[ReplicaID, str], list[Call]] = {}
+        self._waiting: dict[int, _RoutedCall] = {}  # by the `id` of the call's metadata
+        self._running: dict[tuple[ReplicaID, str], list[_RoutedCall]] = {}
         self._sent_to: OrderedDict[str, ReplicaID] = OrderedDict()  # by the HTTP request's id
 
     def update_replicas(self, replicas: list[RunningReplica]) -> None:
@@ -61,89 +60,72 @@ class ModelRouter(FairQueue):
         super().on_replica_actor_died(replica_id)
 
     def on_new_queue_len_info(self, replica_id: ReplicaID, num_ongoing_requests: int) -> None:
-        self._hear(replica_id, num_ongoing_requests)
+        self.on_queue_len_probed(replica_id, num_ongoing_requests)
         super().on_new_queue_len_info(replica_id, num_ongoing_requests)
+
+    def on_queue_len_probed(self, replica_id: ReplicaID, num_ongoing_requests: int) -> None:
+        if load := self._loads.get(replica_id):
+            load.update_queue_len(num_ongoing_requests, self.now())
 
     def on_request_completed(self, replica_id: ReplicaID, internal_request_id: str) -> None:
         calls = self._running[replica_id, internal_request_id]
-        calls.pop(0).book(None)
+        calls.pop(0).count_at(None)
         if not calls:
             del self._running[replica_id, internal_request_id]
+
+    async def wait_for_replica(self, pending: PendingRequest, is_retry: bool) -> RunningReplica:
+        metadata = pending.metadata
+        call = self._waiting[id(metadata)] = self._new_call(pending, is_retry)
+        try:
+            replica = await super().wait_for_replica(pending, is_retry)
+        finally:
+            self._waiting.pop(id(metadata)).count_at(None)
+        call.count_at(self._loads.get(replica.replica_id))
+        request_id = metadata.internal_request_id
+        self._running.setdefault((replica.replica_id, request_id), []).append(call)
+        self._sent_to[request_id] = replica.replica_id
+        if len(self._sent_to) > MAX_REMEMBERED_REQUESTS:
+            self._sent_to.popitem(last=False)
+        return replica
 
     async def choose_replicas(
         self,
         candidate_replicas: list[RunningReplica],
         pending_request: PendingRequest | None = None,
     ) -> list[list[RunningReplica]]:
-        """The choice is booked at once, for a burst is routed before any of it is sent."""
+        """The best replica, and then two random ones in case it is full.
+
+        The call counts as the best one's load at once, because a whole burst is routed before any
+        of it is sent.
+        """
         assert pending_request
         pending_request.routing_context.should_backoff = True
         call = self._waiting[id(pending_request.metadata)]
-        call.book(None)
+        call.count_at(None)
         replicas = list(self._loads.values())
-        best = self._best(call, replicas)
-        call.book(best)
-        return [[best.replica] if best else [], [each.replica for each in any_two(replicas)]]
+        best = self._best_replica(call, replicas)
+        call.count_at(best)
+        return [[best.replica] if best else [], [each.replica for each in sample_two(replicas)]]
 
-    def _hear(self, replica_id: ReplicaID, requests: int) -> None:
-        if load := self._loads.get(replica_id):
-            load.hear(requests, self._get_curr_time_s())
-
-    def _best(self, call: Call, replicas: list[ReplicaLoad]) -> ReplicaLoad | None:
-        loads = Loads(replicas, self._get_curr_time_s())
-        if call.prefers and (asked := self._loads.get(call.prefers)) and loads.has_room(asked):
-            return asked
+    def _best_replica(self, call: _RoutedCall, replicas: list[ReplicaLoad]) -> ReplicaLoad | None:
+        loads = LoadSnapshot(replicas, self.now())
+        preferred = self._loads.get(call.prefers) if call.prefers else None
+        if preferred and loads.has_room(preferred):
+            return preferred
         if call.avoids and len(replicas) > 1:
             replicas = [each for each in replicas if each.replica.replica_id != call.avoids]
-        return choose(self._homes.rank(call.keys, replicas), loads)
+        return choose_replica(self._ranker.rank(call.prefixes, replicas), loads)
 
-    def _call(self, pending: PendingRequest, is_retry: bool) -> Call:
+    def _new_call(self, pending: PendingRequest, is_retry: bool) -> _RoutedCall:
         request = pending.args[0] if pending.args else None
         if not isinstance(request, ReplicaRequest):  # such as tokenizing, which no cache helps
-            return Call(pending, keys=[], sequences=1)
-        keys = list(keys_of(request)) if self._by_cache else []
-        self._homes.note(keys, len(self._loads))
-        call = Call(pending, keys, request.generation.choices)
+            return _RoutedCall(prefixes=[], sequences=1)
+        prefixes = list(prefix_hashes(request)) if self._by_cache else []
+        self._ranker.record(prefixes, len(self._loads))
+        call = _RoutedCall(prefixes, request.generation.choices)
         previous = self._sent_to.get(pending.metadata.internal_request_id)
-        if is_retry:  # that replica refused it, or could not be reached
+        if is_retry:  # The previous replica rejected the call, or could not be reached.
             call.avoids = previous
-        elif request.inline_grammars:  # that replica asked for the grammar
+        elif request.inline_grammars:  # The previous replica asked for the grammar.
             call.prefers = previous
         return call
-
-    # Serve has no public hook for the rest.
-
-    async def _probe_queue_lens(
-        self, replicas: list[RunningReplica], backoff_index: int
-    ) -> list[tuple[RunningReplica, int | None]]:
-        """Serve probes a replica that is new to it, long unheard of, or full."""
-        answers = await super()._probe_queue_lens(replicas, backoff_index)
-        for replica, requests in answers:
-            if requests is not None:
-                self._hear(replica.replica_id, requests)
-        return answers
-
-    async def _choose_replica_for_request(
-        self, pending_request: PendingRequest, *, is_retry: bool = False
-    ) -> RunningReplica:
-        """Once this returns, Serve calls `on_request_completed` exactly once."""
-        metadata = pending_request.metadata
-        call = self._waiting[id(metadata)] = self._call(pending_request, is_retry)
-        try:
-            replica = await super()._choose_replica_for_request(pending_request, is_retry=is_retry)
-        finally:
-            self._waiting.pop(id(metadata)).book(None)
-        call.book(self._loads.get(replica.replica_id))
-        request_id = metadata.internal_request_id
-        self._running.setdefault((replica.replica_id, request_id), []).append(call)
-        self._sent_to[request_id] = replica.replica_id
-        if len(self._sent_to) > REMEMBERED_CALLS:
-            self._sent_to.popitem(last=False)
-        return replica
-
-    def _get_pending_request_matching_internal_request_id(
-        self, request_metadata: Any = None
-    ) -> PendingRequest | None:
-        """Serve would match by an id that all calls for one HTTP request share, and lose some."""
-        call = self._waiting.get(id(request_metadata))
-        return call.pending if call and not call.pending.future.done() else None

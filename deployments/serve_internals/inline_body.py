@@ -1,10 +1,14 @@
 """Sends a request's body from Serve's proxy together with its headers.
 
-Left alone, the proxy sends only the headers. The ingress then calls it twice, through Ray: for the
-body, and to hear of a disconnect. Those calls are half of what the hop costs. The second is not
-needed, for the proxy also cancels the request of a client that has left.
+By itself, the proxy sends only the headers. The ingress then calls it twice through Ray: once for
+the body, and once to wait for a disconnect. Those calls are half of the cost of the hop. The second
+is not needed, because the proxy also cancels the request of a client that has left.
 
-Either side works without the other, and other applications behind the proxy see no difference.
+The middleware and the patch each work without the other, and other applications behind the proxy
+see no difference.
+
+Upstream: `StreamingHTTPRequest.receive_asgi_messages` in `ray/serve/_private/common.py`, which
+`ASGIReceiveProxy` in `ray/serve/_private/http_util.py` calls.
 """
 
 import asyncio
@@ -16,16 +20,16 @@ from ray.serve._private.common import StreamingHTTPRequest
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_INLINE_BODY_BYTES = 1 << 20  # bytes
-_SCOPE_KEY = "strictserve.messages"  # in the ASGI scope
+MAX_INLINE_BODY_BYTES = 1 << 20
+_SCOPE_KEY = "strictserve.messages"
 
-Fetch = Callable[[Any], Awaitable[bytes]]  # Serve's way to a request's next messages, pickled
-_from_the_proxy: Callable[[StreamingHTTPRequest], Fetch]
-_from_the_proxy = vars(StreamingHTTPRequest)["receive_asgi_messages"].fget
+Fetch = Callable[[Any], Awaitable[bytes]]  # returns a request's next ASGI messages, pickled
+_original_fetcher: Callable[[StreamingHTTPRequest], Fetch]
+_original_fetcher = vars(StreamingHTTPRequest)["receive_asgi_messages"].fget
 
 
 class InlineBodyMiddleware:
-    """Runs in the proxy."""
+    """Runs in the proxy, and puts a small body into the ASGI scope that Serve sends on."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -50,16 +54,18 @@ class InlineBodyMiddleware:
 
 
 def accept_inline_bodies() -> None:
-    """Called in the ingress. Serve has no hook on this side, so it replaces a private property."""
-    StreamingHTTPRequest.receive_asgi_messages = property(_fetch_of)
+    """Patches Serve in the ingress's process, where it has no hook, to read from the scope."""
+    StreamingHTTPRequest.receive_asgi_messages = property(_fetcher)
 
 
-def _fetch_of(request: StreamingHTTPRequest) -> Fetch:
+def _fetcher(request: StreamingHTTPRequest) -> Fetch:
     if _SCOPE_KEY not in request.asgi_scope:
-        return _from_the_proxy(request)
+        return _original_fetcher(request)
     unread = [request.asgi_scope.pop(_SCOPE_KEY)]
 
     async def fetch(_: Any) -> bytes:
-        return unread.pop() if unread else await asyncio.Future()  # until the request has ended
+        if unread:
+            return unread.pop()
+        return await asyncio.Future()  # Serve cancels this wait when the request ends.
 
     return fetch

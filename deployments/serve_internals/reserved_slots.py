@@ -1,7 +1,10 @@
-"""A replica's last places, which it keeps for API keys with few requests.
+"""Keeps a replica's last slots for light tenants, which are those with few requests.
 
-Routers act on old news in a burst, so only the replica can keep a flood out of them. Serve has no
-public hook for what a replica accepts.
+In a burst, routers act on outdated queue lengths, so only the replica itself can keep a flood out
+of those slots. Serve has no public hook for which calls a replica accepts.
+
+Upstream: `Replica._can_accept_request` in `ray/serve/_private/replica.py`, `RequestMetadata` in
+`ray/serve/_private/common.py`, and the constructor of `RunningReplica`.
 """
 
 from typing import Any
@@ -9,35 +12,36 @@ from typing import Any
 from ray.serve._private.replica import Replica
 from ray.serve.request_router import RunningReplica
 
-_PASS = "strictserve_may_use_reserve"  # on a call's metadata, which Serve pickles whole
+# An attribute of a call's metadata. Serve pickles the whole object, so it reaches the replica.
+_MARK = "strictserve_may_use_reserve"
 
 
-class WithoutReserve(RunningReplica):
-    """A replica as a router sees it: full while its reserve is still free."""
+class ReplicaWithoutReservedSlots(RunningReplica):
+    """A router's view of a replica, which is full when only its reserved slots are free."""
 
-    def __init__(self, info: Any, reserve: int) -> None:
+    def __init__(self, info: Any, reserved_slots: int) -> None:
         super().__init__(info)
-        self._reserve = reserve
+        self._reserved_slots = reserved_slots
 
     @property
     def max_ongoing_requests(self) -> int:
-        return super().max_ongoing_requests - self._reserve
+        return super().max_ongoing_requests - self._reserved_slots
 
 
-def open_reserve_to(metadata: Any) -> None:
-    setattr(metadata, _PASS, True)
+def allow_reserved_slot(metadata: Any) -> None:
+    setattr(metadata, _MARK, True)
 
 
-def may_use_reserve(metadata: Any) -> bool:
-    return hasattr(metadata, _PASS)
+def may_use_reserved_slot(metadata: Any) -> bool:
+    return hasattr(metadata, _MARK)
 
 
-def keep_reserve(ordinary_places: int) -> None:
-    """In a replica's process. What it turns away goes back to its place in the router's queue."""
+def keep_reserve(ordinary_slots: int) -> None:
+    """Patches Serve in a replica's process. A rejected call goes back to the router's queue."""
     serve_accepts = Replica._can_accept_request
 
     def accepts(replica: Replica, metadata: Any) -> bool:
-        has_place = replica.get_num_ongoing_requests() < ordinary_places
-        return (has_place or may_use_reserve(metadata)) and serve_accepts(replica, metadata)
+        has_slot = replica.get_num_ongoing_requests() < ordinary_slots
+        return (has_slot or may_use_reserved_slot(metadata)) and serve_accepts(replica, metadata)
 
     Replica._can_accept_request = accepts

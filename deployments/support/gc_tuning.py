@@ -1,9 +1,10 @@
-"""Python's cycle collector, for a process that has many requests in flight."""
+"""Tunes Python's cycle collector for a process that has many requests in flight."""
 
 import gc
 
-NEW_OBJECTS = 10_000  # between collections; at Python 3.11's 700, each walks the same live requests
+# At Python 3.11's default of 700, one collection after another scans the same live requests.
+ALLOCATIONS_PER_COLLECTION = 10_000
 
 
 def collect_less_often() -> None:
-    gc.set_threshold(NEW_OBJECTS)
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)

@@ -1,4 +1,4 @@
-"""Ends what a process has started."""
+"""Kills the descendants of a process."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ import psutil
 
 
 def kill_children(pid: int | None = None) -> None:
-    """All descendants of `pid`, or of this process. It returns once they are dead."""
+    """Kills all descendants of `pid`, or of this process, and waits up to a second for them."""
     children = psutil.Process(pid).children(recursive=True)
     for child in children:
         with suppress(psutil.NoSuchProcess):

@@ -1,4 +1,4 @@
-"""A cache that is bounded in bytes."""
+"""An LRU cache that is bounded by the total size of its entries."""
 
 from collections import OrderedDict
 from collections.abc import Container
@@ -9,7 +9,7 @@ V = TypeVar("V")
 
 
 class SizedCache(Generic[K, V]):
-    """Evicts the least recently used, but never a `pinned` key or the newest."""
+    """It never evicts a `pinned` key or the newest entry, even if that exceeds the limit."""
 
     def __init__(self, limit: float, pinned: Container[K] = ()) -> None:
         self.size = 0
@@ -37,14 +37,14 @@ class SizedCache(Generic[K, V]):
             self.size -= self._entries.pop(key)[1]
 
     def make_room(self, size: int) -> list[K]:
-        """Returns the keys that it evicted."""
+        """Evicts entries until `size` more would fit, and returns their keys."""
         evicted, excess = [], self.size + size - self._limit
-        for key, (_, own) in self._entries.items():
+        for key, (_, entry_size) in self._entries.items():
             if excess <= 0:
                 break
             if key not in self._pinned:
                 evicted.append(key)
-                excess -= own
+                excess -= entry_size
         for key in evicted:
             self.discard(key)
         return evicted

@@ -14,7 +14,7 @@ class ReportedError(Exception):
 
 
 def describe(failure: BaseException) -> str:
-    """The exception, then each one that led to it."""
+    """The type and frames of the exception, and then of each one that led to it."""
     parts: list[str] = []
     chain = [failure]
     for error in chain:  # The list grows as causes are found.

@@ -1,4 +1,4 @@
-"""Where API keys come from, what stands beside them, and when they are needed."""
+"""Reads API keys, with their names and limits, from the environment and from a file."""
 
 import ipaddress
 import os
@@ -15,17 +15,17 @@ if TYPE_CHECKING:  # it loads Ray, which the HTTP routes do without
 
 VARIABLE = "STRICTSERVE_API_KEYS"
 
-MIN_KEY_AFTER_SETTING = 16  # characters
+MIN_KEY_AFTER_SETTING_CHARS = 16
 
 _SETTING = re.compile(r"[A-Za-z_-]+=[^=]+")  # A key in base 64 has `=` only at its end.
-# These are a rule such as `---`, a word in quotes or brackets, and a variable left unexpanded.
+# Matches a separator such as `---`, a word in quotes or brackets, and an unexpanded variable.
 _NOT_A_KEY = re.compile(r"""[\W_]+|["'\[<].*["'\]>]|\$[A-Z_0-9]+|\$[{(].*""")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-_COUNT = re.compile(r"[1-9][0-9]{0,14}")
+_LIMIT_VALUE = re.compile(r"[1-9][0-9]{0,14}")
 
 
 class Limits(NamedTuple):
-    """For the whole service, and for all keys of one name together."""
+    """A tenant's limits. They hold for the whole service, and for all its keys together."""
 
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
@@ -33,7 +33,7 @@ class Limits(NamedTuple):
 
 
 NO_LIMITS = Limits()
-_SETTINGS = ("name", *Limits._fields)
+_SETTING_NAMES = ("name", *Limits._fields)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def load_keys(settings: "Settings", host: str) -> list[ApiKey]:
             f"listening on {host} needs an API key: set {VARIABLE} or api_key_file, "
             "or opt out with allow_anonymous"
         )
-    _check_agreement(keys)
+    _check_consistency(keys)
     return keys
 
 
@@ -73,64 +73,78 @@ def _parse(text: str, source: str, splits_at_commas: bool) -> list[ApiKey]:
     """Each line is blank, a comment, or one key with its settings."""
     keys: list[ApiKey] = []
     for number, line in enumerate(text.splitlines(), 1):
-        line, place = line.removeprefix("\ufeff").strip(), f"{source}, line {number}"
-        if line and not line.startswith("#"):
-            keys += _comma_separated(line, place) if splits_at_commas else [_key(line, place)]
+        line = line.removeprefix("\ufeff").strip()
+        if not line or line.startswith("#"):
+            continue
+        location = f"{source}, line {number}"
+        keys += (
+            _parse_comma_separated(line, location)
+            if splits_at_commas
+            else [_parse_key(line, location)]
+        )
     if not keys:
         raise ValueError(f"{source} holds no keys")
     return keys
 
 
-def _comma_separated(line: str, line_place: str) -> Iterator[ApiKey]:
+def _parse_comma_separated(line: str, line_location: str) -> Iterator[ApiKey]:
     """Refuses a word that may be the end of a setting, as in `name=a,b` or `=2,000,000`."""
     follows_setting = False
     for number, entry in enumerate(filter(str.strip, line.split(",")), 1):
-        place = f"{line_place}, key {number}"
-        key = _key(entry, place)
+        location = f"{line_location}, key {number}"
+        key = _parse_key(entry, location)
         is_doubtful = key.name == UNNAMED or key.secret.isdigit()
-        if follows_setting and is_doubtful and len(key.secret) < MIN_KEY_AFTER_SETTING:
+        if follows_setting and is_doubtful and len(key.secret) < MIN_KEY_AFTER_SETTING_CHARS:
             raise ValueError(
-                f"{place}: it looks like the end of the setting before it, and a setting cannot "
-                f"hold a comma. If it is a key, give it {MIN_KEY_AFTER_SETTING} characters or "
-                "more, or a line of its own"
+                f"{location}: it looks like the end of the setting before it, and a setting cannot "
+                f"hold a comma. If it is a key, give it {MIN_KEY_AFTER_SETTING_CHARS} characters "
+                "or more, or a line of its own"
             )
         follows_setting = key.name != UNNAMED
         yield key
 
 
-def _key(entry: str, place: str) -> ApiKey:
+def _parse_key(entry: str, location: str) -> ApiKey:
     secret, *words = entry.split()
     if any(word.startswith("#") for word in (secret, *words)):
-        raise ValueError(f"{place}: a comment needs a line of its own")
+        raise ValueError(f"{location}: a comment needs a line of its own")
     if "," in entry:
-        raise ValueError(f"{place}: a key or a setting cannot hold a comma. Write one key a line")
-    if _SETTING.fullmatch(secret) or secret.startswith(tuple(f"{each}=" for each in _SETTINGS)):
-        raise ValueError(f"{place}: the key must come before its settings")
+        raise ValueError(
+            f"{location}: a key or a setting cannot hold a comma. Write one key a line"
+        )
+    if _SETTING.fullmatch(secret) or secret.startswith(
+        tuple(f"{each}=" for each in _SETTING_NAMES)
+    ):
+        raise ValueError(f"{location}: the key must come before its settings")
     if _NOT_A_KEY.fullmatch(secret) or not secret.isprintable():
         raise ValueError(
-            f"{place}: this is not a key. Remove any quotes, brackets, unexpanded variable or "
+            f"{location}: this is not a key. Remove any quotes, brackets, unexpanded variable or "
             "invisible character"
         )
-    if not words:
-        return ApiKey(secret)
-    given = dict(word.partition("=")[::2] for word in words)
-    if len(given) < len(words) or given.keys() - _SETTINGS:
-        known = ", ".join(f"{setting}=VALUE" for setting in _SETTINGS)
+    return _named_key(secret, words, location) if words else ApiKey(secret)
+
+
+def _named_key(secret: str, words: list[str], location: str) -> ApiKey:
+    given = {setting: value for setting, _, value in (word.partition("=") for word in words)}
+    if len(given) < len(words) or given.keys() - _SETTING_NAMES:
+        known = ", ".join(f"{setting}=VALUE" for setting in _SETTING_NAMES)
         raise ValueError(
-            f"{place}: only these may follow a key, once each and with no space inside: {known}"
+            f"{location}: only these may follow a key, once each and with no space inside: {known}"
         )
     name = given.pop("name", "")
     if not _NAME.fullmatch(name):
-        raise ValueError(f"{place}: it needs name=, with up to 64 letters, digits, '.', '_' or '-'")
+        raise ValueError(
+            f"{location}: it needs name=, with up to 64 letters, digits, '.', '_' or '-'"
+        )
     if name in (secret, UNNAMED, ANONYMOUS.name):
-        raise ValueError(f"{place}: a name cannot be the key, {UNNAMED!r} or {ANONYMOUS.name!r}")
+        raise ValueError(f"{location}: a name cannot be the key, {UNNAMED!r} or {ANONYMOUS.name!r}")
     for setting, value in given.items():
-        if not _COUNT.fullmatch(value):
-            raise ValueError(f"{place}: {setting} must be a whole number above 0")
+        if not _LIMIT_VALUE.fullmatch(value):
+            raise ValueError(f"{location}: {setting} must be a whole number above 0")
     return ApiKey(secret, name, Limits(**{setting: int(value) for setting, value in given.items()}))
 
 
-def _check_agreement(keys: Iterable[ApiKey]) -> None:
+def _check_consistency(keys: Iterable[ApiKey]) -> None:
     names: dict[str, str] = {}
     limits: dict[str, Limits] = {}
     for key in keys:

@@ -1,4 +1,4 @@
-"""Gives each key name its own prefix cache, by way of vLLM's `cache_salt`.
+"""Gives each tenant its own prefix cache, by way of vLLM's `cache_salt`.
 
 With one cache for all, `cached_tokens` and the time to the first token would let one team confirm
 a guess at another team's prompt.

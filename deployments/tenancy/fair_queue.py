@@ -1,7 +1,10 @@
-"""Serve's queue for a model, shared among API keys.
+"""Shares Serve's queue for a model among tenants.
 
-Requests stay in Serve's own queue, where its autoscaler counts them. Serve has no public hook for
-who gets a free place, or for who is refused when the queue is full.
+- Free slots go to the waiting tenants in round-robin order.
+- When the queue is full, the tenant with the most waiting requests loses its newest.
+- A light tenant, which has fewer requests than a replica has reserved slots, may use those slots.
+
+Requests stay in Serve's own queue, so that its autoscaler counts them.
 """
 
 import asyncio
@@ -11,134 +14,141 @@ from itertools import count
 from typing import Any
 
 from ray.serve.exceptions import BackPressureError
-from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
+from ray.serve.request_router import PendingRequest, ReplicaID, RunningReplica
 
-from deployments.serve_internals.reserved_slots import WithoutReserve, open_reserve_to
+from deployments.serve_internals.reserved_slots import (
+    ReplicaWithoutReservedSlots,
+    allow_reserved_slot,
+)
+from deployments.serve_internals.router_hooks import HookedRouter
 from deployments.tenancy.request_context import current_context
 
-# Seconds that a request waits for the replica that suits it, before any place will do.
-PATIENCE = 0.05
+# How long a request waits for the replica that suits it. After that, it takes any free slot.
+OVERDUE_AFTER_S = 0.05
 
 
 @dataclass
 class _Waiter:
     pending: PendingRequest
     tenant_id: int
-    is_quiet: bool  # its key has so few requests that it may use the reserve
+    is_light: bool  # whether its tenant was light when it arrived
     is_overdue: bool
-    eviction: asyncio.Timeout
+    eviction: asyncio.Timeout  # made to expire, to refuse the request
     timer: asyncio.TimerHandle | None = None
 
 
-class FairQueue(RequestRouter):
+class FairQueue(HookedRouter):
     def initialize_state(
         self, *, max_queued: int | None = None, reserved_slots: int = 0, **_: Any
     ) -> None:
-        """`reserve` is the places at each replica for keys with fewer requests than that."""
-        self._max_queued, self._reserve = max_queued, reserved_slots
-        self._waiters: dict[int, _Waiter] = {}  # by the identity of their metadata
-        self._lines: dict[int, dict[int, _Waiter]] = defaultdict(dict)  # the same, by share
-        self._last_turns: dict[int, int] = defaultdict(int)  # by share
-        self._used_turns: dict[int, int] = defaultdict(int)  # the last that a replica accepted
-        self._turn_numbers = count(1)
+        super().initialize_state()
+        self._max_queued, self._reserved_slots = max_queued, reserved_slots
+        self._waiters: dict[int, _Waiter] = {}  # by the `id` of their metadata
+        self._queues: dict[int, dict[int, _Waiter]] = defaultdict(dict)  # the same, by tenant
+        # By tenant, the sequence numbers of its last assignment, and of its last accepted one.
+        self._last_assigned: dict[int, int] = defaultdict(int)
+        self._last_accepted: dict[int, int] = defaultdict(int)
+        self._sequence_numbers = count(1)
 
     def create_replica_wrapper(self, replica_info: Any) -> RunningReplica:
-        return WithoutReserve(replica_info, self._reserve)
+        return ReplicaWithoutReservedSlots(replica_info, self._reserved_slots)
 
     def on_request_routed(self, _: PendingRequest, replica_id: ReplicaID, result: Any) -> None:
-        share = current_context().tenant.tenant_id
-        self._used_turns[share] = self._last_turns[share] = next(self._turn_numbers)
+        tenant_id, number = current_context().tenant.tenant_id, next(self._sequence_numbers)
+        self._last_accepted[tenant_id] = self._last_assigned[tenant_id] = number
 
-    async def _choose_replica_for_request(
-        self, pending_request: PendingRequest, *, is_retry: bool = False
-    ) -> RunningReplica:
-        visit = current_context()
-        share, is_quiet = visit.tenant.tenant_id, visit.own_ahead < self._reserve
-        if is_retry:  # the place was gone, so its key has not had that turn
-            self._last_turns[share] = self._used_turns[share]
-            visit.begin("queue")
+    async def wait_for_replica(self, pending: PendingRequest, is_retry: bool) -> RunningReplica:
+        context = current_context()
+        tenant_id = context.tenant.tenant_id
+        if is_retry:  # The replica rejected the call, so that assignment does not count.
+            self._last_assigned[tenant_id] = self._last_accepted[tenant_id]
+            context.begin("queue")
         elif self._max_queued and len(self._waiters) >= self._max_queued:
-            self._make_room(share)
-        waiter = _Waiter(pending_request, share, is_quiet, is_retry, asyncio.timeout(None))
+            self._evict_or_refuse(tenant_id)
+        waiter = _Waiter(
+            pending,
+            tenant_id,
+            is_light=context.own_ahead < self._reserved_slots,
+            is_overdue=is_retry,
+            eviction=asyncio.timeout(None),
+        )
         try:
             async with waiter.eviction:
-                self._enter(waiter)
-                replica = await super()._choose_replica_for_request(
-                    pending_request, is_retry=is_retry
-                )
+                self._enqueue(waiter)
+                replica = await super().wait_for_replica(pending, is_retry)
         except TimeoutError:
-            raise self._refusal() from None
+            raise self._queue_full_error() from None
         finally:
-            self._leave(waiter)
-        visit.begin("generate")
+            self._dequeue(waiter)
+        context.begin("generate")
         return replica
 
-    def _fulfill_next_pending_request(
-        self, replica: RunningReplica, request_metadata: Any = None
-    ) -> None:
-        """A request has found a place. If it is another key's turn, Serve lets it look again."""
-        if finder := self._waiters.get(id(request_metadata)):
-            firsts = (next(iter(line.values())) for line in self._lines.values())
-            rivals = [each for each in firsts if each.is_overdue and not each.pending.future.done()]
-            winner = min([finder, *rivals], key=lambda each: self._last_turns[each.tenant_id])
-            if winner is not finder:
-                self._stop_routing(winner)
-                # So that the finder asks the replica, and does not count on the same place.
-                self.replica_queue_len_cache.invalidate_key(replica.replica_id)
-            self._place(winner, replica)
+    def on_slot_found(self, pending: PendingRequest, replica: RunningReplica) -> None:
+        """The finder competes with overdue requests. The least recently served tenant wins."""
+        if not (finder := self._waiters.get(id(pending.metadata))):
+            return
+        heads = (next(iter(queue.values())) for queue in self._queues.values())
+        overdue = [each for each in heads if each.is_overdue and not each.pending.future.done()]
+        winner = min([finder, *overdue], key=lambda each: self._last_assigned[each.tenant_id])
+        self._record_assignment(winner)
+        if winner is finder:
+            self.assign(pending, replica)
+        else:
+            # The finder must now probe this replica. The cached length still shows the free slot.
+            self.replica_queue_len_cache.invalidate_key(replica.replica_id)
+            self.assign_out_of_order(winner.pending, replica)
 
-    def _enter(self, waiter: _Waiter) -> None:
-        identity = id(waiter.pending.metadata)
-        self._waiters[identity] = self._lines[waiter.tenant_id][identity] = waiter
-        waiter.timer = self._event_loop.call_later(PATIENCE, self._lose_patience, waiter)
+    def _enqueue(self, waiter: _Waiter) -> None:
+        metadata_id = id(waiter.pending.metadata)
+        self._waiters[metadata_id] = self._queues[waiter.tenant_id][metadata_id] = waiter
+        self._start_timer(waiter)
 
-    def _leave(self, waiter: _Waiter) -> None:
-        identity = id(waiter.pending.metadata)
+    def _dequeue(self, waiter: _Waiter) -> None:
+        metadata_id = id(waiter.pending.metadata)
         if waiter.timer:
             waiter.timer.cancel()
-        if self._waiters.pop(identity, None):
-            del self._lines[waiter.tenant_id][identity]
-            if not self._lines[waiter.tenant_id]:
-                del self._lines[waiter.tenant_id]
+        if self._waiters.pop(metadata_id, None):
+            del self._queues[waiter.tenant_id][metadata_id]
+            if not self._queues[waiter.tenant_id]:
+                del self._queues[waiter.tenant_id]
 
-    def _place(self, waiter: _Waiter, replica: RunningReplica) -> None:
-        self._last_turns[waiter.tenant_id] = next(self._turn_numbers)
-        self._leave(waiter)
-        super()._fulfill_next_pending_request(replica, waiter.pending.metadata)
+    def _record_assignment(self, waiter: _Waiter) -> None:
+        self._last_assigned[waiter.tenant_id] = next(self._sequence_numbers)
+        self._dequeue(waiter)
 
-    def _stop_routing(self, waiter: _Waiter) -> None:
-        """Or Serve would route it twice, if the replica sent it back."""
-        for place, pending in enumerate(self._pending_requests_to_route):
-            if pending is waiter.pending:
-                del self._pending_requests_to_route[place]
-                return
+    def _start_timer(self, waiter: _Waiter) -> None:
+        loop = asyncio.get_running_loop()
+        waiter.timer = loop.call_later(OVERDUE_AFTER_S, self._on_overdue, waiter)
 
-    def _lose_patience(self, waiter: _Waiter) -> None:
+    def _on_overdue(self, waiter: _Waiter) -> None:
+        """A light tenant's request now tries for a reserved slot, until it has left the queue."""
         waiter.is_overdue = True
-        if not waiter.is_quiet or waiter.pending.future.done():
+        if not waiter.is_light or waiter.pending.future.done():
             return
-        replica = max(self.curr_replicas.values(), key=self._free_places, default=None)
-        is_flooding = len(self._lines[waiter.tenant_id]) > self._reserve  # since this request came
-        if replica and not is_flooding and self._free_places(replica) > 0:
-            open_reserve_to(waiter.pending.metadata)
-            self._stop_routing(waiter)
-            self._place(waiter, replica)
+        replica = max(self.curr_replicas.values(), key=self._free_slots, default=None)
+        is_still_light = len(self._queues[waiter.tenant_id]) <= self._reserved_slots
+        if replica and is_still_light and self._free_slots(replica) > 0:
+            allow_reserved_slot(waiter.pending.metadata)
+            self._record_assignment(waiter)
+            self.assign_out_of_order(waiter.pending, replica)
         else:
-            waiter.timer = self._event_loop.call_later(PATIENCE, self._lose_patience, waiter)
+            self._start_timer(waiter)
 
-    def _free_places(self, replica: RunningReplica) -> int:
-        """With the reserve, as last heard. If that is wrong, the replica sends a request back."""
+    def _free_slots(self, replica: RunningReplica) -> int:
+        """An estimate that includes the reserved slots. If it is too high, the replica rejects."""
         ongoing = self.replica_queue_len_cache.get(replica.replica_id)
-        return self._reserve + (0 if ongoing is None else replica.max_ongoing_requests - ongoing)
+        if ongoing is None:
+            return self._reserved_slots
+        return self._reserved_slots + replica.max_ongoing_requests - ongoing
 
-    def _make_room(self, tenant_id: int) -> None:
-        """The last in the longest line goes. That may be the newcomer."""
-        longest = max(self._lines.values(), key=len)
-        if len(longest) <= len(self._lines.get(tenant_id, ())) + 1:
-            raise self._refusal()
-        last = next(reversed(longest.values()))
-        self._leave(last)
-        last.eviction.reschedule(0)
+    def _evict_or_refuse(self, tenant_id: int) -> None:
+        """Drops the newest request of the longest queue, which may be the one that is arriving."""
+        longest = max(self._queues.values(), key=len)
+        if len(longest) <= len(self._queues.get(tenant_id, ())) + 1:
+            raise self._queue_full_error()
+        newest = next(reversed(longest.values()))
+        self._dequeue(newest)
+        newest.eviction.reschedule(0)
 
-    def _refusal(self) -> BackPressureError:
+    def _queue_full_error(self) -> BackPressureError:
         return BackPressureError(len(self._waiters), self._max_queued)

@@ -1,4 +1,4 @@
-"""A semaphore at which keys take turns, so that a long line of one key delays no other."""
+"""A semaphore that serves tenants in round-robin order, so one's backlog delays no other."""
 
 import asyncio
 from collections import Counter
@@ -9,44 +9,48 @@ from deployments.tenancy.request_context import current_context
 
 
 class FairSemaphore:
-    """The key is that of the current visit. It holds at most `per_key` places at once."""
+    """The tenant is that of the current request. It holds at most `per_key` permits at once."""
 
     def __init__(self, size: int, per_key: int | None = None) -> None:
         self._free, self._per_key = size, per_key or size
-        self._held: Counter[int] = Counter()  # by share
-        # The lines are by share, the next one first. Each is an ordered set of waiters.
-        self._lines: dict[int, dict[asyncio.Future[None], None]] = {}
+        self._held: Counter[int] = Counter()  # permits, by tenant
+        # By tenant, in the order in which they will be served. Each queue is an ordered set.
+        self._queues: dict[int, dict[asyncio.Future[None], None]] = {}
 
     @property
     def own_waiting(self) -> int:
-        return len(self._lines.get(current_context().tenant.tenant_id, ()))
+        """How many of the current tenant's requests wait for a permit."""
+        return len(self._queues.get(current_context().tenant.tenant_id, ()))
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
-        share, turn = current_context().tenant.tenant_id, asyncio.get_running_loop().create_future()
-        self._lines.setdefault(share, {})[turn] = None
-        self._grant()
+        tenant_id = current_context().tenant.tenant_id
+        permit = asyncio.get_running_loop().create_future()
+        self._queues.setdefault(tenant_id, {})[permit] = None
+        self._grant_next()
         try:
-            await asyncio.shield(turn)
+            await asyncio.shield(permit)
             yield
         finally:
-            if turn.done():
+            if permit.done():
                 self._free += 1
-                self._held[share] -= 1
-                self._grant()
+                self._held[tenant_id] -= 1
+                self._grant_next()
             else:
-                del self._lines[share][turn]
-                if not self._lines[share]:
-                    del self._lines[share]
+                del self._queues[tenant_id][permit]
+                if not self._queues[tenant_id]:
+                    del self._queues[tenant_id]
 
-    def _grant(self) -> None:
-        """Gives a free place to the first key that may have one, and sends that key to the back."""
-        ready = (share for share in self._lines if self._held[share] < self._per_key)
-        if self._free and (share := next(ready, None)) is not None:
-            line = self._lines.pop(share)
-            del line[turn := next(iter(line))]
-            if line:
-                self._lines[share] = line
-            self._free -= 1
-            self._held[share] += 1
-            turn.set_result(None)
+    def _grant_next(self) -> None:
+        """Gives a free permit to the first tenant under its limit, and moves that one last."""
+        eligible = (each for each in self._queues if self._held[each] < self._per_key)
+        if not self._free or (tenant_id := next(eligible, None)) is None:
+            return
+        queue = self._queues.pop(tenant_id)
+        permit = next(iter(queue))
+        del queue[permit]
+        if queue:
+            self._queues[tenant_id] = queue
+        self._free -= 1
+        self._held[tenant_id] += 1
+        permit.set_result(None)

@@ -1,4 +1,4 @@
-"""A pool of threads at which API keys take turns, for work that would hold up an event loop."""
+"""A thread pool that tenants share fairly, for work that would block an event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,11 +16,12 @@ class FairThreads:
         self.turns = FairSemaphore(size, per_key)
 
     async def run(self, work: Callable[[], T]) -> T:
-        """Work whose caller leaves before its turn is never started."""
+        """If the caller is cancelled while it waits for a thread, the work never starts."""
         async with self.turns.take():
             running = asyncio.get_running_loop().run_in_executor(self._threads, work)
             try:
                 return await asyncio.shield(running)
-            except asyncio.CancelledError:  # A thread cannot be stopped, so its key keeps the turn.
+            except asyncio.CancelledError:
+                # A thread cannot be stopped, so the tenant keeps its permit until the work ends.
                 await asyncio.gather(running, return_exceptions=True)
                 raise

@@ -1,4 +1,4 @@
-"""The request that an ingress replica is working on, for every queue and record on its way."""
+"""The current request's tenant and usage, which queues, metrics, logs and traces read."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,21 +11,21 @@ Phase = Literal["fetch_images", "compile", "queue", "generate", "check"]
 
 @dataclass(slots=True)
 class RequestContext:
-    """It has no place for a client's text, so none can reach a log or a trace from here."""
+    """It has no field for a client's text, so none can reach a log or a trace from here."""
 
     tenant: Tenant = ANONYMOUS
-    own_ahead: int = 0  # its key's requests that were ongoing here when it came
-    cache_namespace: str | None = None  # its part of the prefix cache, on a server with keys
+    own_ahead: int = 0  # its tenant's ongoing requests at this ingress replica when it arrived
+    cache_namespace: str | None = None  # its tenant's part of the prefix cache, if there are keys
     model: str = ""
     outcome: str = ""
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
     def begin(self, phase: Phase) -> None:
-        """Ends the phase before. Only a traced visit takes note."""
+        """Ends the previous phase. This does nothing unless the request is traced."""
 
 
-VISIT: ContextVar[RequestContext] = ContextVar("visit")
+VISIT: ContextVar[RequestContext] = ContextVar("request_context")
 
 
 def current_context() -> RequestContext:

@@ -1,4 +1,7 @@
-"""Tokens, by model and key. The ingress counts a whole reply's, and a replica any other's."""
+"""The metrics of tokens, by model and key name.
+
+The ingress counts a finished reply's tokens. The model's replica counts those of an aborted one.
+"""
 
 from typing import NamedTuple
 

@@ -1,7 +1,7 @@
-"""The one place that knows what each key has used. It lends ingress replicas parts of the rest.
+"""Keeps the account of what each tenant has used, and leases the rest to ingress replicas.
 
-A rate is kept as a *debt*: the seconds that the rate needs to pay for what was used. A key may
-run up a minute of it.
+Rates follow the generic cell rate algorithm (GCRA). Usage is kept as a *debt*: the seconds in which
+the allowed rate would pay it off. A tenant is at its limit when it owes a minute.
 """
 
 import time
@@ -12,103 +12,115 @@ from typing import NamedTuple
 
 from deployments.tenancy.api_keys import Limits
 
-MINUTE = 60
-SILENCE = 3  # seconds after which an ingress replica is taken for dead, and its grant is free
+MINUTE_S = 60
+LEASE_TTL_S = 3  # An ingress replica that has not synced for this long loses its lease.
 
 
-class Debts(NamedTuple):
-    requests: float = 0
-    tokens: float = 0
+class RateDebt(NamedTuple):
+    requests_s: float = 0
+    tokens_s: float = 0
 
-    def after(self, seconds: float, limits: Limits, requests: int = 0, tokens: int = 0) -> "Debts":
-        return Debts(
-            max(0, self.requests - seconds) + _cost(requests, limits.requests_per_minute),
-            max(0, self.tokens - seconds) + _cost(tokens, limits.tokens_per_minute),
+    def after(
+        self, elapsed_s: float, limits: Limits, requests: int = 0, tokens: int = 0
+    ) -> "RateDebt":
+        """The debt once that time has passed, and those requests and tokens have been used."""
+        return RateDebt(
+            max(0, self.requests_s - elapsed_s) + _cost_s(requests, limits.requests_per_minute),
+            max(0, self.tokens_s - elapsed_s) + _cost_s(tokens, limits.tokens_per_minute),
         )
 
 
-def _cost(amount: int, per_minute: int | None) -> float:
-    return MINUTE * amount / per_minute if per_minute else 0
+def _cost_s(amount: int, per_minute: int | None) -> float:
+    return MINUTE_S * amount / per_minute if per_minute else 0
 
 
-def requests_left(debts: Debts, limits: Limits) -> float:
+def requests_left(debt: RateDebt, limits: Limits) -> float:
     if not (per_minute := limits.requests_per_minute):
         return inf
-    return floor(round(per_minute * (1 - debts.requests / MINUTE), 6))
+    return floor(round(per_minute * (1 - debt.requests_s / MINUTE_S), 6))
 
 
-class Report(NamedTuple):
-    """One key at one ingress replica."""
+class UsageReport(NamedTuple):
+    """What one ingress replica tells the coordinator about one tenant."""
 
     limits: Limits
-    requests: int  # admitted since its last report
-    tokens: int
+    requests: int  # admitted since the last report
+    tokens: int  # used since the last report
     ongoing: int
-    waiting: int  # for a larger grant
-    debts: Debts  # as last heard, from which a new ledger goes on
-    is_last: bool  # the key is idle there, and its grant is free
+    waiting: int  # requests that wait for a larger lease
+    debt: RateDebt  # as the replica last knew it. A new coordinator starts from this.
+    is_idle: bool  # if so, the replica gives up its lease
 
 
 class QuotaLease(NamedTuple):
-    """What an ingress replica may do on its own. It replaces the grant before."""
+    """What an ingress replica may admit without asking. It replaces the previous lease."""
 
-    requests: float = 0  # to admit
-    slots: float = 0  # to have ongoing
-    debts: Debts = Debts()
-    holders: int = 1  # ingress replicas that serve the key
+    requests: float = 0  # new requests
+    slots: float = 0  # requests that may be ongoing at once
+    debt: RateDebt = RateDebt()
+    holders: int = 1  # ingress replicas that have a lease for this tenant
 
 
-class _Holder(NamedTuple):
-    heard_at: float
+class _LeaseHolder(NamedTuple):
+    synced_at: float
     ongoing: int
     waiting: int
-    grant: QuotaLease
-    held: QuotaLease  # it spends its old grant until the new one arrives, so the larger of the two
+    lease: QuotaLease
+    # The larger of its last two leases, because it uses the old one until the new one arrives.
+    committed: QuotaLease
+
+
+def _lease_size(
+    quota: float, *, need: int, others_need: int, others_committed: float, holders: int
+) -> float:
+    """A holder's need, plus an even part of what nobody needs, but nothing that others hold."""
+    if quota == inf:
+        return inf
+    spare = max(0, quota - need - others_need) // holders
+    return max(0, min(need + spare, quota - others_committed))
 
 
 @dataclass
 class _Account:
     limits: Limits
-    debts: Debts
+    debt: RateDebt
     updated_at: float
-    holders: dict[str, _Holder] = field(default_factory=dict)
+    holders: dict[str, _LeaseHolder] = field(default_factory=dict)  # by ingress replica
 
     def spend(self, now: float, requests: int, tokens: int) -> None:
-        self.debts = self.debts.after(now - self.updated_at, self.limits, requests, tokens)
+        self.debt = self.debt.after(now - self.updated_at, self.limits, requests, tokens)
         self.updated_at = now
 
-    def grant(self, now: float, replica: str, report: Report) -> QuotaLease:
-        """What the replica needs, and an even part of what none needs, if no other holds it."""
-        before = self.holders.pop(replica, None)
-        if report.is_last:
-            return QuotaLease(debts=self.debts)
-        self.holders = {name: h for name, h in self.holders.items() if now - h.heard_at < SILENCE}
+    def renew_lease(self, now: float, replica: str, report: UsageReport) -> QuotaLease:
+        previous = self.holders.pop(replica, None)
+        if report.is_idle:
+            return QuotaLease(debt=self.debt)
+        self.holders = {
+            name: holder
+            for name, holder in self.holders.items()
+            if now - holder.synced_at < LEASE_TTL_S
+        }
         others = self.holders.values()
         holders = len(others) + 1
-
-        def part(whole: float, need: int, their_need: int, theirs: float) -> float:
-            if whole == inf:
-                return inf
-            spare = max(0, whole - need - their_need) // holders
-            return max(0, min(need + spare, whole - theirs))
-
-        requests = part(
-            requests_left(self.debts, self.limits),
-            report.waiting,
-            sum(other.waiting for other in others),
-            sum(other.held.requests for other in others),
+        requests = _lease_size(
+            requests_left(self.debt, self.limits),
+            need=report.waiting,
+            others_need=sum(other.waiting for other in others),
+            others_committed=sum(other.committed.requests for other in others),
+            holders=holders,
         )
-        slots = part(
+        slots = _lease_size(
             self.limits.concurrent_requests or inf,
-            report.ongoing + report.waiting,
-            sum(other.ongoing + other.waiting for other in others),
-            sum(max(other.held.slots, other.ongoing) for other in others),
+            need=report.ongoing + report.waiting,
+            others_need=sum(other.ongoing + other.waiting for other in others),
+            others_committed=sum(max(other.committed.slots, other.ongoing) for other in others),
+            holders=holders,
         )
-        grant = QuotaLease(requests, slots, self.debts, holders)
-        old = before.grant if before else QuotaLease()
-        held = QuotaLease(max(requests, old.requests - report.requests), max(slots, old.slots))
-        self.holders[replica] = _Holder(now, report.ongoing, report.waiting, grant, held)
-        return grant
+        lease = QuotaLease(requests, slots, self.debt, holders)
+        old = previous.lease if previous else QuotaLease()
+        committed = QuotaLease(max(requests, old.requests - report.requests), max(slots, old.slots))
+        self.holders[replica] = _LeaseHolder(now, report.ongoing, report.waiting, lease, committed)
+        return lease
 
 
 class RateLimitCoordinator:
@@ -116,17 +128,17 @@ class RateLimitCoordinator:
         self._clock = clock
         self._accounts: dict[str, _Account] = {}
 
-    def settle(self, replica: str, reports: Mapping[str, Report]) -> dict[str, QuotaLease]:
-        """Both are by the key's name."""
-        now, grants = self._clock(), {}
+    def settle(self, replica: str, reports: Mapping[str, UsageReport]) -> dict[str, QuotaLease]:
+        """Counts an ingress replica's usage, and renews its leases. Both are by tenant name."""
+        now, leases = self._clock(), {}
         for name, report in reports.items():
-            account = self._accounts.setdefault(name, _Account(report.limits, report.debts, now))
+            account = self._accounts.setdefault(name, _Account(report.limits, report.debt, now))
             account.limits = report.limits
             account.spend(now, report.requests, report.tokens)
-            grants[name] = account.grant(now, replica, report)
-        return grants
+            leases[name] = account.renew_lease(now, replica, report)
+        return leases
 
     def charge(self, name: str, tokens: int) -> None:
-        """For a generation that was broken off, whose length only the model's replica knows."""
+        """Counts an aborted generation's tokens, which only the model's replica knows."""
         if account := self._accounts.get(name):
-            account.spend(self._clock(), 0, tokens)
+            account.spend(self._clock(), requests=0, tokens=tokens)

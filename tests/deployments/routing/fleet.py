@@ -12,7 +12,7 @@ from ray.serve.request_router import ReplicaID
 
 from deployments.protocol.requests import Chat, GenerateRequest, ReplicaRequest, Sampling
 from deployments.routing.router import ModelRouter
-from deployments.serve_internals.reserved_slots import may_use_reserve
+from deployments.serve_internals.reserved_slots import may_use_reserved_slot
 
 DEPLOYMENT = DeploymentID("model")
 
@@ -31,7 +31,7 @@ class Call:
     """What Serve calls a ReplicaResult."""
 
     def __init__(self, replica, arguments, metadata):
-        self._may_use_reserve = may_use_reserve(metadata)
+        self._may_use_reserve = may_use_reserved_slot(metadata)
         self.replica, self.arguments, self._callbacks = replica, arguments, []
 
     async def get_rejection_response(self):

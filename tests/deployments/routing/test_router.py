@@ -11,8 +11,8 @@ from deployments.app import replica_options
 from deployments.config import Settings
 from deployments.protocol.autoscaling import EXTRA_SEQUENCES
 from deployments.protocol.requests import PromptRequest
-from deployments.routing.replica_choice import IMBALANCE, SLACK
-from deployments.routing.replica_loads import FRESH_SECONDS
+from deployments.routing.replica_choice import MAX_IMBALANCE, SLACK_SEQUENCES
+from deployments.routing.replica_loads import QUEUE_LEN_TTL_S
 from deployments.serve_internals.ingress_router import IngressRouter
 from tests.deployments.routing.fleet import Fleet, request, settle
 
@@ -46,9 +46,9 @@ async def traffic(fleet, requests, clients):
 
 
 def is_idle(router):
-    accounts = (router._waiting, router._running)
+    accounts = (router._waiting, router._running, router._pending_by_metadata_id)
     return not any(accounts) and not any(
-        load.own_requests or load.extra for load in router._loads.values()
+        load.own_requests or load.extra_sequences for load in router._loads.values()
     )
 
 
@@ -95,7 +95,10 @@ async def test_one_hot_schema_spreads_evenly(length, routers):
 async def test_a_burst_on_a_new_schema_keeps_within_the_bound():
     fleet = Fleet(routers=1)
     await asyncio.gather(*(fleet.send(request(schema="new")) for _ in range(64)))
-    assert max(replica.sequences for replica in fleet.replicas) <= IMBALANCE * 16 + SLACK + 1
+    assert (
+        max(replica.sequences for replica in fleet.replicas)
+        <= MAX_IMBALANCE * 16 + SLACK_SEQUENCES + 1
+    )
 
 
 @in_a_loop
@@ -131,7 +134,7 @@ async def test_a_home_that_others_crowded_is_passed_over_and_later_tried_again()
     home.calls += [None] * 40
     asked = [await fleet.ask(request(schema=schema)) for _ in range(2)]
     home.calls.clear()
-    fleet.now += FRESH_SECONDS + 1
+    fleet.now += QUEUE_LEN_TTL_S + 1
     assert [*asked, await fleet.ask(request(schema=schema))] == [home, other, home]
 
 
@@ -159,7 +162,7 @@ async def test_a_replica_that_goes_unannounced_loses_no_request_and_moves_only_i
 @in_a_loop
 async def test_a_resent_call_goes_to_the_replica_that_asked():
     fleet = Fleet(routers=1)
-    crowd = [await fleet.send(request(schema="s")) for _ in range(2 * SLACK)]
+    crowd = [await fleet.send(request(schema="s")) for _ in range(2 * SLACK_SEQUENCES)]
     asker = await fleet.ask(request(schema="s"), request_id="mine")
     for call in crowd:
         call.finish()

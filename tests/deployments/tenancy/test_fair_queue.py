@@ -11,17 +11,17 @@ from ray.serve._private.replica import Replica
 from ray.serve.exceptions import BackPressureError
 
 from deployments.protocol.tenant import Tenant
-from deployments.serve_internals.reserved_slots import keep_reserve, open_reserve_to
+from deployments.serve_internals.reserved_slots import allow_reserved_slot, keep_reserve
 from deployments.tenancy import fair_queue
 from deployments.tenancy.request_context import VISIT, RequestContext
 from tests.deployments.routing.fleet import Fleet, request
 
-FLOOD, QUIET, OTHER = (Tenant(name, share) for share, name in enumerate("fqo"))
+FLOOD, QUIET, OTHER = (Tenant(name, number) for number, name in enumerate("fqo"))
 
 
 @pytest.fixture(autouse=True)
-def little_patience(monkeypatch):
-    monkeypatch.setattr(fair_queue, "PATIENCE", 0.002)
+def soon_overdue(monkeypatch):
+    monkeypatch.setattr(fair_queue, "OVERDUE_AFTER_S", 0.002)
 
 
 def in_a_loop(test):
@@ -42,7 +42,7 @@ async def until(condition):
 
 
 async def filled(fleet, tenant, times):
-    """Every replica is full, and the rest have waited past their patience."""
+    """Every replica is full, and the rest are overdue."""
     tasks = send(fleet, tenant, times)
     await until(
         lambda: all(len(each.calls) >= each.max_ongoing_requests for each in fleet.replicas)
@@ -122,12 +122,12 @@ async def test_serve_is_shown_a_replica_without_its_reserve():
 
 
 @pytest.mark.parametrize(("ongoing", "accepted"), [(15, [1, 1]), (16, [0, 1]), (18, [0, 0])])
-def test_a_replica_keeps_its_reserve_from_calls_with_no_pass(monkeypatch, ongoing, accepted):
+def test_a_replica_keeps_its_reserve_from_unmarked_calls(monkeypatch, ongoing, accepted):
     monkeypatch.setattr(Replica, "_can_accept_request", Replica._can_accept_request)
     keep_reserve(16)
     replica = Mock(get_num_ongoing_requests=lambda: ongoing, _is_replica_quiescing=lambda _: False)
     replica._semaphore.locked.return_value = ongoing >= 18
     calls = [RequestMetadata("1", "1"), RequestMetadata("2", "2")]
-    open_reserve_to(calls[1])
+    allow_reserved_slot(calls[1])
     arrived = pickle.loads(pickle.dumps(calls))
     assert [Replica._can_accept_request(replica, each) for each in arrived] == accepted

@@ -1,4 +1,4 @@
-"""Ingress replicas' limiters around one ledger, on a clock that the test moves."""
+"""Ingress replicas' limiters around one coordinator, on a clock that the test moves."""
 
 import asyncio
 from collections import Counter
@@ -9,12 +9,17 @@ import pytest
 from deployments.protocol.errors import ApiError
 from deployments.tenancy.api_keys import Limits
 from deployments.tenancy.limits import limiter
-from deployments.tenancy.limits.coordinator import SILENCE, Debts, RateLimitCoordinator, Report
+from deployments.tenancy.limits.coordinator import (
+    LEASE_TTL_S,
+    RateDebt,
+    RateLimitCoordinator,
+    UsageReport,
+)
 
 
 @pytest.fixture(autouse=True)
-def quick_rounds(monkeypatch):
-    monkeypatch.setattr(limiter, "PERIOD", 0)
+def quick_syncs(monkeypatch):
+    monkeypatch.setattr(limiter, "SYNC_PERIOD_S", 0)
 
 
 def in_a_loop(test):
@@ -24,7 +29,7 @@ def in_a_loop(test):
 class Cluster:
     def __init__(self, size, **limits):
         self.now, self.calls = 1000.0, 0
-        self.ledger = RateLimitCoordinator(self.clock)
+        self.coordinator = RateLimitCoordinator(self.clock)
         self.replicas = [
             limiter.Limiter({"a": Limits(**limits)}, self.settle, self.clock) for _ in range(size)
         ]
@@ -34,9 +39,9 @@ class Cluster:
 
     async def settle(self, replica, reports):
         self.calls += 1
-        if not self.ledger:
+        if not self.coordinator:
             raise ConnectionError
-        return self.ledger.settle(replica, reports)
+        return self.coordinator.settle(replica, reports)
 
     async def rest(self, seconds=0):
         for _ in range(10):
@@ -58,7 +63,7 @@ class Cluster:
         return Counter(await asyncio.gather(*(self.ask(place, tokens) for place in places)))
 
     async def warm(self):
-        """Every replica then holds a grant that it does not use."""
+        """Every replica then holds a lease that it does not use."""
         for place in range(len(self.replicas)):
             assert await self.ask(place, tokens=0) == "ok"
         await self.rest(2)
@@ -94,14 +99,14 @@ async def test_a_burst_gets_one_minutes_requests_of_the_whole_service(size, plac
 
 
 @pytest.mark.parametrize(
-    ("limit", "granted"), [("requests_per_minute", "requests"), ("concurrent_requests", "slots")]
+    ("limit", "leased"), [("requests_per_minute", "requests"), ("concurrent_requests", "slots")]
 )
-def test_a_grant_goes_to_another_only_once_its_holder_has_heard_of_the_loss(limit, granted):
-    ledger, limits = RateLimitCoordinator(lambda: 0), Limits(**{limit: 6})
+def test_a_lease_goes_to_another_only_once_its_holder_has_heard_of_the_loss(limit, leased):
+    coordinator, limits = RateLimitCoordinator(lambda: 0), Limits(**{limit: 6})
 
     def settle(replica, waiting):
-        report = Report(limits, 0, 0, 0, waiting, Debts(), False)
-        return getattr(ledger.settle(replica, {"a": report})["a"], granted)
+        report = UsageReport(limits, 0, 0, 0, waiting, RateDebt(), False)
+        return getattr(coordinator.settle(replica, {"a": report})["a"], leased)
 
     assert [settle("x", 0), settle("y", 9)] == [6, 0]
     assert [settle("x", 0), settle("y", 9)] == [0, 0]
@@ -122,7 +127,7 @@ async def test_tokens_beyond_the_limit_are_paid_back_wherever_they_were_used(siz
     assert await cluster.ask(0, tokens=700) == "ok"
     assert await cluster.ask(0) == ("tokens_per_minute", 10)
     await cluster.rest()
-    cluster.ledger.charge("a", 200)
+    cluster.coordinator.charge("a", 200)
     await cluster.rest()
     assert await cluster.ask(1) == ("tokens_per_minute", 30)
     await cluster.rest(30.1)
@@ -130,13 +135,13 @@ async def test_tokens_beyond_the_limit_are_paid_back_wherever_they_were_used(siz
 
 
 @in_a_loop
-async def test_requests_within_a_grant_make_no_call_and_neither_does_an_idle_key():
+async def test_requests_within_a_lease_make_no_call_and_neither_does_an_idle_key():
     cluster = Cluster(2, requests_per_minute=6000, concurrent_requests=10)
     await cluster.warm()
     calls = cluster.calls
     assert {await cluster.ask(place, tokens=1) for place in range(1000)} == {"ok"}
     assert cluster.calls == calls
-    await cluster.rest(limiter.IDLE + 1)
+    await cluster.rest(limiter.IDLE_AFTER_S + 1)
     await cluster.rest()
     calls = cluster.calls
     await cluster.rest()
@@ -149,27 +154,27 @@ async def test_the_slots_of_a_dead_replica_come_back():
     assert await cluster.burst([0, 0]) == {"ok": 2}
     cluster.replicas[0].close()
     assert await cluster.ask(1) == ("concurrent_requests", 1)
-    await cluster.rest(SILENCE)
+    await cluster.rest(LEASE_TTL_S)
     assert await cluster.burst([1, 1]) == {"ok": 2}
 
 
 @in_a_loop
-async def test_limits_hold_while_the_ledger_is_lost_and_the_next_knows_the_debts():
+async def test_limits_hold_while_the_coordinator_is_lost_and_the_next_knows_the_debts():
     cluster = Cluster(2, concurrent_requests=6, tokens_per_minute=600)
     await cluster.warm()
-    cluster.ledger = None
+    cluster.coordinator = None
     await cluster.rest()
     assert (await cluster.burst(range(20)))["ok"] == 6
     for replica in cluster.replicas:
         replica.release("a", 400)
     await cluster.rest()
-    cluster.ledger = RateLimitCoordinator(cluster.clock)
+    cluster.coordinator = RateLimitCoordinator(cluster.clock)
     await cluster.rest()
     assert await cluster.ask(1) == ("tokens_per_minute", 20)
 
 
 @in_a_loop
-async def test_a_bug_in_asking_the_ledger_leaves_no_request_waiting():
+async def test_a_bug_in_asking_the_coordinator_leaves_no_request_waiting():
     cluster = Cluster(1, concurrent_requests=1)
-    cluster.ledger = object()
+    cluster.coordinator = object()
     assert await cluster.burst([0, 0]) == {"ok": 1, ("concurrent_requests", 1): 1}
