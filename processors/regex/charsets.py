@@ -6,38 +6,25 @@ from functools import cache, lru_cache
 
 import regex
 
-from processors.regex.terms import UNICODE_END, Ranges, invert, merge
+from processors.regex.ranges import EVERYTHING, UNICODE_END, Ranges, common, invert, merge, spans
 
-ASCII_END = 0x80
-HIGH_SURROGATES = range(0xD800, 0xDC00)
-LOW_SURROGATES = range(0xDC00, 0xE000)
+__all__ = ["EVERYTHING", "common", "spans"]
+
+_ASCII_END = 0x80
+_HIGH_SURROGATES = range(0xD800, 0xDC00)
+_LOW_SURROGATES = range(0xDC00, 0xE000)
 _FIRST_ASTRAL = 0x10000
-_CASED_END = 0x20000  # no later plane has letter case
+_CASED_END = 0x20000  # No code point from here on has letter case.
 
-
-def spans(*texts: str) -> Ranges:
-    """Each text is one character, or the first and the last of a range."""
-    return merge((ord(text[0]), ord(text[-1]) + 1) for text in texts)
-
-
-def common(first: Ranges, second: Ranges) -> Ranges:
-    return invert([*invert(first), *invert(second)])
-
-
-def is_single(ranges: Ranges) -> bool:
-    return len(ranges) == 1 and ranges[0][1] - ranges[0][0] == 1
-
-
-EVERYTHING: Ranges = ((0, UNICODE_END),)
-DOT = invert(spans(*"\n\r\u2028\u2029"))
+DOT = invert(spans(*"\n\r\u2028\u2029"))  # what `.` matches in ECMA-262
 NOT_NEWLINE = invert(spans("\n"))
-_WORD = spans("az", "AZ", "09", "_")
+_WORD_CHARS = spans("az", "AZ", "09", "_")
 _SHORTHANDS = {
     "d": spans("09"),
-    "w": _WORD,
+    "w": _WORD_CHARS,
     "s": spans("\t\r", *" \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff", "\u2000\u200a"),
 }
-POSIX = {
+POSIX_CLASSES = {
     "alnum": spans("az", "AZ", "09"),
     "alpha": spans("az", "AZ"),
     "ascii": spans("\x00\x7f"),
@@ -50,27 +37,30 @@ POSIX = {
     "punct": spans("!/", ":@", "[`", "{~"),
     "space": spans("\t\r", " "),
     "upper": spans("AZ"),
-    "word": _WORD,
+    "word": _WORD_CHARS,
     "xdigit": spans("09", "af", "AF"),
 }
 
 
-def shorthand(letter: str, flags: frozenset[str]) -> Ranges:
-    r"""`\d`, `\w` or `\s`: as ECMA-262 has them, unless a flag asks for Unicode or for ASCII."""
+def shorthand_class(letter: str, flags: frozenset[str]) -> Ranges:
+    r"""Returns `\d`, `\w` or `\s` as in ECMA-262, unless a flag asks for Unicode or for ASCII."""
     if "u" in flags and letter != "s":
         names = ["Nd"] if letter == "d" else ["L", "N"]
         found = (span for name in names for span in unicode_property(name) or ())
         return merge([*_SHORTHANDS[letter], *found])
-    return POSIX["space"] if "a" in flags and letter == "s" else _SHORTHANDS[letter]
+    return POSIX_CLASSES["space"] if "a" in flags and letter == "s" else _SHORTHANDS[letter]
 
 
 @lru_cache(64)
 def unicode_property(name: str) -> Ranges | None:
-    """None for an unknown name. As in .NET, `IsGreek` names a block where there is one."""
-    readings = [f"Block={name[2:]}", name] if name.startswith("Is") else [name]
-    for reading in readings:
+    """Returns the code points that have a Unicode property, or None if the name is unknown.
+
+    As in .NET, a name such as `IsGreek` means a block if there is one of that name.
+    """
+    candidates = [f"Block={name[2:]}", name] if name.startswith("Is") else [name]
+    for candidate in candidates:
         try:
-            runs = regex.compile(rf"\p{{{reading}}}+")
+            runs = regex.compile(rf"\p{{{candidate}}}+")
         except regex.error:
             continue
         return tuple(run.span() for run in runs.finditer(_every_character()))
@@ -83,10 +73,13 @@ def _every_character() -> str:
 
 
 def in_any_case(ranges: Ranges) -> Ranges:
-    """ASCII letters pair only with each other, so `k` does not bring the Kelvin sign."""
-    ascii_codes = (code for start, end in ranges for code in range(start, min(end, ASCII_END)))
+    """Returns `ranges` together with the other letter cases of its characters.
+
+    ASCII letters pair only with each other, so `k` does not bring in the Kelvin sign.
+    """
+    ascii_codes = (code for start, end in ranges for code in range(start, min(end, _ASCII_END)))
     others = [chr(code).swapcase() for code in ascii_codes]
-    if ranges and ranges[-1][1] > ASCII_END:
+    if ranges and ranges[-1][1] > _ASCII_END:
         cased = _cased_codes(ranges)
         others += [other for code in cased for other in _case_variants().get(code, ())]
     return merge([*ranges, *spans(*others)])
@@ -103,19 +96,24 @@ def _cased_ranges() -> Ranges:
 
 @cache
 def _case_variants() -> dict[int, list[str]]:
+    """Maps each cased code point beyond ASCII to the characters that have its case folding."""
     by_fold: defaultdict[str, list[str]] = defaultdict(list)
-    for char in map(chr, range(ASCII_END, _CASED_END)):
+    for char in map(chr, range(_ASCII_END, _CASED_END)):
         if char.lower() != char.upper():
             by_fold[char.casefold()].append(char)
     return {ord(char): variants for variants in by_fold.values() for char in variants}
 
 
-def paired(high: Ranges, low: Ranges) -> Ranges | None:
-    """The code points that UTF-16 writes as one of `high`, then one of `low`, if they are such."""
-    if not (_lies_in(high, HIGH_SURROGATES) and _lies_in(low, LOW_SURROGATES)):
+def join_surrogates(high: Ranges, low: Ranges) -> Ranges | None:
+    """Returns the code points that UTF-16 writes as one of `high` followed by one of `low`.
+
+    Returns None unless those sets consist of high and of low surrogates.
+    """
+    if not (_lies_in(high, _HIGH_SURROGATES) and _lies_in(low, _LOW_SURROGATES)):
         return None
+    base = _FIRST_ASTRAL - _LOW_SURROGATES.start
     offsets = (
-        _FIRST_ASTRAL + (code - HIGH_SURROGATES.start) * len(LOW_SURROGATES) - LOW_SURROGATES.start
+        base + (code - _HIGH_SURROGATES.start) * len(_LOW_SURROGATES)
         for span in high
         for code in range(*span)
     )
@@ -127,4 +125,4 @@ def _lies_in(ranges: Ranges, codes: range) -> bool:
 
 
 def is_surrogate(code: int) -> bool:
-    return code in HIGH_SURROGATES or code in LOW_SURROGATES
+    return code in _HIGH_SURROGATES or code in _LOW_SURROGATES

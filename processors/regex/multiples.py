@@ -1,9 +1,10 @@
-"""The multiples of a decimal as a term, and a search for one by arithmetic.
+"""A term for the multiples of a decimal, and a search for one that uses arithmetic.
 
-A search by derivatives would meet a state for every remainder. This one takes the ways to lay out
-the rest of a number, the shortest first. In each it leaps from the next digits that the other terms
-allow to the next multiple, and back, until both agree. For a multiple of 7 from 100 up, and three
-digits: 000 is a multiple, the bound allows 100, the next multiple is 105, and the bound allows it.
+A search by derivatives would meet one state for every remainder. This search goes through the
+*layouts* of the rest of the number, such as "ddd" or "-dd.d", the shortest first. Within a layout
+it alternates between the next multiple and the next digits that the other terms allow, until the
+two agree. Take a multiple of 7 that is at least 100, in three digits. The first multiple is 000,
+the bound allows 100, the next multiple is 105, and the bound allows that.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,27 +13,29 @@ from typing import NamedTuple
 
 from processors.regex.terms import NOTHING, RegexTerm, intern
 
-MAX_WORK = 20_000  # derivatives that one search may take
-MAX_LENGTH = 400  # characters: more than any double has before its point
+MAX_FUEL = 20_000  # derivatives that one search may take
+MAX_NUMBER_CHARS = 400  # more than any double has before its point
 
 _DIGITS = "0123456789"
-_ANY_DIGIT = "d"  # in a layout, such as "-dd.d"
-_MINUS, _POINT, _ZERO = map(ord, "-.0")
+_ANY_DIGIT = "d"  # stands for a digit in a layout's text
+_MINUS, _POINT, _ZERO, _NINE = map(ord, "-.09")
 
 
 def multiple_of(units: int, places: int) -> RegexTerm:
-    """Of the numbers with no exponent, the multiples of `units` / 10**`places`."""
-    return intern(Multiple, units, places, 0, False)
+    """Returns the multiples of `units` / 10**`places`, among the numbers with no exponent."""
+    return intern(MultipleTerm, units, places, 0, False)
 
 
-class Multiple(RegexTerm):
-    """What ends a multiple of `units` / 10**`places`, after digits that left `remainder`.
+class MultipleTerm(RegexTerm):
+    """The texts that complete a multiple of `units` / 10**`places`.
 
-    `places` counts down past the point. A regex for this would be exponentially long, so a guard
-    enforces it in place of the grammar.
+    The digits so far, read as an integer, leave `remainder` when divided by `units`. After the
+    point, `places` counts down with each digit. A regex for this language would be exponentially
+    long, so a guard enforces it in place of the grammar.
     """
 
-    plain = lowerable = False
+    plain: bool = False
+    lowerable: bool = False
 
     def __init__(self, units: int, places: int, remainder: int, past_point: bool) -> None:
         self.units, self.places = units, places
@@ -40,95 +43,110 @@ class Multiple(RegexTerm):
         self.nullable = remainder * 10**places % units == 0
         self.least = 0 if self.nullable else 1
 
-    def _cuts(self) -> Iterable[int]:
-        return range(_MINUS, _ZERO + 11)
+    def _class_starts(self) -> Iterable[int]:
+        return range(_MINUS, _NINE + 2)  # Each character from "-" to "9" is a class of its own.
 
     def _derive(self, code: int) -> RegexTerm:
         if code in (_MINUS, _POINT) and not self.past_point:
-            return intern(Multiple, self.units, self.places, self.remainder, code == _POINT)
+            return intern(MultipleTerm, self.units, self.places, self.remainder, code == _POINT)
         digit = code - _ZERO
         if not 0 <= digit <= 9:
             return NOTHING
         if self.past_point and not self.places:
             return self if digit == 0 and self.nullable else NOTHING
         remainder = (self.remainder * 10 + digit) % self.units
-        places = self.places - self.past_point
-        return intern(Multiple, self.units, places, remainder, self.past_point)
+        places = self.places - 1 if self.past_point else self.places
+        return intern(MultipleTerm, self.units, places, remainder, self.past_point)
 
 
-class Layout(NamedTuple):
-    """The rest of a number: its sign, and how many digits come before and after the point."""
+class NumberLayout(NamedTuple):
+    """The form of the rest of a number: its sign, and its digit counts around the point."""
 
     sign: str
-    whole: int
+    whole_digits: int
     point: str
-    fraction: int
+    fraction_digits: int
 
     @property
     def text(self) -> str:
-        return self.sign + _ANY_DIGIT * self.whole + self.point + _ANY_DIGIT * self.fraction
+        whole, fraction = _ANY_DIGIT * self.whole_digits, _ANY_DIGIT * self.fraction_digits
+        return self.sign + whole + self.point + fraction
 
 
 class MultipleSearch:
-    """For a shortest text in both `multiple` and `others`."""
+    """Searches for a shortest text that is a member of both `multiple` and `others`."""
 
-    def __init__(self, multiple: Multiple, others: RegexTerm) -> None:
+    def __init__(self, multiple: MultipleTerm, others: RegexTerm) -> None:
         self._multiple, self._others = multiple, others
-        self._dead: set[tuple[RegexTerm, str]] = set()  # terms with no member of that layout
-        self._starts: dict[tuple[RegexTerm, str], bool] = {}
-        self.work = 0
+        self._dead_ends: set[tuple[RegexTerm, str]] = set()  # no member has that layout
+        self._can_start_cache: dict[tuple[RegexTerm, str], bool] = {}
+        self.fuel_used = 0
 
     @property
     def gave_up(self) -> bool:
-        return self.work > MAX_WORK
+        return self.fuel_used > MAX_FUEL
 
     def run(self) -> str | None:
-        longest = 0  # of the layouts so far; a point and a digit add two to one of them
-        for length in range(MAX_LENGTH):
+        """Returns the text, or None if there is none or the search `gave_up`."""
+        longest = 0  # the length of the longest layout so far
+        for length in range(MAX_NUMBER_CHARS):
+            # A layout extends a shorter one by at most two characters, a point and a digit.
             if length > longest + 2 or self.gave_up:
                 return None
             for layout in self._layouts(length):
                 longest = length
-                if (text := self._first(layout)) is not None:
+                if (text := self._first_multiple(layout)) is not None:
                     return text
-        self.work += MAX_WORK
+        self.fuel_used += MAX_FUEL  # A longer number may exist, so this counts as giving up.
         return None
 
-    def _layouts(self, length: int) -> Iterator[Layout]:
-        """Those that can start. Any more decimals could only be zeros, which make no new value."""
+    def _layouts(self, length: int) -> Iterator[NumberLayout]:
+        """Yields the layouts of this length whose part up to the point `others` allows.
+
+        None has more decimals than the step: those could only be zeros, which give no new value.
+        """
         decimals = max(self._multiple.places, 1)
         if self._multiple.past_point:
             if length <= decimals:
-                yield Layout("", 0, "", length)
+                yield NumberLayout(sign="", whole_digits=0, point="", fraction_digits=length)
             return
-        for sign in ("", "-")[: length + 1]:
+        signs = ("", "-") if length else ("",)
+        for sign in signs:
             room = length - len(sign)
             for fraction in range(min(decimals, max(room - 1, 0)) + 1):
                 point = "." if fraction else ""
                 whole = room - len(point) - fraction
                 if self._can_start(self._others, sign + _ANY_DIGIT * whole + point):
-                    yield Layout(sign, whole, point, fraction)
+                    yield NumberLayout(sign, whole, point, fraction)
 
     def _can_start(self, term: RegexTerm, start: str) -> bool:
-        """Whether some text of that layout leaves anything of `term`."""
+        """Returns whether some text with the layout `start` has a derivative other than NOTHING."""
         if term is NOTHING or not start:
             return term is not NOTHING
-        if (term, start) not in self._starts and not self.gave_up:
+        if (term, start) not in self._can_start_cache and not self.gave_up:
             choices = _DIGITS if start[0] == _ANY_DIGIT else start[0]
-            self.work += len(choices)
+            self.fuel_used += len(choices)
             following = (term.derive(ord(char)) for char in choices)
-            self._starts[term, start] = any(self._can_start(each, start[1:]) for each in following)
-        return self._starts.get((term, start), False)
+            self._can_start_cache[term, start] = any(
+                self._can_start(each, start[1:]) for each in following
+            )
+        return self._can_start_cache.get((term, start), False)
 
-    def _first(self, layout: Layout) -> str | None:
-        """The digits are read as one integer, which must be `first` plus a multiple of `step`."""
-        multiple, size = self._multiple, layout.whole + layout.fraction
-        missing = multiple.places - layout.fraction  # decimals left unwritten, or in excess
+    def _first_multiple(self, layout: NumberLayout) -> str | None:
+        """Returns the multiple with the smallest digits that has this layout and is in `others`.
+
+        The digits are read as one integer, which must be `first` plus a multiple of `step`.
+        """
+        multiple, size = self._multiple, layout.whole_digits + layout.fraction_digits
+        # The layout leaves this many of the step's decimals unwritten. If negative, it has more.
+        missing = multiple.places - layout.fraction_digits
         scale, modulus = 10 ** max(missing, 0), multiple.units * 10 ** max(-missing, 0)
         step = modulus // gcd(modulus, scale)
         value = first = -multiple.remainder * 10**size % step
         while value < 10**size and not self.gave_up:
-            text = self._from(self._others, layout.text, f"{value:0{size}}" if size else "")
+            text = self._smallest_member(
+                self._others, layout.text, f"{value:0{size}}" if size else ""
+            )
             if text is None:
                 break
             allowed = int("0" + text.lstrip("-").replace(".", ""))
@@ -137,22 +155,27 @@ class MultipleSearch:
             value = allowed + (first - allowed) % step
         return None
 
-    def _from(self, term: RegexTerm, layout: str, floor: str) -> str | None:
-        """The least member of that layout whose digits are `floor` or more. "" is no floor."""
+    def _smallest_member(self, term: RegexTerm, layout: str, floor: str) -> str | None:
+        """Returns the smallest member with this layout whose digits are at least `floor`.
+
+        An empty `floor` allows any digits.
+        """
         if not layout:
             return "" if term.nullable else None
-        if not term.least <= len(layout) <= term.most or (term, layout) in self._dead:
+        if not term.least <= len(layout) <= term.most or (term, layout) in self._dead_ends:
             return None
         is_digit = layout[0] == _ANY_DIGIT
         choices = _DIGITS[int(floor[:1] or 0) :] if is_digit else layout[0]
         for char in choices:
-            self.work += 1
+            self.fuel_used += 1
             if self.gave_up:
                 return None
-            later = floor if not is_digit else floor[1:] if char == floor[:1] else ""
-            rest = self._from(term.derive(ord(char)), layout[1:], later)
+            later_floor = floor
+            if is_digit:  # After a digit above the floor's, the later digits are free.
+                later_floor = floor[1:] if char == floor[:1] else ""
+            rest = self._smallest_member(term.derive(ord(char)), layout[1:], later_floor)
             if rest is not None:
                 return char + rest
         if not floor.strip("0"):
-            self._dead.add((term, layout))
+            self._dead_ends.add((term, layout))
         return None

@@ -1,7 +1,12 @@
-"""From a pattern to the set of strings that it is found in.
+"""Translates a pattern into the term for all the strings in which it is found.
 
-Pieces are translated from right to left. Each is given the language of the rest of the string and
-returns the language from its own position on, so a lookahead is a plain intersection.
+There are two passes. `_Reducer` replaces each subtree that has no assertion with a term. Then
+`_Translator` goes through what is left from right to left. Each node is given the language of the
+rest of the string, and returns the language from its own position on. So a lookahead is a plain
+intersection. For `^(?!ab)a.$`, `$` leaves the empty string, `a.` leaves `a.`, and the lookahead
+leaves `a.` intersected with the complement of `ab` followed by any text.
+
+A lookbehind cannot be translated that way, so it is intersected into the term before it.
 """
 
 from functools import lru_cache
@@ -9,32 +14,33 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple, TypeGuard
 
-from processors.regex.charsets import EVERYTHING
 from processors.regex.pieces import (
     Anchor,
-    Atomic,
+    AtomicGroup,
     Backreference,
-    Boundary,
     Capture,
     CharSet,
     Choice,
-    Look,
+    Lookaround,
     Loop,
     Piece,
+    WordBoundary,
     is_zero_width,
 )
+from processors.regex.ranges import EVERYTHING
 from processors.regex.rewrites import (
     FIRST,
     LAST,
-    counted,
-    splits_many_ways,
+    is_too_ambiguous,
+    unambiguous_repeat,
     with_end_in,
     without_end_in,
 )
-from processors.regex.syntax import TEXT, parse
+from processors.regex.syntax import parse
 from processors.regex.terms import (
     EMPTY,
     NOTHING,
+    TEXT,
     Chars,
     RegexTerm,
     both,
@@ -47,251 +53,299 @@ from processors.regex.terms import (
     seq,
 )
 
-MAX_UNROLLED = 8  # a loop around an assertion is exact up to this many rounds
+# A repetition that contains an assertion is translated exactly up to this many rounds.
+MAX_UNROLLED_REPEATS = 8
 _START = Anchor(at_start=True)
 
 
-class Pattern(NamedTuple):
+class TranslatedPattern(NamedTuple):
     term: RegexTerm
-    exact: bool  # if not, the term is close, and the final check has the last word
+    is_exact: bool  # If false, the term is an approximation, and the final check decides.
 
 
-class _Rest(NamedTuple):
-    """What the rest of the string may be: when nothing precedes it, and when something does."""
+class _Suffixes(NamedTuple):
+    """The language of the rest of the string. Because of `^`, it depends on the position."""
 
-    at_start: RegexTerm
-    later: RegexTerm
+    at_start: RegexTerm  # if no character precedes the position
+    later: RegexTerm  # if some character does
 
 
 @lru_cache(1024)
-def containing(pattern: str) -> Pattern:
-    """Raises UnsupportedPatternError for syntax whose meaning is not plain."""
+def containing(pattern: str) -> TranslatedPattern:
+    """Returns the strings in which `pattern` is found, as by `re.search`.
+
+    Raises UnsupportedPatternError for syntax whose meaning is not clear.
+    """
     reducer = _Reducer()
-    piece = reducer.reduce(parse(pattern).tree)
+    node = reducer.reduce(parse(pattern).tree)
     translator = _Translator()
-    options = piece.options if isinstance(piece, Choice) else ((piece,),)
+    options = node.options if isinstance(node, Choice) else ((node,),)
     anchored = tuple(
         option if option[0] == _START else (_START, TEXT, *option) for option in options
     )
-    term = translator.before(Choice(anchored), _Rest(TEXT, TEXT)).at_start
-    return Pattern(term, reducer.exact and translator.exact)
+    term = translator.prepend(Choice(anchored), _Suffixes(TEXT, TEXT)).at_start
+    return TranslatedPattern(term, reducer.is_exact and translator.is_exact)
 
 
 def exactly(pattern: str) -> RegexTerm:
-    """The whole-string matches of one of our own patterns."""
+    """Returns the strings that `pattern` matches whole. It must be one of our own patterns."""
     return containing(f"^(?:{pattern})$").term
 
 
-def _having(term: RegexTerm, part: RegexTerm, wanted: bool) -> RegexTerm:
-    return both(term, part if wanted else other_than(part))
+def _filter_by(term: RegexTerm, condition: RegexTerm, is_positive: bool) -> RegexTerm:
+    """Returns the members of `term` that are in `condition`, or, if not positive, the others."""
+    return both(term, condition if is_positive else other_than(condition))
 
 
-def _having_end(term: RegexTerm, end: int, char: Chars, wanted: bool) -> RegexTerm:
-    return (with_end_in if wanted else without_end_in)(term, end, char.ranges)
+def _filter_by_end_char(term: RegexTerm, end: int, char: Chars, is_positive: bool) -> RegexTerm:
+    """Returns the members whose FIRST or LAST character is a `char`, or else all the others."""
+    if is_positive:
+        return with_end_in(term, end, char.ranges)
+    return without_end_in(term, end, char.ranges)
 
 
 class _Reducer:
-    """Puts a term in place of every part of a tree that holds no assertion."""
+    """Replaces each subtree that has no assertion with a term."""
 
     def __init__(self) -> None:
-        self.exact = True  # false once a backreference, an atomic group or a count is widened
+        # This becomes false when a backreference, an atomic group or a count is approximated.
+        self.is_exact = True
         self._groups: dict[int, Piece] = {}
 
-    def reduce(self, piece: Piece) -> Piece:
-        match piece:
+    def reduce(self, node: Piece) -> Piece:
+        match node:
             case CharSet():
-                return chars(piece.ranges)
+                return chars(node.ranges)
             case Choice():
-                options = tuple(map(self._sequence, piece.options))
-                pure = [o[0] for o in options if len(o) == 1 and isinstance(o[0], RegexTerm)]
-                return either(*pure) if len(pure) == len(options) else Choice(options)
-            case Look():
-                return Look(piece.behind, piece.wanted, self.reduce(piece.body))
-            case Loop() if is_zero_width(piece.body):  # once is as good as any number of times
-                return self.reduce(piece.body) if piece.low else EMPTY
+                options = tuple(map(self._sequence, node.options))
+                terms = [o[0] for o in options if len(o) == 1 and isinstance(o[0], RegexTerm)]
+                return either(*terms) if len(terms) == len(options) else Choice(options)
+            case Lookaround():
+                return Lookaround(node.is_behind, node.is_positive, self.reduce(node.body))
+            case Loop() if is_zero_width(node.body):  # Repeating an assertion changes nothing.
+                return self.reduce(node.body) if node.low else EMPTY
             case Loop():
-                body = self.reduce(piece.body)
+                body = self.reduce(node.body)
                 if isinstance(body, RegexTerm):
-                    return self._repeated(body, piece.low, piece.high)
-                return Loop(body, piece.low, piece.high)
+                    return self._repeated(body, node.low, node.high)
+                return Loop(body, node.low, node.high)
             case Capture():
-                self._groups[piece.number] = self.reduce(piece.body)
-                return self._groups[piece.number]
-            case Atomic():
-                return self._atomic(piece.body)
-            case Backreference():
-                self.exact = False
-                group = self._groups.get(piece.number)
-                if isinstance(group, RegexTerm) and not piece.ignores_case:
+                self._groups[node.number] = self.reduce(node.body)
+                return self._groups[node.number]
+            case AtomicGroup():
+                return self._atomic(node.body)
+            case Backreference():  # This is not regular, so allow whatever the group can match.
+                self.is_exact = False
+                group = self._groups.get(node.number)
+                if isinstance(group, RegexTerm) and not node.ignores_case:
                     return optional(group)
                 return TEXT
-        return piece
+        return node
 
-    def _sequence(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
+    def _sequence(self, nodes: tuple[Piece, ...]) -> tuple[Piece, ...]:
         flat: list[Piece] = []
-        for piece in map(self.reduce, pieces):
-            flat += piece.options[0] if _is_sequence(piece) else [piece]
-        return tuple(_joined(_fold_into_ends(_joined(flat)))) or (EMPTY,)
+        for node in map(self.reduce, nodes):
+            flat += node.options[0] if _is_sequence(node) else [node]
+        return tuple(
+            _join_adjacent_terms(_fold_single_char_lookarounds(_join_adjacent_terms(flat)))
+        ) or (EMPTY,)
 
     def _repeated(self, body: RegexTerm, low: int, high: float) -> RegexTerm:
-        if term := counted(body, low, high):
+        if term := unambiguous_repeat(body, low, high):
             return term
-        if splits_many_ways(body, high):
-            self.exact, high = False, inf
+        if is_too_ambiguous(body, high):
+            self.is_exact, high = False, inf
         return repeat(body, low, high)
 
     def _atomic(self, body: Piece) -> Piece:
         match body:
             case Choice(((only,),)):
                 return self._atomic(only)
-            case Loop(CharSet(ranges), low, high, is_lazy=False):  # it takes all that it can
+            case Loop(CharSet(ranges), low, high, is_lazy=False):
+                # The run takes all that it can: it is full, or no such character follows it.
                 char = chars(ranges)
                 full = repeat(char, int(high), high) if high < inf else NOTHING
-                return Choice(((full,), (repeat(char, low, high), Look(False, False, char))))
+                no_more = Lookaround(is_behind=False, is_positive=False, body=char)
+                return Choice(((full,), (repeat(char, low, high), no_more)))
         reduced = self.reduce(body)
-        self.exact &= isinstance(reduced, RegexTerm) and reduced.least == reduced.most
+        has_one_length = isinstance(reduced, RegexTerm) and reduced.least == reduced.most
+        if not has_one_length:  # The term allows the shorter or longer matches too.
+            self.is_exact = False
         return reduced
 
 
-def _is_sequence(piece: Piece) -> TypeGuard[Choice]:
-    return isinstance(piece, Choice) and len(piece.options) == 1
+def _is_sequence(node: Piece) -> TypeGuard[Choice]:
+    return isinstance(node, Choice) and len(node.options) == 1
 
 
-def _joined(pieces: list[Piece]) -> list[Piece]:
-    """With each run of terms as one."""
+def _join_adjacent_terms(nodes: list[Piece]) -> list[Piece]:
     joined: list[Piece] = []
-    for is_term, group in groupby(pieces, lambda piece: isinstance(piece, RegexTerm)):
+    for is_term, group in groupby(nodes, lambda node: isinstance(node, RegexTerm)):
         run = list(group)
         joined += [seq(*(each for each in run if isinstance(each, RegexTerm)))] if is_term else run
     return joined
 
 
-def _fold_into_ends(pieces: list[Piece]) -> list[Piece]:
-    """Moves a look at one character into the term that has it, as in `(?!-)[a-z-]+(?<!-)`."""
-    for end in (LAST, FIRST):
-        folded: list[Piece] = []
-        for piece in pieces if end == LAST else reversed(pieces):
-            match folded[-1:], piece:
-                case [RegexTerm(nullable=False) as term], Look(behind, wanted, Chars() as char) if (
-                    behind == (end == LAST)
-                ):
-                    folded[-1] = _having_end(term, end, char, wanted)
-                case _:
-                    folded.append(piece)
-        pieces = folded if end == LAST else folded[::-1]
-    return pieces
+def _fold_single_char_lookarounds(nodes: list[Piece]) -> list[Piece]:
+    """Merges each one-character lookaround into the adjacent term whose end it tests.
+
+    `(?!-)[a-z-]+(?<!-)` thus becomes one classic regex, with no intersection.
+    """
+    nodes = _fold_into_end(nodes, LAST)
+    return _fold_into_end(nodes[::-1], FIRST)[::-1]
+
+
+def _fold_into_end(nodes: list[Piece], end: int) -> list[Piece]:
+    """Folds lookbehinds into LAST characters, or, given reversed nodes, lookaheads into FIRST."""
+    folded: list[Piece] = []
+    for node in nodes:
+        match folded[-1:], node:
+            case [RegexTerm(nullable=False) as term], Lookaround(body=Chars() as char) as look if (
+                end == (LAST if look.is_behind else FIRST)
+            ):
+                folded[-1] = _filter_by_end_char(term, end, char, look.is_positive)
+            case _:
+                folded.append(node)
+    return folded
 
 
 class _Translator:
+    """Translates a reduced tree, with its assertions, from right to left."""
+
     def __init__(self) -> None:
-        self.exact = True
+        self.is_exact = True
 
-    def before(self, piece: Piece, rest: _Rest) -> _Rest:
-        match piece:
+    def prepend(self, node: Piece, rest: _Suffixes) -> _Suffixes:
+        """Returns the language from the position of `node` on, given the language after it."""
+        match node:
             case RegexTerm():
-                return _after_term(piece, rest)
+                return _prepend_term(node, rest)
             case Anchor(at_start=True):
-                return _Rest(rest.at_start, NOTHING)
+                return _Suffixes(rest.at_start, NOTHING)
             case Anchor():
-                return _Rest(*(EMPTY if term.nullable else NOTHING for term in rest))
-            case Look(False, wanted, Chars() as char) if rest.at_start.plain and rest.later.plain:
-                return _Rest(*(_having_end(term, FIRST, char, wanted) for term in rest))
-            case Look(behind=False):
-                ahead = self.before(piece.body, _Rest(TEXT, TEXT))
-                return _Rest(*(_having(*p, piece.wanted) for p in zip(rest, ahead, strict=True)))
+                return _Suffixes(*(EMPTY if term.nullable else NOTHING for term in rest))
+            case Lookaround(is_behind=False, body=Chars() as char) if (
+                rest.at_start.plain and rest.later.plain
+            ):
+                return _Suffixes(
+                    *(_filter_by_end_char(term, FIRST, char, node.is_positive) for term in rest)
+                )
+            case Lookaround(is_behind=False):
+                ahead = self.prepend(node.body, _Suffixes(TEXT, TEXT))
+                return _Suffixes(
+                    _filter_by(rest.at_start, ahead.at_start, node.is_positive),
+                    _filter_by(rest.later, ahead.later, node.is_positive),
+                )
             case Choice():
-                return _any([self._sequence(option, rest) for option in piece.options])
+                return _union_of([self._sequence(option, rest) for option in node.options])
             case Loop():
-                return self._loop(piece, rest)
-        self.exact = False  # it looks behind, past what _fold_lookbehinds could see
+                return self._repetition(node, rest)
+        self.is_exact = False  # The node looks further back than `_fold_lookbehinds` could see.
         return rest
 
-    def _sequence(self, pieces: tuple[Piece, ...], rest: _Rest) -> _Rest:
-        for piece in reversed(_fold_lookbehinds(pieces)):
-            rest = self.before(piece, rest)
+    def _sequence(self, nodes: tuple[Piece, ...], rest: _Suffixes) -> _Suffixes:
+        for node in reversed(_fold_lookbehinds(nodes)):
+            rest = self.prepend(node, rest)
         return rest
 
-    def _loop(self, loop: Loop, rest: _Rest) -> _Rest:
-        if loop.high <= MAX_UNROLLED:
+    def _repetition(self, loop: Loop, rest: _Suffixes) -> _Suffixes:
+        if loop.high <= MAX_UNROLLED_REPEATS:
             rounds = [rest]
             for _ in range(int(loop.high)):
-                rounds.append(self.before(loop.body, rounds[-1]))
-            return _any(rounds[loop.low :])
-        match loop.body:  # ((?!x).)*$, the idiom for "without x"
+                rounds.append(self.prepend(loop.body, rounds[-1]))
+            return _union_of(rounds[loop.low :])
+        match loop.body:  # This is `((?!x).)*$`, the idiom for a string without x.
             case Choice(
-                ((Look(False, False, RegexTerm() as x), RegexTerm(least=1, most=1) as char),)
-            ) if rest.later is EMPTY and not x.nullable:
-                run = _having(repeat(char, loop.low, loop.high), seq(TEXT, x, TEXT), wanted=False)
-                return _after_term(run, rest)
+                (
+                    (
+                        Lookaround(is_behind=False, is_positive=False, body=RegexTerm() as banned),
+                        RegexTerm() as char,
+                    ),
+                )
+            ) if char.least == char.most == 1 and rest.later is EMPTY and not banned.nullable:
+                run = repeat(char, loop.low, loop.high)
+                run = _filter_by(run, seq(TEXT, banned, TEXT), is_positive=False)
+                return _prepend_term(run, rest)
         # Anchors can only hold in the first and last rounds, so those are translated in full.
-        last = self.before(loop.body, rest)
-        middle = repeat(self._inner(loop.body), max(loop.low - 2, 0), loop.high - 2)
-        several = self.before(loop.body, _after_term(middle, last))
-        return _any([rest, last, several][min(loop.low, 2) :])
+        last = self.prepend(loop.body, rest)
+        middle = repeat(self._middle_round(loop.body), max(loop.low - 2, 0), loop.high - 2)
+        several = self.prepend(loop.body, _prepend_term(middle, last))
+        by_round_count = [rest, last, several]  # none, one, and two or more
+        return _union_of(by_round_count[min(loop.low, 2) :])
 
-    def _inner(self, piece: Piece) -> RegexTerm:
-        """`piece` away from both ends of the string, with its lookaheads dropped."""
-        match piece:
+    def _middle_round(self, node: Piece) -> RegexTerm:
+        """Translates a round of a repetition that touches neither end of the string.
+
+        No anchor can hold there. Lookarounds are dropped, which makes the translation inexact.
+        """
+        match node:
             case RegexTerm():
-                return piece
+                return node
             case Anchor():
                 return NOTHING
             case Choice():
-                options = map(_fold_lookbehinds, piece.options)
-                return either(*(seq(*map(self._inner, option)) for option in options))
+                options = map(_fold_lookbehinds, node.options)
+                return either(*(seq(*map(self._middle_round, option)) for option in options))
             case Loop():
-                return repeat(self._inner(piece.body), piece.low, piece.high)
-        self.exact = False
+                return repeat(self._middle_round(node.body), node.low, node.high)
+        self.is_exact = False
         return EMPTY
 
 
-def _any(rests: list[_Rest]) -> _Rest:
-    return _Rest(either(*(r.at_start for r in rests)), either(*(r.later for r in rests)))
+def _union_of(options: list[_Suffixes]) -> _Suffixes:
+    return _Suffixes(either(*(r.at_start for r in options)), either(*(r.later for r in options)))
 
 
-def _after_term(term: RegexTerm, rest: _Rest) -> _Rest:
+def _prepend_term(term: RegexTerm, rest: _Suffixes) -> _Suffixes:
+    """Prepends a term. Only its empty match can leave the rest at the start of the string."""
     later = seq(term, rest.later)
     if rest.at_start is rest.later or not term.nullable:
-        return _Rest(later, later)
-    return _Rest(
+        return _Suffixes(later, later)
+    return _Suffixes(
         either(rest.at_start, seq(with_end_in(term, FIRST, EVERYTHING), rest.later)), later
     )
 
 
-def _fold_lookbehinds(pieces: tuple[Piece, ...]) -> list[Piece]:
-    """Intersect each lookbehind into the term before it, where that term covers all it can see."""
+def _fold_lookbehinds(nodes: tuple[Piece, ...]) -> list[Piece]:
+    """Intersects each lookbehind into the term before it, if that covers all that it can see."""
     folded: list[Piece] = []
-    for piece in pieces:
+    for node in nodes:
         previous = folded[-1] if folded else None
-        sight = 0.0
-        if previous == _START and _looks_behind(piece):
-            folded.append(previous := EMPTY)
+        if previous == _START and _looks_behind(node):
+            previous = EMPTY
+            folded.append(previous)
+        covered_chars = 0.0  # how far back the previous term is sure to reach
         if isinstance(previous, RegexTerm):
-            sight = float("inf") if folded[-2:-1] == [_START] else previous.least
-        match previous, piece:
-            case RegexTerm() as run, RegexTerm():
-                folded[-1] = seq(run, piece)
-            case RegexTerm() as run, Look(behind=True, body=Chars() as char) if sight:
-                folded[-1] = _having_end(run, LAST, char, piece.wanted)
-            case RegexTerm() as run, Look(behind=True, body=RegexTerm() as body) if (
-                body.most <= sight
+            covered_chars = inf if folded[-2:-1] == [_START] else previous.least
+        match previous, node:
+            case RegexTerm() as term, RegexTerm():
+                folded[-1] = seq(term, node)
+            case RegexTerm() as term, Lookaround(is_behind=True, body=Chars() as char) if (
+                covered_chars
             ):
-                folded[-1] = _having(run, seq(TEXT, body), piece.wanted)
-            case RegexTerm() as run, Boundary() if sight:
-                letter = intern(Chars, piece.letters)
-                folded[-1] = Choice(
-                    tuple(
-                        (
-                            _having_end(run, LAST, letter, side),
-                            Look(False, side != piece.wanted, letter),
-                        )
-                        for side in (True, False)
-                    )
-                )
+                folded[-1] = _filter_by_end_char(term, LAST, char, node.is_positive)
+            case RegexTerm() as term, Lookaround(is_behind=True, body=RegexTerm() as body) if (
+                body.most <= covered_chars
+            ):
+                folded[-1] = _filter_by(term, seq(TEXT, body), node.is_positive)
+            case RegexTerm() as term, WordBoundary() if covered_chars:
+                folded[-1] = _fold_word_boundary(term, node)
             case _:
-                folded.append(piece)
+                folded.append(node)
     return folded
 
 
-def _looks_behind(piece: Piece) -> bool:
-    return isinstance(piece, Boundary) or (isinstance(piece, Look) and piece.behind)
+def _fold_word_boundary(term: RegexTerm, boundary: WordBoundary) -> Choice:
+    """Splits `term` by whether it ends in a word character, and gives each half a lookahead."""
+    word_char = intern(Chars, boundary.word_chars)
+    in_word = _filter_by_end_char(term, LAST, word_char, is_positive=True)
+    outside_word = _filter_by_end_char(term, LAST, word_char, is_positive=False)
+    word_follows = Lookaround(is_behind=False, is_positive=True, body=word_char)
+    no_word_follows = Lookaround(is_behind=False, is_positive=False, body=word_char)
+    if boundary.is_positive:
+        return Choice(((in_word, no_word_follows), (outside_word, word_follows)))
+    return Choice(((in_word, word_follows), (outside_word, no_word_follows)))
+
+
+def _looks_behind(node: Piece) -> bool:
+    return isinstance(node, WordBoundary) or (isinstance(node, Lookaround) and node.is_behind)

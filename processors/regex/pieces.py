@@ -1,40 +1,56 @@
-"""The tree of a parsed pattern. It belongs to no dialect: flags and shorthands are resolved."""
+"""The syntax tree of a parsed pattern.
+
+The tree belongs to no dialect, because the parser has already resolved flags and shorthands.
+"""
 
 from dataclasses import dataclass
 
-from processors.regex.terms import Ranges, RegexTerm
+from processors.regex.ranges import Ranges
+from processors.regex.terms import RegexTerm
 
 
 @dataclass(frozen=True)
 class CharSet:
+    """One character from a set."""
+
     ranges: Ranges
 
 
 @dataclass(frozen=True)
 class Anchor:
+    """The start or the end of the string."""
+
     at_start: bool
 
 
 @dataclass(frozen=True)
-class Look:
-    behind: bool
-    wanted: bool
+class Lookaround:
+    """`(?=...)`, `(?!...)`, `(?<=...)` or `(?<!...)`."""
+
+    is_behind: bool
+    is_positive: bool
     body: "Piece"
 
 
 @dataclass(frozen=True)
-class Boundary:
-    wanted: bool
-    letters: Ranges  # what words are made of
+class WordBoundary:
+    r"""`\b`, or `\B` if it is not positive."""
+
+    is_positive: bool
+    word_chars: Ranges
 
 
 @dataclass(frozen=True)
 class Choice:
-    options: tuple[tuple["Piece", ...], ...]  # each is a sequence
+    """`a|b`. With one option, it is a plain sequence."""
+
+    options: tuple[tuple["Piece", ...], ...]  # Each option is a sequence of nodes.
 
 
 @dataclass(frozen=True)
 class Loop:
+    """From `low` to `high` repetitions of `body`."""
+
     body: "Piece"
     low: int
     high: float
@@ -48,8 +64,8 @@ class Capture:
 
 
 @dataclass(frozen=True)
-class Atomic:
-    """Keeps the first way in which its body matches."""
+class AtomicGroup:
+    """A group that keeps the first way in which its body matches, and never tries another."""
 
     body: "Piece"
 
@@ -60,26 +76,27 @@ class Backreference:
     ignores_case: bool
 
 
-# The parser makes no terms. `patterns.py` puts one in place of whatever holds no assertion.
+# An *assertion* is an anchor, a lookaround or a word boundary. The parser makes no `RegexTerm`, but
+# `patterns.py` replaces each subtree that has no assertion with one.
 Piece = (
     CharSet
     | Anchor
-    | Look
-    | Boundary
+    | Lookaround
+    | WordBoundary
     | Choice
     | Loop
     | Capture
-    | Atomic
+    | AtomicGroup
     | Backreference
     | RegexTerm
 )
 
 
-def is_zero_width(piece: Piece) -> bool:
-    """Whether it is made of assertions alone, and so consumes nothing."""
-    match piece:
+def is_zero_width(node: Piece) -> bool:
+    """Returns whether the node is made of assertions alone, and so consumes no character."""
+    match node:
         case Choice():
-            return all(is_zero_width(each) for option in piece.options for each in option)
-        case Loop() | Capture() | Atomic():
-            return is_zero_width(piece.body)
-    return isinstance(piece, Anchor | Look | Boundary)
+            return all(is_zero_width(each) for option in node.options for each in option)
+        case Loop() | Capture() | AtomicGroup():
+            return is_zero_width(node.body)
+    return isinstance(node, Anchor | Lookaround | WordBoundary)

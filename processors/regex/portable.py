@@ -1,90 +1,102 @@
-"""Writes a pattern of any dialect in syntax that every engine reads alike, for the final check."""
+"""Rewrites a pattern of any dialect in syntax that every regex engine reads alike.
+
+The final check uses jsonschema-rs's engine, and must read each pattern as the masks do.
+"""
 
 from math import inf
 
-from processors.regex.charsets import EVERYTHING, common
 from processors.regex.pieces import (
     Anchor,
-    Atomic,
+    AtomicGroup,
     Backreference,
-    Boundary,
     Capture,
     CharSet,
     Choice,
-    Look,
+    Lookaround,
     Loop,
     Piece,
+    WordBoundary,
     is_zero_width,
 )
-from processors.regex.syntax import Parsed
-from processors.regex.terms import Ranges, invert
-
-_NO_SURROGATES = invert([(0xD800, 0xE000)])
+from processors.regex.ranges import EVERYTHING, Ranges, without_surrogates
+from processors.regex.syntax import ParsedPattern
 
 
-def portable(parsed: Parsed) -> str:
-    writer = _Writer(parsed.referenced)
-    return writer.options(parsed.tree)
+def portable(parsed: ParsedPattern) -> str:
+    writer = _PatternWriter(parsed.referenced_groups)
+    return writer.alternation(parsed.tree)
 
 
-class _Writer:
-    def __init__(self, referenced: frozenset[int]) -> None:
-        self._referenced = referenced
-        self._groups = 0  # the capturing groups written so far
-        self._numbers: dict[int, int] = {}  # a group's number here, by its number in the original
+class _PatternWriter:
+    def __init__(self, referenced_groups: frozenset[int]) -> None:
+        self._referenced_groups = referenced_groups
+        self._group_count = 0  # the capturing groups written so far
+        self._new_numbers: dict[int, int] = {}  # by the group's number in the original pattern
 
-    def options(self, choice: Choice) -> str:
-        return "|".join("".join(map(self._piece, option)) for option in choice.options)
+    def alternation(self, node: Choice) -> str:
+        return "|".join("".join(map(self._node, option)) for option in node.options)
 
-    def _piece(self, piece: Piece) -> str:
-        match piece:
+    def _node(self, node: Piece) -> str:
+        match node:
             case CharSet():
-                return _class(piece.ranges)
+                return _char_class(node.ranges)
             case Anchor():
-                return "^" if piece.at_start else "$"
+                return "^" if node.at_start else "$"
             case Choice():
-                return f"(?:{self.options(piece)})"
-            case Look():
-                opener = "(?" + "<" * piece.behind + ("=" if piece.wanted else "!")
-                return f"{opener}{self._bare(piece.body)})"
-            case Boundary():
-                letter = _class(piece.letters)
-                inside, outside = f"(?={letter})", f"(?!{letter})"
-                after_word, after_other = (outside, inside) if piece.wanted else (inside, outside)
-                return f"(?:(?<={letter}){after_word}|(?<!{letter}){after_other})"
+                return f"(?:{self.alternation(node)})"
+            case Lookaround():
+                opener = "(?<" if node.is_behind else "(?"
+                sign = "=" if node.is_positive else "!"
+                return f"{opener}{sign}{self._without_group(node.body)})"
+            case WordBoundary():
+                word_char = _char_class(node.word_chars)
+                before_word, before_other = f"(?={word_char})", f"(?!{word_char})"
+                if node.is_positive:
+                    after_word, after_other = before_other, before_word
+                else:
+                    after_word, after_other = before_word, before_other
+                return f"(?:(?<={word_char}){after_word}|(?<!{word_char}){after_other})"
             case Loop():
-                return self._loop(piece)
-            case Capture() if piece.number in self._referenced:
-                self._numbers[piece.number] = self._groups = self._groups + 1
-                return f"({self._bare(piece.body)})"
+                return self._repetition(node)
+            case Capture() if node.number in self._referenced_groups:
+                self._new_numbers[node.number] = self._next_group_number()
+                return f"({self._without_group(node.body)})"
             case Capture():
-                return self._piece(piece.body)
-            case Atomic():  # a lookahead is never tried a second way
-                number = self._groups = self._groups + 1
-                return rf"(?:(?=({self._bare(piece.body)}))\{number})"
-            case Backreference() if piece.number in self._numbers:
-                return rf"(?{'i' * piece.ignores_case}:\{self._numbers[piece.number]})"
-            case Backreference():  # to a later group, which has matched nothing yet
+                return self._node(node.body)
+            case AtomicGroup():
+                # An engine never backtracks into a lookahead, so capture there and then repeat it.
+                number = self._next_group_number()
+                return rf"(?:(?=({self._without_group(node.body)}))\{number})"
+            case Backreference() if node.number in self._new_numbers:
+                flags = "i" if node.ignores_case else ""
+                return rf"(?{flags}:\{self._new_numbers[node.number]})"
+            case Backreference():  # It refers to a later group, which has matched nothing yet.
                 return "(?:x{0})"
-        raise TypeError(piece)
+        raise TypeError(node)
 
-    def _bare(self, piece: Piece) -> str:
-        return self.options(piece) if isinstance(piece, Choice) else self._piece(piece)
+    def _next_group_number(self) -> int:
+        self._group_count += 1
+        return self._group_count
 
-    def _loop(self, loop: Loop) -> str:
-        body = self._piece(loop.body)
-        if is_zero_width(loop.body):  # not every engine repeats an assertion, and once is enough
-            return body if loop.low else f"(?:{body}|)"
-        if isinstance(loop.body, Loop):
+    def _without_group(self, node: Piece) -> str:
+        """Writes a node that the caller will put in parentheses of its own."""
+        return self.alternation(node) if isinstance(node, Choice) else self._node(node)
+
+    def _repetition(self, node: Loop) -> str:
+        body = self._node(node.body)
+        if is_zero_width(node.body):  # Not every engine repeats an assertion, and once is enough.
+            return body if node.low else f"(?:{body}|)"
+        if isinstance(node.body, Loop):
             body = f"(?:{body})"
-        high = "" if loop.high == inf else int(loop.high)
-        return f"{body}{{{loop.low},{high}}}{'?' * loop.is_lazy}"
+        high = "" if node.high == inf else int(node.high)
+        suffix = "?" if node.is_lazy else ""
+        return f"{body}{{{node.low},{high}}}{suffix}"
 
 
-def _class(ranges: Ranges) -> str:
-    ranges = common(ranges, _NO_SURROGATES)
-    if not ranges:
-        return f"[^{_class(EVERYTHING)[1:]}"
+def _char_class(ranges: Ranges) -> str:
+    ranges = without_surrogates(ranges)
+    if not ranges:  # Engines differ on `[]`, so negate the class of all characters.
+        return f"[^{_char_class(EVERYTHING)[1:]}"
     members = (
         _char(start) if end == start + 1 else f"{_char(start)}-{_char(end - 1)}"
         for start, end in ranges

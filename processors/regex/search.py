@@ -1,15 +1,22 @@
-"""The shortest member of a language."""
+"""Finds a shortest member of a term, and with that whether the term is empty.
+
+A classic regex needs no search: its shortest member is assembled from those of its parts. A term
+with an intersection or a complement is searched by A* over its derivatives, and one that needs a
+multiple by arithmetic (`multiples.py`). A search has a limit, and `hit_search_limit` tells a term
+that reached it from one that is certainly empty.
+"""
 
 from functools import lru_cache
 from heapq import heappop, heappush
+from itertools import pairwise
 from math import inf
 from string import ascii_lowercase, ascii_uppercase, digits
 from weakref import WeakKeyDictionary, WeakSet
 
-from processors.regex.multiples import Multiple, MultipleSearch
+from processors.regex.multiples import MultipleSearch, MultipleTerm
+from processors.regex.ranges import UNICODE_END
 from processors.regex.terms import (
     NOTHING,
-    UNICODE_END,
     Both,
     Either,
     Not,
@@ -21,43 +28,54 @@ from processors.regex.terms import (
     per_term,
 )
 
-MAX_DETOURS = 4000  # states that a search may visit beyond those on the shortest path
+# A search may visit this many derivatives, plus twice as many as the term's minimum length.
+MAX_DETOURS = 4000
+# `max_completion_length` guesses these where it cannot compute a bound.
+_COMPLEMENT_COMPLETION_CHARS = 4
+_MULTIPLE_COMPLETION_CHARS = 16
 
-# Ties go to the most ordinary text. Searches run on text with its ASCII permuted into this order.
-_ORDER = "".join(
+# Among texts of one length, the one with the most ordinary characters wins. In a search's paths,
+# ASCII characters are replaced by their ranks in this order, so that paths compare as strings.
+_PREFERENCE_ORDER = "".join(
     dict.fromkeys(
         '"' + digits + ascii_lowercase + ascii_uppercase + "".join(map(chr, range(127, -1, -1)))
     )
 )
-_RANK = {ord(char): rank for rank, char in enumerate(_ORDER)}
-_UNRANK = dict(enumerate(_ORDER))
+_RANK = {ord(char): rank for rank, char in enumerate(_PREFERENCE_ORDER)}
+_UNRANK = dict(enumerate(_PREFERENCE_ORDER))
 
-_known: WeakKeyDictionary[RegexTerm, str | None] = WeakKeyDictionary()
-_efforts: WeakKeyDictionary[RegexTerm, int] = WeakKeyDictionary()
-_abandoned: WeakSet[RegexTerm] = WeakSet()
+_shortest_members: WeakKeyDictionary[RegexTerm, str | None] = WeakKeyDictionary()
+_fuel_used: WeakKeyDictionary[RegexTerm, int] = WeakKeyDictionary()
+_limit_hits: WeakSet[RegexTerm] = WeakSet()
 
 
 def shortest(term: RegexTerm) -> str | None:
-    """A shortest member, the same in every process; None if none is found within the limits."""
-    if term not in _known:
+    """Returns a shortest member, or None if there is none or the search hit its limit.
+
+    The choice among equally short members is the same in every process.
+    """
+    if term not in _shortest_members:
         if term.plain:
-            _known[term] = _assemble(term)
+            _shortest_members[term] = _assemble_shortest(term)
         else:
-            _learn(term)
-    return _known[term]
+            _search_and_cache(term)
+    return _shortest_members[term]
 
 
 def effort(term: RegexTerm) -> int:
-    """The derivatives that `shortest` takes with nothing cached: the same in every process."""
+    """Returns how many derivatives `shortest` takes for this term with nothing cached.
+
+    The count is the same in every process, so a fuel limit that uses it gives the same masks.
+    """
     if term.plain:
         return len(term.cuts)
-    if term not in _efforts:
-        _learn(term)
-    return _efforts[term]
+    if term not in _fuel_used:
+        _search_and_cache(term)
+    return _fuel_used[term]
 
 
-def _assemble(term: RegexTerm) -> str | None:
-    """With no intersection or complement, the parts' first members make the whole's."""
+def _assemble_shortest(term: RegexTerm) -> str | None:
+    """Builds the shortest member of a classic regex from the shortest members of its parts."""
     match term:
         case Seq():
             return "".join(shortest(part) or "" for part in term.parts)
@@ -68,51 +86,57 @@ def _assemble(term: RegexTerm) -> str | None:
         case Either():
             texts = [shortest(part) or "" for part in term.parts if part.least == term.least]
         case _:
-            texts = list(filter(term.matches, map(chr, _representatives(term.cuts))))
-    return _first(texts)
+            texts = list(filter(term.matches, map(chr, _class_representatives(term.cuts))))
+    return _best_text(texts)
 
 
-def _first(texts: list[str]) -> str | None:
+def _best_text(texts: list[str]) -> str | None:
     return min(texts, key=lambda text: (len(text), text.translate(_RANK)), default=None)
 
 
-def _learn(term: RegexTerm) -> None:
+def _search_and_cache(term: RegexTerm) -> None:
     if not term.lowerable and (found := _search_multiples(term)):
-        _known[term], _efforts[term] = found
+        _shortest_members[term], _fuel_used[term] = found
         return
-    text, _efforts[term] = _search(term)
-    _known[term] = text
-    if not term.lowerable:  # a tail may be searched by arithmetic, which breaks ties its own way
+    text, _fuel_used[term] = _search_derivatives(term)
+    _shortest_members[term] = text
+    if text is None or not term.lowerable:
         return
-    for index, char in enumerate(text or "", 1):  # its tails are answers too
+    # Each suffix of the text is the answer for the derivative before it. That does not hold with
+    # multiples, where a derivative may be searched by arithmetic, which breaks ties differently.
+    for index, char in enumerate(text, 1):
         term = term.derive(ord(char))
-        _known[term] = text and text[index:]
+        _shortest_members[term] = text[index:]
 
 
 def _search_multiples(term: RegexTerm) -> tuple[str | None, int] | None:
-    """Like `_search`, for a term that needs a multiple in some branch. None for any other."""
+    """Searches by arithmetic, and returns a shortest member or None, and the fuel used.
+
+    Returns no such pair unless the term needs a multiple, by itself or in a branch of one union.
+    """
     parts = term.parts if isinstance(term, Both) else (term,)
-    multiples = [part for part in parts if isinstance(part, Multiple)]
+    multiples = [part for part in parts if isinstance(part, MultipleTerm)]
     if multiples:
         chosen = max(multiples, key=lambda multiple: multiple.arguments)
         search = MultipleSearch(chosen, both(*(part for part in parts if part is not chosen)))
         text = search.run()
         if text is None and search.gave_up:
-            _abandoned.add(term)
-        return text, search.work
+            _limit_hits.add(term)
+        return text, search.fuel_used
     unions = [part for part in parts if isinstance(part, Either) and not part.lowerable]
     if len(unions) != 1:
         return None
     others = [part for part in parts if part is not unions[0]]
     branches = [both(branch, *others) for branch in unions[0].parts]
-    text = _first([text for text in map(shortest, branches) if text is not None])
-    if text is None and any(map(was_abandoned, branches)):
-        _abandoned.add(term)
+    text = _best_text([text for text in map(shortest, branches) if text is not None])
+    if text is None and any(map(hit_search_limit, branches)):
+        _limit_hits.add(term)
     return text, sum(map(effort, branches))
 
 
-def _search(start: RegexTerm) -> tuple[str | None, int]:
-    """A*, with `least` as the estimate."""
+def _search_derivatives(start: RegexTerm) -> tuple[str | None, int]:
+    """Searches by A*, and returns a shortest member or None, and the fuel used."""
+    # An entry is a lower bound on the whole length, a path of ranks, and the path's derivative.
     frontier = [(start.least, "", start)]
     visited: set[RegexTerm] = set()
     derivatives = 0
@@ -125,37 +149,44 @@ def _search(start: RegexTerm) -> tuple[str | None, int]:
         visited.add(term)
         derivatives += len(term.cuts) * (len(term.parts) if isinstance(term, Both) else 1)
         reached = {NOTHING}
-        for code in _representatives(term.cuts):
+        for code in _class_representatives(term.cuts):
             following = term.derive(code)
             if following not in reached and following not in visited:
                 reached.add(following)
                 longer = path + chr(_RANK.get(code, code))
                 heappush(frontier, (len(longer) + following.least, longer, following))
     if frontier:
-        _abandoned.add(start)
+        _limit_hits.add(start)
     return None, derivatives
 
 
-def was_abandoned(term: RegexTerm) -> bool:
-    """Whether `shortest` found no member only because it reached its limit."""
-    return term in _abandoned
+def hit_search_limit(term: RegexTerm) -> bool:
+    """Returns whether `shortest` found nothing only because it reached its limit."""
+    return term in _limit_hits
 
 
 @lru_cache(4096)
-def _representatives(cuts: tuple[int, ...]) -> list[int]:
+def _class_representatives(starts: tuple[int, ...]) -> list[int]:
+    """Picks the most ordinary code point of each character class, and sorts them likewise."""
+
     def rank(code: int) -> int:
         return _RANK.get(code, code)
 
-    spans = zip(cuts, (*cuts[1:], UNICODE_END), strict=True)
-    return sorted((min(range(a, min(b, 128)), key=rank, default=a) for a, b in spans), key=rank)
+    classes = pairwise((*starts, UNICODE_END))
+    best = (min(range(start, min(end, 128)), key=rank, default=start) for start, end in classes)
+    return sorted(best, key=rank)
 
 
 def is_empty(term: RegexTerm) -> bool:
+    """Returns whether no member was found, which may also be because of the search limit."""
     return term is NOTHING or shortest_length(term) == inf
 
 
 def shortest_length(term: RegexTerm) -> float:
-    """Exact, but for a language of very long strings, where it is a lower bound."""
+    """Returns the length of a shortest member, or infinity if none was found.
+
+    A term whose members are all very long is not searched, and gets a lower bound.
+    """
     if term.plain or term.least > MAX_DETOURS:
         return term.least
     text = shortest(term)
@@ -164,20 +195,23 @@ def shortest_length(term: RegexTerm) -> float:
 
 @per_term
 def reach(term: RegexTerm) -> int:
-    """The most characters that any prefix still needs: a bound if it is plain, else an estimate."""
+    """Returns the most characters that are needed to complete any prefix of a member.
+
+    The result is an upper bound for a classic regex, and an estimate for any other term.
+    """
     match term:
         case Seq() if term.plain:
-            most = 0
+            needed = 0
             for part in term.parts:
-                most = max(most + int(part.least), reach(part))
-            return most
+                needed = max(needed + int(part.least), reach(part))
+            return needed
         case Seq() | Both():
             return sum(map(reach, term.parts))
         case Either():
             return max(map(reach, term.parts))
         case Repeat():
-            each = int(term.inner.least) if term.plain else reach(term.inner)
-            return reach(term.inner) + max(term.low - 1, 0) * each
+            per_round = int(term.inner.least) if term.plain else reach(term.inner)
+            return reach(term.inner) + max(term.low - 1, 0) * per_round
         case Not():
-            return 4
-    return int(term.most if isinstance(term, Words) else min(term.most, 16))
+            return _COMPLEMENT_COMPLETION_CHARS
+    return int(term.most if isinstance(term, Words) else min(term.most, _MULTIPLE_COMPLETION_CHARS))

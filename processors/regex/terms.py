@@ -1,4 +1,13 @@
-"""Terms and their Brzozowski derivatives. Equal terms are one object, so `is` compares them."""
+"""Regular expressions as immutable *terms*, which are matched by Brzozowski derivatives.
+
+A term stands for a set of strings, its *members*. Its derivative by a character is the term for
+what may follow that character: the derivative of `ab|ac|d` by "a" is `b|c`, and by "x" it is
+NOTHING. A text matches if the term that is left after its last character is *nullable*, which
+means that it has the empty string as a member.
+
+Build terms with the functions at the end of this file, which simplify and intern them. Equal terms
+are then one object, so `is` compares them.
+"""
 
 from bisect import bisect_right
 from collections import Counter
@@ -9,54 +18,71 @@ from math import inf, prod
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-Ranges = tuple[tuple[int, int], ...]  # sorted, disjoint, half-open spans of code points
-UNICODE_END = 0x110000
-MANY = 1e6  # `volume` saturates here
-MAX_COUNTED = 64  # characters: the members of an intersection are counted only if they are short
+from processors.regex.ranges import (
+    EVERYTHING,
+    UNICODE_END,
+    Ranges,
+    invert,
+    merge,
+    without_surrogates,
+)
+
+__all__ = ["UNICODE_END", "Ranges", "invert", "merge"]
+
+MANY = 1e6  # Counts of a term's members saturate at this value.
+# The members of an intersection are counted only if none can be longer than this.
+_MAX_COUNTED_CHARS = 64
+_MAX_COUNTING_VISITS = 8 * _MAX_COUNTED_CHARS  # derivatives that one such count may visit
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 T = TypeVar("T", bound="RegexTerm")
 R = TypeVar("R")
 
 
-def intern(kind: type[T], *arguments: Any) -> T:
-    key = kind, kind.identity(*arguments)
+def intern(term_class: type[T], *arguments: Any) -> T:
+    """Returns the one term of this class and these arguments, and creates it if there is none."""
+    key = term_class, term_class.identity(*arguments)
     term: T | None = _interned.get(key)
     if term is None:
-        term = _interned[key] = kind(*arguments)
+        term = _interned[key] = term_class(*arguments)
         term.arguments = arguments
     return term
 
 
 def per_term(function: Callable[["RegexTerm"], R]) -> Callable[["RegexTerm"], R]:
-    """Keeps the result on the term. An outside cache would keep the terms of a dropped grammar."""
+    """Decorates a function of one term so that its result is cached on the term itself.
+
+    A cache outside the term would keep the terms of a dropped grammar alive. The result is stored
+    in the term's `__dict__`, as `cached_property` does, so that terms need no second dictionary.
+    """
     name = f"{function.__module__}.{function.__name__}"
 
     @wraps(function)
-    def remembered(term: "RegexTerm") -> R:
-        known: dict[str, R] = term.__dict__
-        if name not in known:
-            known[name] = function(term)
-        return known[name]
+    def cached(term: "RegexTerm") -> R:
+        cache: dict[str, R] = term.__dict__
+        if name not in cache:
+            cache[name] = function(term)
+        return cache[name]
 
-    return remembered
+    return cached
 
 
 class RegexTerm:
     """A set of strings."""
 
-    arguments: tuple[Any, ...]
-    nullable = False
-    least: float = 0  # no member is shorter
-    most: float = inf  # no member is longer
-    plain = True  # a classic regex can say it: it has no intersection or complement
-    lowerable = True  # llguidance can say it
+    arguments: tuple[Any, ...]  # what it was constructed from, kept for pickling
+    nullable = False  # whether the empty string is a member
+    least: float = 0  # a lower bound on the length of its members
+    most: float = inf  # an upper bound on the length of its members
+    plain = True  # whether it is a classic regex, with no intersection or complement
+    lowerable = True  # whether llguidance can express it
 
     @staticmethod
     def identity(*arguments: Any) -> Hashable:
-        """Its key among the interned terms, which names its parts by `id`.
+        """Returns the key under which a term with these constructor arguments is interned.
 
-        A part's derivatives can lead back to the whole, so a key that held one would never expire.
+        A key refers to other terms by `id`. A part's cached derivatives can lead back to the whole,
+        so a key that held the part itself would keep the whole alive for ever.
         """
         return arguments
 
@@ -65,20 +91,23 @@ class RegexTerm:
 
     @cached_property
     def cuts(self) -> tuple[int, ...]:
-        """The code points at which the derivative may change."""
-        return tuple(sorted({0, *self._cuts()} - {UNICODE_END}))
+        """The first code point of each run of code points that share one derivative.
+
+        For `[a-c]x` these are 0, "a" and "d". Searches try one character from each such class.
+        """
+        return tuple(sorted({0, *self._class_starts()} - {UNICODE_END}))
 
     @cached_property
     def volume(self) -> float:
-        """Roughly how many members there are."""
-        return min(self._volume(), MANY)
+        """A rough count of the members, which is at most `CARDINALITY_CAP`."""
+        return min(self._estimate_cardinality(), MANY)
 
     @cached_property
     def _derivatives(self) -> list["RegexTerm | None"]:
         return [None] * (len(self.cuts) + 1)
 
     def derive(self, code: int) -> "RegexTerm":
-        """What may follow the code point."""
+        """Returns the derivative by one code point, which is the term for what may follow it."""
         index = bisect_right(self.cuts, code)
         term = self._derivatives[index]
         if term is None:
@@ -86,6 +115,7 @@ class RegexTerm:
         return term
 
     def after(self, text: str) -> "RegexTerm":
+        """Returns the derivative by a whole text."""
         term = self
         for char in text:
             term = term.derive(ord(char))
@@ -96,17 +126,19 @@ class RegexTerm:
     def matches(self, text: str) -> bool:
         return self.after(text).nullable
 
-    def _cuts(self) -> Iterable[int]:
+    def _class_starts(self) -> Iterable[int]:
         raise NotImplementedError
 
     def _derive(self, code: int) -> "RegexTerm":
         raise NotImplementedError
 
-    def _volume(self) -> float:
+    def _estimate_cardinality(self) -> float:
         return MANY
 
 
 class Words(RegexTerm):
+    """A finite set of strings."""
+
     def __init__(self, texts: frozenset[str]) -> None:
         self.texts = texts
         self.nullable = "" in texts
@@ -116,35 +148,40 @@ class Words(RegexTerm):
     def matches(self, text: str) -> bool:
         return text in self.texts
 
-    def _cuts(self) -> Iterable[int]:
+    def _class_starts(self) -> Iterable[int]:
         return (ord(text[0]) + step for text in self.texts if text for step in (0, 1))
 
     def _derive(self, code: int) -> RegexTerm:
         char = chr(code)
         return words(text[1:] for text in self.texts if text[:1] == char)
 
-    def _volume(self) -> float:
+    def _estimate_cardinality(self) -> float:
         return len(self.texts)
 
 
 class Chars(RegexTerm):
-    least = most = 1
+    """Any one code point from a set."""
+
+    least: float = 1
+    most: float = 1
 
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
 
-    def _cuts(self) -> Iterable[int]:
+    def _class_starts(self) -> Iterable[int]:
         return (edge for span in self.ranges for edge in span)
 
     def _derive(self, code: int) -> RegexTerm:
         index = bisect_right(self.ranges, (code, inf)) - 1
         return EMPTY if index >= 0 and code < self.ranges[index][1] else NOTHING
 
-    def _volume(self) -> float:
+    def _estimate_cardinality(self) -> float:
         return sum(end - start for start, end in self.ranges)
 
 
 class Compound(RegexTerm):
+    """The base of the terms that are made of other terms."""
+
     def __init__(self, parts: Iterable[RegexTerm]) -> None:
         self.parts = tuple(parts)
         self.plain = all(part.plain for part in self.parts)
@@ -157,34 +194,41 @@ class Compound(RegexTerm):
             return id(parts), arguments[1:]
         return type(parts)(map(id, parts))
 
-    def _cuts(self) -> Iterable[int]:
+    def _class_starts(self) -> Iterable[int]:
         return (cut for part in self.parts for cut in part.cuts)
 
 
 class Seq(Compound):
+    """The concatenation of its parts."""
+
     def __init__(self, parts: tuple[RegexTerm, ...]) -> None:
         super().__init__(parts)
         self.nullable = all(part.nullable for part in parts)
         self.least = sum(part.least for part in parts)
         self.most = sum(part.most for part in parts)
 
-    def _heads(self) -> Iterable[tuple[int, RegexTerm]]:
+    def _leading_parts(self) -> Iterable[tuple[int, RegexTerm]]:
+        """Yields each part that can match the first character, with its index."""
         for index, part in enumerate(self.parts):
             yield index, part
             if not part.nullable:
                 return
 
-    def _cuts(self) -> Iterable[int]:
-        return (cut for _, part in self._heads() for cut in part.cuts)
+    def _class_starts(self) -> Iterable[int]:
+        return (cut for _, part in self._leading_parts() for cut in part.cuts)
 
     def _derive(self, code: int) -> RegexTerm:
-        return either(*(seq(part.derive(code), *self.parts[i + 1 :]) for i, part in self._heads()))
+        return either(
+            *(seq(part.derive(code), *self.parts[i + 1 :]) for i, part in self._leading_parts())
+        )
 
-    def _volume(self) -> float:
+    def _estimate_cardinality(self) -> float:
         return prod(float(part.volume) for part in self.parts)
 
 
 class Either(Compound):
+    """The union of its parts."""
+
     def __init__(self, parts: frozenset[RegexTerm]) -> None:
         super().__init__(parts)
         self.nullable = any(part.nullable for part in parts)
@@ -194,11 +238,13 @@ class Either(Compound):
     def _derive(self, code: int) -> RegexTerm:
         return either(*(part.derive(code) for part in self.parts))
 
-    def _volume(self) -> float:
+    def _estimate_cardinality(self) -> float:
         return sum(part.volume for part in self.parts)
 
 
 class Both(Compound):
+    """The intersection of its parts."""
+
     def __init__(self, parts: frozenset[RegexTerm]) -> None:
         super().__init__(parts)
         self._intersections: dict[tuple[RegexTerm, ...], RegexTerm] = {}
@@ -213,26 +259,32 @@ class Both(Compound):
             if (following := part.derive(code)) is NOTHING:
                 return NOTHING
             parts.append(following)
-        key = tuple(parts)  # most of the cuts are one part's alone, and change nothing
+        # Many character classes lead to the same parts, so each intersection is built only once.
+        key = tuple(parts)
         if key not in self._intersections:
             self._intersections[key] = both(*parts)
         return self._intersections[key]
 
-    def _volume(self) -> float:
+    def _estimate_cardinality(self) -> float:
         bound = min(part.volume for part in self.parts)
-        return bound if bound < MANY or self.most > MAX_COUNTED else self._counted()
+        return bound if bound < MANY or self.most > _MAX_COUNTED_CHARS else self._count_members()
 
-    def _counted(self) -> float:
-        """Large parts can have little in common, as the bounds on an integer do."""
+    def _count_members(self) -> float:
+        """Counts the members by walking the derivatives, one character at a time.
+
+        The smallest part is a poor estimate when large parts have little in common, as the two
+        bounds of an integer do.
+        """
         total, visits = 0, 0
-        paths: dict[RegexTerm, int] = {self: 1}
+        paths: dict[RegexTerm, int] = {self: 1}  # how many prefixes lead to each derivative
         while paths:
             visits += len(paths)
-            if visits > 8 * MAX_COUNTED or total + sum(paths.values()) >= MANY:
+            if visits > _MAX_COUNTING_VISITS or total + sum(paths.values()) >= MANY:
                 return MANY
             longer: Counter[RegexTerm] = Counter()
             for term, count in paths.items():
-                total += count * term.nullable
+                if term.nullable:
+                    total += count
                 for start, end in pairwise((*term.cuts, UNICODE_END)):
                     longer[term.derive(start)] += count * (end - start)
             del longer[NOTHING]
@@ -241,6 +293,8 @@ class Both(Compound):
 
 
 class Not(Compound):
+    """The complement of `inner`."""
+
     def __init__(self, inner: RegexTerm) -> None:
         super().__init__([inner])
         self.inner, self.plain, self.nullable = inner, False, not inner.nullable
@@ -250,6 +304,8 @@ class Not(Compound):
 
 
 class Repeat(Compound):
+    """From `low` to `high` repetitions of `inner`."""
+
     def __init__(self, inner: RegexTerm, low: int, high: float) -> None:
         super().__init__([inner])
         self.inner, self.low, self.high = inner, low, high
@@ -260,7 +316,7 @@ class Repeat(Compound):
         rest = repeat(self.inner, max(self.low - 1, 0), self.high - 1)
         return seq(self.inner.derive(code), rest)
 
-    def _volume(self) -> float:
+    def _estimate_cardinality(self) -> float:
         return float(self.inner.volume ** min(self.high, 20) + self.high - self.low)
 
 
@@ -272,29 +328,14 @@ def word(text: str) -> RegexTerm:
     return words((text,))
 
 
-NOTHING = words(())
+NOTHING = words(())  # has no member
 EMPTY = word("")
-ANYTHING: RegexTerm = intern(Not, NOTHING)
-
-
-def merge(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(ranges):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
-        elif start < end:
-            merged.append((start, end))
-    return tuple(merged)
-
-
-def invert(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    edges = [0, *(edge for span in merge(ranges) for edge in span), UNICODE_END]
-    return merge(zip(edges[::2], edges[1::2], strict=True))
+ANYTHING: RegexTerm = intern(Not, NOTHING)  # has every string, and drops out of an intersection
 
 
 def chars(ranges: Iterable[tuple[int, int]]) -> RegexTerm:
-    """One code point of `ranges`. Surrogates are not text, and are left out."""
-    kept = invert([*invert(ranges), (0xD800, 0xE000)])
+    """Returns the term for one code point of `ranges`, less the surrogates, which are not text."""
+    kept = without_surrogates(ranges)
     return intern(Chars, kept) if kept else NOTHING
 
 
@@ -314,9 +355,11 @@ def either(*terms: RegexTerm) -> RegexTerm:
     parts = _flatten(Either, terms) - {NOTHING}
     if ANYTHING in parts:
         return ANYTHING
-    finite = [part for part in parts if isinstance(part, Words)]
-    if len(finite) > 1:
-        parts = parts.difference(finite) | {words(text for part in finite for text in part.texts)}
+    word_sets = [part for part in parts if isinstance(part, Words)]
+    if len(word_sets) > 1:
+        parts = parts.difference(word_sets) | {
+            words(text for part in word_sets for text in part.texts)
+        }
     if len(parts) < 2:
         return parts.pop() if parts else NOTHING
     return intern(Either, frozenset(parts))
@@ -352,8 +395,13 @@ def optional(term: RegexTerm) -> RegexTerm:
     return repeat(term, 0, 1)
 
 
-def _flatten(kind: type[Compound], terms: Iterable[RegexTerm]) -> set[RegexTerm]:
+def _flatten(term_class: type[Compound], terms: Iterable[RegexTerm]) -> set[RegexTerm]:
+    """Returns the terms as a set, with the parts of each `term_class` term in its place."""
     parts: set[RegexTerm] = set()
     for term in terms:
-        parts.update(term.parts if isinstance(term, kind) else (term,))
+        parts.update(term.parts if isinstance(term, term_class) else (term,))
     return parts
+
+
+# Any text at all. Unlike ANYTHING, this is a classic regex, and it has no surrogates.
+TEXT = repeat(chars(EVERYTHING))

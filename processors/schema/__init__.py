@@ -1,4 +1,5 @@
-"""From a client's schema to a grammar, and the final check of a document against that schema.
+"""Compiles a client's schema to a grammar, and makes the final check of a document against it.
 
-source -> shapes (narrow, refute) -> graph (build, prune) -> lark. No step needs a tokenizer.
+`source/` reads the schema, `algebra/` reduces it to shapes, and `graph/` builds automata from those
+and lowers them to Lark. `scalars/` describes strings and numbers. No step needs a tokenizer.
 """

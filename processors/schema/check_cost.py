@@ -9,7 +9,7 @@ from math import inf
 from typing import Any
 
 from processors.schema.source.client_schema import ClientSchema
-from processors.schema.source.subschemas import slots
+from processors.schema.source.subschemas import children
 from processors.schema.verbatim_keyword import VERBATIM
 
 _UNBOUNDED_KEYWORDS = {
@@ -18,31 +18,33 @@ _UNBOUNDED_KEYWORDS = {
     *("$dynamicRef", "$recursiveRef"),
 }
 _UNBOUNDED_FORMATS = ("regex", "uri-template", "idn-email", "idn-hostname", "iri", "iri-reference")
-_COMPARED = ("enum", "const", "required", "dependentRequired", "dependencies")
+_KEYWORDS_WITH_LISTS = ("enum", "const", "required", "dependentRequired", "dependencies")
+_LISTED_CHARS_PER_SUBSCHEMA = 10  # Comparing with so much of a list costs as much as a subschema.
 _MAX_DEPTH = 64
 
 
 def weight_of(source: ClientSchema) -> float:
-    """The size of that tree. It is infinite for a recursive schema, or one with such a keyword."""
-    known: dict[int, float] = {}
+    """Returns that tree's size, or infinity if the schema is recursive or has such a keyword."""
+    weights: dict[int, float] = {}
 
     def weigh(schema: Any, depth: int) -> float:
         if not isinstance(schema, dict):
             return 1
-        if id(schema) not in known:
-            known[id(schema)] = inf  # which a reference back to it will find
+        if id(schema) not in weights:
+            weights[id(schema)] = inf  # A reference back to this schema finds this value.
             if depth < _MAX_DEPTH and _is_bounded(schema, is_root=depth == 0):
-                parts = [slot.value for slot in slots(schema)]
+                parts = [child.value for child in children(schema)]
                 parts += source.targets(schema)
-                compared = sum(len(repr(schema[each])) for each in _COMPARED if each in schema)
-                known[id(schema)] = 1 + compared / 10 + sum(weigh(p, depth + 1) for p in parts)
-        return known[id(schema)]
+                lists = (schema[keyword] for keyword in _KEYWORDS_WITH_LISTS if keyword in schema)
+                own = 1 + sum(len(repr(each)) for each in lists) / _LISTED_CHARS_PER_SUBSCHEMA
+                weights[id(schema)] = own + sum(weigh(part, depth + 1) for part in parts)
+        return weights[id(schema)]
 
     return weigh(source.root, 0)
 
 
 def _is_bounded(schema: dict[str, Any], is_root: bool) -> bool:
-    """An inner identifier could lead the validator's references elsewhere than ours."""
+    # Below an inner identifier, the validator might resolve a reference differently from us.
     has_identifier = "$id" in schema or "id" in schema
     return (
         _UNBOUNDED_KEYWORDS.isdisjoint(schema)

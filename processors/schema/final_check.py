@@ -1,4 +1,4 @@
-"""The final check: strict parsing, then the client's own schema."""
+"""The final check of a finished document: strict parsing, and then the client's own schema."""
 
 import json
 from collections.abc import Sequence
@@ -8,17 +8,22 @@ from typing import Any
 import jsonschema_rs
 
 from processors.errors import DocumentError, shorten, show
-from processors.schema.source.client_schema import ClientSchema, escape, refuse_constant
+from processors.schema.source.client_schema import ClientSchema
+from processors.schema.source.pointers import pointer_to
+from processors.schema.source.schema_text import refuse_constant
 from processors.schema.verbatim_keyword import RequestTexts
 
 
 def parse(text: str) -> Any:
-    """RFC 8259 and no more: no NaN, no repeated key, no lone surrogate. Decimals stay exact."""
+    """Parses RFC 8259 JSON, with exact decimals. Refuses NaN, repeated keys and lone surrogates."""
     try:
         value = json.loads(
-            text, parse_float=Decimal, parse_constant=refuse_constant, object_pairs_hook=_unique
+            text,
+            parse_float=Decimal,
+            parse_constant=refuse_constant,
+            object_pairs_hook=_object_without_repeats,
         )
-        json.dumps(value, ensure_ascii=False, default=str).encode()
+        json.dumps(value, ensure_ascii=False, default=str).encode()  # fails on a lone surrogate
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise DocumentError("not_json", f"the output is not JSON: {shorten(str(error))}") from None
     return value
@@ -32,14 +37,17 @@ def check_object(text: str) -> dict[str, Any]:
 
 
 def check_value(value: Any, source: ClientSchema, texts: Sequence[str] | None = None) -> None:
-    """`texts` are those that `x-verbatim` values come from. With None, any value will do."""
+    """Raises DocumentError if the value breaks the schema.
+
+    `texts` are those from which `x-verbatim` values must be copied. With None, that is not checked.
+    """
     source.verbatim.texts = None if texts is None else RequestTexts(texts)
     try:
-        # Listing errors can be exponential where the verdict is not, so the verdict comes first.
+        # Finding the error can take exponential time where `is_valid` does not, so ask that first.
         if not source.validator.is_valid(value):
             source.validator.validate(value)
     except jsonschema_rs.ValidationError as error:
-        where = "".join(f"/{escape(step)}" for step in error.instance_path)
+        where = pointer_to(error.instance_path)
         message = error.message
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Pattern):
             pattern = error.kind.pattern
@@ -52,7 +60,7 @@ def check_value(value: Any, source: ClientSchema, texts: Sequence[str] | None = 
         source.verbatim.texts = None
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
         if key in members:

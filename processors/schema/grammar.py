@@ -5,8 +5,8 @@ from functools import cached_property
 
 from processors.regex import search
 from processors.regex.terms import NOTHING, RegexTerm
-from processors.schema.graph.lark_lowering import Embedded
-from processors.schema.graph.nodes import AGAIN, Graph
+from processors.schema.graph.lark_builder import Embedded
+from processors.schema.graph.nodes import AGAIN, SEPARATOR_BYTES, Graph
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.verbatim_keyword import VerbatimNode
 
@@ -14,15 +14,16 @@ from processors.schema.verbatim_keyword import VerbatimNode
 @dataclass(eq=False)
 class Grammar:
     graph: Graph
-    lark: str | None  # None: any object, masked by our own state machine
+    lark: str | None  # None stands for any object, which our own JSON machine masks.
     whitespace: Whitespace
-    tail: bytes = b""
-    is_json: bool = True  # false for plain text, which is among node 0's scalars
-    checked_after: tuple[str, ...] = ()
-    verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by node
-    fillers: dict[int, RegexTerm] = field(default_factory=dict)  # what an ending may write in those
-    most_calls: float = 0  # that a reply may make, if the document is a call
-    key_order: KeyOrder = "auto"  # likewise
+    tail: bytes = b""  # fixed text after the document
+    is_json: bool = True  # If false, the document is plain text, given by node 0's scalars.
+    checked_after: tuple[str, ...] = ()  # pointers to what only the final check enforces
+    verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by the node's number
+    # For each of those nodes, the values that an ending may write there.
+    fillers: dict[int, RegexTerm] = field(default_factory=dict)
+    most_calls: float = 0  # how many tool calls a reply may make; 0 if the document is no call
+    key_order: KeyOrder = "auto"  # recorded only if the document is a call
     is_closable: bool = True  # false if a client's own grammar describes any of its text
 
     @property
@@ -33,7 +34,11 @@ class Grammar:
 
     @cached_property
     def needs_guards(self) -> bool:
-        """Whether it has unlisted or loose keys, unique items, odd multiples or unbounded depth."""
+        """Whether the grammar allows more than the schema, so that guards must mask the rest.
+
+        It does with multiples that no regex can express, unique items, keys or counts that a rule
+        cannot remember, unlisted keys, which could repeat, and recursion, whose depth is limited.
+        """
         nodes, states = self.graph.nodes, self.graph.states
         return self.is_json and (
             any(not node.scalars.lowerable for node in nodes)
@@ -44,9 +49,9 @@ class Grammar:
 
     @cached_property
     def widest_step(self) -> int:
-        """The most that one choice of member, branch or spelling can add to what is owed."""
+        """The most bytes that one choice of a member, branch or spelling adds to the ending."""
         graph = self.graph
-        widths = [
+        node_bytes = [  # the most that is needed to finish each node's value, once it has begun
             max([search.reach(node.scalars), *(graph.state_costs[s] for s in node.containers)])
             for node in graph.nodes
         ]
@@ -55,17 +60,19 @@ class Grammar:
             if cost == float("inf"):
                 continue
             # Branches of equal bytes can differ in tokens, so only a shared ending cancels out.
-            shared = cost if len(state.edges) == 1 else 0
+            shared_bytes = cost if len(state.edges) == 1 else 0
             for edge in state.edges:
-                lead = search.reach(edge.key) + 4 if edge.key else 2
-                rest = 0 if edge.next == AGAIN else graph.state_costs[edge.next] - shared
-                steps.append(lead + widths[edge.value] + rest)
+                key_bytes = search.reach(edge.key) + SEPARATOR_BYTES if edge.key else 0
+                rest_bytes = (
+                    0 if edge.next == AGAIN else graph.state_costs[edge.next] - shared_bytes
+                )
+                steps.append(SEPARATOR_BYTES + key_bytes + node_bytes[edge.value] + rest_bytes)
         scalars, containers = graph.nodes[0]
         has_one_start = scalars is NOTHING and len(containers) == 1
-        return int(max([0 if has_one_start else widths[0], *steps]))
+        return int(max([0 if has_one_start else node_bytes[0], *steps]))
 
     def _is_recursive(self) -> bool:
-        """Peels off whatever leads to nothing unpeeled. Only a cycle through a node survives."""
+        """Removes the nodes without children until there are none. Only a cycle leaves any."""
         graph = self.graph
         children = {
             index: {

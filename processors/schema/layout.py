@@ -6,9 +6,9 @@ Whitespace = Literal["spaced", "compact", "flexible"]
 KeyOrder = Literal["auto", "schema", "any"]
 
 MAX_GAP = 32  # under `flexible`, the whitespace characters allowed between two JSON tokens
-MAX_DEPTH = 64  # nesting beyond which a document is only allowed to come to an end
+MAX_DEPTH = 64  # Beyond so many levels of nesting, the masks allow only what ends the document.
 
 
 def separators(whitespace: Whitespace) -> tuple[bytes, bytes]:
-    """The shortest comma and colon of a style."""
+    """Returns the shortest comma and colon of a whitespace style."""
     return (b", ", b": ") if whitespace == "spaced" else (b",", b":")

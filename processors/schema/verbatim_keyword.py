@@ -13,19 +13,21 @@ VERBATIM = "x-verbatim"
 
 
 class CopyRule(NamedTuple):
-    """What a piece must meet besides."""
+    """What a copied string must satisfy, apart from being in the request's text."""
 
     pattern: RegexTerm  # over its JSON text
-    shortest: int
+    shortest: int  # in code points
     longest: float
 
 
 class VerbatimNode(NamedTuple):
+    """What `x-verbatim` demands of one node of the graph."""
+
     rules: tuple[CopyRule, ...]  # for its strings: one for each branch of a union
     numbers: RegexTerm  # the node's numbers that must be in the text
-    others: RegexTerm  # its scalars that need not be, such as null
+    others: RegexTerm  # its scalars that need not be in the text, such as null
     tool: str | None
-    pointer: str
+    pointer: str  # to the keyword, in the schema of that tool or of the reply
 
 
 class RequestTexts:
@@ -40,32 +42,33 @@ class RequestTexts:
 
     @cached_property
     def _numbers(self) -> set[Decimal | float]:
-        """As doubles too, for jsonschema-rs hands a keyword a fraction in that form."""
+        """Each number is here as a float too, because jsonschema-rs passes fractions as floats."""
         exact = {number for text in self._texts for number in numbers_in(text)}
         return exact | set(map(float, exact))
 
     def missing(self, value: Any) -> Iterator[Any]:
-        """The strings and numbers in `value`, at any depth, that the texts lack."""
+        """Yields the strings and numbers in `value`, at any depth, that the texts lack."""
         if isinstance(value, dict | list):
             for member in value.values() if isinstance(value, dict) else value:
                 yield from self.missing(member)
         elif isinstance(value, str):
-            if value and not self._has_piece(value):
+            if value and not self._has_substring(value):
                 yield value
         elif value is not None and not isinstance(value, bool) and value not in self._numbers:
             yield value
 
-    def _has_piece(self, piece: str) -> bool:
+    def _has_substring(self, wanted: str) -> bool:
+        """Returns whether a text has `wanted` at a place where it cuts no number in two."""
         for text, is_boundary in zip(self._texts, self._boundaries, strict=True):
             start = -1
-            while (start := text.find(piece, start + 1)) >= 0:
-                if is_boundary[start] and is_boundary[start + len(piece)]:
+            while (start := text.find(wanted, start + 1)) >= 0:
+                if is_boundary[start] and is_boundary[start + len(wanted)]:
                     return True
         return False
 
 
 class VerbatimCheck:
-    """The keyword for jsonschema-rs. A validator is cached, so `texts` is set for each use."""
+    """Implements the keyword for jsonschema-rs. Validators are cached, so each use sets `texts`."""
 
     def __init__(self) -> None:
         self.texts: RequestTexts | None = None
@@ -79,7 +82,9 @@ class VerbatimCheck:
                 self._is_on = value is True
 
             def validate(self, instance: Any) -> None:
-                for value in check.texts.missing(instance) if self._is_on and check.texts else ():
+                if not self._is_on or check.texts is None:
+                    return
+                for value in check.texts.missing(instance):
                     raise ValueError(f"{show(value)} is not in the request's text")
 
         return {VERBATIM: Keyword}

@@ -1,36 +1,40 @@
-"""Generated schemas repeat a union wherever it is used. Each is resolved only once."""
+"""Finds the copies of a `oneOf`, so that it is resolved only once.
+
+Generated schemas repeat a union wherever it is used, and an exact `oneOf` is costly.
+"""
 
 import json
 from collections.abc import Iterable
 
-from processors.schema.source.client_schema import ClientSchema, Schema
+from processors.schema.source.client_schema import ClientSchema
+from processors.schema.source.subschemas import Schema
 
 
 class Deduplicator:
     def __init__(self, source: ClientSchema) -> None:
         self._source = source
-        self._by_text: dict[str, Schema] = {}
-        self._firsts: dict[int, Schema] = {}
-        self._copies: dict[str, list[str]] = {}  # by pointer
+        self._first_by_text: dict[str, Schema] = {}
+        self._first_by_id: dict[int, Schema] = {}
+        self._copies: dict[str, list[str]] = {}  # from the first one's pointer to its copies'
 
-    def first_like(self, schema: Schema) -> Schema:
+    def first_equal(self, schema: Schema) -> Schema:
+        """Returns the first schema seen that equals this one, if it has `oneOf`, or else itself."""
         if isinstance(schema, bool) or "oneOf" not in schema:
             return schema
-        if id(schema) not in self._firsts:
+        if id(schema) not in self._first_by_id:
             text = json.dumps(schema, default=repr)
-            is_local = '"$' in text  # a reference may mean something else in another place
-            first = self._firsts[id(schema)] = (
-                schema if is_local else self._by_text.setdefault(text, schema)
-            )
+            may_have_reference = '"$' in text  # It could mean something else in another place.
+            first = schema if may_have_reference else self._first_by_text.setdefault(text, schema)
+            self._first_by_id[id(schema)] = first
             if first is not schema:
                 pointer = self._source.pointer
                 self._copies.setdefault(pointer(first), []).append(pointer(schema))
-        return self._firsts[id(schema)]
+        return self._first_by_id[id(schema)]
 
-    def everywhere(self, pointers: Iterable[str]) -> list[str]:
-        """`pointers`, and the same places in every copy."""
+    def in_every_copy(self, pointers: Iterable[str]) -> list[str]:
+        """Returns `pointers`, and the pointers to the same places in every copy."""
         found = dict.fromkeys(pointers)
         for first in sorted(self._copies, key=len, reverse=True):
-            inside = [each.removeprefix(first) for each in found if each.startswith(first + "/")]
-            found |= dict.fromkeys(copy + rest for copy in self._copies[first] for rest in inside)
+            paths = [each.removeprefix(first) for each in found if each.startswith(first + "/")]
+            found |= dict.fromkeys(copy + path for copy in self._copies[first] for path in paths)
         return list(found)

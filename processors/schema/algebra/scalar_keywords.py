@@ -1,151 +1,165 @@
-"""What each keyword about strings and numbers leaves of a shape, when it must hold or must fail."""
+"""The handlers of the keywords about scalars. `typed_keywords.py` says what a handler does."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
+from typing import Any
 
 from processors.regex.terms import NOTHING, both, other_than, words
+from processors.schema.algebra.context import AlgebraContext
 from processors.schema.algebra.shapes import (
     Array,
-    Items,
-    Members,
+    ItemsRule,
     Number,
     Object,
+    PropertiesRule,
     Role,
     Scalar,
     Shape,
-    Text,
+    String,
 )
 from processors.schema.scalars import numbers, strings
 from processors.schema.scalars.formats import format_term
-from processors.schema.scalars.numbers import Bound, decimal
+from processors.schema.scalars.intervals import Bound
+from processors.schema.scalars.numbers import decimal, plain
+from processors.schema.source.keywords import is_exclusive
+from processors.schema.source.subschemas import SchemaObject
 
-if TYPE_CHECKING:
-    from processors.schema.algebra.algebra import Algebra
-
-Keywords = dict[str, Any]
-
-
-def kind_of(value: Any) -> str:
-    kinds = {bool: "boolean", str: "string", list: "array", dict: "object", type(None): "null"}
-    return kinds.get(type(value), "number")
+_ASSERTED_CONTENT = ("application/json", "base64", "base64url", "base32", "base32hex", "base16")
 
 
-def of_type(shape: Shape, kinds: list[str], role: Role) -> list[Shape]:
-    wanted = role is not Role.FAILS
-    if isinstance(shape, Number) and "integer" in kinds and "number" not in kinds:
-        if wanted:
-            return [shape.but(integer=True)]
-        return [] if shape.integer else shape.within(numbers.non_multiples(decimal(1)))
-    return [shape] if (shape.kind in kinds) == wanted else []
+def of_type(shape: Shape, types: list[str], role: Role) -> list[Shape]:
+    must_hold = role is not Role.FAILS
+    if isinstance(shape, Number) and "integer" in types and "number" not in types:
+        if must_hold:
+            return [shape.replace(is_integer=True)]
+        return [] if shape.is_integer else shape.intersect(numbers.non_multiples(decimal(1)))
+    holds = shape.json_type in types
+    return [shape] if holds == must_hold else []
 
 
 def among(shape: Scalar, values: list[Any], role: Role) -> list[Shape]:
-    """`values` are all of the shape's own type."""
+    """Applies an `enum` whose `values` are all of the shape's own type."""
     if isinstance(shape, Number):
         exact = [decimal(value) for value in values]
         if role is Role.FAILS:
-            return shape.within(both(numbers.PLAIN, other_than(numbers.every_spelling(exact))))
+            others = other_than(numbers.every_spelling(exact))
+            return shape.intersect(both(numbers.WITHOUT_EXPONENT, others))
+        # A value that the author wrote as 1.0 may be written both as 1 and as 1.0.
         floats = (f"{value:.1f}" for value in values if type(value) is float and value % 1 == 0)
-        return shape.within(words([*map(numbers.plain, exact), *floats]))
+        return shape.intersect(words([*map(plain, exact), *floats]))
     texts = words(map(strings.quote, values))
     if role is not Role.FAILS:
-        return shape.within(texts)
-    return shape.within(strings.outside(texts) if shape.kind == "string" else other_than(texts))
+        return shape.intersect(texts)
+    others = strings.other_strings(texts) if isinstance(shape, String) else other_than(texts)
+    return shape.intersect(others)
 
 
-def length(_: "Algebra", shape: Text, schema: Keywords, key: str, role: Role) -> Iterator[Shape]:
-    limit, fails = int(schema[key]), role is Role.FAILS
-    if (key == "minLength") != fails:
-        yield shape.but(shortest=max(shape.shortest, limit + fails))
-    else:
-        yield shape.but(longest=min(shape.longest, limit - fails))
-
-
-def matching(
-    algebra: "Algebra", shape: Scalar, schema: Keywords, key: str, role: Role
+def length(
+    _: AlgebraContext, shape: String, schema: SchemaObject, keyword: str, role: Role
 ) -> Iterator[Shape]:
-    if key == "pattern":
-        term = algebra.pattern(schema["pattern"], schema, key)
-        known = term is not None
-    elif id(schema) in algebra.source.formats_checked_after:
-        algebra.leave(schema, key)
-        term, known = None, False
+    limit, is_minimum = int(schema[keyword]), keyword == "minLength"
+    if role is Role.FAILS:  # To fail a minimum of 3 is to meet a maximum of 2, and conversely.
+        limit = limit - 1 if is_minimum else limit + 1
+        is_minimum = not is_minimum
+    if is_minimum:
+        yield shape.replace(min_length=max(shape.min_length, limit))
     else:
-        term = format_term(schema["format"])
-        known = True
-        if term is not None and role is Role.FAILS:  # our formats are a little too narrow
-            algebra.leave(schema, key)
-    if term is not None:
-        left = strings.meeting(shape.term, strings.outside(term) if role is Role.FAILS else term)
-        if left is not NOTHING:
-            yield shape if left is shape.term else shape.but(term=left)
-    elif role is not Role.FAILS or not known:
+        yield shape.replace(max_length=min(shape.max_length, limit))
+
+
+def pattern_or_format(
+    context: AlgebraContext, shape: Scalar, schema: SchemaObject, keyword: str, role: Role
+) -> Iterator[Shape]:
+    if keyword == "pattern":
+        term = context.pattern_term(schema["pattern"], schema, keyword)
+    elif id(schema) in context.source.formats_checked_after:
+        context.check_after(schema, keyword)
+        term = None
+    elif (term := format_term(schema["format"])) is None:
+        if role is not Role.FAILS:  # An unknown format is an annotation, which never fails.
+            yield shape
+        return
+    elif role is Role.FAILS:  # Our formats are a little narrow, so their complements are too wide.
+        context.check_after(schema, keyword)
+    if term is None:  # Only the final check can tell.
         yield shape
+        return
+    allowed = strings.other_strings(term) if role is Role.FAILS else term
+    narrower = strings.common_strings(shape.term, allowed)
+    if narrower is not NOTHING:
+        yield shape if narrower is shape.term else shape.replace(term=narrower)
 
 
 def verbatim(
-    algebra: "Algebra", shape: Shape, schema: Keywords, key: str, role: Role
+    context: AlgebraContext, shape: Shape, schema: SchemaObject, keyword: str, role: Role
 ) -> Iterator[Shape]:
-    """On an array or an object, it holds for each string and number inside."""
-    if schema[key] is not True or shape.kind in ("null", "boolean"):
-        yield from [] if role is Role.FAILS else [shape]
-    elif role is Role.FAILS:  # no mask can say "not in the text"
-        algebra.leave(schema, key)
+    """On an array or an object, `x-verbatim` holds for each string and number inside."""
+    if schema[keyword] is not True or shape.json_type in ("null", "boolean"):
+        if role is not Role.FAILS:
+            yield shape
+    elif role is Role.FAILS:  # No mask can say that a value is not in the request's text.
+        context.check_after(schema, keyword)
         yield shape
     elif isinstance(shape, Array | Object):
-        inside = algebra.refs(algebra.source.only(schema, key), role)
+        inner = context.refs(context.source.with_only(schema, keyword), role)
         if isinstance(shape, Array):
-            yield shape.but(rules=(*shape.rules, Items((), inside, evaluates=False)))
+            yield shape.replace(rules=(*shape.rules, ItemsRule((), rest=inner, evaluates=False)))
         else:
-            yield shape.but(rules=(*shape.rules, Members({}, (), inside, evaluates=False)))
+            yield shape.replace(
+                rules=(*shape.rules, PropertiesRule({}, rest=inner, evaluates=False))
+            )
     else:
-        yield shape.but(verbatim=algebra.source.pointer(schema, key))
+        yield shape.replace(verbatim=context.source.pointer(schema, keyword))
 
 
 def content(
-    algebra: "Algebra", shape: Scalar, schema: Keywords, key: str, role: Role
+    context: AlgebraContext, shape: Scalar, schema: SchemaObject, keyword: str, role: Role
 ) -> Iterator[Shape]:
-    """Drafts 6 and 7 assert these two; later drafts only annotate."""
-    asserted = algebra.source.draft in (6, 7)
-    if asserted and schema[key] == "base64" and role is not Role.FAILS:
-        yield from shape.within(strings.BASE64)
-        return
-    if asserted and schema[key] in _ASSERTED_CONTENT:
-        algebra.leave(schema, key)
+    """Drafts 6 and 7 assert `contentEncoding` and `contentMediaType`. Later ones only annotate."""
+    is_asserted = context.source.draft in (6, 7)
+    if is_asserted and schema[keyword] == "base64" and role is not Role.FAILS:
+        yield from shape.intersect(strings.BASE64)
+    elif is_asserted and schema[keyword] in _ASSERTED_CONTENT:
+        context.check_after(schema, keyword)
         yield shape
     elif role is not Role.FAILS:
         yield shape
 
 
-_ASSERTED_CONTENT = ("application/json", "base64", "base64url", "base32", "base32hex", "base16")
-
-
-def bound(_: "Algebra", shape: Number, schema: Keywords, key: str, role: Role) -> Iterator[Shape]:
-    fails = role is Role.FAILS
-    if isinstance(schema[key], bool):  # draft 4: a flag on `minimum` or `maximum`
-        if not fails:
+def bound(
+    _: AlgebraContext, shape: Number, schema: SchemaObject, keyword: str, role: Role
+) -> Iterator[Shape]:
+    if isinstance(schema[keyword], bool):  # This is draft 4's flag, which is read with its bound.
+        if role is not Role.FAILS:
             yield shape
         return
-    exclusive = key.startswith("exclusive") or schema.get(f"exclusive{key.title()}") is True
-    limit = Bound(decimal(schema[key]), inclusive=exclusive == fails)
-    bounds = (*shape.bounds, (limit, key.endswith("inimum") != fails))
+    is_lower, is_inclusive = keyword.endswith("inimum"), not is_exclusive(schema, keyword)
+    if role is Role.FAILS:  # To fail x >= 3 is to meet x < 3.
+        is_lower, is_inclusive = not is_lower, not is_inclusive
+    bounds = (*shape.bounds, (Bound(decimal(schema[keyword]), is_inclusive), is_lower))
     if not numbers.interval(bounds).is_empty:
-        yield shape.but(bounds=bounds)
+        yield shape.replace(bounds=bounds)
 
 
-def multiple(
-    _: "Algebra", shape: Number, schema: Keywords, key: str, role: Role
+def multiple_of(
+    _: AlgebraContext, shape: Number, schema: SchemaObject, keyword: str, role: Role
 ) -> Iterator[Shape]:
-    """Steps are combined by arithmetic: as terms, their states would multiply."""
-    step = decimal(schema[key])
-    is_implied = shape.step is not None and numbers.divides(step, shape.step)
+    """Steps are combined by arithmetic, because the states of their terms would multiply."""
+    step = decimal(schema[keyword])
+    always_holds = shape.step is not None and numbers.divides(step, shape.step)
     if role is Role.FAILS:
-        is_known = any(numbers.divides(other, step) for other in shape.non_steps)
-        if not is_implied:
-            yield shape if is_known else shape.but(non_steps=(*shape.non_steps, step))
-    elif is_implied:
+        if _is_excluded(shape, step) and not always_holds:
+            yield shape
+        elif not always_holds:
+            yield shape.replace(excluded_steps=(*shape.excluded_steps, step))
+    elif always_holds:
         yield shape
     else:
         step = numbers.least_common_multiple(step, shape.step or step)
-        if not any(numbers.divides(other, step) for other in shape.non_steps):
-            yield shape.but(step=step)
+        if not _is_excluded(shape, step):
+            yield shape.replace(step=step)
+
+
+def _is_excluded(shape: Number, step: Decimal) -> bool:
+    """Returns whether the shape already rules out every multiple of `step`."""
+    return any(numbers.divides(excluded, step) for excluded in shape.excluded_steps)

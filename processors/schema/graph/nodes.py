@@ -1,6 +1,7 @@
 """The compiled form of a schema: nodes for values, automata for the insides of containers.
 
-It is flat and refers by index, so it pickles at any depth. Costs are in bytes.
+The graph is flat and refers by index, so it pickles at any depth. The *cost* of a node or a state
+is the length in bytes of the shortest text that finishes it.
 
 An array, or an object whose keys have one order, is a chain of states. An object whose keys may
 come in many orders is a single *unordered* state, in which each listed key has a bit.
@@ -12,21 +13,24 @@ from typing import NamedTuple
 
 from processors.regex.terms import RegexTerm, Words
 
-AGAIN = -1  # as an edge's `next`: stay in this state, and count one more member
-PARAMETER_BITS = 64  # what a rule of llguidance can remember
+AGAIN = -1  # As an edge's `next`, this stays in the same state, and counts one more member.
+PARAMETER_BITS = 64  # the size of the parameter of a rule in llguidance
+SEPARATOR_BYTES = 2  # a comma or a colon, with its space
 
 
 class Node(NamedTuple):
+    """What a value may be."""
+
     scalars: RegexTerm  # over JSON text
-    containers: tuple[int, ...]  # their first states
+    containers: tuple[int, ...]  # the first state of each container that the value may be
 
 
 class Edge(NamedTuple):
     """One member or item."""
 
-    key: RegexTerm | None
-    value: int
-    next: int
+    key: RegexTerm | None  # None in an array
+    value: int  # a node's number
+    next: int  # a state's number, or AGAIN
     name: bytes | None = None  # the key's text, if it is a listed one
     bit: int = 0  # in an unordered state: a power of two, if the edge can be taken only once
 
@@ -36,13 +40,15 @@ class Edge(NamedTuple):
 
 
 class State(NamedTuple):
+    """A point between two members or items of a container."""
+
     is_object: bool
     edges: tuple[Edge, ...] = ()
     skip: int | None = None  # the state to be in if none of `edges` is taken
-    final: bool = False
+    final: bool = False  # whether the container may close here
     low: int = 0  # how many times AGAIN edges must and may be taken
     high: float = inf
-    unique: bool = False
+    unique: bool = False  # whether the array's items must differ
     reserved: frozenset[bytes] = frozenset()  # listed keys, which no unlisted key may spell
     bits: int = 0  # all of its edges' bits; a state with any is unordered
     required: int = 0  # the bits that must be set before the object closes
@@ -50,14 +56,17 @@ class State(NamedTuple):
 
     @property
     def counter_width(self) -> int:
-        """The grammar's parameter counts the ordered keys, and has a flag for each other key."""
+        """The width of the part of the grammar's parameter that counts the ordered keys.
+
+        The rest of the parameter is one flag for each other key.
+        """
         return self.ordered.bit_count().bit_length()
 
     @property
     def remembered(self) -> int:
         """The bits for which that parameter has room."""
-        flags = PARAMETER_BITS - self.counter_width
-        return self.bits & ((1 << self.ordered.bit_count() + flags) - 1)
+        room = self.ordered.bit_count() + PARAMETER_BITS - self.counter_width
+        return self.bits & ((1 << room) - 1)
 
     @property
     def is_loose(self) -> bool:
@@ -77,7 +86,10 @@ class Graph:
     state_costs: list[float]
 
     def rest_cost(self, index: int, count: int, written: int) -> float:
-        """To finish the container from this state, closing bracket included."""
+        """Returns the cost of finishing the container from a state, with its closing bracket.
+
+        `count` AGAIN edges have been taken in that state, and `written` has their bits.
+        """
         state = self.states[index]
         if state.bits:
             return unordered_cost(state, self.node_costs, count, written)
@@ -86,7 +98,7 @@ class Graph:
         return 1 + (self.state_costs[index] - 1) * max(state.low - count, 0) / state.low
 
     def inside(self, start: int) -> dict[int, State]:
-        """The states of the container that starts here."""
+        """Returns the states of the container whose first state is `start`, by their numbers."""
         found, seen = [start], {start, AGAIN}
         for index in found:
             state = self.states[index]
@@ -102,18 +114,20 @@ class Graph:
 
 
 def member_cost(edge: Edge, node_costs: list[float]) -> float:
-    return 2 + (edge.key.least + 2 if edge.key else 0) + node_costs[edge.value]
+    key_cost = edge.key.least + SEPARATOR_BYTES if edge.key else 0
+    return SEPARATOR_BYTES + key_cost + node_costs[edge.value]
 
 
 def unordered_cost(
     state: State, node_costs: list[float], count: int = 0, written: int = 0
 ) -> float:
-    """The required members that are missing, then the cheapest others that `low` calls for."""
+    """Returns the cost of the missing required members, any others that `low` needs, and `}`."""
     missing = state.required & ~written
-    needed: dict[int, float] = {}
-    for edge in state.edges if missing else ():
-        if edge.bit & missing:
-            needed[edge.bit] = min(needed.get(edge.bit, inf), member_cost(edge, node_costs))
+    needed: dict[int, float] = {}  # the least cost of each missing bit
+    if missing:
+        for edge in state.edges:
+            if edge.bit & missing:
+                needed[edge.bit] = min(needed.get(edge.bit, inf), member_cost(edge, node_costs))
     if len(needed) < missing.bit_count():
         return inf
     cost, shortfall = 1 + sum(needed.values()), state.low - count - len(needed)

@@ -35,25 +35,30 @@ def prune(nodes: list[Node], states: list[State]) -> Graph:
 
 
 def _costs(nodes: list[Node], states: list[State]) -> tuple[list[float], list[float]]:
-    """Knuth's generalisation of Dijkstra's algorithm. State n is vertex n; node n is vertex ~n."""
+    """Returns the costs of the nodes and of the states, by Knuth's generalisation of Dijkstra.
+
+    State n is vertex n, and node n is vertex ~n, which is negative.
+    """
     node_costs, state_costs = [inf] * len(nodes), [inf] * len(states)
-    users: dict[int, list[tuple[int, Edge | None]]] = {}  # each with the edge that it uses
+    dependents: dict[
+        int, list[tuple[int, Edge | None]]
+    ] = {}  # by vertex; each with its edge, if any
     queue: list[tuple[float, int]] = []
     for index, (scalars, containers) in enumerate(nodes):
         if (length := search.shortest_length(scalars)) < inf:
             queue.append((length, ~index))
         for start in containers:
-            users.setdefault(start, []).append((~index, None))
+            dependents.setdefault(start, []).append((~index, None))
     for index, state in enumerate(states):
         if state.final and not state.low and not state.required:
-            queue.append((1, index))
+            queue.append((1, index))  # Only the closing bracket is needed.
             continue
         for edge in state.edges:
-            users.setdefault(~edge.value, []).append((index, edge))
+            dependents.setdefault(~edge.value, []).append((index, edge))
             if edge.next != AGAIN:
-                users.setdefault(edge.next, []).append((index, edge))
+                dependents.setdefault(edge.next, []).append((index, edge))
         if state.skip is not None:
-            users.setdefault(state.skip, []).append((index, None))
+            dependents.setdefault(state.skip, []).append((index, None))
 
     unpriced = [state.required for state in states]  # the bits whose members have no cost yet
 
@@ -76,9 +81,13 @@ def _costs(nodes: list[Node], states: list[State]) -> tuple[list[float], list[fl
         if costs[index] < inf:
             continue
         costs[index] = cost
-        for user, used in users.get(vertex, ()):
-            bracket = user < 0  # a node's container, as against a state's skip
-            offer = cost_through(user, used) if used else cost + bracket
+        for dependent, through in dependents.get(vertex, ()):
+            if through:
+                offer = cost_through(dependent, through)
+            elif dependent < 0:  # A node costs its container's opening bracket too.
+                offer = cost + 1
+            else:  # A state skips to this one, which is free.
+                offer = cost
             if offer < inf:
-                heappush(queue, (offer, user))
+                heappush(queue, (offer, dependent))
     return node_costs, state_costs

@@ -12,30 +12,31 @@ from typing import Any, Literal, NamedTuple
 from processors.errors import SchemaError, shorten
 from processors.schema.source.keywords import ASSERTIONS, TYPES
 
-Kind = Literal["a response format", "a tool", "a list of tools", "a request"]
+WrapperKind = Literal["a response format", "a tool", "a list of tools", "a request"]
 
-_ARGUMENTS = ("parameters", "input_schema", "inputSchema")  # OpenAI's, Anthropic's and MCP's
+_ARGUMENT_FIELDS = ("parameters", "input_schema", "inputSchema")  # OpenAI's, Anthropic's and MCP's
 _FORMAT_FIELDS = ("response_format", "output_format")
 _FORMAT_HOLDERS = ("text", "output_config")  # each has a `format`
 _TOOL_FIELDS = ("tools", "functions")
-_ENVELOPES = ("body", "result")  # a line of a batch file, and an MCP server's reply
-# Wrappers have a `type` and a `format` too. The other two are often put one level too high.
+_TRANSPORT_FIELDS = ("body", "result")  # a line of a batch file, and an MCP server's reply
+# Wrappers have a `type` and a `format` too, and authors often put `required` and
+# `additionalProperties` in the wrapper by mistake.
 _ONLY_IN_SCHEMAS = ASSERTIONS - {"type", "format", "required", "additionalProperties"}
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
 class Envelope(NamedTuple):
-    """A schema inside a wrapper. It is None where one belongs and is missing."""
+    """A schema inside a wrapper. `schema` is None if the wrapper should have one and does not."""
 
     pointer: str
     schema: Any
-    tool: str | None = None  # whose arguments it describes
-    is_implied: bool = False  # by JSON mode, or by a tool that lists no arguments
+    tool: str | None = None  # the tool whose arguments it describes
+    is_implied: bool = False  # true for JSON mode, and for a tool that lists no arguments
 
 
 def refuse_wrapper(text: str, tool: str | None = None) -> None:
     """Raises SchemaError if `text`, given as a schema or as a `tool`'s arguments, is a wrapper."""
-    with suppress(ValueError, RecursionError):  # `Source` says what is wrong with such a text
+    with suppress(ValueError, RecursionError):  # `ClientSchema` reports these itself.
         value = json.loads(text)
         if kind := wrapper_kind(value):
             detail = f"this is {kind}, where a JSON Schema belongs"
@@ -44,12 +45,12 @@ def refuse_wrapper(text: str, tool: str | None = None) -> None:
             raise SchemaError("invalid_schema", detail, "", tool)
 
 
-def wrapper_kind(value: Any) -> Kind | None:
-    """None for a schema, and for whatever else is no wrapper."""
+def wrapper_kind(value: Any) -> WrapperKind | None:
+    """Returns what kind of wrapper `value` is, or None if it is a schema or anything else."""
     if isinstance(value, list):
         is_tool = (wrapper_kind(each) == "a tool" or _is_named(each) for each in value)
         return "a list of tools" if any(is_tool) else None
-    if not isinstance(value, dict) or _asserts(value):
+    if not isinstance(value, dict) or _has_assertion(value):
         return None
     if _is_request(value):
         return "a request"
@@ -59,12 +60,12 @@ def wrapper_kind(value: Any) -> Kind | None:
         return "a tool"
     if _is_format(value) or _is_format(value.get("format")):
         return "a response format"
-    kinds = (wrapper_kind(value.get(field)) for field in _ENVELOPES)
+    kinds = (wrapper_kind(value.get(field)) for field in _TRANSPORT_FIELDS)
     return next((kind for kind in kinds if kind in ("a request", "a list of tools")), None)
 
 
 def unwrap(value: Any, pointer: str = "") -> Iterator[Envelope]:
-    """The schemas in a wrapper. JSON mode has one, and a tool that takes free text has none."""
+    """Yields the schemas in a wrapper. JSON mode implies one. A tool that takes text has none."""
     kind = wrapper_kind(value)
     if kind == "a tool":
         yield from _in_tool(value, pointer)
@@ -78,17 +79,19 @@ def unwrap(value: Any, pointer: str = "") -> Iterator[Envelope]:
         yield from _in_request(value, pointer)
 
 
-def _asserts(value: dict[str, Any]) -> bool:
+def _has_assertion(value: dict[str, Any]) -> bool:
     has_type = isinstance(value.get("type"), list) or value.get("type") in TYPES
     return has_type or not _ONLY_IN_SCHEMAS.isdisjoint(value)
 
 
-def _is_written(wrapped: Envelope) -> bool:
-    return wrapped.schema is not None and not wrapped.is_implied
+def _is_written(envelope: Envelope) -> bool:
+    return envelope.schema is not None and not envelope.is_implied
 
 
 def _is_named(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("name"), str) and not _asserts(value)
+    return (
+        isinstance(value, dict) and isinstance(value.get("name"), str) and not _has_assertion(value)
+    )
 
 
 def _is_request(value: dict[str, Any]) -> bool:
@@ -105,12 +108,12 @@ def _is_request(value: dict[str, Any]) -> bool:
 def _is_tool(value: dict[str, Any]) -> bool:
     if value.get("type") in ("function", "custom") or _is_named(value.get("function")):
         return True
-    has_arguments = any(isinstance(value.get(field), dict) for field in _ARGUMENTS)
+    has_arguments = any(isinstance(value.get(field), dict) for field in _ARGUMENT_FIELDS)
     return has_arguments and isinstance(value.get("name", ""), str)
 
 
 def _is_format(value: Any) -> bool:
-    if not isinstance(value, dict) or _asserts(value):
+    if not isinstance(value, dict) or _has_assertion(value):
         return False
     has_schema = any(isinstance(value.get(key), dict | bool) for key in ("schema", "json_schema"))
     is_typed = value.get("type") in ("json_schema", "json_object")
@@ -122,14 +125,14 @@ def _member(value: Any, key: str) -> Any:
 
 
 def _decoded(schema: Any) -> Any:
-    """vLLM's fields also take a schema as a string."""
+    """Parses a schema that is given as a string, which vLLM's fields allow."""
     with suppress(TypeError, ValueError, RecursionError):
         return json.loads(schema)
     return schema
 
 
 def _in_format(format: Any, pointer: str, is_nested: bool = False) -> Iterator[Envelope]:
-    """Chat nests the schema in `json_schema`. Responses and Messages do not."""
+    """Chat nests a format's schema in `json_schema`. Responses and Messages do not."""
     if _member(format, "type") == "json_object" and "schema" not in format:
         yield Envelope(pointer, {"type": "object"}, is_implied=True)
     elif format is None or _member(format, "type") == "text":
@@ -153,9 +156,9 @@ def _in_tool(tool: Any, pointer: str) -> Iterator[Envelope]:
     if isinstance(_member(tool, "function"), dict):
         tool, pointer = tool["function"], f"{pointer}/function"
     name = str(_member(tool, "name") or "")
-    if field := next((key for key in _ARGUMENTS if _member(tool, key) is not None), None):
+    if field := next((key for key in _ARGUMENT_FIELDS if _member(tool, key) is not None), None):
         yield Envelope(f"{pointer}/{field}", tool[field], name)
-    elif not isinstance(tool, dict) or _asserts(tool) or "schema" in tool:
+    elif not isinstance(tool, dict) or _has_assertion(tool) or "schema" in tool:
         yield Envelope(f"{pointer}/parameters", None, name)
     elif tool.get("type", "function") == "function":
         yield Envelope(pointer, _NO_ARGUMENTS, name, is_implied=True)
@@ -178,5 +181,5 @@ def _in_request(request: dict[str, Any], pointer: str) -> Iterator[Envelope]:
             yield Envelope(where, _decoded(value))
         elif field == "structured_outputs" and _member(value, "json") is not None:
             yield Envelope(f"{where}/json", _decoded(value["json"]))
-        elif field in _ENVELOPES:
+        elif field in _TRANSPORT_FIELDS:
             yield from unwrap(value, where)

@@ -5,7 +5,7 @@ from decimal import Decimal
 from math import isfinite
 from typing import Any, Self
 
-_SAFE_LENGTH = 15  # a double keeps any number of so many characters, if it has no exponent
+_EXACT_CHARS = 15  # A double keeps any number of so many characters, if it has no exponent.
 
 
 class LongFloat(float):
@@ -20,19 +20,23 @@ class LongFloat(float):
 
 
 def parse_float(text: str) -> float:
-    """For `json.loads`. C prints the double 0.1 as 0.10000000000000001, which stays a float."""
+    """Parses a number for `json.loads`, as a `LongFloat` if a double would lose some of its digits.
+
+    A double's own 17-digit spelling, such as C's 0.10000000000000001 for 0.1, stays a plain float.
+    """
     number = float(text)
-    if (len(text) <= _SAFE_LENGTH and "e" not in text.lower()) or repr(number) == text:
+    if (len(text) <= _EXACT_CHARS and "e" not in text.lower()) or repr(number) == text:
         return number
     if not number:
-        return LongFloat(text) if text.lower().partition("e")[0].strip("-0.") else number
+        has_underflowed = bool(text.lower().partition("e")[0].strip("-0."))
+        return LongFloat(text) if has_underflowed else number
     if not isfinite(number) or Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
         return number
     return LongFloat(text)
 
 
 def parse_exact(text: str) -> float | Decimal:
-    """Like `parse_float`, for a schema that is to be compiled. Raises OverflowError."""
+    """Does the same with a Decimal, for compiling. Raises OverflowError beyond a double's range."""
     number = parse_float(text)
     if not isfinite(number) or (isinstance(number, LongFloat) and not number):
         raise OverflowError(f"{text} is beyond the range of a double")
@@ -40,8 +44,8 @@ def parse_exact(text: str) -> float | Decimal:
 
 
 def dumps(value: Any) -> str:
-    """Like `json.dumps`, with the digits of each `LongFloat`."""
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False)  # it refuses what is not JSON
+    """Does what `json.dumps` does, but writes each `LongFloat` with all its digits."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False)  # This refuses what is not JSON.
     return _with_digits(value) if _has_long_float(value) else text
 
 

@@ -9,7 +9,7 @@ import json
 from typing import Any
 
 from processors.schema.source.exact_numbers import dumps, parse_float
-from processors.schema.source.subschemas import slots
+from processors.schema.source.subschemas import children
 
 _URI = "a URI with its scheme, and no spaces"
 _REFERENCE = "a URI or a relative path, with no spaces"
@@ -34,21 +34,21 @@ HINTS = {
     "relative-json-pointer": "a number of levels, then a JSON pointer",
     "regex": "a regular expression, with no slashes or flags around it",
 }
-# Such templates show only a property's own description, so a hint from inside these goes there.
-_LIFTED = ("anyOf", "oneOf", "allOf", "items")
+# Some templates show only a property's own description, so a hint from inside these goes there.
+_KEYWORDS_WITH_HIDDEN_DESCRIPTIONS = ("anyOf", "oneOf", "allOf", "items")
 
 
 def with_format_hints(schema: Any) -> Any:
-    """A copy of the schema, which need not be valid. It is the same object if nothing is added."""
+    """Returns a copy with the hints, or `schema` itself if it needs none. It need not be valid."""
     if not _has_format(schema):
         return schema
     copy = json.loads(dumps(schema), parse_float=parse_float)
-    _add_hints(copy, is_lifted=False)
+    _add_hints(copy, is_hidden=False)
     return copy
 
 
 def text_with_format_hints(text: str) -> str:
-    """The same, for the text of a valid schema."""
+    """Does the same for the text of a valid schema."""
     if '"format"' not in text:
         return text
     schema = json.loads(text, parse_float=parse_float)
@@ -59,24 +59,24 @@ def text_with_format_hints(text: str) -> str:
 def _has_format(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return False
-    return bool(_own_hint(schema)) or any(_has_format(slot.value) for slot in slots(schema))
+    return bool(_own_hint(schema)) or any(_has_format(child.value) for child in children(schema))
 
 
 def _own_hint(schema: dict[str, Any]) -> str | None:
-    """A pattern wins over a format that it contradicts, so beside one the hint could be wrong."""
+    """Beside a pattern there is no hint, as a pattern wins over a format that it contradicts."""
     name = schema.get("format")
     return HINTS.get(name) if isinstance(name, str) and "pattern" not in schema else None
 
 
-def _add_hints(schema: Any, is_lifted: bool) -> list[str]:
-    """Returns the hints that the parent is to show, if `is_lifted`."""
+def _add_hints(schema: Any, is_hidden: bool) -> list[str]:
+    """Adds the hints to the descriptions. If `is_hidden`, returns them for the parent to add."""
     if not isinstance(schema, dict):
         return []
     hints = [hint] if (hint := _own_hint(schema)) else []
-    for slot in slots(schema):
-        if slot.keyword not in ("not", "if"):
-            hints += _add_hints(slot.value, slot.keyword in _LIFTED)
-    if is_lifted:
+    for child in children(schema):
+        if child.keyword not in ("not", "if"):
+            hints += _add_hints(child.value, child.keyword in _KEYWORDS_WITH_HIDDEN_DESCRIPTIONS)
+    if is_hidden:
         return hints
     own = schema.get("description")
     own = own if isinstance(own, str) else ""

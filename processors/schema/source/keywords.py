@@ -1,17 +1,39 @@
-"""The keywords of every draft, and ours."""
+"""The types and the keywords of every draft, with OpenAPI's and ours."""
 
-from processors.schema.source.subschemas import KEYWORDS_WITH_SCHEMAS
+from typing import Any
+
+from processors.schema.source.subschemas import SchemaObject
 from processors.schema.verbatim_keyword import VERBATIM
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
+_JSON_TYPES = {bool: "boolean", str: "string", list: "array", dict: "object", type(None): "null"}
 
-# Those that can rule a value out.
-ASSERTIONS = (KEYWORDS_WITH_SCHEMAS - {"$defs", "definitions", "contentSchema"}) | {
-    *("type", "enum", "const", "$ref", "$dynamicRef", "$recursiveRef"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType"),
-    *("minItems", "maxItems", "minContains", "maxContains", "uniqueItems"),
-    *("minProperties", "maxProperties", "required", "dependentRequired", VERBATIM),
+_NEW_IN_DRAFT = {
+    4: (
+        *("type", "enum", "$ref", "allOf", "anyOf", "oneOf", "not", VERBATIM),
+        *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+        *("minLength", "maxLength", "pattern", "format"),
+        *("items", "minItems", "maxItems", "uniqueItems"),
+        *("properties", "patternProperties", "additionalProperties"),
+        *("minProperties", "maxProperties", "required", "dependencies"),
+    ),
+    6: ("const", "contains", "propertyNames", "contentEncoding", "contentMediaType"),
+    7: ("if",),
+    2019: (
+        *("$recursiveRef", "dependentRequired", "dependentSchemas"),
+        *("unevaluatedProperties", "unevaluatedItems"),
+    ),
+    2020: ("prefixItems", "$dynamicRef"),
+}
+# Each keyword that can rule a value out by itself, with the first draft that has it.
+FIRST_DRAFT = {keyword: draft for draft, new in _NEW_IN_DRAFT.items() for keyword in new}
+# Those, and the keywords that rule a value out only beside one of them.
+ASSERTIONS = frozenset(FIRST_DRAFT) | {
+    "then",
+    "else",
+    "additionalItems",
+    "minContains",
+    "maxContains",
 }
 KEYWORDS = ASSERTIONS | {
     *("$defs", "definitions", "contentSchema", "$schema", "$id", "id", "$vocabulary"),
@@ -19,3 +41,13 @@ KEYWORDS = ASSERTIONS | {
     *("default", "examples", "deprecated", "readOnly", "writeOnly"),
     *("nullable", "discriminator", "example"),  # OpenAPI's
 }
+
+
+def json_type_of(value: Any) -> str:
+    """Returns the name of a value's type. That of an integer is "number"."""
+    return _JSON_TYPES.get(type(value), "number")
+
+
+def is_exclusive(schema: SchemaObject, bound: str) -> bool:
+    """Returns whether a bound is exclusive, by its name or by draft 4's flag beside it."""
+    return bound.startswith("exclusive") or schema.get(f"exclusive{bound.title()}") is True

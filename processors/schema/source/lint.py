@@ -1,4 +1,4 @@
-"""What is valid in a schema, and probably not what its author meant."""
+"""Warns of what is valid in a schema, but probably not what its author meant."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from processors.errors import show
+from processors.regex.errors import UnsupportedPatternError
 from processors.regex.patterns import containing
-from processors.regex.syntax import UnsupportedPatternError
 from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.keywords import ASSERTIONS, KEYWORDS, TYPES
 from processors.schema.verbatim_keyword import VERBATIM
@@ -17,9 +17,10 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
-_NAMES = {_letters(keyword): keyword for keyword in KEYWORDS - {"id", "not"}}  # "note" is no slip
-_LIKENESS = 0.85  # difflib's ratio: about one wrong letter in seven
-_OTHER_NAMES = {  # that validation libraries give to a keyword
+# `id` and `not` are left out, as words such as "uid" and "note" are no misspellings of them.
+_KEYWORDS_BY_LETTERS = {_letters(keyword): keyword for keyword in KEYWORDS - {"id", "not"}}
+_MIN_KEYWORD_SIMILARITY = 0.85  # difflib's ratio: about one wrong letter in seven
+_OTHER_LIBRARIES_NAMES = {  # what validation libraries call a keyword
     **dict.fromkeys(["min", "ge", "gte"], "minimum"),
     **dict.fromkeys(["max", "le", "lte"], "maximum"),
     **dict.fromkeys(["choices", "allowed"], "enum"),
@@ -31,7 +32,7 @@ _OTHER_NAMES = {  # that validation libraries give to a keyword
     "maxlen": "maxLength",
     "verbatim": VERBATIM,
 }
-_EMPTY_RULES: list[tuple[str, Any]] = [
+_RULES_WITHOUT_EFFECT: list[tuple[str, Any]] = [
     *(("properties", {}), ("required", []), ("items", {})),
     *(("additionalProperties", True), ("additionalProperties", {})),
 ]
@@ -47,7 +48,7 @@ def likely_mistakes(source: ClientSchema) -> list[LintWarning]:
 
 
 def _unknown_keywords(source: ClientSchema) -> Iterator[LintWarning]:
-    """Most are a tool's own annotations, or turned off by a prefix, and get no warning."""
+    """Warns only if there is a hint. Most such keys are annotations, or turned off by a prefix."""
     for schema in source.subschemas:
         for key in schema:
             if key in KEYWORDS or key.startswith(("_", "@")) or not (hint := _hint(schema, key)):
@@ -60,23 +61,26 @@ def _hint(schema: dict[str, Any], key: str) -> str | None:
     keyword = _meant_keyword(key)
     if keyword and keyword not in schema:
         return f'Did you mean "{keyword}"?'
-    if "properties" not in schema and not key.startswith("x-") and _is_typed(schema[key]):
+    if "properties" not in schema and not key.startswith("x-") and _is_typed_schema(schema[key]):
         return 'Does it belong in "properties"?'
     return None
 
 
-def _is_typed(value: Any) -> bool:
+def _is_typed_schema(value: Any) -> bool:
     return isinstance(value, dict) and value.get("type") in TYPES
 
 
 @cache
 def _meant_keyword(key: str) -> str | None:
     letters = _letters(key)
-    names = {"xverbatim": VERBATIM} if key.startswith("x-") else _NAMES  # others' extensions pass
-    if letters in _OTHER_NAMES:
-        return _OTHER_NAMES[letters]
+    # A key with `x-` is another tool's extension, unless it looks like ours.
+    names = {_letters(VERBATIM): VERBATIM} if key.startswith("x-") else _KEYWORDS_BY_LETTERS
+    if letters in _OTHER_LIBRARIES_NAMES:
+        return _OTHER_LIBRARIES_NAMES[letters]
     swaps = (letters[:i] + letters[i : i + 2][::-1] + letters[i + 2 :] for i in range(len(letters)))
-    close = get_close_matches(letters, names, 1, _LIKENESS) or [s for s in swaps if s in names]
+    close = get_close_matches(letters, names, 1, _MIN_KEYWORD_SIMILARITY) or [
+        s for s in swaps if s in names
+    ]
     return names[close[0]] if close else None
 
 
@@ -86,10 +90,8 @@ def _loose_decimals(source: ClientSchema) -> Iterator[LintWarning]:
         branches = schema.get("anyOf")
         if not isinstance(branches, list) or not all(isinstance(each, dict) for each in branches):
             continue
-        if [each.get("type") for each in branches if each != {"type": "null"}] != [
-            "number",
-            "string",
-        ]:
+        types = [each.get("type") for each in branches if each != {"type": "null"}]
+        if types != ["number", "string"]:
             continue
         index, text = next(each for each in enumerate(branches) if each[1]["type"] == "string")
         if text.keys() <= {"type", "pattern"} and _takes_prose(text.get("pattern", "")):
@@ -111,13 +113,14 @@ def _takes_prose(pattern: str) -> bool:
 
 def _lack_of_constraints(source: ClientSchema) -> Iterator[LintWarning]:
     root = source.root if isinstance(source.root, dict) else {}
-    if source.tool is not None and root.get("properties") == {}:  # it takes no arguments
+    if source.tool is not None and root.get("properties") == {}:  # The tool takes no arguments.
         return
     rules = [
         (keyword, value)
         for schema in source.conjuncts(root, follow_references=True)
         for keyword, value in schema.items()
-        if keyword in ASSERTIONS - {"allOf", "$ref"} and (keyword, value) not in _EMPTY_RULES
+        if keyword in ASSERTIONS - {"allOf", "$ref"}
+        and (keyword, value) not in _RULES_WITHOUT_EFFECT
     ]
     if not rules:
         yield LintWarning("", "this schema constrains nothing: every JSON value satisfies it.")

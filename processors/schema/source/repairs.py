@@ -1,13 +1,20 @@
-"""Mends what a metaschema refuses, where the author can only have meant one thing."""
+"""Repairs what a metaschema refuses, where the author can only have meant one thing.
+
+Each repair changes the schema in place, and yields what it did, which is reported as a liberty.
+"""
 
 from collections.abc import Hashable, Iterator
 from decimal import Decimal
 from typing import Any, TypeGuard
 
-from processors.schema.source.subschemas import KEYWORDS_WITH_SCHEMAS, NAME_MAPS, slots
+from processors.schema.source.subschemas import (
+    KEYWORDS_WITH_SCHEMAS,
+    NAME_MAPS,
+    SchemaObject,
+    children,
+)
 
-Keywords = dict[str, Any]
-Mended = Iterator[tuple[str, str]]  # each keyword that was changed, and how it is now read
+Repairs = Iterator[tuple[str, str]]  # each keyword that was changed, and how it is now read
 
 _ANNOTATIONS: dict[str, type] = {
     **dict.fromkeys(["title", "description", "$comment"], str),
@@ -30,25 +37,33 @@ _NEVER_NULL = frozenset(
 )
 
 
-def mend(schema: Keywords) -> Mended:
-    """The slips that are such in every draft. `schema` is changed in place."""
+def apply_nullable(schema: SchemaObject) -> None:
+    """Rewrites OpenAPI's `nullable` as a type. That is supported, and so is not a liberty."""
+    if schema.get("nullable") is True and isinstance(types := schema.get("type"), str | list):
+        types = [types] if isinstance(types, str) else types
+        schema["type"] = types if "null" in types else [*types, "null"]
+
+
+def repair(schema: SchemaObject) -> Repairs:
+    """Repairs the mistakes that are mistakes in every draft."""
     for keyword, value in list(schema.items()):
-        if why := _why_absent(keyword, value):
+        if reason := _reason_to_ignore(keyword, value):
             del schema[keyword]
-            yield keyword, f"{why}, so it is ignored"
-    if isinstance(kinds := schema.get("type"), list) and None in kinds:
-        schema["type"] = ["null" if kind is None else kind for kind in kinds]
+            yield keyword, f"{reason}, so it is ignored"
+    if isinstance(types := schema.get("type"), list) and None in types:
+        schema["type"] = ["null" if name is None else name for name in types]
         yield "type", 'null is read as "null"'
     for keyword in ("type", "required"):
         if _drop_repeats(schema.get(keyword)):
             yield keyword, "a repeated entry counts once"
     for keyword in ("dependencies", "dependentRequired"):
         lists = schema[keyword].values() if isinstance(schema.get(keyword), dict) else ()
-        if sum(map(_drop_repeats, lists)):
+        had_repeats = [_drop_repeats(names) for names in lists]
+        if any(had_repeats):
             yield keyword, "a repeated entry counts once"
 
 
-def _why_absent(keyword: str, value: Any) -> str | None:
+def _reason_to_ignore(keyword: str, value: Any) -> str | None:
     if value is None:
         return "it is null" if keyword in _NEVER_NULL else None
     if keyword in _ANNOTATIONS and not isinstance(value, _ANNOTATIONS[keyword]):
@@ -61,27 +76,28 @@ def _why_absent(keyword: str, value: Any) -> str | None:
 
 
 def _drop_repeats(entries: Any) -> bool:
+    """Removes the repeated entries of a list in place, and returns whether there were any."""
     if not isinstance(entries, list):
         return False
     distinct: dict[Hashable, Any] = {}
     for entry in entries:
-        distinct.setdefault(_identity(entry), entry)
+        distinct.setdefault(_equality_key(entry), entry)
     had_repeats = len(distinct) < len(entries)
     entries[:] = distinct.values()
     return had_repeats
 
 
-def _identity(value: Any) -> Hashable:
-    """Equal for equal JSON values: 1 and 1.0 are, and 1 and true are not."""
+def _equality_key(value: Any) -> Hashable:
+    """Returns a key that is equal for equal JSON values: for 1 and 1.0, but not for 1 and true."""
     if isinstance(value, dict):
-        return frozenset((key, _identity(each)) for key, each in value.items())
+        return frozenset((key, _equality_key(each)) for key, each in value.items())
     if isinstance(value, list):
-        return ("array", *map(_identity, value))
+        return ("array", *map(_equality_key, value))
     return isinstance(value, bool), value
 
 
-def mend_for_draft_4(schema: Keywords) -> Mended:
-    """What later drafts allow, and this one has its own way to say."""
+def repair_for_draft_4(schema: SchemaObject) -> Repairs:
+    """Rewrites what only later drafts allow in draft 4's own way."""
     if _drop_repeats(schema.get("enum")):
         yield "enum", "a repeated entry counts once"
     if schema.get("required") == []:
@@ -90,8 +106,8 @@ def mend_for_draft_4(schema: Keywords) -> Mended:
     if "id" in schema and schema["id"] is None:
         del schema["id"]
         yield "id", "it is null, so it is ignored"
-    if isinstance(needs := schema.get("dependencies"), dict) and [] in needs.values():
-        schema["dependencies"] = {name: need for name, need in needs.items() if need != []}
+    if isinstance(dependencies := schema.get("dependencies"), dict) and [] in dependencies.values():
+        schema["dependencies"] = {name: each for name, each in dependencies.items() if each != []}
         yield "dependencies", "an empty list is ignored"
     for keyword in sorted(_COUNTS & schema.keys()):
         if isinstance(count := schema[keyword], float) and count.is_integer():
@@ -102,15 +118,15 @@ def mend_for_draft_4(schema: Keywords) -> Mended:
             is_tighter = limit >= other if bound == "minimum" else limit <= other
             schema[bound], schema[flag] = (limit, True) if is_tighter else (other, False)
             yield flag, "a number is an exclusive bound, as in later drafts"
-    for slot in slots(schema):
-        takes_booleans = slot.keyword in ("additionalProperties", "additionalItems")
-        if isinstance(slot.value, bool) and not takes_booleans:
-            slot.holder[slot.key] = {} if slot.value else {"not": {}}
-            yield slot.keyword, "a boolean is a schema, as in later drafts"
+    for child in children(schema):
+        takes_booleans = child.keyword in ("additionalProperties", "additionalItems")
+        if isinstance(child.value, bool) and not takes_booleans:
+            child.holder[child.key] = {} if child.value else {"not": {}}
+            yield child.keyword, "a boolean is a schema, as in later drafts"
 
 
-def mend_for_later_draft(schema: Keywords, draft: int) -> Mended:
-    """What is left over from an earlier draft, in a schema that declares this one."""
+def repair_for_later_draft(schema: SchemaObject, draft: int) -> Repairs:
+    """Rewrites what is left over from an earlier draft, in a schema that declares this one."""
     for flag, bound in _FLAGGED_BOUNDS.items():
         if isinstance(schema.get(flag), bool) and _is_number(schema.get(bound)):
             if schema.pop(flag):

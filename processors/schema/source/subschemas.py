@@ -1,8 +1,12 @@
-"""Where the standard keywords hold subschemas."""
+"""Finds the subschemas that a schema's keywords hold."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+SchemaObject = dict[str, Any]  # a schema that is not a boolean
+Schema = SchemaObject | bool
+
+# The value of each of these maps names to subschemas.
 NAME_MAPS = frozenset(
     {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
 )
@@ -11,10 +15,11 @@ KEYWORDS_WITH_SCHEMAS = NAME_MAPS | {
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"),
 }
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
-class Slot(NamedTuple):
-    """A place for a subschema: `holder[key]`, under `keyword`."""
+class Child(NamedTuple):
+    """A subschema under `keyword`. It is `holder[key]`, where it can be replaced."""
 
     keyword: str
     holder: Any
@@ -22,13 +27,24 @@ class Slot(NamedTuple):
     value: Any
 
 
-def slots(schema: dict[str, Any]) -> Iterator[Slot]:
+def children(schema: SchemaObject) -> Iterator[Child]:
+    """Yields what the standard keywords hold in place of a subschema, valid or not."""
     for keyword, value in schema.items():
         if keyword not in KEYWORDS_WITH_SCHEMAS:
             continue
         if isinstance(value, list):
-            yield from (Slot(keyword, value, index, each) for index, each in enumerate(value))
+            yield from (Child(keyword, value, index, each) for index, each in enumerate(value))
         elif keyword not in NAME_MAPS:
-            yield Slot(keyword, schema, keyword, value)
+            yield Child(keyword, schema, keyword, value)
         elif isinstance(value, dict):
-            yield from (Slot(keyword, value, name, each) for name, each in value.items())
+            yield from (Child(keyword, value, name, each) for name, each in value.items())
+
+
+def prefix_and_rest(schema: SchemaObject, draft: int) -> tuple[list[Schema], Schema | None]:
+    """Returns the schemas of an array's first items, and that of the others if there is one."""
+    items = schema.get("items")
+    if draft >= 2020:
+        return schema.get("prefixItems", []), items
+    if isinstance(items, list):
+        return items, schema.get("additionalItems")
+    return [], items

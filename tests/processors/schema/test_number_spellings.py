@@ -14,7 +14,7 @@ from processors.regex import search
 from processors.regex.terms import both
 from processors.schema import final_check
 from processors.schema.scalars import numbers
-from processors.schema.scalars.numbers import Bound
+from processors.schema.scalars.intervals import Bound
 from processors.schema.source.client_schema import ClientSchema
 from tests.driving import INTEGER, NUMBER, after, is_valid, passes, sample, text_of
 
@@ -123,7 +123,7 @@ def test_the_search_for_a_multiple_finds_a_shortest_one():
         start = f"{low + 1:f}"[: rng.randrange(5)]
         rest = term.after(start)
         found, listed = search.shortest(rest), next(filter(rest.matches, short), None)
-        assert not search.was_abandoned(rest)
+        assert not search.hit_search_limit(rest)
         assert listed is None or len(found) == len(listed), (step, low, high, start)
         if found is not None:
             value = Fraction(start + found)

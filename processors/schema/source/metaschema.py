@@ -1,0 +1,48 @@
+"""Builds jsonschema-rs's validator, which checks the schema against its draft's metaschema."""
+
+from typing import Any
+
+import jsonschema_rs
+
+from processors.errors import shorten
+from processors.schema.scalars.formats import NEWER_FORMATS
+from processors.schema.source.pointers import pointer_to
+from processors.schema.source.portable_schema import PortableSchema
+
+_VALIDATOR_CLASSES = {
+    4: jsonschema_rs.Draft4Validator,
+    6: jsonschema_rs.Draft6Validator,
+    7: jsonschema_rs.Draft7Validator,
+    2019: jsonschema_rs.Draft201909Validator,
+    2020: jsonschema_rs.Draft202012Validator,
+}
+_REGEX_LIMITS = jsonschema_rs.FancyRegexOptions(backtrack_limit=1_000_000, size_limit=64 << 20)
+
+
+def build_validator(
+    schema: PortableSchema, draft: int, custom_keywords: dict[str, Any] | None
+) -> jsonschema_rs.Validator:
+    """Raises ValueError or ReferencingError if the schema is not valid in this draft."""
+    return _VALIDATOR_CLASSES[draft](
+        schema.root,
+        formats=NEWER_FORMATS,
+        keywords=custom_keywords,
+        validate_formats=True,
+        offline=True,
+        pattern_options=_REGEX_LIMITS,
+    )
+
+
+def explain_refusal(error: Exception, schema: PortableSchema) -> tuple[str, str]:
+    """Returns the message and the pointer to give a client for an error of `build_validator`."""
+    if not isinstance(error, jsonschema_rs.ValidationError):
+        return shorten(str(error)), ""
+    cause = _innermost(error)
+    pointer = pointer_to(schema.as_written(str(step)) for step in cause.instance_path)
+    return shorten(cause.message), pointer
+
+
+def _innermost(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
+    """Metaschemas are full of `anyOf`. The branch that got furthest has the most useful error."""
+    causes = [_innermost(each) for branch in getattr(error.kind, "context", ()) for each in branch]
+    return max(causes, key=lambda cause: len(cause.instance_path), default=error)
