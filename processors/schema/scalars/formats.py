@@ -106,6 +106,11 @@ def format_term(name: str) -> RegexTerm | None:
     return _term(name) if name in _FORMAT_PATTERNS else None
 
 
+def format_content(name: str) -> RegexTerm | None:
+    """Does what `format_term` does, for the content of the strings and not their JSON text."""
+    return exactly(_FORMAT_PATTERNS[name]) if name in _FORMAT_PATTERNS else None
+
+
 @cache
 def _term(name: str) -> RegexTerm:
     return spelled(exactly(_FORMAT_PATTERNS[name]))

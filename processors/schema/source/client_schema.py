@@ -10,6 +10,7 @@ import jsonschema_rs
 from processors.errors import SchemaCode, SchemaError
 from processors.schema.scalars.formats import Overlap, overlap
 from processors.schema.source import repairs
+from processors.schema.source.clashes import explain_clashes
 from processors.schema.source.metaschema import build_validator, explain_refusal
 from processors.schema.source.pointers import escape_step as escape
 from processors.schema.source.pointers import schema_at
@@ -63,6 +64,9 @@ class ClientSchema(SchemaIndex):
         self.validator = self._first_validator(drafts)
 
     def error(self, code: SchemaCode, detail: str, pointer: str = "") -> SchemaError:
+        """Makes an error about this schema. An unsatisfiable one gets the rules that clash."""
+        if code == "unsatisfiable_schema" and (clashes := explain_clashes(self, pointer)):
+            detail = f"{detail}: {clashes}"
         return SchemaError(code, detail, pointer, self.tool)
 
     @cached_property
@@ -82,6 +86,8 @@ class ClientSchema(SchemaIndex):
             self._note_liberties(schema, repairs.repair(schema))
             if is_draft_declared and self.draft > 4:
                 self._note_liberties(schema, repairs.repair_for_later_draft(schema, self.draft))
+        for schema, reading in repairs.repair_required_flags(self, self.subschemas):
+            self._note_liberties(schema, [("required", reading)])
         for schema in self.subschemas:
             for steps, _, parsed in parsed_patterns(schema):
                 pointer = self.pointer(schema, *steps)

@@ -5,11 +5,12 @@ from difflib import get_close_matches
 from functools import cache
 from typing import Any, NamedTuple
 
-from processors.errors import show
+from processors.errors import shorten, show
 from processors.regex.errors import UnsupportedPatternError
 from processors.regex.patterns import containing
 from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.keywords import ASSERTIONS, KEYWORDS, TYPES
+from processors.schema.source.undescribed_keys import undescribed_keys
 from processors.schema.verbatim_keyword import VERBATIM
 
 
@@ -20,6 +21,8 @@ def _letters(name: str) -> str:
 # `id` and `not` are left out, as words such as "uid" and "note" are no misspellings of them.
 _KEYWORDS_BY_LETTERS = {_letters(keyword): keyword for keyword in KEYWORDS - {"id", "not"}}
 _MIN_KEYWORD_SIMILARITY = 0.85  # difflib's ratio: about one wrong letter in seven
+_MIN_PROPERTY_SIMILARITY = 0.7
+_MAX_PROPERTY_HINTS = 20  # Each compares a name with all of its object's properties.
 _OTHER_LIBRARIES_NAMES = {  # what validation libraries call a keyword
     **dict.fromkeys(["min", "ge", "gte"], "minimum"),
     **dict.fromkeys(["max", "le", "lte"], "maximum"),
@@ -44,7 +47,12 @@ class LintWarning(NamedTuple):
 
 
 def likely_mistakes(source: ClientSchema) -> list[LintWarning]:
-    return [*_unknown_keywords(source), *_loose_decimals(source), *_lack_of_constraints(source)]
+    return [
+        *_unknown_keywords(source),
+        *_required_non_properties(source),
+        *_loose_decimals(source),
+        *_lack_of_constraints(source),
+    ]
 
 
 def _unknown_keywords(source: ClientSchema) -> Iterator[LintWarning]:
@@ -82,6 +90,22 @@ def _meant_keyword(key: str) -> str | None:
         s for s in swaps if s in names
     ]
     return names[close[0]] if close else None
+
+
+def _required_non_properties(source: ClientSchema) -> Iterator[LintWarning]:
+    for count, (schema, index, name, properties) in enumerate(undescribed_keys(source)):
+        detail = f'{show(name)} is required, but it is not in "properties".'
+        if count < _MAX_PROPERTY_HINTS:
+            required = set(map(str, schema["required"]))
+            candidates = {
+                _letters(shorten(each)): each for each in properties if each not in required
+            }
+            close = get_close_matches(
+                _letters(shorten(name)), candidates, 1, _MIN_PROPERTY_SIMILARITY
+            )
+            if close:
+                detail += f" Did you mean {show(candidates[close[0]])}?"
+        yield LintWarning(source.pointer(schema, "required", index), detail)
 
 
 def _loose_decimals(source: ClientSchema) -> Iterator[LintWarning]:

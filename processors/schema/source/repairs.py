@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from decimal import Decimal
 from typing import Any, TypeGuard
 
+from processors.schema.source.references import SchemaIndex
 from processors.schema.source.subschemas import (
     KEYWORDS_WITH_SCHEMAS,
     NAME_MAPS,
@@ -61,6 +62,42 @@ def repair(schema: SchemaObject) -> Repairs:
         had_repeats = [_drop_repeats(names) for names in lists]
         if any(had_repeats):
             yield keyword, "a repeated entry counts once"
+
+
+def repair_required_flags(
+    index: SchemaIndex, subschemas: list[SchemaObject]
+) -> Iterator[tuple[SchemaObject, str]]:
+    """Moves draft 3's `"required": true` from each property to its object's list.
+
+    The flag also counts if the property has it through `$ref` or `allOf`. Anywhere else it means
+    nothing. Yields each schema that had the flag, and how that is read.
+    """
+    flagged = {id(schema): schema for schema in subschemas if schema.get("required") is True}
+    if not flagged:
+        return
+    for schema in flagged.values():
+        del schema["required"]
+    on_properties: set[int] = set()
+    for parent in subschemas:
+        required = parent.get("required", [])
+        if not isinstance(required, list):  # The metaschema will refuse this.
+            continue
+        listed = set(map(_equality_key, required))
+        for keyword, _, name, child in children(parent):
+            if keyword != "properties" or not isinstance(child, dict):
+                continue
+            schemas = [child, *index.conjuncts(child, follow_references=True)]
+            if flags := flagged.keys() & map(id, schemas):
+                on_properties |= flags
+                if _equality_key(name) not in listed:
+                    required.append(name)
+        if required:
+            parent["required"] = required
+    for schema in flagged.values():
+        if id(schema) in on_properties:
+            yield schema, "true makes the property required, as in draft 3"
+        else:
+            yield schema, "true means something only on a property, so it is ignored"
 
 
 def _reason_to_ignore(keyword: str, value: Any) -> str | None:

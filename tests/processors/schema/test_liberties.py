@@ -5,13 +5,15 @@ import json
 import pytest
 
 from processors import DocumentError, SchemaError, compile_schema
+from processors.compile import calls_grammar, shortest_document
 from processors.schema import final_check
 from processors.schema.source.client_schema import ClientSchema
-from tests.driving import INTEGER, STRING, passes, record
+from tests.driving import INTEGER, STRING, array, passes, record
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 DRAFT2020 = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+FLAG = {"required": True}
 CLOCK = r"^[0-2]\d:[0-5]\d$"
 
 # A schema, where the liberty is, values that pass, and values that are stopped.
@@ -52,6 +54,54 @@ CASES = {
     "repeated enum": (DRAFT4 | {"enum": [1, True, 1.0, "a", "a"]}, "/enum", [1, True, "a"], [2]),
     "empty required": (DRAFT4 | {"type": "object", "required": []}, "/required", [{}], [1]),
     "a list for no properties": ({"type": "object", "properties": []}, "/properties", [{}], [1]),
+    "required on a property": (
+        {"properties": {"id": INTEGER | FLAG, "note": STRING}},
+        "/properties/id/required",
+        [{"id": 1}],
+        [{}, {"note": "a"}],
+    ),
+    "required on a property, beside a list": (
+        DRAFT7 | {"properties": {"a": INTEGER, "b": INTEGER | FLAG}, "required": ["a"]},
+        "/properties/b/required",
+        [{"a": 1, "b": 2}],
+        [{"a": 1}, {"b": 2}],
+    ),
+    "required on a property, and in the list": (
+        DRAFT4 | record(a=INTEGER | FLAG),
+        "/properties/a/required",
+        [{"a": 1}],
+        [{}],
+    ),
+    "required beside a reference": (
+        DRAFT7 | {"properties": {"a": {"$ref": "#/$defs/a"} | FLAG}, "$defs": {"a": INTEGER}},
+        "/properties/a/required",
+        [{"a": 1}],
+        [{}, {"a": "b"}],
+    ),
+    "required behind a reference": (
+        {"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": INTEGER | FLAG}},
+        "/$defs/a/required",
+        [{"a": 1}],
+        [{}],
+    ),
+    "required on a property of that name": (
+        {"properties": {"required": INTEGER | FLAG}},
+        "/properties/required/required",
+        [{"required": 1}],
+        [{}],
+    ),
+    "required on no property": (
+        {"type": "object", "properties": {"a": INTEGER}} | FLAG,
+        "/required",
+        [{}, {"a": 1}],
+        [1],
+    ),
+    "not required": (
+        {"properties": {"a": INTEGER | {"required": False}}},
+        "/properties/a/required",
+        [{}, {"a": 1}],
+        [{"a": "b"}],
+    ),
     "one example": (INTEGER | {"examples": 7}, "/examples", [1], ["a"]),
     "boolean schema in draft 4": (DRAFT4 | {"items": False}, "/items", [[]], [[1]]),
     "later bound in draft 4": (DRAFT4 | {"exclusiveMinimum": 3}, "/exclusiveMinimum", [4], [3]),
@@ -119,6 +169,7 @@ def test_a_liberty_is_taken_alike_and_listed(vocabulary, name):
         {"const": None, "default": None, "x-notes": {"title": None}},
         {"enum": [{"required": None, "pattern": r"\Z"}, None]},
         {"properties": {"title": STRING, "required": {"enum": [1, 1]}}},
+        {"properties": {"required": True}, "default": FLAG, "const": {"properties": {"a": FLAG}}},
         {"format": "date", "pattern": "^20"},
     ],
 )
@@ -131,7 +182,7 @@ def test_a_sound_schema_is_left_as_it_is(schema):
     ("slip", "pointer"),
     [
         ({"properties": {"b": None}}, "/properties/b"),
-        ({"required": True}, "/required"),
+        ({"required": "b", "properties": {"b": FLAG}}, "/required"),
         ({"required": ["b", None]}, "/required/1"),
         ({"anyOf": []}, "/anyOf"),
         ({"maximum": "5"}, "/maximum"),
@@ -145,6 +196,17 @@ def test_what_is_ambiguous_is_refused_with_its_pointer(slip, pointer):
         "invalid_schema",
         f"/properties/a{pointer}",
     )
+
+
+def test_required_flags_hold_at_any_depth_of_a_tools_arguments():
+    line = {"type": "object", "properties": {"sku": STRING | FLAG}} | FLAG
+    order = {"type": "object", "properties": {"lines": array(line, minItems=1) | FLAG}} | FLAG
+    schema = {"type": "object", "properties": {"order": order, "note": STRING}}
+    tool = ClientSchema(json.dumps(schema), "place")
+    call = json.loads(shortest_document(calls_grammar([tool], "spaced", extra_keys=False)))
+    assert call["arguments"] == {"order": {"lines": [{"sku": ""}]}}
+    assert not tool.validator.is_valid({"order": {"lines": [{}]}})
+    assert len(tool.liberties) == 4
 
 
 def test_a_format_that_can_hold_is_kept(vocabulary):

@@ -89,3 +89,56 @@ def test_a_decimal_whose_string_branch_takes_any_text(pattern, is_loose, more):
     text = STRING | ({"pattern": pattern} if pattern else {})
     found = mistakes(record(total={"anyOf": [{"type": "number", "minimum": 0}, text, *more]}))
     assert [each.pointer for each in found] == ["/properties/total/anyOf/1"] * is_loose
+
+
+NAMED = {"type": "object", "properties": {"name": STRING, "zip_code": STRING}}
+NEEDS_NAME = {"required": ["name"]}
+
+
+@pytest.mark.parametrize(
+    ("required", "hint"),
+    [
+        (["nmae"], ' Did you mean "name"?'),
+        (["name", "ZipCode"], ' Did you mean "zip_code"?'),
+        (["age"], ""),
+        (["name", "names"], ""),
+    ],
+)
+def test_a_required_name_that_is_no_property(required, hint):
+    ((pointer, detail),) = mistakes(record(user=NAMED | {"required": required}))
+    assert pointer == f"/properties/user/required/{len(required) - 1}"
+    assert detail == f'"{required[-1]}" is required, but it is not in "properties".{hint}'
+
+
+@pytest.mark.parametrize(
+    ("schema", "pointer"),
+    [
+        (NAMED | {"oneOf": [NEEDS_NAME, {"required": ["zip"]}]}, "/oneOf/1/required/0"),
+        (NAMED | {"patternProperties": {"^x-": STRING}, "required": ["x"]}, "/required/0"),
+        ({"properties": {"user": NAMED}} | NEEDS_NAME, "/required/0"),
+        (record(name=STRING, pet=record(age=STRING) | NEEDS_NAME), "/properties/pet/required/0"),
+    ],
+)
+def test_a_required_name_must_be_a_property_of_the_same_object(schema, pointer):
+    assert [each.pointer for each in mistakes(schema)] == [pointer]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [NAMED, record(age=STRING) | NEEDS_NAME]},
+        {"anyOf": [NAMED, record(age=STRING) | NEEDS_NAME]},
+        NAMED | {"if": record(age=STRING), "then": record(age=STRING) | NEEDS_NAME},
+        record(age=STRING) | NEEDS_NAME | {"$ref": "#/$defs/named", "$defs": {"named": NAMED}},
+        NAMED | {"$ref": "#/$defs/aged", "$defs": {"aged": record(age=STRING) | NEEDS_NAME}},
+        {"allOf": [record(user=NAMED), record(user=record(age=STRING) | NEEDS_NAME)]},
+        {"items": NAMED, "contains": record(age=STRING) | NEEDS_NAME},
+        record(user=record(age=STRING) | NEEDS_NAME) | {"patternProperties": {"^u": NAMED}},
+        record(age=STRING) | NEEDS_NAME | {"patternProperties": {"^na": STRING}},
+        record(age=STRING) | NEEDS_NAME | {"additionalProperties": STRING},
+        record(age=STRING) | {"not": {"anyOf": [NEEDS_NAME]}},
+        {"type": "object"} | NEEDS_NAME,
+    ],
+)
+def test_a_required_name_that_is_described_elsewhere_gets_no_warning(schema):
+    assert mistakes(schema) == []
