@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from deployments.ingress.compiler import key_of
+from deployments.ingress.compiler import cache_key
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.requests import Format, GrammarSpec, Tool
 from processors import Constraint, compile_schema
@@ -56,7 +56,7 @@ def test_a_tools_arguments_follow_the_key_order(vocabulary):
 def test_each_key_order_has_its_own_place_in_the_cache():
     subject = Format("schema", json.dumps(LINES), "")
     specs = (GrammarSpec(subject, "spaced", False, key_order=o) for o in ("auto", "schema", "any"))
-    assert len(set(map(key_of, specs))) == 3
+    assert len(set(map(cache_key, specs))) == 3
 
 
 @pytest.mark.parametrize(
