@@ -30,7 +30,9 @@ def test_the_shortcut_adds_no_string(vocabulary, tail):
 
 
 def test_a_lexer_that_is_full_of_states_starts_afresh(vocabulary, monkeypatch):
-    monkeypatch.setattr(llguidance_loader, "LIMITS", LLParserLimits(max_lexer_states=30_000))
+    monkeypatch.setattr(
+        llguidance_loader, "DEFAULT_LIMITS", LLParserLimits(max_lexer_states=30_000)
+    )
     schema = STRING | {"pattern": "[a-z].{30}$"}
     constraint = compile_schema(schema, vocabulary)
     text = "".join(random.Random(0).choices("abc ABC1", k=500)) + "a" * 31

@@ -5,13 +5,13 @@ from math import log
 from types import SimpleNamespace
 
 import pytest
-from deployments.replica.output.review.context import ReviewContext
-from deployments.replica.output.review.probe import Prober
-from deployments.replica.output.review.reviewer import ConflictReviewer
 
 from deployments.protocol.events import Finish
 from deployments.replica.engine.engine import EnginePrompt
 from deployments.replica.engine.engine_output import EngineOutput
+from deployments.replica.output.review.context import ReviewContext
+from deployments.replica.output.review.probe import Prober
+from deployments.replica.output.review.reviewer import ConflictReviewer
 from processors import compile_schema
 from processors.reply.tokens import Conflict, DocumentSpan, SampledToken, TokenLogprobs, TokenReport
 from tests.driving import INTEGER, record
