@@ -1,4 +1,7 @@
-"""What a file in `families` declares: how a model family writes calls and marks its thinking."""
+"""`Family`: how a model writes tool calls and marks its thinking.
+
+Each file in `families/` declares one. `input/syntax/` derives one from any other chat template.
+"""
 
 import hashlib
 import json
@@ -13,30 +16,41 @@ from processors.notation.styles import Notation
 class Family(NamedTuple):
     """Calls are `opener + gap + document + closer`, and `form` describes the document."""
 
-    opener: str  # it ends prose. Empty if calls never follow prose
+    opener: str  # the marker that ends prose. It is empty if calls never follow prose.
     form: JsonCalls | Notation
     gap: str = ""
     closer: str = ""
-    separator: str | None = None  # between documents, if each holds one call of several
-    lead: str = ""  # before the opener, when the reply starts with a call
-    may_omit_opener: bool = False
+    separator: str | None = None  # goes between documents, if each holds one call of several
+    lead: str = ""  # goes before the opener, when the reply starts with a call
+    may_omit_opener: bool = False  # True if a reply may start with the document itself
 
-    answer_opener: str = ""  # before prose or a response format's document
-    prose_closer: str = ""  # after prose, whether or not calls follow
-    no_calls: str = ""  # after that, if none do
+    answer_opener: str = ""  # goes before prose, or before a response format's document
+    prose_closer: str = ""  # goes after prose, whether or not calls follow
+    no_calls: str = ""  # goes after `prose_closer`, if no calls follow
 
-    thinking: Markers | None = None  # None: the usual markers, if the template has them
-    may_open_thinking: bool = True  # or it thinks only if the prompt has opened that
-    writes_gap: bool = False  # after a prompt that turns thinking off, which ends before the gap
+    thinking: Markers | None = None  # If it is None, they are derived from the template.
+    may_open_thinking: bool = True  # False if the model thinks only where the prompt opens that
+    writes_gap: bool = False  # True if a prompt that turns thinking off ends before the gap
 
-    # For a template that insists on ids of its own kind. It is given the client's id, the tool's
-    # name, and the number of calls before this one in the conversation.
+    # Makes an id for a template that insists on its own kind. It is given the client's id, the
+    # tool's name, and the number of calls before this one in the conversation.
     call_id: Callable[[str, str, int], str] | None = None
-    signs: tuple[str, ...] = ()  # of a template that lists tools, but writes no calls itself
-    has_template: bool = True  # or we write the tools and the earlier calls into the messages
+    # A template that writes no calls is taken for this family's if its source has all of these.
+    template_markers: tuple[str, ...] = ()
+    has_template: bool = True  # If it is False, we write tools and past calls into the messages.
+
+    @property
+    def bare_call_start(self) -> str:
+        """The bracket that starts a call with no marker before it. Prose may not start with it."""
+        if self.answer_opener or (self.opener and not self.may_omit_opener):
+            return ""
+        if isinstance(self.form, JsonCalls):
+            return "[" if self.form.in_list else "{"
+        first = self.form.calls.before[:1]
+        return first if first in "[{" else ""
 
     def written(self, calls: list[tuple[str, str]]) -> str:
-        """As the model would write these calls, each a name and the JSON of its arguments."""
+        """Writes calls as the model would. Each is a name and the JSON of its arguments."""
         form = self.form
         if isinstance(form, Notation):
             groups = [[call] for call in calls] if form.between is None else [calls]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, takewhile
 
 from processors.notation.content import content_of, python_escaped, python_string, split_scalars
-from processors.notation.markers import KeyBackreference, Lexicon, MarkerPart, Wildcard
+from processors.notation.markers import NAME_AGAIN, KeyBackreference, Lexicon, MarkerPart, Wildcard
 from processors.notation.styles import Notation, Quote, Style, Wrap
 from processors.regex.patterns import exactly
 from processors.regex.terms import (
@@ -43,14 +43,15 @@ def lower(graph: Graph, notation: Notation, lexicon: Lexicon) -> str:
     top = _StyleLowering(graph, builder, lexicon, notation.arguments, prefix="a", nested=nested)
     array_state = graph.states[graph.nodes[0].containers[0]]
     call_state = graph.states[graph.nodes[array_state.edges[0].value].containers[0]]
+    call_ends = " | ".join(map(top.symbols, (notation.call_end, *notation.other_call_ends)))
     calls = []
     for name_edge in call_state.edges:  # There is one for each tool.
         name = content_of(graph.nodes[name_edge.value].scalars)
         (arguments_edge,) = graph.states[name_edge.next].edges
-        names = " | ".join(top.symbols(wrap.before, name, wrap.after) for wrap in notation.names)
+        names = " | ".join(top.symbols(*_around_name(wrap, name)) for wrap in notation.names)
         starts = graph.nodes[arguments_edge.value].containers
         arguments = " | ".join(each for start in starts for each in top.container_options(start))
-        calls.append(f"({names}) ({arguments}) {top.symbols(notation.call_end)}")
+        calls.append(f"({names}) ({arguments}) ({call_ends})")
     builder.define("call", calls)
     more_calls = f"({top.symbols(notation.between or '')} call)*" if array_state.high > 1 else ""
     opening, closing = map(top.symbols, notation.calls)
@@ -58,6 +59,13 @@ def lower(graph: Graph, notation: Notation, lexicon: Lexicon) -> str:
     top.define_rules()
     nested.define_rules()
     return builder.text
+
+
+def _around_name(wrap: Wrap, name: RegexTerm) -> Iterator[str | RegexTerm]:
+    """Yields the name between its markers. Where the second repeats it, that is the same name."""
+    yield wrap.before
+    for marker in wrap.after.split(NAME_AGAIN):
+        yield from (name, marker)
 
 
 def unlisted_key_character(style: Style, quote: Quote, lexicon: Lexicon) -> RegexTerm:

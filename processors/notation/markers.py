@@ -27,6 +27,8 @@ class KeyBackreference(NamedTuple):
 
 MarkerPart = str | int | Wildcard | KeyBackreference  # an int is the id of a control token
 
+NAME_AGAIN = "«name»"  # a repeat of the tool's name, in the marker that follows that name
+
 _DIGITS = "0123456789"
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 _PLACEHOLDERS: dict[str, MarkerPart] = {
@@ -34,7 +36,10 @@ _PLACEHOLDERS: dict[str, MarkerPart] = {
     "«line»": Wildcard("\n", 0, 1),
     "«number»": Wildcard(_DIGITS, 1, 4, default="0"),
     "«id»": Wildcard(_DIGITS + _LETTERS + _LETTERS.upper(), 9, 9, default="0" * 9),
+    "«call_id»": Wildcard(_DIGITS + _LETTERS + _LETTERS.upper() + "_-", 1, 48, default="0"),
+    "«pad»": Wildcard(" \t\n", 0, 32),
     "«key»": KeyBackreference(),
+    NAME_AGAIN: KeyBackreference(),
 }
 _FLEXIBLE_WHITESPACE = Wildcard(" \t\n\r", 0, MAX_GAP)
 # These two placeholders follow the request's `whitespace` option. «blank» is the place after JSON's

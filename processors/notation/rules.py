@@ -10,13 +10,13 @@ notation to JSON, and `writer.py` follows them from JSON to the notation.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from processors.notation.content import NUMBER_FIRST_BYTES
 from processors.notation.lexicon import encode_control_token
 from processors.notation.lowering import unlisted_key_character
-from processors.notation.markers import KeyBackreference, Lexicon, Wildcard
+from processors.notation.markers import NAME_AGAIN, KeyBackreference, Lexicon, Wildcard
 from processors.notation.styles import Notation, Quote, Style, Wrap
 from processors.regex.patterns import exactly
 from processors.regex.terms import RegexTerm
@@ -102,7 +102,10 @@ class _RuleBuilder:
         self.rules: RuleTable = {
             "start": [(*marker(notation.calls.before, b"["), "call", "more calls")],
             "more calls": [marker(notation.calls.after, b"]")],
-            "call": [("name", arguments_key, "arguments object", *marker(notation.call_end, b"}"))],
+            "call": [("name", arguments_key, "arguments object", "call end")],
+            "call end": [
+                marker(end, b"}") for end in (notation.call_end, *notation.other_call_ends)
+            ],
             "name": [self._name_steps(wrap) for wrap in notation.names],
         }
         if notation.between is not None:
@@ -139,7 +142,8 @@ class _RuleBuilder:
 
     def _name_steps(self, wrap: Wrap) -> RuleSteps:
         opening = self._marker_steps(wrap.before, b'{"name"' + self._colon + b'"')
-        return (*opening, TOOL_NAME, *self._marker_steps(wrap.after, b'"'))
+        name = replace(TOOL_NAME, is_captured=NAME_AGAIN in wrap.after)
+        return (*opening, name, *self._marker_steps(wrap.after, b'"'))
 
     def _wrapped(self, wrap: Wrap, *steps: RuleStep) -> RuleSteps:
         return (*self._marker_steps(wrap.before), *steps, *self._marker_steps(wrap.after))

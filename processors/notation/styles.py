@@ -83,6 +83,20 @@ JSON = Style(
 COMPACT_OR_SPACED_JSON = JSON._replace(
     keys=(Quote(after=":«space»", escapes="json"),), comma=",«space»"
 )
+# For templates that indent their JSON, which their models may or may not do.
+INDENTED_JSON = COMPACT_OR_SPACED_JSON._replace(
+    braces=Wrap("{«pad»", "«pad»}"), brackets=Wrap("[«pad»", "«pad»]"), comma=",«pad»"
+)
+# The strings of Python's keyword arguments.
+PYTHON_STRINGS = (Quote(escapes="python", ended_by=",)"), Quote(escapes="json"))
+# For models that write containers as JSON or as Python does, or mix the two.
+PYTHON_OR_JSON = Style(
+    keys=(Quote(after=": ", escapes="json"), Quote(after=": ", escapes="python")),
+    strings=(Quote(escapes="json"), Quote(escapes="python")),
+    braces=Wrap("{", "}"),
+    comma=", ",
+    literals=PYTHON_LITERALS + JSON_LITERALS,
+)
 
 
 class Notation(NamedTuple):
@@ -100,6 +114,7 @@ class Notation(NamedTuple):
     calls: Wrap = Wrap()
     # True if the chat template sorts keys, so that the model never sees the schema's order.
     sorts_keys: bool = False
+    other_call_ends: tuple[str, ...] = ()  # The model may write one of these for `call_end`.
 
 
 def tagged(key: Wrap, value: Wrap, end: str = "", literals: Literals = JSON_LITERALS) -> Style:

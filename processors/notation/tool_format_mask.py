@@ -50,7 +50,7 @@ class ToolFormatMask:
         self._tokens_with_many_quotes = cached(token_sets.with_many_quotes)
         self._tokens_that_may_end_a_string = np.zeros(self._vocabulary.words, np.uint32)
         for step in all_steps:
-            if not isinstance(step, StringContent) or step == TOOL_NAME:
+            if not isinstance(step, StringContent) or step.terminators == TOOL_NAME.terminators:
                 continue
             end_bytes = step.forbidden + b"".join(each[:1] for each in step.terminators)
             self._tokens_that_may_end_a_string |= ~cached(token_sets.containing_none, end_bytes)

@@ -124,7 +124,7 @@ class Marker:
         self._vocabulary = vocabulary
         self.text = text.encode()
         self.tokens = tuple(vocabulary.encode(text))
-        self._masks: dict[tuple[int, bool, bool, bool], TokenMask] = {}
+        self._masks: dict[tuple[int, bool, bool, bytes], TokenMask] = {}
 
     @cached_property
     def _completing_tokens(self) -> list[int]:
@@ -145,14 +145,14 @@ class Marker:
         return next((size for size in sizes if text.endswith(self.text[:size])), 0)
 
     def mask(
-        self, overlap: int, *, allows_marker: bool, allows_end: bool, bans_brace: bool
+        self, overlap: int, *, allows_marker: bool, allows_end: bool, banned_start: bytes
     ) -> TokenMask:
         """The mask for free text that already ends with `overlap` bytes of the marker.
 
         A token may never run on past the marker. The flags say whether it may complete the marker,
         whether it may be an end token, and whether it is banned from opening with `{`.
         """
-        key = overlap, allows_marker, allows_end, bans_brace
+        key = overlap, allows_marker, allows_end, banned_start
         if key not in self._masks:
             vocabulary = self._vocabulary
             allowed = np.array([bool(text) for text in vocabulary.tokens])
@@ -163,8 +163,8 @@ class Marker:
             bits = bitmask.pack(allowed)
             if not allows_end:
                 bitmask.forbid(bits, vocabulary.end_tokens)
-            if bans_brace:
-                bits &= ~vocabulary.where(lambda text: text.lstrip().startswith(b"{"))
+            if banned_start:
+                bits &= ~vocabulary.where(lambda text: text.lstrip().startswith(banned_start))
             self._masks[key] = vocabulary.table(MaskPool).intern(bits)
         return self._masks[key]
 
@@ -209,7 +209,7 @@ class FreeSegmentMatcher(SegmentMatcher):
             len(self._partial_marker),
             allows_marker=bool(segment.next),
             allows_end=segment.may_end,
-            bans_brace=segment.shuns_brace and self._is_blank,
+            banned_start=segment.banned_start if self._is_blank else b"",
         )
 
     def forced(self) -> tuple[int, ...]:
@@ -222,8 +222,8 @@ class FreeSegmentMatcher(SegmentMatcher):
         text = self._partial_marker + self._vocabulary.text(token)
         if self._is_blank and text.strip():
             self._is_blank = False
-            if self._segment.shuns_brace and text.lstrip().startswith(b"{"):
-                raise MatchError("prose cannot open with a brace here")
+            if text.lstrip()[:1] == self._segment.banned_start:
+                raise MatchError("prose cannot open with the bracket that starts a call")
         self._token_count += 1
         overlap = self.marker.overlap(text)
         self.is_over = 0 < overlap == len(self.marker.text)

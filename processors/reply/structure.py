@@ -28,7 +28,7 @@ class Segment(NamedTuple):
     # The next three are for a free segment.
     may_end: bool = False  # The reply may end inside it.
     limit: int | None = None  # After so many tokens, its marker is forced.
-    shuns_brace: bool = False  # It may not open with `{`, because that starts a call.
+    banned_start: bytes = b""  # It may not open with this bracket, because that starts a call.
     scored: Scored = "none"
 
 

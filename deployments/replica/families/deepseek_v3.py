@@ -19,5 +19,5 @@ FAMILY = Family(
         between="\n",
         calls=Wrap(after="<｜tool▁calls▁end｜>"),
     ),
-    signs=("<｜tool▁calls▁begin｜>", "```json"),
+    template_markers=("<｜tool▁calls▁begin｜>", "```json"),
 )

@@ -23,4 +23,5 @@ FAMILY = Family(
     ),
     thinking=Markers(start="\n<think>", end="</think>", gap="\n"),
     writes_gap=True,
+    template_markers=("<tool_call>", "</arg_key>\n<arg_value>"),
 )

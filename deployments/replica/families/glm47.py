@@ -19,4 +19,5 @@ FAMILY = Family(
         between="<tool_call>",
     ),
     thinking=Markers(start="<think>", end="</think>", gap=""),
+    template_markers=("<tool_call>", "</arg_key><arg_value>"),
 )

@@ -14,5 +14,5 @@ FAMILY = Family(
     form=JsonCalls(tail="\n"),
     closer="</tool_call>",
     separator="\n",
-    signs=("<tool_call>", "tools"),
+    template_markers=("<tool_call>", "arguments"),
 )

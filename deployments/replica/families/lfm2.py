@@ -5,8 +5,9 @@
 
 from deployments.replica.family import Family
 from processors.notation.styles import (
-    JSON_LITERALS,
     PYTHON_LITERALS,
+    PYTHON_OR_JSON,
+    PYTHON_STRINGS,
     Notation,
     Quote,
     Style,
@@ -20,21 +21,15 @@ FAMILY = Family(
         arguments=Style(
             keys=(Quote(after="="),),
             key_character=r"\w",
-            strings=(Quote(escapes="python", ended_by=",)"), Quote(escapes="json")),
+            strings=PYTHON_STRINGS,
             braces=Wrap("(", ")"),
             comma=", ",
             literals=PYTHON_LITERALS,
         ),
-        nested=Style(
-            keys=(Quote(after=": ", escapes="json"), Quote(after=": ", escapes="python")),
-            strings=(Quote(escapes="json"), Quote(escapes="python")),
-            braces=Wrap("{", "}"),
-            comma=", ",
-            literals=PYTHON_LITERALS + JSON_LITERALS,
-        ),
+        nested=PYTHON_OR_JSON,
         between=", ",
         calls=Wrap("[", "]"),
     ),
     closer="<|tool_call_end|>",
-    signs=("<|tool_list_start|>",),
+    template_markers=("List of tools: ",),
 )

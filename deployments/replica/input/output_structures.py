@@ -121,9 +121,9 @@ def _add_prose(
         return builder.add(Segment("free", "text", family.prose_closer, following, may_end=True))
     following = builder.fixed(family.gap, calls) if calls and family.opener else ()
     marker = family.opener if has_tools else ""
-    shuns_brace = family.may_omit_opener and has_tools
+    banned_start = family.bare_call_start.encode() if has_tools else b""
     return builder.add(
-        Segment("free", "text", marker, following, may_end=True, shuns_brace=shuns_brace)
+        Segment("free", "text", marker, following, may_end=True, banned_start=banned_start)
     )
 
 

@@ -56,7 +56,7 @@ class Writer:
     def __init__(self, mode, tokenizer, **settings):
         self.tokenizer, self.vocabulary = tokenizer, Vocabulary.from_tokenizer(tokenizer)
         self.template = settings.get("chat_template")
-        renderer = RENDERER_REGISTRY.load_renderer(mode, _config(), tokenizer)
+        self.vllm_renderer = renderer = RENDERER_REGISTRY.load_renderer(mode, _config(), tokenizer)
         self.prompter = InputProcessor(
             renderer, self.vocabulary, ModelSettings(model="m", **settings)
         )

@@ -14,7 +14,6 @@ from processors.notation.calls import in_notation, written_as
 from processors.notation.content import content_of
 from processors.notation.matcher import constraint_for
 from processors.notation.styles import Notation
-from processors.notation.text_reader import read_calls
 from processors.schema.source.client_schema import ClientSchema
 from processors.verbatim.binding import bind
 from tests.deployments.replica.scripted import marked_vocabulary
@@ -98,9 +97,11 @@ _VALUES = st.recursive(
 @given(st.dictionaries(_KEYS, _VALUES, max_size=3))
 def test_any_arguments_pass_and_read_back(family, arguments):
     schema = '{"type": "object", "additionalProperties": true}'
-    assert passes(constraint_of(family, schema, marked_vocabulary()), arguments)
+    constraint = constraint_of(family, schema, marked_vocabulary())
+    assert passes(constraint, arguments)
     text = in_notation(NOTATIONS[family], [("f", json.dumps(arguments))])
-    assert read_calls(NOTATIONS[family], text) == [{"name": "f", "arguments": arguments}]
+    read = b"".join(constraint.texts_of(marked_vocabulary().encode(text)))
+    assert json.loads(read) == [{"name": "f", "arguments": arguments}]
 
 
 @pytest.mark.parametrize("family", UNLIKE)

@@ -9,15 +9,16 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, product
 from typing import Any, NamedTuple
 
 from deployments.replica.input.chat.preambles import Message
-from deployments.replica.input.chat.renderer import REFUSALS, Renderer
+from deployments.replica.input.chat.renderer import REFUSALS, Renderer, Workarounds
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _USUAL_EFFORTS = ("low", "medium", "high")
 _WORD = re.compile(r"probe\d+")
+_PRINTED_PART = re.compile(r"""["']text["']: ?["']probe""")
 _PARAMETERS = {"type": "object", "properties": {"x": {"type": "string", "description": "An x"}}}
 _NAME = "look_up"
 _FUNCTION = {"name": _NAME, "description": "Finds a thing", "parameters": _PARAMETERS}
@@ -56,12 +57,10 @@ def quietly() -> Iterator[None]:
 
 
 def probe_capabilities(renderer: Renderer) -> ChatTemplateCapabilities:
-    """As a side effect, it tells the renderer whether its template wants arguments as text."""
+    """As a side effect, it sets the renderer's workarounds."""
     probe = _Probe(renderer)
     writes = probe.writes
-    if not writes("user call result"):
-        renderer.arguments_as_text = True
-        renderer.arguments_as_text = writes("user call result")
+    _choose_workarounds(renderer, probe)
     calls = writes("user call result")
     return ChatTemplateCapabilities(
         gives_tokens=probe.gives_tokens(),
@@ -89,6 +88,22 @@ def probe_capabilities(renderer: Renderer) -> ChatTemplateCapabilities:
         and not probe.text("user reasoning+assistant+call result", _TOOLS),
         user_after_results=writes("user call result user"),
     )
+
+
+def _choose_workarounds(renderer: Renderer, probe: "_Probe") -> None:
+    """Takes the fewest with which the template writes calls, or else at least an answer."""
+
+    def writes(outline: str, workarounds: Workarounds) -> bool:
+        renderer.workarounds = workarounds
+        return probe.writes(outline)
+
+    options = [Workarounds(*flags) for flags in sorted(product([False, True], repeat=3), key=sum)]
+    outlines = "user call result", "user assistant user"
+    working = (each for outline in outlines for each in options if writes(outline, each))
+    renderer.workarounds = next(working, Workarounds())
+    prompts = probe.text("user assistant user", []) + probe.text("user assistant+call result", [])
+    prints_parts = bool(_PRINTED_PART.search(prompts))
+    renderer.workarounds = renderer.workarounds._replace(content_as_text=prints_parts)
 
 
 class _Probe:

@@ -12,7 +12,6 @@ from transformers import PreTrainedTokenizerBase
 from deployments.config import ModelSettings
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Chat
-from deployments.replica.family_detection import family_of
 from deployments.replica.input.chat.capabilities import EFFORTS, probe_capabilities, quietly
 from deployments.replica.input.chat.normalization import normalize_messages
 from deployments.replica.input.chat.preambles import (
@@ -24,6 +23,7 @@ from deployments.replica.input.chat.preambles import (
 )
 from deployments.replica.input.chat.renderer import REFUSALS, Renderer
 from deployments.replica.input.chat.special_tokens import SpecialTokenEscaper
+from deployments.replica.input.syntax.detection import detect_family
 from processors.errors import shorten
 from processors.tokens.vocabulary import Vocabulary
 
@@ -49,7 +49,7 @@ class ChatEncoder:
         self._reserved = _RESERVED | set(getattr(self._tokenizer, "special_tokens_map", ()))
         with quietly():
             self._capabilities = probe_capabilities(renderer)
-        self.family = family_of(settings, renderer.template, renderer.text)
+        self.family = detect_family(settings, renderer.template, renderer.text, vocabulary)
 
     def write(self, chat: Chat, schema: str | None, param: str) -> RenderedPrompt:
         is_empty = chat.messages[-1]["role"] == "assistant" and chat.messages[-1]["content"] == ""

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm.exceptions import VLLMClientError
 from vllm.renderers import ChatParams
@@ -25,6 +25,15 @@ REFUSALS = (VLLMClientError, ValueError, TypeError, LookupError, AttributeError,
 Rendered = dict[str, Any]  # `prompt` or `prompt_token_ids`, and `multi_modal_data` for images
 
 
+class Workarounds(NamedTuple):
+    """Changes to the messages that vLLM would give a template, for one that fails on those."""
+
+    empty_text_beside_calls: bool = False  # It cannot write calls that come with no content.
+    arguments_as_text: bool = False  # It cannot write arguments that are a mapping.
+    empty_reasoning: bool = False  # It refuses an assistant's message with no `reasoning`.
+    content_as_text: bool = False  # It would print a list of parts as Python does.
+
+
 class Renderer:
     def __init__(self, vllm_renderer: Any, template: str | None, vocabulary: Vocabulary) -> None:
         """`template` is the config's, in place of the tokenizer's."""
@@ -36,7 +45,7 @@ class Renderer:
                 f"chat_template is set, but {type(vllm_renderer).__name__} reads no template. "
                 "Set the engine's tokenizer_mode to 'hf' as well"
             )
-        self.arguments_as_text = False  # for a template that cannot write a mapping
+        self.workarounds = Workarounds()
 
     @property
     def template(self) -> str:
@@ -50,7 +59,7 @@ class Renderer:
         """Renders a conversation, which is slow if it has images. Raises one of `REFUSALS`."""
         variables = {"add_generation_prompt": True} | variables
         variables |= {"tools": tools} if tools else {}
-        messages = list(map(_for_vllm, messages))
+        messages = [_for_vllm(message, self.workarounds) for message in messages]
         if self._is_jinja:
             return self._by_template(messages, variables)
         # The text that Mistral's encoder returns is for display, and cannot be tokenized again.
@@ -71,21 +80,31 @@ class Renderer:
         )
         conversation, images, _ = parse_chat_messages(messages, config, content_format)
         for message in conversation:
+            if self.workarounds.content_as_text and _is_all_text(content := message["content"]):
+                message["content"] = "\n".join(part["text"] for part in content)
             if "reasoning" in message:
                 message["thinking"] = message["reasoning"]
-            for call in message.get("tool_calls", ()) if self.arguments_as_text else ():
-                function = call["function"]
-                function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+            if self.workarounds.arguments_as_text:
+                for function in (call["function"] for call in message.get("tool_calls", ())):
+                    function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
         text = safe_apply_chat_template(
             config, tokenizer, conversation, chat_template=self._given, tokenize=False, **variables
         )
         return {"prompt": text, "multi_modal_data": images}
 
 
-def _for_vllm(message: Message) -> Message:
+def _is_all_text(content: Any) -> bool:
+    return isinstance(content, list) and all(part["type"] == "text" for part in content)
+
+
+def _for_vllm(message: Message, workarounds: Workarounds) -> Message:
     """Converts a message to vLLM's shape. Calls are copied, as vLLM decodes them in place."""
     if calls := message.get("tool_calls"):
         message = message | {"tool_calls": [c | {"function": dict(c["function"])} for c in calls]}
+        if not (message["content"] or workarounds.empty_text_beside_calls):
+            message["content"] = None  # as OpenAI's clients send it
+    if workarounds.empty_reasoning and message["role"] == "assistant":
+        message = {"reasoning": ""} | message
     if isinstance(message.get("content"), list):
         message = message | {"content": list(map(_part, message["content"]))}
     return message

@@ -4,8 +4,8 @@ import pytest
 
 from deployments.protocol.requests import Chat
 from deployments.replica.families import FAMILIES
-from deployments.replica.family_detection import USUAL_THINKING
 from deployments.replica.input.output_structures import reply_structure
+from tests.deployments.replica.scripted import THINK
 
 FINAL, ANALYSIS = "<|channel|>final<|message|>", "<|channel|>analysis<|message|>"
 RESPONSE = "<|open|>response<|sep|>"
@@ -26,7 +26,7 @@ RESPONSE = "<|open|>response<|sep|>"
     ],
 )
 def test_a_reply_opens_as_the_prompt_leaves_it(family, ending, chat, openings):
-    family = FAMILIES[family]._replace(thinking=FAMILIES[family].thinking or USUAL_THINKING[0])
+    family = FAMILIES[family]._replace(thinking=FAMILIES[family].thinking or THINK)
     structure = reply_structure(Chat([], **chat), family, ending, "key", None, 99, lambda _: 9)
     first = [structure.segments[index] for index in structure.first]
     assert {

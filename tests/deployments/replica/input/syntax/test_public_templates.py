@@ -1,15 +1,11 @@
 """Families against what others wrote: public chat templates, and vLLM's encoders."""
 
 import json
-import logging
 import lzma
 
 import pytest
 
-from deployments.config import ModelSettings
 from deployments.replica.families import FAMILIES
-from deployments.replica.family_detection import family_of
-from tests.deployments.replica.native_calls import NATIVE
 from tests.deployments.replica.rendering import Writer, call, say
 from tests.deployments.replica.scripted import calls_of, play
 from tests.driving import BOOLEAN, NUMBER, STRING, array, record
@@ -76,40 +72,3 @@ def test_a_template_is_recognised_and_its_own_call_passes_the_masks(name, public
     assert rendered.startswith(
         vocabulary.shown([t for t in tokens if t not in vocabulary.end_tokens])
     )
-
-
-def renderer_of(family):
-    """A template that writes calls as the family does, after a line of thinking."""
-
-    def render(messages, tools):
-        calls = [each["function"] for each in messages[1]["tool_calls"]]
-        written = FAMILIES[family].written([(each["name"], each["arguments"]) for each in calls])
-        return f"{messages[0]['content']}<think>{messages[1]['reasoning']}</think>\n{written}<end>"
-
-    return render
-
-
-@pytest.mark.parametrize("family", [*NATIVE, "hermes", "llama3", "mistral"])
-def test_no_family_is_taken_for_another(family):
-    found = family_of(ModelSettings(model="m"), "", renderer_of(family))
-    assert found.form == FAMILIES[family].form and found.has_template
-
-
-def test_the_gap_after_thinking_is_the_templates():
-    assert family_of(ModelSettings(model="m"), "", renderer_of("qwen3_coder")).thinking.gap == "\n"
-
-
-def test_an_unknown_way_to_write_calls_is_not_guessed_at(caplog):
-    def render(messages, tools):
-        return f"{messages[0]['content']}<tool_call>forecast city=Oslo</tool_call>"
-
-    logger = logging.getLogger("ray.serve")
-    logger.addHandler(caplog.handler)
-    try:
-        found = family_of(ModelSettings(model="acme/new"), "tools <tool_call>", render)
-        assert found == FAMILIES["generic"] and "acme/new" in caplog.text and "glm47" in caplog.text
-        caplog.clear()
-        chosen = family_of(ModelSettings(model="m", tool_syntax="glm47"), "", render)
-        assert chosen == FAMILIES["glm47"] and not caplog.text
-    finally:
-        logger.removeHandler(caplog.handler)
