@@ -24,11 +24,18 @@ model = client.models.list().data[0].id
 messages = [{"role": "user", "content": "How much glue do we have?"}]
 tools = [pydantic_function_tool(StockLevel)]
 reply = client.chat.completions.parse(
-    model=model, messages=messages, tools=tools, tool_choice="required", parallel_tool_calls=False
+    model=model,
+    messages=messages,
+    tools=tools,
+    tool_choice="required",
+    parallel_tool_calls=False,
+    temperature=0,
 )
 messages.append(reply.choices[0].message)
 for call in reply.choices[0].message.tool_calls:
     part = call.function.parsed_arguments.part
     messages.append({"role": "tool", "tool_call_id": call.id, "content": f"{part}: {STOCK[part]}"})
-answer = client.chat.completions.create(model=model, messages=messages, max_tokens=24)
+answer = client.chat.completions.create(
+    model=model, messages=messages, tools=tools, tool_choice="none", temperature=0, max_tokens=40
+)
 print(answer.choices[0].message.content)

@@ -1,4 +1,4 @@
-"""Values that are copied from the text, and how sure the model was of each."""
+"""Values that are copied from the text, with their places and how sure the model was."""
 
 import os
 
@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 COPIED = {"x-verbatim": True}
 
 
-class Visit(BaseModel):
+class Player(BaseModel):
     name: str = Field(json_schema_extra=COPIED)
-    country: str | None = Field(json_schema_extra=COPIED)
+    city: str | None = Field(json_schema_extra=COPIED)
     score: int = Field(ge=0, le=100)
 
 
@@ -23,7 +23,7 @@ model = client.models.list().data[0].id
 reply = client.chat.completions.parse(
     model=model,
     messages=[{"role": "user", "content": "Ida came to Oslo, and her score was 150."}],
-    response_format=Visit,
+    response_format=Player,
     temperature=0,
     # By default, a score that `le=100` would bend is an error.
     extra_body={"json_options": {"confidence": True, "on_altered": "accept"}},
@@ -32,4 +32,6 @@ choice = reply.choices[0]
 for name, value in choice.message.parsed:
     field = choice.json_report["fields"][f"/{name}"]
     verdict = "overruled" if field["overruled"] else f"probability {field['probability']:.2f}"
+    if place := choice.json_report["sources"].get(f"/{name}"):
+        verdict += f", characters {place['start']} to {place['end']}"
     print(f"{name}: {value!r} ({verdict})")

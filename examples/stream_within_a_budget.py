@@ -22,6 +22,7 @@ with client.responses.stream(
     input="Describe a lighthouse in 500 words.",
     text_format=Lighthouse,
     max_output_tokens=40,
+    temperature=0,
     extra_body={"json_options": {"on_length": "close"}},
 ) as stream:
     for event in stream:

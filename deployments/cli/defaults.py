@@ -1,4 +1,4 @@
 """The models that `strictserve` serves if the user names none."""
 
-CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+CPU_MODEL = "ibm-granite/granite-4.0-350m"
 GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"

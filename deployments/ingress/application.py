@@ -1,7 +1,5 @@
 """Assembles the FastAPI application from its routes and middlewares."""
 
-import asyncio
-import time
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -20,19 +18,23 @@ from deployments.ingress.http.authentication import (
     Attend,
     RequireKey,
     error_response,
+    route_path,
 )
-from deployments.ingress.http.count_tokens_route import add_counting
+from deployments.ingress.http.count_tokens_routes import add_counting
 from deployments.ingress.http.error_middleware import AnswerFailures
+from deployments.ingress.http.model_routes import add_model_routes
 from deployments.ingress.http.openapi import document
 from deployments.ingress.http.origins import RefuseForeignOrigins
 from deployments.ingress.http.request_body import BodyReader
-from deployments.ingress.http.request_handler import GenerationService, RequestHandler, check_model
+from deployments.ingress.http.request_handler import GenerationService, RequestHandler
 from deployments.ingress.http.tokenize_routes import add_tokenizing
 from deployments.ingress.playground.routes import KEYLESS_PATHS, add_playground
 from deployments.ingress.stored_responses.client import AskStore, ResponseStoreClient
 from deployments.protocol.errors import ApiError, field_error
 from deployments.tenancy.api_keys import ApiKey
 from processors.errors import show
+
+_BATCH_PATHS = ("/v1/files", "/v1/batches", "/v1/messages/batches")
 
 
 class _Endpoint:
@@ -63,14 +65,14 @@ def create_app(
     local_only: bool = False,
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    created = int(time.time())
     reader = BodyReader(max_body_bytes, ignores_unknown)
     store = partial(ResponseStoreClient, ask_store, max_body_bytes)
     for dialect in DIALECTS:
         endpoint = _Endpoint(dialect, service, reader, store)
         app.router.routes.append(Route(dialect.path, endpoint, methods=["POST"]))
     add_tokenizing(app, service, reader)
-    add_counting(app, service, reader)
+    add_counting(app, service, reader, store)
+    add_model_routes(app, service)
     if playground:
         add_playground(app, service, reader)
     app.add_middleware(AnswerFailures, count=service.count)
@@ -94,23 +96,6 @@ def create_app(
         await store(request.scope).delete(response_id)
         return {"id": response_id, "object": "response", "deleted": True}
 
-    @app.get("/v1/models/{name:path}")
-    async def model(name: str) -> reply_types.Model:
-        check_model(name, service)
-        card = await service.card(name)
-        return {
-            "id": name,
-            "object": "model",
-            "created": created,
-            "owned_by": "strictserve",
-            "parent": card.base,
-            "max_model_len": card.max_model_len,
-        }
-
-    @app.get("/v1/models")
-    async def models() -> reply_types.ModelList:
-        return {"object": "list", "data": await asyncio.gather(*map(model, service.models))}
-
     @app.get("/health")
     async def live() -> reply_types.Health:
         return {"status": "ok"}
@@ -127,6 +112,8 @@ def create_app(
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
         message = f"There is no route {request.method} {show(request.scope['path'])}."
+        if route_path(request.scope).startswith(_BATCH_PATHS):
+            message += " To answer a file of requests, run `strictserve batch`."
         response = error_response(
             ApiError("method_not_allowed" if error.status_code == 405 else "unknown_url", message),
             request.scope,

@@ -26,6 +26,7 @@ class ModelHandle:
         self.detokenize = self._method("detokenize")
         self._get_max_model_len = self._method("max_model_len")
         self._last_max_model_len: int | None = None
+        self._reads_images: bool | None = None
         # The cards of a model and of all its adapters share one call to a replica.
         self._max_model_len_call = SingleFlight[int]()
 
@@ -35,6 +36,12 @@ class ModelHandle:
     async def card(self, name: str) -> ModelCard:
         base_model = self.settings.name if self.adapter(name) else None
         return ModelCard(base_model, await self._max_model_len())
+
+    async def reads_images(self, patience_s: float) -> bool:
+        """Only a replica knows, so the first call asks one."""
+        if self._reads_images is None:
+            self._reads_images = await ask(self._method("reads_images"), patience=patience_s)
+        return self._reads_images
 
     def _method(self, name: str) -> DeploymentHandle:
         return self.handle.options(

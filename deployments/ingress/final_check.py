@@ -123,7 +123,7 @@ class _DocumentFinder:
             return None
         generation = self._task.generation
         if (prompt := choice.finish.choice // generation.n) not in self._sources:
-            self._sources[prompt] = generation.own_texts(prompt)
+            self._sources[prompt] = generation.source_texts(prompt)
         return self._sources[prompt]
 
 

@@ -16,15 +16,35 @@ import PIL.Image
 
 from deployments.config import ImageLimits
 from deployments.ingress.offload import offload, offload_if_large
-from deployments.protocol.content import Image
+from deployments.protocol.content import Image, images_in, joined, parts_of
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Chat, GenerateRequest
 from processors.errors import show
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 MAX_REDIRECTS = 5
+_PAST_ROLES = ("tool", "assistant")
+_OMITTED_IMAGE = "[An image, which cannot be shown.]"
 
 _ssl_context = cache(httpx.create_ssl_context)  # slow to load
+
+
+def past_images(chat: Chat) -> list[Image]:
+    """Lists the images that tools or the assistant put in the conversation."""
+    others = (message for message in chat.messages if message["role"] in _PAST_ROLES)
+    return [image for message in others for image in images_in(message["content"])]
+
+
+def without_past_images(chat: Chat) -> Chat:
+    """For a model that reads no images. It is told that each was there."""
+    messages = []
+    for message in chat.messages:
+        if message["role"] in _PAST_ROLES:
+            parts = parts_of(message["content"])
+            texts = (_OMITTED_IMAGE if isinstance(part, Image) else part for part in parts)
+            message = message | {"content": joined(texts)}
+        messages.append(message)
+    return replace(chat, messages=messages)
 
 
 async def with_files(generation: GenerateRequest, limits: ImageLimits) -> GenerateRequest:

@@ -2,9 +2,9 @@
 
 from deployments.protocol.errors import field_error
 from deployments.protocol.events import Transcript
+from deployments.protocol.limits import MAX_LOGPROBS
 from deployments.protocol.requests import Chat, GenerateRequest
 
-MAX_LOGPROBS = 2_000_000  # in one reply, alternatives included
 MAX_REPEATED_PROMPT_CHARS = 16_000_000  # in one reply; a token id counts as one character
 
 # Rough sizes in a reply's JSON.
@@ -41,7 +41,11 @@ def estimated_bytes(generation: GenerateRequest, transcript: Transcript) -> int:
     per_token = _TOKEN_BYTES + _LOGPROB_BYTES * _logprobs_per_token(generation)
     size = _CHOICE_BYTES * generation.choices + per_token * transcript.total("tokens")
     if generation.echo or generation.return_token_ids:
-        size += _TOKEN_BYTES * generation.n * transcript.started.prompt_tokens
+        size += (
+            (per_token if generation.echo else _TOKEN_BYTES)
+            * generation.n
+            * transcript.started.prompt_tokens
+        )
     return size
 
 

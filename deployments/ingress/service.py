@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
 from ray import serve
@@ -14,12 +15,14 @@ from deployments.ingress import final_check
 from deployments.ingress.catalog import catalog
 from deployments.ingress.compiler import Compiler, refusal
 from deployments.ingress.dispatch import ask, dispatch, finishing_by
-from deployments.ingress.images import with_files
+from deployments.ingress.images import past_images, with_files, without_past_images
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.offload import offload_if_large
+from deployments.ingress.replica_request import PreparedRequest, grammar_spec, prepare
 from deployments.ingress.reply_size import check_logprobs
-from deployments.ingress.respacing import Respacer, is_respaced, masked_whitespace
+from deployments.ingress.respacing import Respacer, is_respaced
 from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sources import with_sources
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import (
     Delta,
@@ -35,10 +38,7 @@ from deployments.protocol.requests import (
     Chat,
     Compiled,
     Format,
-    GrammarSpec,
     PromptRequest,
-    ReplicaRequest,
-    Tool,
     ValidatedRequest,
 )
 from deployments.support.single_flight import SingleFlight
@@ -48,11 +48,6 @@ from deployments.tenancy.usage import Usage
 from processors.errors import SchemaError
 
 MAX_DETOKENIZED_TOKENS = 1_000_000  # A tokenizer holds the interpreter's lock while it decodes.
-
-
-def _spec(subject: Format | tuple[Tool, ...], options: JsonOptions) -> GrammarSpec:
-    whitespace = masked_whitespace(options)
-    return GrammarSpec(subject, whitespace, options.extra_keys, key_order=options.key_order)
 
 
 class Service:
@@ -91,19 +86,19 @@ class Service:
 
     async def check_format(self, model: str, format: Format) -> Compiled:
         """Compiles it as a request to that model would, with no replica. Raises ApiError."""
-        spec = _spec(format, self._models[model].settings.json_options)
+        spec = grammar_spec(format, self._models[model].settings.json_options)
         async with finishing_by(self._deadline()):
             return (await self._compiler.compile(spec))[0]
 
     async def tokenize(self, task: ValidatedRequest, with_names: bool = False) -> Tokenized:
         """Returns the request's prompt, with the schema, tools and images, as generating would."""
         options = self._options(task)
-        generation = await with_files(task.generation, self._limits.images)
+        task, _ = await self._with_inputs(task, options)
         async with finishing_by(self._deadline()):
-            _, document, _ = await self._replica_request(task, options, must_inline=False)
+            prepared, document, _, _ = await self._prepare(task, options)
         schema = document.schema if document else None
         request = PromptRequest(
-            generation, schema, options.schema_in_prompt, current_context().tenant
+            prepared.generation, schema, options.schema_in_prompt, current_context().tenant
         )
         method = self._models[task.model].tokenize
         return await ask(method, request, with_names, patience=self._limits.queue_timeout_s)
@@ -127,12 +122,10 @@ class Service:
         tags = {"model": task.model, "key": context.tenant.name}
         options, settings = self._options(task), self._models[task.model].settings
         check_logprobs(task.generation, settings.default_max_tokens)
-        if isinstance(task.generation.prompts, Chat) and task.generation.prompts.images:
-            context.begin("fetch_images")
-        generation = await with_files(task.generation, self._limits.images)
+        task, left_out = await self._with_inputs(task, options)
+        transcript.left_out += left_out
         if context.cache_namespace and not settings.share_prefix_cache:
-            generation = in_namespace(generation, context.cache_namespace)
-        task = task._replace(generation=generation)
+            task = task._replace(generation=in_namespace(task.generation, context.cache_namespace))
         attempt = partial(self._attempt, task, options, transcript, deadline)
         has_begun = False
         for may_retry in (True, False):
@@ -170,7 +163,8 @@ class Service:
             if task.format or task.tools:
                 context.begin("compile")
             async with finishing_by(deadline):
-                request, document, calls = await self._replica_request(task, options, must_inline)
+                request, document, calls, left_out = await self._prepare(task, options, must_inline)
+            transcript.left_out += left_out
             context.begin("queue")
             admit_by = asyncio.get_running_loop().time() + self._limits.queue_timeout_s
             async with aclosing(
@@ -205,52 +199,25 @@ class Service:
                 choice.checked_after = grammar.checked_after
                 choice.check_weight = grammar.check_weight
 
-    async def _replica_request(
-        self, task: ValidatedRequest, options: JsonOptions, must_inline: bool
-    ) -> tuple[ReplicaRequest, Compiled | None, Compiled | None]:
-        chat = task.generation.prompts
-        inline_grammars: list[Compiled] = []
+    async def _with_inputs(
+        self, task: ValidatedRequest, options: JsonOptions
+    ) -> tuple[ValidatedRequest, list[str]]:
+        """Adds its sources and its images' files. Also returns the paths of images left out."""
+        generation, left_out = with_sources(task, options.sources), list[str]()
+        if isinstance(chat := generation.prompts, Chat) and chat.images:
+            current_context().begin("fetch_images")
+            model, patience = self._models[task.model], self._limits.queue_timeout_s
+            if past_images(chat) and not await model.reads_images(patience):
+                left_out = [image.param for image in past_images(chat)]
+                generation = replace(generation, prompts=without_past_images(chat))
+            generation = await with_files(generation, self._limits.images)
+        return task._replace(generation=generation), left_out
 
-        async def compiled(spec: GrammarSpec) -> Compiled:
-            result, is_new = await self._compiler.compile(spec)
-            if is_new or must_inline:
-                inline_grammars.append(result)
-            return result
-
-        document = calls = None
-        if task.format:
-            spec = _spec(task.format, options)
-            if is_respaced(task, options):
-                spec = spec._replace(whitespace="flexible")
-            if task.generation.prefill:  # The client has chosen a layout and an order of keys.
-                spec = spec._replace(
-                    whitespace="flexible" if options.whitespace == "auto" else spec.whitespace,
-                    key_order="any" if options.key_order == "auto" else spec.key_order,
-                )
-            document = await compiled(spec)
-        if isinstance(chat, Chat) and task.tools:
-            spec = _spec(task.tools, options)._replace(parallel_calls=chat.parallel_calls)
-            if chat.tool_choice == "none":
-                await self._compiler.compile(spec)
-            else:
-                calls = await compiled(spec)
-        has_token_ids = not isinstance(chat, Chat) and not all(isinstance(p, str) for p in chat)
-        if has_token_ids and document and document.asks_verbatim:
-            raise field_error("invalid_value", "prompt", "`x-verbatim` needs text, not token ids")
-        request = ReplicaRequest(
-            task.generation,
-            on_length=options.on_length,
-            schema_in_prompt=options.schema_in_prompt,
-            document_key=document.key if document else None,
-            calls_key=calls.key if calls else None,
-            inline_grammars=tuple(inline_grammars),
-            confidence=options.confidence,
-            mark_forced=options.mark_forced,
-            adapter=self._models[task.model].adapter(task.model),
-            tenant=current_context().tenant,
-            on_altered=options.on_altered,
-        )
-        return request, document, calls
+    async def _prepare(
+        self, task: ValidatedRequest, options: JsonOptions, must_inline: bool = False
+    ) -> PreparedRequest:
+        adapter = self._models[task.model].adapter(task.model)
+        return await prepare(task, options, self._compiler, adapter, must_inline)
 
     def _count_tokens(self, task: ValidatedRequest, transcript: Transcript) -> None:
         """Records a finished generation's usage. The replica records that of an aborted one."""

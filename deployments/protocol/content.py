@@ -10,6 +10,15 @@ class Image(NamedTuple):
     param: str  # the part's path in the request, for errors
 
 
+class TextPart(NamedTuple):
+    """A text in the request, with its place as the client sent it."""
+
+    message: int | None  # None if it is in a stored response that the request continues
+    part: int
+    role: str
+    text: str
+
+
 MessageContent = str | list[str | Image]  # It is a list only if it has an image.
 
 

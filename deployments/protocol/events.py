@@ -25,7 +25,7 @@ class Started(NamedTuple):
 
 class Logprob(NamedTuple):
     token: bytes
-    logprob: float
+    logprob: float  # NaN for a prompt's first token, which follows nothing
     top: tuple["Logprob", ...] = ()
     id: int = -1
 
@@ -70,6 +70,15 @@ class FieldReport(NamedTuple):
     alternatives: list[tuple[Any, float]] | None
 
 
+class Source(NamedTuple):
+    """Where in the request an `x-verbatim` value was copied from. Offsets count code points."""
+
+    message: int | None
+    part: int
+    start: int
+    end: int
+
+
 class FieldReports(NamedTuple):
     """What `json_report` says of a document's values, each named by its JSON pointer."""
 
@@ -77,6 +86,7 @@ class FieldReports(NamedTuple):
     filled: list[str]
     nulled: list[str]
     ratings: dict[str, FieldReport] | None  # None unless `confidence` is on
+    sources: dict[str, Source] | None = None  # None unless the schema has `x-verbatim` values
 
 
 class Alteration(NamedTuple):
@@ -166,6 +176,7 @@ class Transcript:
         """`choices` is the total, and `n` the number for each prompt."""
         self._size, self._n = choices, n
         self.event_count = 0
+        self.left_out: list[str] = []  # the paths of what the model was not given, for the client
         self.add(Started(0, 0, False))
 
     def add(self, event: Event) -> None:

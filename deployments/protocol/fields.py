@@ -106,6 +106,11 @@ class RequestModel(BaseModel):
         return present
 
     @classmethod
+    def adapt(cls, body: dict[str, Any]) -> list[str]:
+        """A hook that changes a body before validation. Returns the paths that it left out."""
+        return []
+
+    @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
         """A hook that runs before field validation, for checks that give a clearer error."""
 

@@ -1,8 +1,10 @@
 """`json_options`, which a request and a model's config both set."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from deployments.protocol.fields import RequestModel
+from pydantic import Field, NonNegativeInt
+
+from deployments.protocol.fields import Items, RequestModel
 from deployments.protocol.requests import OnAltered, OnLength
 from processors.schema.layout import KeyOrder, Whitespace
 
@@ -31,6 +33,9 @@ class JsonOptions(RequestModel):
     confidence: bool = False
     """Whether `json_report.fields` gives each value's probability, and says if the masks overruled
     the model there."""
+    sources: Annotated[Items[NonNegativeInt], Field(min_length=1)] | None = None
+    """The indices of the messages that `x-verbatim` values may be copied from. By default, all
+    those of the user and of tools."""
     mark_forced: bool = False
     """Whether a chat stream sends text that the schema forced in chunks of its own, whose choice
     has `"forced": true`."""

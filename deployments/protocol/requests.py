@@ -3,16 +3,19 @@
 `events.py` has the replies.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal, NamedTuple
 
-from deployments.protocol.content import Image, images_in, texts_in
+from deployments.protocol.content import Image, TextPart, images_in, texts_in
 from deployments.protocol.tenant import ANONYMOUS, Tenant
 from processors.schema.layout import KeyOrder, Whitespace
 
 OnLength = Literal["error", "close", "partial"]
 OnAltered = Literal["error", "accept"]
+
+DATA_ROLES = ("user", "tool")  # Other messages are instructions, or the model's own words.
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class GenerateRequest:
     return_token_ids: bool = False
     priority: int = 0
     cache_salt: str | None = None
+    sources: tuple[TextPart, ...] | None = None  # see `source_parts`
 
     @property
     def choices(self) -> int:
@@ -97,12 +101,22 @@ class GenerateRequest:
         return last["content"] if is_text and chat.tool_choice != "required" else ""
 
     def own_texts(self, prompt: int) -> list[str]:
-        """Returns the texts from which `x-verbatim` values may be copied, for one prompt."""
+        """Returns the texts that hold the client's data, for one prompt."""
         if isinstance(self.prompts, Chat):
-            own = (each for each in self.prompts.messages if each["role"] in ("user", "tool"))
+            own = (each for each in self.prompts.messages if each["role"] in DATA_ROLES)
             return [text for each in own for text in texts_in(each["content"])]
         given = self.prompts[prompt]
         return [given] if isinstance(given, str) else []
+
+    def source_parts(self, prompt: int) -> Sequence[TextPart]:
+        """Returns the texts from which `x-verbatim` values may be copied, for one prompt."""
+        if self.sources is not None:
+            return self.sources
+        index = None if isinstance(self.prompts, Chat) else prompt
+        return [TextPart(index, 0, "user", text) for text in self.own_texts(prompt)]
+
+    def source_texts(self, prompt: int) -> list[str]:
+        return [part.text for part in self.source_parts(prompt)]
 
 
 class Format(NamedTuple):
@@ -133,6 +147,7 @@ class ValidatedRequest(NamedTuple):
     format: Format | None
     tools: tuple[Tool, ...]
     options: dict[str, Any]  # the `json_options` that the client set
+    text_parts: tuple[TextPart, ...] | None = None  # a chat's, if a schema says `x-verbatim`
 
 
 class GrammarSpec(NamedTuple):

@@ -95,6 +95,9 @@ class Replica:
     async def max_model_len(self) -> AsyncGenerator[list[int], None]:
         yield [self._model.engine.config.model_config.max_model_len]
 
+    async def reads_images(self) -> AsyncGenerator[list[bool], None]:
+        yield [self._model.reads_images]
+
     async def record_autoscaling_stats(self) -> dict[str, int]:
         load = self._model.load
         return {EXTRA_SEQUENCES: load.sequences - load.requests}

@@ -11,9 +11,8 @@ from itertools import product
 from typing import NamedTuple
 
 from deployments.config import ModelSettings
-from deployments.protocol.content import texts_in
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Event, GrammarCacheMiss, Started, Text, Tokenized
+from deployments.protocol.events import Event, Finish, GrammarCacheMiss, Started, Text, Tokenized
 from deployments.protocol.requests import (
     Chat,
     GenerateRequest,
@@ -21,6 +20,7 @@ from deployments.protocol.requests import (
     ReplicaRequest,
     Sampling,
 )
+from deployments.replica.echo import echoes
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.grammar_cache import GrammarCache, check_verbatim_work
 from deployments.replica.input.input_processor import LONG_TEXT, InputProcessor, Prompt
@@ -66,6 +66,7 @@ class ServedModel:
             logger.warning("This model decodes without jumps: %s.", obstacle)
             self.jumps = False
         self._inputs = InputProcessor(engine.llm.renderer, engine.vocabulary, settings)
+        self.reads_images = self._inputs.reads_images
         self._grammars = GrammarCache(engine, settings, self._inputs.family)
         self._sampling = SamplingTranslator(engine.config)
         self._planner = ReplyPlanner(
@@ -104,14 +105,21 @@ class ServedModel:
             ]
             contexts = [self._review_context(request, schema, i) for i in range(len(prompts))]
             planned = list(map(_PlannedPrompt, prompts, plans, await openings_of(plans), contexts))
-            echoes = await self._echoes(generation, prompts) if generation.echo else []
+            echoed = await self._echoes(request, prompts) if generation.echo else []
+            started = _started_event(generation, prompts, plans)
+            if generation.max_tokens == 0:
+                yield [
+                    started,
+                    *echoed,
+                    *(Finish(i, "length", 0) for i in range(generation.choices)),
+                ]
+                return
             bans_handle = await self._load_bans(generation.sampling, stack)
             group = SequenceGroup()
             stack.callback(group.cancel)
-            started = _started_event(generation, prompts, plans)
             unsent: list[Event] = [started]
             try:
-                first_events = [*echoes, *await self._launch(request, planned, bans_handle, group)]
+                first_events = [*echoed, *await self._launch(request, planned, bans_handle, group)]
                 if generation.stream:
                     async for deltas in group.stream(first_events, self._stream_interval):
                         yield [*unsent, *deltas]
@@ -154,24 +162,12 @@ class ServedModel:
         )
         return await self._grammars.load_for_request(pickled, stack)
 
-    async def _echoes(self, generation: GenerateRequest, prompts: list[Prompt]) -> list[Text]:
-        """Returns the text that `echo` puts at the start of each choice.
-
-        As in vLLM, a chat echoes its last message only if that is the assistant's.
-        """
-        given = generation.prompts
-        if isinstance(given, Chat):
-            last = given.messages[-1]
-            texts = ["".join(texts_in(last["content"])) if last["role"] == "assistant" else ""]
-        else:
-            texts = [
-                own
-                if isinstance(own, str) and not generation.truncate_prompt_tokens
-                else await self.detokenize(prompt.tokens)
-                for own, prompt in zip(given, prompts, strict=True)
-            ]
-        choices = range(generation.choices)
-        return [Text(index, text) for index in choices if (text := texts[index // generation.n])]
+    async def _echoes(self, request: ReplicaRequest, prompts: list[Prompt]) -> list[Text]:
+        name_of = partial(sequence_id, secrets.token_hex(8), tenant_id=request.tenant.tenant_id)
+        engine_prompts = [self._engine_prompt(request, prompt) for prompt in prompts]
+        return await echoes(
+            request.generation, engine_prompts, self.engine, self.detokenize, name_of
+        )
 
     async def _launch(
         self,

@@ -44,7 +44,7 @@ class ReplyPlanner:
         handles, constraints, is_heavy = {}, {}, bool(prompt.prefill)
         for key, loaded in grammars.items():
             if loaded.constraint.grammar.verbatim:
-                texts = generation.own_texts(prompt_index)
+                texts = generation.source_texts(prompt_index)
                 loaded = await self._grammars.bind(loaded, texts, stack)
             handles[key], constraints[loaded.handle] = loaded.handle, loaded.constraint
             is_heavy |= loaded.is_heavy
@@ -70,6 +70,7 @@ class ReplyPlanner:
             returns_token_ids=generation.return_token_ids,
             is_heavy=is_heavy,
             prefill=prompt.prefill,
+            sources=generation.source_parts(prompt_index) if has_verbatim else None,
         )
 
     async def _structure(

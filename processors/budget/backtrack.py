@@ -15,3 +15,4 @@ class Backtrack(NamedTuple):
     # If a token is split, `text` starts with this many bytes of it, which the model wrote.
     kept_bytes: int = 0
     is_final: bool = False  # True if `text` ends the reply, and False if the model goes on after it
+    probability: float | None = None  # that the model meant what `text` writes, if that is known

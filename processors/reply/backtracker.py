@@ -29,6 +29,7 @@ class Edit(NamedTuple):
 
     cause: EditCause
     stop: int  # the offset in the document's JSON at which the model's own text ended
+    probability: float | None = None  # see `Backtrack.probability`
 
 
 class Backtracker:
@@ -152,7 +153,9 @@ class Backtracker:
         del self.tokens[kept_tokens:], self._sampled[kept_tokens:]
         document, cut = backtrack.document_start, backtrack.model_json_end
         self.edits = {key: edit for key, edit in self.edits.items() if key <= (document, cut)}
-        self.edits |= {(document, end): Edit(cause, cut) for end in backtrack.edit_ends}
+        self.edits |= {
+            (document, end): Edit(cause, cut, backtrack.probability) for end in backtrack.edit_ends
+        }
         if self._null_fallback:
             self._null_fallback.reset()
         self.is_finished = self.is_closed = backtrack.is_final

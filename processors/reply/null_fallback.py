@@ -29,6 +29,7 @@ class _MaskedChoice(NamedTuple):
 
     offset: int  # in the value's content
     text: bytes
+    removed_probability: float  # of all the tokens that were masked at that step
 
 
 @dataclass
@@ -69,13 +70,15 @@ class VerbatimNullFallback:
         matcher, effect = document.matcher, sampled.mask_effect
         texts = matcher.constraint.vocabulary.tokens
         text = texts[sampled.token]
-        masked = texts[effect.first_choice] if effect and effect.is_first_choice_masked else None
+        masked = None
+        if effect and effect.is_first_choice_masked:
+            masked = _MaskedChoice(0, texts[effect.first_choice], effect.removed_probability)
         if value := self._value:
             if masked is not None:
-                value.masked_choices.append(_MaskedChoice(len(value.content), masked))
+                value.masked_choices.append(masked._replace(offset=len(value.content)))
             value.content += text
             end = _content_end(value, text)
-            if _is_overruled(value, end):
+            if overruled := _overruled_choice(value, end):
                 return Backtrack(
                     kept_tokens=value.first_token,
                     text=value.prefix + b"null",
@@ -83,12 +86,13 @@ class VerbatimNullFallback:
                     model_json_end=value.json_start,
                     edit_ends=[value.json_start + len(b"null")],
                     kept_bytes=len(value.prefix),
+                    probability=overruled.removed_probability,
                 )
             if end is None:
                 return None
         self._value = value = _value_opened_by(matcher.constraint, matcher.place, text, index)
         if value and not value.is_string and masked is not None:
-            value.masked_choices.append(_MaskedChoice(0, masked))  # A number has no opening quote.
+            value.masked_choices.append(masked)  # A number has no opening quote.
         return None
 
 
@@ -100,25 +104,27 @@ def _content_end(value: _OpenValue, token: bytes) -> int | None:
     return after.start() if after else None
 
 
-def _is_overruled(value: _OpenValue, end: int | None) -> bool:
-    """Whether a masked first choice meant something else than the content that took its place.
+def _overruled_choice(value: _OpenValue, end: int | None) -> _MaskedChoice | None:
+    """Returns a masked first choice that meant something else than the content in its place.
 
     A choice is judged, and then dropped, once the content covers its length or has ended.
     """
     content = value.content[:end]
     if end is None and not is_whole_utf8(content):
-        return False
+        return None
     due = [
         choice
         for choice in value.masked_choices
         if end is not None or choice.offset + len(choice.text) <= len(content)
     ]
     value.masked_choices = [choice for choice in value.masked_choices if choice not in due]
-    for offset, text in due:
-        suffix = ValueSuffix(None if offset else b"", content[offset:], value.is_string)
-        if not suffix.is_meant_by(text):
-            return True
-    return False
+    for choice in due:
+        suffix = ValueSuffix(
+            None if choice.offset else b"", content[choice.offset :], value.is_string
+        )
+        if not suffix.is_meant_by(choice.text):
+            return choice
+    return None
 
 
 def _value_opened_by(

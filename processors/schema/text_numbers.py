@@ -48,9 +48,13 @@ def boundaries(text: str) -> bytearray:
     return flags
 
 
-def numbers_in(text: str) -> Iterator[Decimal]:
+def number_spans(text: str) -> Iterator[tuple[int, int, Decimal]]:
     """Yields every reading of each number, with its own decimals. `1 234` is one number or two."""
-    for _, _, readings in _find_numbers(text):
-        yield from map(Decimal, readings)
-    for spaced in _WITH_SPACED_THOUSANDS.findall(text):
-        yield Decimal(re.sub(r"[^0-9.-]", "", spaced.replace(",", ".")))
+    for start, end, readings in _find_numbers(text):
+        yield from ((start, end, Decimal(reading)) for reading in readings)
+    for spaced in _WITH_SPACED_THOUSANDS.finditer(text):
+        yield *spaced.span(), Decimal(re.sub(r"[^0-9.-]", "", spaced[0].replace(",", ".")))
+
+
+def numbers_in(text: str) -> Iterator[Decimal]:
+    return (number for _, _, number in number_spans(text))

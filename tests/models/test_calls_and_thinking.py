@@ -1,12 +1,17 @@
 """Real weights: calls on granite-4.0-350m, and thinking followed by JSON on SmolLM3-3B."""
 
 import json
+import os
+import re
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import openai
 import pytest
 
 from benchmarks import servers
+from deployments.cli.defaults import CPU_MODEL
 from tests.driving import INTEGER, STRING, record
 from tests.live.asking import shaped, user
 
@@ -18,6 +23,16 @@ TOOLS = [
         ("track_parcel", "Where a parcel is.", record(tracking_number=STRING)),
     ]
 ]
+EXAMPLES = sorted((servers.ROOT / "examples").glob("*.py"))
+OUTPUTS = {
+    "call_a_tool": r"[^<>{}]*\b4\b[^<>{}]*",
+    "check_the_values": r"name: 'Ida' \(probability .*, characters 0 to 3\)\n"
+    r"city: 'Oslo' \(probability .*, characters 12 to 16\)\nscore: \d+ \(overruled\)",
+    "extract": r"Person\(name='Ann', age=31, city='Oslo'\)",
+    "stream_within_a_budget": r'\{"story": "[^{}]{40,}", "floors": \d+\}\nFloors: \d+',
+    "without_a_server": r"Person\(name='Ann', age=31, city='Oslo'\)\n"
+    r"Person\(name='Kofi', age=58, city='Accra'\)",
+}
 
 
 @contextmanager
@@ -35,13 +50,19 @@ def calls_in(message):
 class TestGranite:
     @pytest.fixture(scope="class")
     def sdk(self):
-        with serving("ibm-granite/granite-4.0-350m", servers.CPU_ENGINE) as sdk:
+        with serving(CPU_MODEL, servers.CPU_ENGINE) as sdk:
             yield sdk
 
     @staticmethod
     def ask(sdk, messages, **fields):
         fields |= {"tools": TOOLS, "temperature": 0, "max_tokens": 120}
         return sdk.chat.completions.create(model="m", messages=messages, **fields)
+
+    @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+    def test_each_example_prints_what_it_promises(self, sdk, path):
+        env = os.environ | {"OPENAI_BASE_URL": str(sdk.base_url)}
+        run = subprocess.run([sys.executable, path], env=env, capture_output=True, text=True)
+        assert re.fullmatch(OUTPUTS[path.stem], run.stdout.strip()), run.stdout + run.stderr
 
     @pytest.mark.parametrize("tool_choice", ["auto", "required"])
     def test_it_calls_the_right_tool_with_the_right_values(self, sdk, tool_choice):

@@ -10,6 +10,7 @@ from deployments.ingress.dialects.anthropic.reply_types import MessagesErrorRepl
 from deployments.ingress.dialects.anthropic.request import CountTokensRequest
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.registry import DIALECTS, Dialect
+from deployments.ingress.dialects.responses.request import InputTokensRequest
 from deployments.ingress.http.authentication import OPEN_PATHS
 from deployments.ingress.http.tokenize_routes import DetokenizeRequest, TokenizeRequest
 from deployments.protocol.fields import RequestModel
@@ -50,6 +51,12 @@ _OTHER_POST_ROUTES = {  # routes that take a body and generate nothing
         "Turn token ids into text",
         DetokenizeRequest,
         reply_types.Detokenized,
+        reply_types.ErrorReply,
+    ),
+    "/v1/responses/input_tokens": (
+        "Count the tokens of a response's prompt",
+        InputTokensRequest,
+        reply_types.InputTokens,
         reply_types.ErrorReply,
     ),
     "/v1/messages/count_tokens": (

@@ -10,11 +10,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 from starlette.requests import Request
 
 from deployments.ingress import offload
-from deployments.protocol.errors import ApiError, Code, field_error
+from deployments.ingress.dialects.common.conversation import ConversationFields
+from deployments.ingress.http.unusable_tools import find_unusable_tools, with_stand_ins
+from deployments.ingress.http.validation_errors import Path, first_error, path_name
+from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.fields import RequestModel, Unknown
 from processors.errors import shorten, show
 from processors.schema.source.client_schema import is_deeper_than
@@ -30,13 +32,12 @@ MAX_HEADER_CHARS = 2000  # Proxies refuse a reply whose headers pass 4 KiB.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 F = TypeVar("F", bound=RequestModel)
-Path = Sequence[str | int]
 
 
 class Parsed(NamedTuple, Generic[F]):
     request: F
     sent_as: dict[str, str]  # the name that each field with aliases was sent by
-    ignored: list[str]  # the paths of unknown fields
+    ignored: list[str]  # the paths of unknown fields, and of parts that were left out
     size: int
 
 
@@ -69,21 +70,24 @@ async def read(chunks: AsyncIterator[bytes], limit: int) -> bytearray:
 
 def parse(body: bytes | bytearray, model: type[F], ignores_unknown: bool = False) -> Parsed[F]:
     data = _decode(body)
+    left_out = model.adapt(data)
     sent_as: dict[str, str] = {}
     for field, names in model.aliased().items():
         sent = [name for name in names if data.get(name) is not None]
         while len(sent) > 1:  # An alias that is overridden must still be valid.
-            _validate({k: v for k, v in data.items() if k not in sent[:-1]}, model, ignores_unknown)
+            with_last = {key: value for key, value in data.items() if key not in sent[:-1]}
+            _validate_leniently(with_last, model, ignores_unknown)
             del data[sent.pop()]
         if sent:
             sent_as[field] = sent[0]
-    request, ignored = _validate(data, model, ignores_unknown)
+    request, ignored = _validate_leniently(data, model, ignores_unknown)
     _check_text(data)
-    return Parsed(request, sent_as, ignored, len(body))
+    return Parsed(request, sent_as, left_out + ignored, len(body))
 
 
 def ignored_header(paths: Sequence[str]) -> dict[str, str]:
     """Builds the `x-ignored-fields` header. Names are the client's text, so they are escaped."""
+    paths = list(dict.fromkeys(paths))
     listed = ", ".join(quote(path, safe="[]") for path in paths[:MAX_NAMED_FIELDS])
     if len(listed) > MAX_HEADER_CHARS or len(paths) > MAX_NAMED_FIELDS:
         listed = listed[:MAX_HEADER_CHARS].rpartition(", ")[0] + ", ..."
@@ -127,7 +131,7 @@ def _check_text(data: dict[str, Any]) -> None:
         path, value = next(_not_json(data, ()))
         is_text = isinstance(value, str)
         rule = "a lone surrogate is not text" if is_text else "numbers must be finite"
-        raise field_error("invalid_value", _name(path), f"{rule}; got {show(value)}") from None
+        raise field_error("invalid_value", path_name(path), f"{rule}; got {show(value)}") from None
 
 
 def _not_json(container: dict[str, Any] | list[Any], path: Path) -> Iterator[tuple[Path, Any]]:
@@ -140,6 +144,22 @@ def _not_json(container: dict[str, Any] | list[Any], path: Path) -> Iterator[tup
                 isinstance(value, float) and not math.isfinite(value)
             ):
                 yield (*path, step), value
+
+
+def _validate_leniently(
+    data: dict[str, Any], model: type[F], ignores_unknown: bool
+) -> tuple[F, list[str]]:
+    """As `_validate`, but a tool that we cannot use is left out if the request has others."""
+    try:
+        return _validate(data, model, ignores_unknown)
+    except ApiError:
+        unusable = find_unusable_tools(data, model)
+        if not unusable or len(unusable) == len(data["tools"]):
+            raise
+    request, ignored = _validate(with_stand_ins(data, unusable), model, ignores_unknown)
+    assert isinstance(request, ConversationFields)
+    request.leave_out(unusable)
+    return request, [*unusable, *(path for path in ignored if not request.is_left_out(path))]
 
 
 def _validate(data: dict[str, Any], model: type[F], ignores_unknown: bool) -> tuple[F, list[str]]:
@@ -155,7 +175,7 @@ def _validate(data: dict[str, Any], model: type[F], ignores_unknown: bool) -> tu
     if strict and not ignores_unknown:
         raise _unknown_error(_unknown_paths(data, strict))
     if errors:
-        raise _first_error(errors, data)
+        raise first_error(errors, data)
     return request, _unknown_paths(data, unknown) if unknown else []
 
 
@@ -164,7 +184,7 @@ def _unknown_paths(data: Any, unknown: dict[int, Unknown]) -> list[str]:
 
     def walk(value: Any, path: Path) -> Iterator[str]:
         if id(value) in unknown:
-            yield from (_name((*path, key)) for key in unknown[id(value)].keys)
+            yield from (path_name((*path, key)) for key in unknown[id(value)].keys)
         for step, member in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(member, dict | list):
                 yield from walk(member, (*path, step))
@@ -177,63 +197,3 @@ def _unknown_error(paths: list[str]) -> ApiError:
     more = " and more" if len(paths) > MAX_NAMED_FIELDS else ""
     rule = "there are no such fields" if paths[1:] else "there is no such field"
     return ApiError("unknown_parameter", f"{names}{more}: {rule}.", paths[0])
-
-
-def _first_error(errors: list[ErrorDetails], data: dict[str, Any]) -> ApiError:
-    # A union reports once for each of its branches. The one that got furthest knows the cause.
-    located = [
-        (_path(error, data), error) for error in errors if error["loc"][:1] == errors[0]["loc"][:1]
-    ]
-    path, error = max(located, key=lambda pair: (len(pair[0]), _code(pair[1]) != "invalid_type"))
-    code, rule = _code(error), error["msg"]
-    if error["type"] in ("missing", "union_tag_not_found"):
-        rule = "this field is required"
-    elif error["type"] == "union_tag_invalid":
-        kinds, given = error["ctx"]["expected_tags"], error["input"]["type"]
-        rule = f"the supported types are {kinds}; got {show(given)}"
-    elif error["type"] != "refused":
-        rules = [_rule(other) for where, other in located if where == path and _code(other) == code]
-        rule = f"{', or '.join(dict.fromkeys(rules))}; got {show(error['input'])}"
-    return field_error(code, _name(path), rule)
-
-
-def _code(error: ErrorDetails) -> Code:
-    match error["type"]:
-        case "refused":
-            return error["ctx"]["code"]
-        case "missing" | "union_tag_not_found":
-            return "missing_required_parameter"
-        case "union_tag_invalid":
-            return "unsupported_parameter"
-        case "literal_error" if not isinstance(error["input"], str):
-            return "invalid_type"
-    return "invalid_type" if error["type"].endswith("_type") else "invalid_value"
-
-
-def _rule(error: ErrorDetails) -> str:
-    if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
-        return "should be an object"
-    if error["type"] == "string_unicode":
-        return "a lone surrogate is not text"
-    return error["msg"].removeprefix("Input ")
-
-
-def _path(error: ErrorDetails, data: Any) -> Path:
-    """Returns the error's path in the data. Pydantic's own also has labels of union branches."""
-    steps, beyond = error["loc"], error.get("ctx", {}).get("path", ())
-    if error["type"] == "missing":
-        steps, beyond = steps[:-1], steps[-1:]
-    if error["type"].startswith("union_tag_"):
-        beyond = ("type",)
-    path = []
-    for step in steps:
-        is_index = isinstance(data, list) and isinstance(step, int)
-        if is_index or (isinstance(data, dict) and step in data):
-            path.append(step)
-            data = data[step]
-    return [*path, *beyond]
-
-
-def _name(path: Path) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    return shorten("".join(steps).removeprefix("."))

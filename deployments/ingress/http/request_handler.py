@@ -80,7 +80,6 @@ class RequestHandler:
     ) -> None:
         self._dialect, self._service, self._reader, self._store = dialect, service, reader, store
         self._model = ""
-        self._headers: dict[str, str] = {}
         self._streaming: Writer | None = None  # It is set once a stream's headers are sent.
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -111,17 +110,17 @@ class RequestHandler:
             await self._stream(send, writer, writer.closing(), more=False)
         else:
             response = await offload_if_large(size, writer.response)
-            response.headers.update(self._headers)
+            response.headers.update(ignored_header(writer.transcript.left_out))
             await response(scope, receive, send)
 
     async def _read(self, http: Request) -> tuple[ValidatedRequest, Writer, int]:
         """The third result is the size in bytes of the body and the stored items that it names."""
         request, sent_as, ignored, size = await self._reader.read(http, self._dialect.request)
         self._model = request.model = chosen_model(request.model, self._service)
-        self._headers = ignored_header(ignored + request.unused())
         size += await request.recall(self._store)
         task = await offload_if_large(size, lambda: request.task(sent_as))
         transcript = Transcript(task.generation.choices, task.generation.n)
+        transcript.left_out += ignored + request.unused()
         return task, self._dialect.writer(request, transcript), size
 
     async def _stream(
@@ -130,7 +129,7 @@ class RequestHandler:
         """Headers go out with the first frames, so an earlier error still gets its HTTP status."""
         if not self._streaming:
             self._streaming = writer
-            headers = Headers(_STREAM_HEADERS | self._headers).raw
+            headers = Headers(_STREAM_HEADERS | ignored_header(writer.transcript.left_out)).raw
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             frames = chain(writer.opening(), frames)
         await _send(send, frames, more)

@@ -1,8 +1,8 @@
 """Starts vLLM's engine with our scheduler and logits processor, and sends it requests."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, NamedTuple
@@ -27,6 +27,9 @@ from processors.reply.tokens import Conflict, ReplyUpdate, SampledToken
 from processors.vllm import patches, setup
 from processors.vllm.grammar_store import vocabulary_of
 from processors.vllm.jump_policy import capture_room_for_jumps
+
+# For each token of a prompt but the first: its log probability, and those of its likeliest rivals.
+PromptScores = list[dict[int, float]]
 
 
 class EnginePrompt(NamedTuple):
@@ -59,6 +62,10 @@ class _UpdateBuffer:
 
 def _engine_died_error() -> ApiError:
     return ApiError("replica_lost", "The replica's engine died. Try again.")
+
+
+def _dropped_error() -> ApiError:
+    return ApiError("internal_error", "The engine dropped the request.")
 
 
 def _too_ambiguous_error(limit: str) -> ApiError:
@@ -122,33 +129,53 @@ class Engine:
         self, prompt: EnginePrompt, params: SamplingParams, name: str
     ) -> AsyncGenerator[EngineOutput, None]:
         """Yields the outputs of one request to vLLM. Closing the generator aborts it."""
-        if not self._updates:  # The time for which the engine was idle is no stall.
-            self.heartbeat.restart_clock()
-        updates = self._updates[name] = _UpdateBuffer()
         # The first output repeats the tokens that the reply started from.
         repeated = len(params.extra_args[ARGUMENT].output) if params.extra_args else 0
         length = 0
+        async with self._request(prompt, params, name) as (outputs, updates):
+            async for output in outputs:
+                (completion,) = output.outputs
+                if completion.finish_reason in ("abort", "error"):
+                    raise _dropped_error()
+                if limit := updates.exceeded_limit:
+                    raise _too_ambiguous_error(limit)
+                length += len(completion.token_ids)
+                tokens, repeated = completion.token_ids[repeated:], 0
+                yield EngineOutput(
+                    tokens=tokens,
+                    reported=updates.take_reported(len(tokens)),
+                    finish_reason=completion.finish_reason,
+                    skipped_steps=updates.skipped_steps,
+                    cached_tokens=output.num_cached_tokens or 0,
+                    conflicts=updates.take_conflicts(length),
+                )
+
+    async def score_prompt(self, prompt: EnginePrompt, rivals: int, name: str) -> PromptScores:
+        params = SamplingParams(max_tokens=1, prompt_logprobs=rivals, detokenize=False)
+        positions = (await self._last_output(prompt, params, name)).prompt_logprobs[1:]
+        return [{token: each.logprob for token, each in scores.items()} for scores in positions]
+
+    async def _last_output(self, prompt: EnginePrompt, params: SamplingParams, name: str) -> Any:
+        async with self._request(prompt, params, name) as (outputs, _):
+            last = [output async for output in outputs][-1]
+        if last.outputs[0].finish_reason in ("abort", "error"):
+            raise _dropped_error()
+        return last
+
+    @asynccontextmanager
+    async def _request(
+        self, prompt: EnginePrompt, params: SamplingParams, name: str
+    ) -> AsyncIterator[tuple[AsyncGenerator[Any, None], _UpdateBuffer]]:
+        """Runs a request in vLLM until the block ends, and turns vLLM's errors into ApiErrors."""
+        if not self._updates:  # The time for which the engine was idle is no stall.
+            self.heartbeat.restart_clock()
+        updates = self._updates[name] = _UpdateBuffer()
         outputs = self.llm.generate(
             prompt.input, params, name, lora_request=prompt.adapter, priority=prompt.priority
         )
         try:
             async with aclosing(outputs):
-                async for output in outputs:
-                    (completion,) = output.outputs
-                    if completion.finish_reason in ("abort", "error"):
-                        raise ApiError("internal_error", "The engine dropped the request.")
-                    if limit := updates.exceeded_limit:
-                        raise _too_ambiguous_error(limit)
-                    length += len(completion.token_ids)
-                    tokens, repeated = completion.token_ids[repeated:], 0
-                    yield EngineOutput(
-                        tokens=tokens,
-                        reported=updates.take_reported(len(tokens)),
-                        finish_reason=completion.finish_reason,
-                        skipped_steps=updates.skipped_steps,
-                        cached_tokens=output.num_cached_tokens or 0,
-                        conflicts=updates.take_conflicts(length),
-                    )
+                yield outputs, updates
         except EngineDeadError:
             raise _engine_died_error() from None
         except VLLMClientError as error:  # such as an image with more tokens than its encoder takes

@@ -52,7 +52,7 @@ def check_verbatim_work(entries: Collection[LoadedGrammar], generation: Generate
     if not rules:
         return
     prompts = 1 if isinstance(generation.prompts, Chat) else len(generation.prompts)
-    size = sum(len(text) for index in range(prompts) for text in generation.own_texts(index))
+    size = sum(len(text) for index in range(prompts) for text in generation.source_texts(index))
     if rules * size > MAX_VERBATIM_WORK:
         rule = (
             f"its {size:,} characters, times {rules} `x-verbatim` strings that differ in pattern "

@@ -23,18 +23,18 @@ class ImageProcessor:
     def __init__(self, renderer: Any, vocabulary: Vocabulary) -> None:
         self._renderer, self._vocabulary = renderer, vocabulary
         limits = renderer.mm_processor.info.allowed_mm_limits if renderer.mm_processor else {}
-        self._max_images = limits.get("image") or limits.get("vision_chunk", 0)  # Kimi's name
+        self.max_images = limits.get("image") or limits.get("vision_chunk", 0)  # Kimi's name
 
     def check_count(self, images: list[Image]) -> None:
-        if images and not self._max_images:
+        if images and not self.max_images:
             raise field_error(
                 "unsupported_parameter", images[0].param, "this model reads no images"
             )
-        if len(images) > self._max_images:
+        if len(images) > self.max_images:
             rule = (
-                f"this model takes at most {self._max_images} in a prompt; got {len(images)} images"
+                f"this model takes at most {self.max_images} in a prompt; got {len(images)} images"
             )
-            raise field_error("invalid_value", images[self._max_images].param, rule)
+            raise field_error("invalid_value", images[self.max_images].param, rule)
 
     @contextmanager
     def naming_the_broken(self, images: list[Image]) -> Iterator[None]:

@@ -46,6 +46,7 @@ class InputProcessor:
         self._chat_encoder = ChatEncoder(renderer, vocabulary, settings)
         self._images = ImageProcessor(renderer, vocabulary)
         self.family = self._chat_encoder.family
+        self.reads_images = self._images.max_images > 0
         self.context: int = renderer.model_config.max_model_len
         self._default_budget = settings.default_max_tokens
         self._known_tokens = min(renderer.model_config.get_vocab_size(), len(self.tokenizer))

@@ -44,7 +44,8 @@ class ParsingProcessor:
     @property
     def is_slow_to_finalize(self) -> bool:
         """Whether `finalize` will read the documents again, to report on their values."""
-        return self._plan.reports_confidence or bool(self._backtracker and self._backtracker.edits)
+        has_edits = bool(self._backtracker and self._backtracker.edits)
+        return has_edits or self._plan.reports_confidence or self._plan.sources is not None
 
     @property
     def forced_tokens(self) -> int:
@@ -83,10 +84,8 @@ class ParsingProcessor:
         plan, fields = self._plan, None
         if backtracker or plan.reports_confidence:
             edits = backtracker.edits if backtracker else {}
-            documents = parser.progress.documents if edits or plan.reports_confidence else ()
-            fields = field_reports(
-                documents, plan.constraints, parser.sampled, edits, plan.reports_confidence
-            )
+            documents = parser.progress.documents if self.is_slow_to_finalize else ()
+            fields = field_reports(documents, plan, parser.sampled, edits)
         self.finish = Finish(
             choice=parser.choice,
             reason=parser.reason,

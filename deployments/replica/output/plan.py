@@ -1,8 +1,10 @@
 """The plan that all the choices of one prompt follow, and the forced tokens they start with."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from deployments.protocol.content import TextPart
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.requests import Sampling
 from processors.alteration.conflicts import ruled_nodes
@@ -39,6 +41,7 @@ class ReplyPlan(NamedTuple):
     returns_token_ids: bool = False
     is_heavy: bool = False  # The opening, or one backtrack, may be too slow for the event loop.
     prefill: tuple[int, ...] = ()  # The reply starts with it, and `budget` counts it.
+    sources: Sequence[TextPart] | None = None  # what its `x-verbatim` values are copied from
 
     @property
     def watches_rules(self) -> bool:

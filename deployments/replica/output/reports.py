@@ -1,34 +1,41 @@
-"""Reports on a choice's values: which were cut, filled or nulled, and the confidence in each."""
+"""Reports on a choice's values: which were cut, filled or nulled, their confidence and sources."""
 
 import json
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
-from deployments.protocol.events import FieldReport, FieldReports
+from deployments.protocol.content import TextPart
+from deployments.protocol.events import FieldReport, FieldReports, Source
+from deployments.replica.output.plan import ReplyPlan
 from processors.document.outline import Value, outline
-from processors.matcher import Constraint
 from processors.reply.backtracker import Edit
 from processors.reply.confidence import Rating, rate
+from processors.reply.copies import copied_values
 from processors.reply.tokens import DocumentSpan, SampledToken
+from processors.verbatim.places import find_places
 
 
 def field_reports(
     documents: Sequence[DocumentSpan],
-    constraints: Mapping[str, Constraint],
+    plan: ReplyPlan,
     sampled: Sequence[SampledToken],
     edits: Mapping[tuple[int, int], Edit],
-    reports_confidence: bool,
 ) -> FieldReports:
     """Reports on every value of a reply's documents, by the pointer that the client knows."""
-    reports = FieldReports([], [], [], {} if reports_confidence else None)
+    reports = FieldReports([], [], [], {} if plan.reports_confidence else None)
+    copies: dict[str, str | Decimal] = {}
     for number, (label, key, start, end) in enumerate(documents):
-        constraint = constraints[key]
+        constraint = plan.constraints[key]
         is_json = constraint.grammar.is_json
         text = b"".join(constraint.texts_of([each.token for each in sampled[start:end]]))
-        ratings = rate(constraint, sampled[start:end]) if reports_confidence else {}
+        ratings = rate(constraint, sampled[start:end]) if plan.reports_confidence else {}
+        copied = dict(copied_values(constraint, text))
         for value in outline(text) if is_json else [Value("", 0, len(text), is_scalar=True)]:
             pointer = pointer_in_call(value.pointer, number) if label == "calls" else value.pointer
             if pointer is None:
                 continue
+            if value.pointer in copied:
+                copies[pointer] = copied[value.pointer]
             rating = ratings.get(value.pointer)
             if edit := edits.get((start, value.end)):
                 is_begun = value.start < edit.stop
@@ -40,10 +47,20 @@ def field_reports(
                     reports.filled.append(pointer)
                 if value.is_scalar:
                     probability = rating.probability if rating and is_begun else 0
-                    rating = Rating(probability, overruled=True)
+                    rating = Rating(edit.probability or probability, overruled=True)
             if rating and reports.ratings is not None:
                 reports.ratings[pointer] = _field_report(rating, is_json)
-    return reports
+    if plan.sources is None:
+        return reports
+    return reports._replace(sources=_sources(copies, plan.sources))
+
+
+def _sources(copies: dict[str, str | Decimal], parts: Sequence[TextPart]) -> dict[str, Source]:
+    places = find_places(copies, [part.text for part in parts])
+    return {
+        pointer: Source(parts[text].message, parts[text].part, start, end)
+        for pointer, (text, start, end) in places.items()
+    }
 
 
 def pointer_in_call(pointer: str, number: int) -> str | None:

@@ -7,7 +7,7 @@ from deployments.config import StoredResponses
 from deployments.ingress.application import create_app
 from deployments.ingress.stored_responses.store import ResponseStore
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Delta, Finish, ModelCard, Started, Text
+from deployments.protocol.events import Delta, Finish, ModelCard, Started, Text, Tokenized
 
 
 class Replay:
@@ -26,6 +26,10 @@ class Replay:
             transcript.add(event)
             if task.generation.stream and isinstance(event, Delta):
                 yield [event]
+
+    async def tokenize(self, task, with_names=False):
+        self.tasks.append(task)
+        return Tokenized([1, 2, 3], None, 4096)
 
     async def card(self, model):
         return ModelCard(None, 4096)

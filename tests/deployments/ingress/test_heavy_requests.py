@@ -96,10 +96,10 @@ def test_the_texts_that_choices_copy_from_are_gathered_once():
     transcript, pool = Transcript(128), AsyncMock(**{"run.return_value": None})
     for choice in range(128):
         transcript.add(Finish(choice, "stop", 1))
-    with spying(GenerateRequest, "own_texts") as own_texts:
+    with spying(GenerateRequest, "source_texts") as source_texts:
         asyncio.run(final_check.check(task, transcript, "error", pool))
     assert [each.verbatim_sources for each in pool.run.call_args.args[1]] == [["Hi"]] * 128
-    assert own_texts.call_count == 1
+    assert source_texts.call_count == 1
 
 
 @pytest.mark.parametrize(

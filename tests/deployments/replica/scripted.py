@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 from benchmarks.servers import SMALL_MODEL
 from deployments.config import Markers
 from deployments.ingress.sandbox.jobs import compile_spec
+from deployments.protocol.content import TextPart
 from deployments.protocol.events import Transcript
 from deployments.protocol.requests import Chat, Format, GrammarSpec, Sampling, Tool
 from deployments.replica.families import FAMILIES
@@ -74,7 +75,7 @@ def plan_for(
     **sampling,
 ):
     """`schema` may be a `Format` too. With `texts`, its `x-verbatim` strings are pieces of them."""
-    syntax, specs = FAMILIES[family], {}
+    syntax, specs = FAMILIES[family] if isinstance(family, str) else family, {}
     if schema:
         format = schema if isinstance(schema, Format) else Format("schema", json.dumps(schema), "")
         specs["document"] = GrammarSpec(format, whitespace, False)
@@ -101,6 +102,8 @@ def plan_for(
         "has_null_fallback": bool(texts),
         "reports_confidence": confidence,
     }
+    if texts:
+        options["sources"] = [TextPart(index, 0, "user", text) for index, text in enumerate(texts)]
     return ReplyPlan(structure, constraints, vocabulary, Sampling(**sampling), budget, **options)
 
 

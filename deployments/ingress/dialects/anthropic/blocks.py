@@ -18,10 +18,15 @@ Parts = Iterator[str | Image]
 BY_TYPE = Field(discriminator="type")
 
 
+def types_of(union: Any) -> list[str]:
+    """Lists the values of `type` that a union of models takes."""
+    models = get_args(union) or [union]
+    return [kind for each in models for kind in get_args(each.model_fields["type"].annotation)]
+
+
 def supported(union: Any) -> BeforeValidator:
     """Returns a validator that refuses a `type` outside the union, and lists the supported ones."""
-    models = get_args(union) or [union]
-    known = [kind for each in models for kind in get_args(each.model_fields["type"].annotation)]
+    known = types_of(union)
 
     def check(data: Any) -> Any:
         if not isinstance(data, dict):
@@ -161,7 +166,7 @@ class ToolReferenceBlock(Block):
         yield f"You can now call {self.tool_name}."
 
 
-_Result = TextBlock | ImageBlock | DocumentBlock | SearchResultBlock | ToolReferenceBlock
+ResultBlock = TextBlock | ImageBlock | DocumentBlock | SearchResultBlock | ToolReferenceBlock
 
 
 class ToolResultBlock(Block):
@@ -169,7 +174,7 @@ class ToolResultBlock(Block):
     """The user's answer to a call."""
     tool_use_id: str
     """The call that it answers."""
-    content: str | Items[Annotated[_Result, BY_TYPE, supported(_Result)]] = ""
+    content: str | Items[Annotated[ResultBlock, BY_TYPE, supported(ResultBlock)]] = ""
     """What the tool returned."""
     is_error: bool = False
     """The model is shown `Error:` before the content."""

@@ -23,11 +23,11 @@ from deployments.ingress.dialects.anthropic.blocks import (
 )
 from deployments.ingress.dialects.anthropic.tools import MessagesTool
 from deployments.ingress.dialects.common.content import message
-from deployments.protocol.content import Image
+from deployments.protocol.content import Image, TextPart, texts_in
 from deployments.protocol.fields import Items, LenientModel, refuse
 
 Role = Literal["user", "assistant", "system"]
-_Any = (
+AnyBlock = (
     TextBlock
     | ImageBlock
     | DocumentBlock
@@ -49,7 +49,7 @@ class Turn(LenientModel):
 
     role: Role
     """Messages of one role that are next to each other become one."""
-    content: str | Items[Annotated[_Any, BY_TYPE, supported(_Any)]]
+    content: str | Items[Annotated[AnyBlock, BY_TYPE, supported(AnyBlock)]]
     """A string is one text block."""
     clear_at: Literal["never", "next_user_message"] = "never"
     """When a system message is no longer shown."""
@@ -65,6 +65,13 @@ class Turn(LenientModel):
             if (role := _ONLY_FROM.get(type(block), self.role)) != self.role:
                 refuse("invalid_value", f"this block needs the role '{role}'", "content", index)
         return self
+
+    def text_parts(self, index: int) -> Iterator[TextPart]:
+        """Yields each block's text. That of a block with several is those, joined by newlines."""
+        for number, block in enumerate(self.blocks()):
+            parts = block.result("") if isinstance(block, ToolResultBlock) else block.parts("")
+            if text := "\n".join(texts_in(list(parts))):
+                yield TextPart(index, number, self.role, text)
 
     def blocks(self) -> list[Block]:
         if isinstance(self.content, str):
@@ -102,7 +109,7 @@ def chat_messages(blocks: list[PlacedBlock]) -> Iterator[dict[str, Any]]:
                 calls.append(block.call())
             elif isinstance(block, ThinkingBlock):
                 thoughts.append(block.reasoning())
-        if parts or role == "assistant":
+        if any(parts) or role == "assistant":
             reasoning = "\n".join(filter(None, thoughts))
             yield message(role, parts, reasoning=reasoning, tool_calls=calls)
 

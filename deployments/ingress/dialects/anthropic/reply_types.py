@@ -77,6 +77,22 @@ class TokenCount(TypedDict):
     input_tokens: int
 
 
+class ModelInfo(TypedDict):
+    type: Literal["model"]
+    id: str
+    display_name: str
+    created_at: str
+    lifecycle: Literal["active"]
+    max_input_tokens: int | None
+
+
+class ModelPage(TypedDict):
+    data: list[ModelInfo]
+    has_more: bool
+    first_id: str
+    last_id: str
+
+
 class MessagesError(TypedDict):
     """Anthropic's `type` and `message`, with the facts that our other routes give."""
 

@@ -1,5 +1,6 @@
 """The requests of `POST /v1/messages` and of its `count_tokens`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from deployments.ingress.dialects.anthropic.blocks import Texts
 from deployments.ingress.dialects.anthropic.forward_compatible import ForwardCompatibleModel
+from deployments.ingress.dialects.anthropic.history import adapt_turns
 from deployments.ingress.dialects.anthropic.messages import (
     Turn,
     chat_messages,
@@ -22,8 +24,9 @@ from deployments.ingress.dialects.common.conversation import (
     Effort,
 )
 from deployments.ingress.dialects.common.formats import FormatFields, Schema, schema_format
-from deployments.ingress.dialects.common.request import Budget, Count, Stop
+from deployments.ingress.dialects.common.request import MAX_STOPS, Budget, Count, Stop
 from deployments.ingress.dialects.common.tools import MAX_TOOLS, ToolChoice, ToolMode
+from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Items, inert, refuse, refused
 from deployments.protocol.requests import Chat, Format, GenerateRequest, Tool, ValidatedRequest
@@ -76,7 +79,7 @@ class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
     """Structured output, and the effort of thinking."""
     output_format: OutputFormat | None = None
     """The older name of `output_config.format`."""
-    stop_sequences: Annotated[Items[Stop], Field(max_length=64)] | None = None
+    stop_sequences: Annotated[Items[Stop], Field(max_length=MAX_STOPS)] | None = None
     """Strings that end prose. They fire neither in a document nor in thinking."""
     metadata: dict[str, Any] | None = inert()
     cache_control: dict[str, Any] | None = inert()
@@ -97,6 +100,10 @@ class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
             if name in data:
                 refuse("unsupported_parameter", "this route takes 'output_config.format'", name)
         super().check_shape(data)
+
+    @classmethod
+    def adapt(cls, body: dict[str, Any]) -> list[str]:
+        return list(adapt_turns(body.get("messages")))
 
     def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
         chat, tools = self._chat()
@@ -146,6 +153,10 @@ class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
         if chat.continue_final_message:
             self._check_prefill(chat)
         return chat, tools
+
+    def _text_parts(self) -> Iterator[TextPart]:
+        for index, turn in enumerate(self.messages):
+            yield from turn.text_parts(index)
 
     def _system_messages(self) -> list[dict[str, Any]]:
         texts = [self.system] if isinstance(self.system, str) else [b.text for b in self.system]

@@ -13,7 +13,7 @@ from processors.errors import show
 
 class MessagesTool(ForwardCompatibleModel):
     type: Literal["custom"] = "custom"
-    """Anthropic's own tools, such as `web_search` and `bash`, are refused."""
+    """Anthropic's own tools, such as `bash`, are left out beside other tools, and refused alone."""
     name: ToolName
     """Unique among the tools."""
     description: str = ""

@@ -1,13 +1,15 @@
 """The request of `POST /v1/chat/completions`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from deployments.ingress.dialects.chat.history import adapt_messages
 from deployments.ingress.dialects.chat.tools import ChatTool, ChatToolChoice, PastCall, tool_choice
-from deployments.ingress.dialects.common.content import Content, message
+from deployments.ingress.dialects.common.content import Content, message, text_parts
 from deployments.ingress.dialects.common.conversation import (
     MAX_MESSAGES,
     NO_SERVICES,
@@ -16,12 +18,13 @@ from deployments.ingress.dialects.common.conversation import (
     Effort,
     Verbosity,
 )
-from deployments.ingress.dialects.common.request import CompletionFields, TopLogprobs
+from deployments.ingress.dialects.common.request import CompletionFields, Count, TopLogprobs
 from deployments.ingress.dialects.common.tools import MAX_TOOLS, Offer, ToolMode
 from deployments.ingress.dialects.common.vllm_fields import OPERATORS_OWN
+from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Items, LenientModel, inert, refuse, refused
-from deployments.protocol.requests import ValidatedRequest
+from deployments.protocol.fields import Items, LenientModel, RequestModel, inert, refuse, refused
+from deployments.protocol.requests import Chat, ValidatedRequest
 
 _TEXT_ONLY = "only text is generated"
 _USE_TOOLS = "use 'tools' and 'tool_choice'"
@@ -65,6 +68,14 @@ class Message(LenientModel):
         )
 
 
+class ThinkingSwitch(RequestModel):
+    type: Literal["enabled", "adaptive", "auto", "disabled"]
+    """All but `disabled` turn thinking on."""
+    budget_tokens: Count | None = None
+    """The most tokens of thinking."""
+    clear_thinking: bool | None = Field(None, description="Accepted. The chat template decides.")
+
+
 class ChatRequest(CompletionFields, ConversationFields):
     messages: Annotated[Items[Message], Field(min_length=1, max_length=MAX_MESSAGES)]
     """The conversation so far."""
@@ -74,6 +85,10 @@ class ChatRequest(CompletionFields, ConversationFields):
     """Which tools may be called, and whether one must be."""
     reasoning_effort: Effort | None = None
     """Turns thinking on or off, and sets its budget. No effect on a model that cannot think."""
+    enable_thinking: bool | None = None
+    """Turns thinking on or off, as Qwen's API does."""
+    thinking: bool | ThinkingSwitch | None = None
+    """The same, as the APIs of DeepSeek, GLM and Kimi do."""
     logprobs: bool = False
     """Report the content's log probabilities, taken before masks."""
     top_logprobs: TopLogprobs | None = None
@@ -97,6 +112,10 @@ class ChatRequest(CompletionFields, ConversationFields):
     chat_template: Any = refused(OPERATORS_OWN)
     return_prompt_text: Any = refused("use 'return_token_ids' and /detokenize", but=False)
 
+    @classmethod
+    def adapt(cls, body: dict[str, Any]) -> list[str]:
+        return list(adapt_messages(body.get("messages")))
+
     @cached_property
     def offers(self) -> list[Offer]:
         return [tool.offer(f"tools[{index}]") for index, tool in enumerate(self.tools or ())]
@@ -110,12 +129,33 @@ class ChatRequest(CompletionFields, ConversationFields):
             tool_choice(self.tool_choice),
             self.reasoning_effort,
         )
-        documents = {"documents": self.documents} if self.documents else {}
+        if self.documents:
+            variables = {"documents": self.documents} | chat.template_arguments
+            chat = replace(chat, template_arguments=variables)
         chat = replace(
-            chat,
-            template_arguments=documents | chat.template_arguments,
+            self._with_thinking_switch(chat),
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
         )
         logprobs = (self.top_logprobs or 0) if self.logprobs else None
         return self._task(self._generation(chat, logprobs, sent_as), self.format(), tools)
+
+    def _text_parts(self) -> Iterator[TextPart]:
+        for index, each in enumerate(self.messages):
+            yield from text_parts(index, each.role, each.content)
+
+    def _with_thinking_switch(self, chat: Chat) -> Chat:
+        switch = self.enable_thinking if self.thinking is None else self.thinking
+        if switch is None:
+            return chat
+        budget = chat.thinking_budget
+        if isinstance(switch, ThinkingSwitch):
+            budget = budget if switch.budget_tokens is None else switch.budget_tokens
+            switch = switch.type != "disabled"
+        # Templates know the switch by either name. `chat_template_kwargs` still has the last word.
+        variables = chat.template_arguments | {"enable_thinking": switch, "thinking": switch}
+        return replace(
+            chat,
+            template_arguments=variables | (self.chat_template_kwargs or {}),
+            thinking_budget=budget if switch else 0,
+        )

@@ -1,10 +1,11 @@
 """A message's content in OpenAI's dialects: a string, or parts of text and images."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field
 
-from deployments.protocol.content import Image, MessageContent, joined
+from deployments.protocol.content import Image, MessageContent, TextPart, joined
 from deployments.protocol.fields import Items, LenientModel, refuse
 from processors.errors import show
 
@@ -54,14 +55,26 @@ class Part(LenientModel):
 Content = str | Items[Part]
 
 
+def is_unreadable_part(part: dict[str, Any]) -> bool:
+    is_stored_image = part["type"] in _IMAGES and part.get("file_id") is not None
+    return is_stored_image or part["type"] not in (*_TEXTS, *_IMAGES, "refusal")
+
+
+def text_parts(index: int | None, role: str, content: Content | None) -> Iterator[TextPart]:
+    """Yields the texts of the message at `index`."""
+    texts = [content] if isinstance(content, str) else [part.text for part in content or ()]
+    return (TextPart(index, number, role, text) for number, text in enumerate(texts) if text)
+
+
 def message(
     role: str, content: Content | MessageContent | None, param: str = "content", **more: Any
 ) -> dict[str, Any]:
     """Builds one of `Chat.messages`. `param` is the content's path, as `messages[0].content`."""
     parts = content if isinstance(content, list) else [content or ""]
-    plain = joined(
+    given = (
         part.plain(f"{param}[{index}]") if isinstance(part, Part) else part
         for index, part in enumerate(parts)
     )
+    plain = joined(part for part in given if part != "")
     role = "system" if role == "developer" else role
     return {"role": role, "content": plain} | {k: v for k, v in more.items() if v}

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from deployments.ingress.dialects.common.request import MAX_TOKENS, Request
-from deployments.ingress.dialects.common.tools import Offer, ToolChoice, enforced_tools
+from deployments.ingress.dialects.common.tools import (
+    Offer,
+    ToolChoice,
+    UnusableTool,
+    enforced_tools,
+)
 from deployments.protocol.fields import inert
 from deployments.protocol.requests import Chat, Tool
 
@@ -34,6 +39,28 @@ class ConversationFields(Request):
     prompt_cache_retention: str | None = inert()
     prompt_cache_options: dict[str, Any] | None = inert()
 
+    _unusable_tools: dict[str, UnusableTool] = PrivateAttr(default={})  # by their paths
+
+    def leave_out(self, tools: dict[str, UnusableTool]) -> None:
+        self._unusable_tools = tools
+
+    def is_left_out(self, path: str) -> bool:
+        """Whether the path leads into a tool that is left out."""
+        return path.partition(".")[0] in self._unusable_tools
+
+    def _without_unusable(
+        self, offers: Sequence[Offer], choice: ToolChoice
+    ) -> tuple[list[Offer], ToolChoice]:
+        """Raises a tool's own error if the request forces that tool, or has no other."""
+        usable = [offer for offer in offers if not self.is_left_out(offer.path)]
+        usable_names, names = {offer.full_name for offer in usable}, choice.names
+        for tool in self._unusable_tools.values():
+            if names and isinstance(tool.name, str) and tool.name not in usable_names:
+                names -= {tool.name}
+            if not usable or (choice.names and not names):
+                raise tool.error
+        return usable, choice._replace(names=names)
+
     def _conversation(
         self,
         messages: list[dict[str, Any]],
@@ -42,6 +69,8 @@ class ConversationFields(Request):
         effort: Effort | None,
     ) -> tuple[Chat, tuple[Tool, ...]]:
         """The prompt shows every tool whatever `tool_choice` is, so the prefix cache still hits."""
+        if self._unusable_tools:
+            offers, choice = self._without_unusable(offers, choice)
         tools = enforced_tools(offers, choice)
         variables = self.chat_template_kwargs or {}
         if effort:

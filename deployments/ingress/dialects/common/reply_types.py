@@ -23,6 +23,15 @@ class FieldConfidence(TypedDict):
     alternatives: NotRequired[list[Alternative]]
 
 
+class SourcePlace(TypedDict):
+    """Where an `x-verbatim` value is in the request. `start` and `end` count code points."""
+
+    message: int | None
+    part: int
+    start: int
+    end: int
+
+
 class JsonReport(TypedDict):
     """How a constrained choice was produced."""
 
@@ -36,6 +45,7 @@ class JsonReport(TypedDict):
     altered: NotRequired[list[str]]
     rewritten: NotRequired[list[str]]
     fields: NotRequired[dict[str, FieldConfidence]]
+    sources: NotRequired[dict[str, SourcePlace]]
 
 
 class Usage(TypedDict):
@@ -77,8 +87,8 @@ class ChatLogprobs(TypedDict):
 
 class TextLogprobs(TypedDict):
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 
@@ -200,6 +210,11 @@ class DeletedResponse(TypedDict):
     id: str
     object: Literal["response"]
     deleted: Literal[True]
+
+
+class InputTokens(TypedDict):
+    object: Literal["response.input_tokens"]
+    input_tokens: int
 
 
 class Tokens(TypedDict):

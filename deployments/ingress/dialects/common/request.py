@@ -4,6 +4,7 @@
 completions and responses, and `CompletionFields` those of the first two only.
 """
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field, field_validator
@@ -12,6 +13,7 @@ from deployments.ingress.dialects.common.formats import FormatFields, Structured
 from deployments.ingress.dialects.common.vllm_fields import VllmCompletionFields, VllmFields
 from deployments.ingress.reply_size import check_repeated_prompts
 from deployments.ingress.stored_responses.client import ResponseStoreClient
+from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Items, RequestModel, inert, refuse
 from deployments.protocol.options import JsonOptions
@@ -24,9 +26,11 @@ from deployments.protocol.requests import (
     ValidatedRequest,
 )
 from processors.errors import show
+from processors.schema.verbatim_keyword import VERBATIM
 
 MAX_CHOICES = 1024  # `n` times the number of prompts
 MAX_TOKENS = 2**31 - 1
+MAX_STOPS = 64
 
 Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 Word = Annotated[str, Field(min_length=1, max_length=200)]
@@ -50,7 +54,7 @@ class Request(RequestModel):
     stream: bool = False
     """Reply with server-sent events."""
     stream_options: StreamOptions | None = None
-    """Only with `stream`."""
+    """No effect without `stream`."""
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     """0 is greedy. Sampling defaults come from the model's generation config."""
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -81,6 +85,10 @@ class Request(RequestModel):
         """Lists the paths of the parts that are left out, for the `x-ignored-fields` header."""
         return []
 
+    def _text_parts(self) -> Iterator[TextPart]:
+        """Yields the texts of a conversation, each with its place in the request."""
+        raise NotImplementedError
+
     def _options(self) -> dict[str, Any]:
         return self.json_options.model_dump(exclude_unset=True) if self.json_options else {}
 
@@ -101,8 +109,6 @@ class Request(RequestModel):
         """Builds the result of `task`, after checking the rules that involve several fields."""
         sampling, prompts = generation.sampling, generation.prompts
         options = self._options()
-        if self.stream_options and not self.stream:
-            raise field_error("invalid_value", "stream_options", "it needs 'stream' to be true")
         if generation.choices > MAX_CHOICES:
             rule = f"a request may have {MAX_CHOICES} choices in all; got {generation.choices}"
             raise field_error("invalid_value", "n", rule)
@@ -120,13 +126,20 @@ class Request(RequestModel):
         if options.get("schema_in_prompt") is True and not isinstance(prompts, Chat):
             rule = "a raw prompt is never changed"
             raise field_error("unsupported_parameter", "json_options.schema_in_prompt", rule)
-        return ValidatedRequest(self.model, generation, format, tools, options)
+        if options.get("sources") and not isinstance(prompts, Chat):
+            raise field_error(
+                "invalid_value", "json_options.sources", "a raw prompt has no messages"
+            )
+        schemas = [format.text if format else "", *(tool.parameters for tool in tools)]
+        has_verbatim = isinstance(prompts, Chat) and any(VERBATIM in schema for schema in schemas)
+        parts = tuple(self._text_parts()) if has_verbatim else None
+        return ValidatedRequest(self.model, generation, format, tools, options, parts)
 
 
 class OpenAIFields(VllmFields, Request):
     structured_outputs: StructuredOutputs | None = None
     """vLLM's way to set a constraint."""
-    stop: Stop | Annotated[Items[Stop], Field(max_length=4)] | None = None
+    stop: Stop | Annotated[Items[Stop], Field(max_length=MAX_STOPS)] | None = None
     """Strings that end prose. They fire neither in a document nor in thinking."""
     stop_token_ids: Annotated[Items[Count], Field(max_length=100)] | None = None
     """Tokens that end prose."""
@@ -185,8 +198,7 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
     max_tokens: Budget | None = Field(
         None, validation_alias=AliasChoices("n_predict", "max_completion_tokens", "max_tokens")
     )
-    """Each choice's budget. By default the rest of the context, under the model's cap; 16 for an
-    unconstrained raw prompt."""
+    """Each choice's budget. By default the rest of the context, under the model's cap."""
     n: Annotated[int, Field(ge=1, le=128)] = 1
     """Choices for each prompt."""
     min_tokens: Count = 0
@@ -202,8 +214,8 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
     truncation_side: Literal["left", "right"] = "left"
     """The end at which tokens are dropped."""
     echo: bool = False
-    """Start the text with the raw prompt, or with the message that it continues. Refused beside a
-    constraint or `logprobs`."""
+    """Start the text with the raw prompt, or with the message that it continues. With `logprobs`, a
+    raw prompt's tokens are scored too. Refused beside a constraint."""
     return_token_ids: bool = False
     """Add `prompt_token_ids`, and each choice's `token_ids`."""
     return_tokens_as_token_ids: bool = False
@@ -212,7 +224,8 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
     @property
     def streams_running_usage(self) -> bool:
         options = self.stream_options
-        return bool(options and options.include_usage and options.continuous_usage_stats)
+        is_wanted = options and options.include_usage and options.continuous_usage_stats
+        return self.stream and bool(is_wanted)
 
     def _generation(
         self,
@@ -221,8 +234,8 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
         sent_as: dict[str, str],
         default_budget: int | None = None,
     ) -> GenerateRequest:
-        if self.echo and logprobs is not None:
-            rule = "it cannot be used with 'logprobs', for a prompt's tokens are not scored"
+        if self.echo and logprobs is not None and isinstance(prompts, Chat):
+            rule = "only /v1/completions scores a prompt, so here it cannot be used with 'logprobs'"
             raise field_error("unsupported_parameter", "echo", rule)
         sampling = self._sampling(
             logprobs=logprobs,
@@ -234,7 +247,7 @@ class CompletionFields(VllmCompletionFields, FormatFields, OpenAIFields):
             prompts,
             sampling,
             n=self.n,
-            max_tokens=self.max_tokens or default_budget,
+            max_tokens=default_budget if self.max_tokens is None else self.max_tokens,
             stream=self.stream,
             prompt_param="messages" if isinstance(prompts, Chat) else "prompt",
             budget_param=sent_as.get("max_tokens", "max_tokens"),

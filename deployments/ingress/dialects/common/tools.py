@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from deployments.protocol.errors import field_error
+from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.fields import RequestModel, refuse
 from deployments.protocol.requests import Tool
 from processors.errors import show
@@ -57,6 +57,13 @@ class Offer(NamedTuple):
     def enforced(self, is_callable: bool) -> Tool:
         schema = serialise(_NO_PARAMETERS if self.parameters is None else self.parameters)
         return Tool(self.full_name, schema, self.schema_path, is_callable, self.grammar)
+
+
+class UnusableTool(NamedTuple):
+    """A tool that failed validation. It is left out, unless the request cannot do without it."""
+
+    name: Any
+    error: ApiError
 
 
 class ToolChoice(NamedTuple):

@@ -31,7 +31,7 @@ class VllmCompletionFields(VllmFields):
     use_beam_search: Any = refused(_NO_BEAMS, but=False)
     length_penalty: Any = refused(_NO_BEAMS, but=1)
     best_of: Any = refused("use 'n'", but=1)
-    prompt_logprobs: Any = refused(_NO_SCORING)
+    prompt_logprobs: Any = refused("use 'echo' with 'logprobs' in /v1/completions")
     logprob_token_ids: Any = refused(_NO_SCORING, but=[])
     routed_experts_prompt_start: Any = refused("routed experts are not reported", but=0)
     repetition_detection: Any = refused("ending a reply early could break its document")

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import ApiError
-from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Transcript
+from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Source, Transcript
 
 
 class Writer:
@@ -64,9 +64,16 @@ class Writer:
                 report["cut"] = fields.cut
             if fields.nulled:
                 report["nulled"] = fields.nulled
+            if fields.sources is not None:
+                report["sources"] = {at: _place(each) for at, each in fields.sources.items()}
             if fields.ratings is not None:
                 report["fields"] = {at: _confidence(each) for at, each in fields.ratings.items()}
         return report
+
+
+def _place(source: Source) -> reply_types.SourcePlace:
+    message, part, start, end = source
+    return {"message": message, "part": part, "start": start, "end": end}
 
 
 def _confidence(field: FieldReport) -> reply_types.FieldConfidence:

@@ -2,9 +2,15 @@
 
 from typing import Annotated, Any
 
-from pydantic import PlainValidator
+from pydantic import AliasChoices, Field, PlainValidator
 
-from deployments.ingress.dialects.common.request import MAX_CHOICES, CompletionFields, TopLogprobs
+from deployments.ingress.dialects.common.request import (
+    MAX_CHOICES,
+    CompletionFields,
+    Count,
+    TopLogprobs,
+)
+from deployments.protocol.errors import field_error
 from deployments.protocol.fields import refuse, refused
 from deployments.protocol.requests import ValidatedRequest
 from processors.errors import show
@@ -44,6 +50,11 @@ _Sent = str | list[str] | list[int] | list[list[int]]
 class CompletionRequest(CompletionFields):
     prompt: Annotated[list[str | list[int]], PlainValidator(_prompts, json_schema_input_type=_Sent)]
     """One prompt or several, as text or token ids. No chat template is applied."""
+    max_tokens: Count | None = Field(
+        None, validation_alias=AliasChoices("n_predict", "max_completion_tokens", "max_tokens")
+    )
+    """Each choice's budget. By default 16, or under a constraint the rest of the context, up to the
+    model's cap. It may be 0 with `echo`, to score a prompt."""
     logprobs: TopLogprobs | None = None
     """Report log probabilities, taken before masks, with so many alternatives."""
     suffix: Any = refused("text is only continued", but="")
@@ -51,6 +62,9 @@ class CompletionRequest(CompletionFields):
     thinking_token_budget: Any = refused("a raw prompt is not read for thinking", but=-1)
 
     def task(self, sent_as: dict[str, str]) -> ValidatedRequest:
+        if self.max_tokens == 0 and not self.echo:
+            rule = "it may be 0 only with 'echo'"
+            raise field_error("invalid_value", sent_as["max_tokens"], rule)
         format = self.format()
         default_budget = None if format else DEFAULT_MAX_TOKENS
         return self._task(

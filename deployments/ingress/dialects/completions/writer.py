@@ -1,6 +1,7 @@
 """The replies of `/v1/completions`."""
 
 from collections import Counter
+from math import isnan
 
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.common.completion_writer import (
@@ -11,6 +12,7 @@ from deployments.ingress.dialects.common.completion_writer import (
 from deployments.ingress.dialects.common.request import CompletionFields
 from deployments.protocol.events import (
     Choice,
+    Logprob,
     Text,
     Transcript,
 )
@@ -40,13 +42,19 @@ class TextWriter(CompletionWriter):
             return None
         offsets = []
         for entry in delta.logprobs:
-            offsets.append(self._offsets[delta.choice])
-            self._offsets[delta.choice] += sum(byte & 0xC0 != 0x80 for byte in entry.token)
+            starts_character = [byte & 0xC0 != 0x80 for byte in entry.token]
+            # A token that starts inside a character has that character's offset.
+            is_inside = starts_character[:1] == [False] and self._offsets[delta.choice] > 0
+            offsets.append(self._offsets[delta.choice] - (1 if is_inside else 0))
+            self._offsets[delta.choice] += sum(starts_character)
         return {
             "tokens": list(map(self._spell, delta.logprobs)),
-            "token_logprobs": [entry.logprob for entry in delta.logprobs],
-            "top_logprobs": [
-                {self._spell(t): t.logprob for t in (*e.top, e)} for e in delta.logprobs
-            ],
+            "token_logprobs": [None if isnan(e.logprob) else e.logprob for e in delta.logprobs],
+            "top_logprobs": list(map(self._top_logprobs, delta.logprobs)),
             "text_offset": offsets,
         }
+
+    def _top_logprobs(self, entry: Logprob) -> dict[str, float] | None:
+        if isnan(entry.logprob):
+            return None
+        return {self._spell(each): each.logprob for each in (*entry.top, entry)}

@@ -1,10 +1,11 @@
 """The items of a Responses conversation, and the chat messages that they amount to."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from deployments.ingress.dialects.common.content import Content, message
+from deployments.ingress.dialects.common.content import Content, is_unreadable_part, message
+from deployments.ingress.dialects.common.history import OMITTED_RESULT, objects_in, replace_parts
 from deployments.ingress.dialects.common.tools import custom_arguments, past_call, qualified
 from deployments.ingress.dialects.responses.tools import SEARCH, ResponseTools, offers_of
 from deployments.protocol.fields import Items, LenientModel, refuse
@@ -72,6 +73,22 @@ class Item(LenientModel):
             data["content"] = [p | {"type": "text"} if isinstance(p, dict) else p for p in parts]
         if kind == "tool_search_call" and not isinstance(data["arguments"], str):
             data["arguments"] = json.dumps(data["arguments"], ensure_ascii=False)
+
+
+def adapt_items(items: Any) -> Iterator[str]:
+    """Leaves out, in place, what hosted tools wrote and what no model here can read of a result.
+
+    Yields the paths of those.
+    """
+    yield from replace_parts(items, "input", _is_of_a_hosted_tool, by={"type": "reasoning"})
+    for index, item in objects_in(items):
+        path = f"input[{index}].output"
+        yield from replace_parts(item.get("output"), path, is_unreadable_part, OMITTED_RESULT)
+
+
+def _is_of_a_hosted_tool(item: dict[str, Any]) -> bool:
+    kind = item["type"]
+    return kind not in _REQUIRED_FIELDS and (kind.endswith(("_call", "_output")) or "mcp_" in kind)
 
 
 def chat_messages(items: Iterable[tuple[str, Item]]) -> list[dict[str, Any]]:

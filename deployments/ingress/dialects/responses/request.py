@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from deployments.ingress.dialects.common.content import message
+from deployments.ingress.dialects.common.content import message, text_parts
 from deployments.ingress.dialects.common.conversation import (
     MAX_MESSAGES,
     NO_SERVICES,
@@ -18,7 +18,7 @@ from deployments.ingress.dialects.common.conversation import (
 from deployments.ingress.dialects.common.formats import NamedSchema, Schema, only_format
 from deployments.ingress.dialects.common.request import Budget, OpenAIFields, TopLogprobs
 from deployments.ingress.dialects.common.tools import Offer, ToolMode
-from deployments.ingress.dialects.responses.items import Item, chat_messages
+from deployments.ingress.dialects.responses.items import Item, adapt_items, chat_messages
 from deployments.ingress.dialects.responses.tools import (
     ResponseToolChoice,
     ResponseTools,
@@ -28,6 +28,7 @@ from deployments.ingress.dialects.responses.tools import (
     tool_choice,
 )
 from deployments.ingress.stored_responses.client import ResponseStoreClient
+from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
 from deployments.protocol.fields import Items, RequestModel, inert, refuse, refused
 from deployments.protocol.requests import Format, GenerateRequest, ValidatedRequest
@@ -63,6 +64,7 @@ class ReasoningOptions(RequestModel):
     summary: str | None = Field(None, description="Accepted. Thinking is returned whole.")
     generate_summary: str | None = inert()
     context: str | None = Field(None, description="Accepted. The chat template decides.")
+    experimental: dict[str, Any] | None = inert()
     mode: Any = refused("a model has one way to think", but="standard")
 
 
@@ -95,6 +97,11 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
     truncation: Literal["auto", "disabled"] = "disabled"
     """`auto` drops tokens from the start of a prompt that does not fit, as vLLM does."""
     client_metadata: dict[str, Any] | None = inert()
+    access_programs: dict[str, Any] | None = inert()
+    background_options: dict[str, Any] | None = inert()
+    image: dict[str, Any] | None = inert()
+    storage_routing: Any = inert()
+    personality: str | None = Field(None, description=VERBOSITY)
     background: Any = refused("a response is made while its request waits", but=False)
     conversation: Any = refused(_USE_PREVIOUS)
     previous_input_messages: Any = refused(_USE_PREVIOUS)
@@ -104,6 +111,10 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
     moderation: Any = refused(NO_SERVICES)
 
     _recalled: Recalled = Recalled()
+
+    @classmethod
+    def adapt(cls, body: dict[str, Any]) -> list[str]:
+        return list(adapt_items(body.get("input")))
 
     async def recall(self, store: ResponseStoreClient) -> int:
         self.store = self.store and store.is_on
@@ -185,6 +196,14 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
             )
         return items
 
+    def _text_parts(self) -> Iterator[TextPart]:
+        for number, (_, item) in enumerate(self._items, start=-len(self._recalled.earlier)):
+            index = number if number >= 0 else None
+            if item.type == "message":
+                yield from text_parts(index, item.role, item.content)
+            else:
+                yield from text_parts(index, "tool", item.output)
+
     def _format(self) -> Format | None:
         given = self.text.format if self.text else None
         formats = []
@@ -205,3 +224,10 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
         if not messages:
             raise field_error("invalid_value", "input", "it holds no message")
         return messages
+
+
+class InputTokensRequest(ResponsesRequest):
+    """A Responses request, whose `input` may be left out."""
+
+    input: str | Annotated[Items[Item], Field(max_length=MAX_MESSAGES)] = Field([])
+    """A user's message, or the conversation so far."""

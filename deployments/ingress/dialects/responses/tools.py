@@ -29,6 +29,7 @@ class _Deferrable(RequestModel):
     defer_loading: bool = False
     """If the client runs a `tool_search`, keep the tool from the model until that finds it."""
     allowed_callers: Items[str] | None = inert()
+    async_: bool | None = Field(None, alias="async", description="Accepted. A call ends the reply.")
 
 
 class FunctionTool(_Deferrable, Function):
@@ -101,8 +102,7 @@ class ToolSearch(RequestModel):
 
 class WebSearch(LenientModel):
     type: Literal["web_search"]
-    """The Codex CLI sends it to every server. Beside other tools it is left out, and named in
-    `x-ignored-fields`. Alone it is refused."""
+    """Like every hosted tool, it is left out beside other tools, and refused alone."""
 
 
 ResponseTool = Annotated[FunctionTool | CustomTool | Namespace | ToolSearch | WebSearch, _BY_TYPE]

@@ -232,7 +232,11 @@ class ResponseWriter(Writer):
     def _tools(self) -> list[dict[str, Any]]:
         """The tools as they were sent, with two fields that OpenAI's schema requires, as null."""
         required = {"function": {"parameters": None, "strict": None}}
-        return [required.get(tool.type, {}) | _as_sent(tool) for tool in self._request.tools or ()]
+        return [
+            required.get(tool.type, {}) | _as_sent(tool)
+            for index, tool in enumerate(self._request.tools or ())
+            if not self._request.is_left_out(f"tools[{index}]")
+        ]
 
     def whole(self) -> reply_types.Response:
         response, transcript = self._response(), self.transcript

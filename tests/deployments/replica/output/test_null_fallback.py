@@ -26,6 +26,20 @@ def test_an_invented_string_becomes_null_and_the_model_goes_on(vocabulary, inven
     assert [each.overruled for each in fields.ratings.values()] == [True, False]
 
 
+def test_a_null_is_as_likely_as_the_models_wish_for_what_the_text_lacks(vocabulary):
+    wishes = [{"artist": artist, "kind": "symphony"} for artist in ("Mozart", "Bach", "Play")]
+    _, fields = extracted(vocabulary, *wishes, confidence=True)
+    assert fields.ratings["/artist"].probability == pytest.approx(0.6 + 0.2)
+
+
+def test_only_values_that_had_to_be_copies_have_a_source(vocabulary):
+    year = {"type": "integer", "x-verbatim": True}
+    schema = record(artist=PIECE, kind=PIECE, year=year, verb={"type": "string"})
+    wish = {"artist": "Mozart", "kind": "symphony", "year": 2013, "verb": "Play"}
+    _, fields = extracted(vocabulary, wish, schema=schema)
+    assert fields.sources == {"/kind": (0, 0, 7, 15), "/year": (0, 0, 21, 25)}
+
+
 @pytest.mark.parametrize("family", ["hermes", "harmony", "mistral_v11"])
 def test_so_it_does_in_a_call_whose_arguments_are_json(family):
     vocabulary = marked_vocabulary()
