@@ -13,6 +13,7 @@ from benchmarks.common import CORPUS, print_table, read_cases
 from benchmarks.load import Target
 from benchmarks.scores import Case, auroc, field_verdicts, marks, score
 from benchmarks.serving import start_stock
+from deployments.jobs.score.statistics import wins_and_losses
 from deployments.replica.input.chat.preambles import with_schema
 from processors.schema.source.client_schema import ClientSchema
 
@@ -151,7 +152,7 @@ class Results:
 
     def duel(self, system: str, other: str, task: str) -> str:
         gains = [marks(c, a).f1 - marks(c, b).f1 for c, a, b in self.pairs(system, other, task)]
-        return f"{sum(g > 0 for g in gains)} : {sum(g < 0 for g in gains)}" if gains else ""
+        return "{} : {}".format(*wins_and_losses(gains)) if gains else ""
 
     def agreement(self, system: str, task: str) -> str:
         pairs = self.pairs(system, CONTROLS[system], task)

@@ -1,21 +1,15 @@
-"""Judges replies against labelled cases: slots by F1, and the other tasks by accuracy."""
+"""Judges replies against labelled cases: slots by F1, and the other tasks by accuracy.
 
-import re
+Values are compared and counted by the code of `strictserve score`.
+"""
+
 from collections.abc import Sequence
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import Any
+
+from deployments.jobs.score.matching import Marks, is_same, total_marks
 
 Case = dict[str, Any]
-
-
-class Marks(NamedTuple):
-    right: int
-    given: int
-    expected: int
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.right / max(self.given + self.expected, 1)
 
 
 def marks(case: Case, answer: Any) -> Marks:
@@ -32,7 +26,7 @@ def marks(case: Case, answer: Any) -> Marks:
 
 
 def score(all_marks: Sequence[Marks]) -> float:
-    return 100 * Marks(*map(sum, zip(*all_marks, strict=True))).f1
+    return 100 * total_marks(all_marks).f1
 
 
 def pairs(document: Any) -> set[tuple[str, str]]:
@@ -44,7 +38,7 @@ def pairs(document: Any) -> set[tuple[str, str]]:
 def field_verdicts(case: Case, answer: Any) -> dict[str, bool]:
     """Whether each of an answer's top-level values is right, by its pointer."""
     if case["task"] == "receipts":
-        return {f"/{key}": _is_same(answer[key], case["expected"].get(key)) for key in answer}
+        return {f"/{key}": is_same(answer[key], case["expected"].get(key)) for key in answer}
     if case["task"] != "calls":
         expected, given = dict(pairs(case["expected"])), dict(pairs(answer))
         return {f"/{key}": given.get(key) == expected.get(key) for key in answer}
@@ -86,20 +80,16 @@ def _members_match(given: Any, allowed: dict[str, Any]) -> bool:
 
 def _is_among(value: Any, allowed: Any) -> bool:
     return any(
-        _is_same(value, each) for each in (allowed if isinstance(allowed, list) else [allowed])
+        _argument_matches(value, each)
+        for each in (allowed if isinstance(allowed, list) else [allowed])
     )
 
 
-def _is_same(value: Any, wanted: Any) -> bool:
+def _argument_matches(value: Any, wanted: Any) -> bool:
+    """In the leaderboard's labels, an object lists allowed values, and a list's order counts."""
     if isinstance(wanted, dict):
         return _members_match(value, wanted)
     if isinstance(wanted, list):
         is_list = isinstance(value, list) and len(value) == len(wanted)
-        return is_list and all(map(_is_same, value, wanted))
-    if isinstance(wanted, str) and isinstance(value, str):
-        return _bare(value) == _bare(wanted)
-    return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.lower())
+        return is_list and all(map(_argument_matches, value, wanted))
+    return is_same(value, wanted)

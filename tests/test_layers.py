@@ -78,8 +78,8 @@ def test_in_processors_only_one_folder_imports_vllm():
     [
         ("processors.reply.request_state, processors.masking.device", {"ray", "fastapi", "vllm"}),
         ("deployments.ingress.application", {"ray", "vllm"}),
-        ("deployments.cli.batch", {"ray", "fastapi", "processors"}),
-        ("deployments.app", {"vllm", "torch"}),
+        ("deployments.cli.batch", {"ray", "fastapi", "processors", "duckdb"}),
+        ("deployments.app", {"vllm", "torch", "duckdb"}),
         ("benchmarks.masks", {"ray", "vllm", "numba", "xgrammar"}),
     ],
 )

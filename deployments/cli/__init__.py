@@ -8,6 +8,8 @@ import sys
 from deployments.cli.arguments import (
     check_parser,
     parse_batch_arguments,
+    parse_extract_arguments,
+    score_parser,
     serve_parser,
     verify_parser,
 )
@@ -20,6 +22,14 @@ def main() -> None:
         from deployments.cli.batch import run_batch
 
         sys.exit(run_batch(parse_batch_arguments(words)))
+    if subcommand == "extract":
+        from deployments.cli.extract import run_extract
+
+        sys.exit(run_extract(parse_extract_arguments(words)))
+    if subcommand == "score":
+        from deployments.cli.score import run_score
+
+        sys.exit(run_score(score_parser().parse_args(words)))
     if subcommand == "check":
         parser = check_parser()
         if not words and sys.stdin.isatty():

@@ -1,14 +1,18 @@
 """The command-line flags of `strictserve` and its subcommands."""
 
 import argparse
+import codecs
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 from deployments.cli.defaults import CPU_MODEL, GPU_MODEL
 
 _JSON_OPTION_HELP = "the option of this name in a request's json_options"
+_TABLE_HELP = "a CSV, TSV, JSON Lines or Parquet file"
+DEFAULT_PROMPT = "Extract the data from the user's message, as JSON."
 
 
 def _key_value_pair(text: str) -> tuple[str, str]:
@@ -22,6 +26,28 @@ def _positive_integer(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _fraction(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1, such as 0.05")
+
+
+def _error_rate(text: str) -> float:
+    if (rate := _fraction(text)) < 1e-6:
+        raise argparse.ArgumentTypeError("no number of rows can show so low an error rate")
+    return rate
+
+
+def _encoding(text: str) -> str:
+    """Returns the codec's name. For UTF-8, it is the codec that skips a byte order mark."""
+    try:
+        "a".encode(text)
+    except (LookupError, UnicodeError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a known encoding") from None
+    return "utf-8-sig" if codecs.lookup(text).name == "utf-8" else text
 
 
 def _engine_argument(text: str) -> tuple[str, Any]:
@@ -39,7 +65,9 @@ def serve_parser() -> argparse.ArgumentParser:
         description="Serve one model on this machine, on a GPU if there is one.",
         epilog="`strictserve check SCHEMA.json` tests a schema with no server, "
         "`strictserve verify` tests a running server, "
-        "and `strictserve batch IN.jsonl OUT.jsonl` answers a file of requests.",
+        "`strictserve batch IN.jsonl OUT.jsonl` answers a file of requests, "
+        "`strictserve extract IN OUT --schema FILE` turns texts into a table, "
+        "and `strictserve score OUT EXPECTED` says how right that table is.",
     )
     add = parser.add_argument
     add(
@@ -178,13 +206,23 @@ def _batch_parser() -> argparse.ArgumentParser:
         "input_path", metavar="IN", help="a file with one request per line, or - for standard input"
     )
     add("output_path", metavar="OUT", type=Path, help="the file to append the replies to")
-    add("--url", help="a running server's URL, ending in /v1 (default: start the service)")
     add("--retry-failed", action="store_true", help="drop OUT's errors, and do those rows again")
     add(
         "--redo-changed",
         action="store_true",
         help="replace the answers of rows whose request has changed (default: stop at them)",
     )
+    add_to_service = _add_job_flags(parser)
+    add_to_service(
+        "model", nargs="?", help="a Hugging Face name or a path (default: the one the rows name)"
+    )
+    return parser
+
+
+def _add_job_flags(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    """Adds the flags that `batch` and `extract` share. Returns the `add` of the service's group."""
+    add = parser.add_argument
+    add("--url", help="a running server's URL, ending in /v1 (default: start the service)")
     add(
         "--max-concurrency",
         type=_positive_integer,
@@ -200,7 +238,6 @@ def _batch_parser() -> argparse.ArgumentParser:
         help="how long to wait for a server that has stopped working (default: %(default)s)",
     )
     add = parser.add_argument_group("the service, without --url").add_argument
-    add("model", nargs="?", help="a Hugging Face name or a path (default: the one the rows name)")
     add(
         "--replicas",
         type=_positive_integer,
@@ -209,15 +246,109 @@ def _batch_parser() -> argparse.ArgumentParser:
     )
     add("--port", type=int, help="the port to listen on (default: any free one)")
     _add_service_flags(add)
-    return parser
+    return add
+
+
+def _refuse_service_flags_beside_url(
+    parser: argparse.ArgumentParser, arguments: argparse.Namespace
+) -> None:
+    for name in ("replicas", "port", "engine", "adapter", "image_host"):
+        if arguments.url is not None and getattr(arguments, name):
+            flag = "--" + name.replace("_", "-")
+            parser.error(f"{flag} is for a service that the job starts, so not for --url")
 
 
 def parse_batch_arguments(words: list[str]) -> argparse.Namespace:
     parser = _batch_parser()
     arguments = parser.parse_intermixed_args(words)
-    if arguments.url is not None:
-        for name in ("model", "replicas", "port", "engine", "adapter", "image_host"):
-            if getattr(arguments, name):
-                flag = "a model" if name == "model" else "--" + name.replace("_", "-")
-                parser.error(f"{flag} is for a service that the job starts, so not for --url")
+    if arguments.url is not None and arguments.model:
+        parser.error("a model is for a service that the job starts, so not for --url")
+    _refuse_service_flags_beside_url(parser, arguments)
     return arguments
+
+
+def parse_extract_arguments(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "strictserve extract",
+        description="Turn texts into a table of values, with each value's place in its text and "
+        "its confidence. Run again, it asks only what it has not asked before.",
+        epilog="It exits with 0 if every row succeeded, with 1 if the table has failed rows, and "
+        "with 2 if it could not go on.",
+    )
+    parser.set_defaults(redo_changed=False)  # A changed request has a new id, so none is redone.
+    add = parser.add_argument
+    add(
+        "input_path",
+        metavar="IN",
+        type=Path,
+        help=f"{_TABLE_HELP}, or a folder of texts and images",
+    )
+    add("output_path", metavar="OUT", type=Path, help=f"{_TABLE_HELP} to write")
+    add(
+        "--schema",
+        required=True,
+        metavar="FILE",
+        help="a file that `strictserve check` reads, or module:Class for pydantic",
+    )
+    add("--column", metavar="NAME", help="IN's column of texts (default: `text`, or the only one)")
+    add(
+        "--prompt",
+        default=DEFAULT_PROMPT,
+        metavar="TEXT",
+        help="the instructions (default: %(default)s)",
+    )
+    add("--model", help="the model to start, or to ask at --url (default: the service's own)")
+    add(
+        "--min-confidence",
+        type=_fraction,
+        default=0.5,
+        metavar="P",
+        help="mark the values below this confidence for review (default: %(default)s)",
+    )
+    add(
+        "--max-tokens",
+        type=_positive_integer,
+        metavar="N",
+        help="the budget of each reply (default: the server's)",
+    )
+    add("--encoding", type=_encoding, default="utf-8", help="IN's encoding (default: %(default)s)")
+    add("--overwrite", action="store_true", help="replace OUT even if something else wrote it")
+    add("--retry-failed", action="store_true", help="send the requests that failed before again")
+    _add_job_flags(parser)
+    arguments = parser.parse_args(words)
+    _refuse_service_flags_beside_url(parser, arguments)
+    if arguments.adapter:
+        parser.error("serve the adapter with `strictserve`, and pass --url and its name as --model")
+    return arguments
+
+
+def score_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "strictserve score",
+        description="Say how right a table from `strictserve extract` is, and from which "
+        "confidence its values can pass without review.",
+    )
+    add = parser.add_argument
+    add("output_path", metavar="OUT", type=Path, help="a table that `strictserve extract` wrote")
+    add("expected_path", metavar="EXPECTED", type=Path, help=f"{_TABLE_HELP} of the right values")
+    add("--against", type=Path, metavar="OTHER_OUT", help="another run's table to compare OUT with")
+    add(
+        "--max-error",
+        type=_error_rate,
+        default=0.05,
+        metavar="RATE",
+        help="the share of wrong values among those that pass (default: %(default)s)",
+    )
+    add(
+        "--key",
+        metavar="NAME",
+        help="the column that identifies a row (default: the first that both tables have)",
+    )
+    add("--exact", action="store_true", help="count a text's case and punctuation too")
+    add(
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        help="EXPECTED's encoding (default: %(default)s)",
+    )
+    return parser

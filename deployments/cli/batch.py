@@ -8,8 +8,9 @@ import signal
 import socket
 import sqlite3
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from pathlib import Path
 
 import uvloop
 
@@ -27,27 +28,11 @@ _SQLITE_ERROR_PREFIX = (
 def run_batch(arguments: argparse.Namespace) -> int:
     """Runs the subcommand, and returns one of the exit statuses that docs/batch.md lists."""
     try:
-        keys = read_keys(arguments.api_key_file)
+        job = build_batch_job(arguments, arguments.input_path, arguments.output_path)
     except ValueError as error:
         print(f"strictserve: {error}", file=sys.stderr)
         return EXIT_STOPPED
-
-    def provide_server(model_of_rows: str) -> AbstractAsyncContextManager[str]:
-        if arguments.url is None:
-            return _start_own_service(arguments, model_of_rows)
-        return nullcontext(arguments.url)
-
-    job = BatchJob(
-        input_path=arguments.input_path,
-        output_path=arguments.output_path,
-        provide_server=provide_server,
-        api_key=keys[0].secret if keys else None,
-        max_concurrency=_raise_open_file_limit(arguments.max_concurrency),
-        patience_s=arguments.patience,
-        retry_failed=arguments.retry_failed,
-        redo_changed=arguments.redo_changed,
-    )
-    stop_status = uvloop.run(_run_until_signal(job))
+    stop_status = run_until_signal(job.run())
     progress = job.progress
     if stop_status:
         if progress.succeeded or progress.failed:
@@ -58,9 +43,34 @@ def run_batch(arguments: argparse.Namespace) -> int:
     return EXIT_SOME_FAILED if progress.failed or progress.failed_before else EXIT_ALL_SUCCEEDED
 
 
-async def _run_until_signal(job: BatchJob) -> int:
-    """Runs the job. Returns 0 if it finished, and the exit status if it was stopped early."""
-    task, status = asyncio.create_task(job.run()), 0
+def build_batch_job(arguments: argparse.Namespace, input_path: str, output_path: Path) -> BatchJob:
+    """Applies the flags that all jobs share. Raises ValueError if the API keys are malformed."""
+    keys = read_keys(arguments.api_key_file)
+
+    def provide_server(model_of_rows: str) -> AbstractAsyncContextManager[str]:
+        if arguments.url is None:
+            return _start_own_service(arguments, model_of_rows)
+        return nullcontext(arguments.url)
+
+    return BatchJob(
+        input_path=input_path,
+        output_path=output_path,
+        provide_server=provide_server,
+        api_key=keys[0].secret if keys else None,
+        max_concurrency=_raise_open_file_limit(arguments.max_concurrency),
+        patience_s=arguments.patience,
+        retry_failed=arguments.retry_failed,
+        redo_changed=arguments.redo_changed,
+    )
+
+
+def run_until_signal(job: Coroutine[None, None, None]) -> int:
+    """Runs a job. Returns 0 if it finished, and the exit status if it was stopped early."""
+    return uvloop.run(_await_until_signal(job))
+
+
+async def _await_until_signal(job: Coroutine[None, None, None]) -> int:
+    task, status = asyncio.create_task(job), 0
 
     def stop(signal_number: int) -> None:
         nonlocal status
