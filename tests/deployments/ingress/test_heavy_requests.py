@@ -10,9 +10,8 @@ import pytest
 
 from deployments.ingress import final_check, offload
 from deployments.ingress.application import create_app
-from deployments.ingress.dialects.chat import writer
 from deployments.ingress.dialects.chat.request import ChatRequest
-from deployments.ingress.dialects.common import formats
+from deployments.ingress.dialects.common import completion_writer, formats
 from deployments.ingress.dialects.responses.tools import ToolReference
 from deployments.ingress.http import request_body, request_handler
 from deployments.protocol.errors import ApiError
@@ -52,7 +51,7 @@ def test_a_deep_fault_is_found_without_encoding_the_body_at_each_level():
 
 
 def test_validation_stops_at_a_documents_first_fault():
-    with spying(request_body, "_first_error") as first_error, pytest.raises(ApiError):
+    with spying(request_body, "first_error") as first_error, pytest.raises(ApiError):
         parsed({"documents": [dict.fromkeys("abc", 0)]})
     assert len(first_error.call_args.args[0]) == 1
 
@@ -86,7 +85,7 @@ def test_a_schema_is_serialised_once_however_long_the_stream(http, backend):
 def test_running_usage_is_added_up_for_each_batch_and_not_for_each_choice(http):
     options = {"include_usage": True, "continuous_usage_stats": True}
     request = CHAT | {"n": 128, "stream": True, "stream_options": options}
-    with spying(writer, "usage") as usage:
+    with spying(completion_writer, "usage") as usage:
         assert http.post("/v1/chat/completions", json=request).text.count('"usage"') > 256
     assert usage.call_count == 3
 
