@@ -6,7 +6,7 @@ from typing import Any
 
 from processors.schema.source.client_schema import ClientSchema, serialise
 from processors.schema.source.exact_numbers import parse_float
-from processors.schema.source.subschemas import slots
+from processors.schema.source.subschemas import children
 from processors.schema.verbatim_keyword import VERBATIM
 
 FieldPath = tuple[str, ...]  # The keys that lead from the document to a field's value.
@@ -46,9 +46,9 @@ class ExtractionSchema:
         yield schema
         if "$ref" in schema:
             yield from self._branches(self._source.resolve(schema, "$ref"), visited)
-        for slot in slots(schema):
-            if slot.keyword in ("allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"):
-                yield from self._branches(slot.value, visited)
+        for child in children(schema):
+            if child.keyword in ("allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"):
+                yield from self._branches(child.value, visited)
 
     @staticmethod
     def _with_null_allowed(schema: Any) -> Any:
@@ -92,6 +92,6 @@ def _without_verbatim(schema: Any) -> Any:
     """Removes `x-verbatim` at every depth, as an image has no text to copy from."""
     if isinstance(schema, dict):
         schema.pop(VERBATIM, None)
-        for slot in slots(schema):
-            _without_verbatim(slot.value)
+        for child in children(schema):
+            _without_verbatim(child.value)
     return schema

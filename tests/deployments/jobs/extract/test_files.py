@@ -43,13 +43,13 @@ def test_a_row_has_its_values_with_their_places_and_confidence(extract, server):
 
 
 def test_a_schema_without_verbatim_gets_advice_and_the_places_that_the_text_has(extract, server):
-    text = "Hartley: ART  Shop, 2 of 1.234,50 and 2 more"
-    document = {"shop": "Art Shop", "price": 1234.5, "count": 2, "mood": "calm", "word": "art"}
+    text = "Artley: Art Shop, 12 or 2 of 1.234,50"
+    document = {"shop": "Art Shop", "price": 1234.5, "count": 2, "mood": "calm", "word": "Art"}
     extract.use_schema({"properties": dict.fromkeys(document, True)})
     server.read = lambda _: completion(document)
     assert extract([text]) == 0 and "may invent values" in extract.said
     places = [extract.rows[0][f"{key}.source"] for key in document]
-    assert places == [[9, 18], [25, 33], [38, 39], None, [9, 12]]
+    assert places == [[8, 16], [29, 37], [24, 25], None, [8, 11]]
 
 
 def test_a_row_says_why_it_needs_review_or_failed(extract, server):
