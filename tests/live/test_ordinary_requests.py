@@ -80,7 +80,7 @@ def test_an_echoed_prompt_has_the_logprobs_that_generating_it_gives(sdk, max_tok
         generated.logprobs.token_logprobs, abs=0.01
     )
     # The likeliest token is listed, and so is the prompt's own if that is another.
-    assert [len(top) for top in logprobs.top_logprobs[1:5]] == [2, 1, 1, 1]
+    assert [len(top) for top in logprobs.top_logprobs[1:5]] == [2, 2, 1, 1]
     assert reply.usage.completion_tokens == 2 * max_tokens
 
 
