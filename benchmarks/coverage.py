@@ -19,7 +19,8 @@ from processors import Constraint, DocumentError, MatchError, SchemaError, Vocab
 from processors.compile import schema_grammar
 from processors.schema import final_check
 from processors.schema.layout import KeyOrder
-from processors.schema.source.client_schema import ClientSchema, serialise
+from processors.schema.source.client_schema import ClientSchema
+from processors.schema.source.schema_text import serialise
 from processors.tokens import bitmask
 
 Passes = Callable[[list[int]], bool]  # whether the masks allow a document's tokens
@@ -42,7 +43,7 @@ class Score:
 class Engine:
     def __init__(self, tokenizer: Any) -> None:
         self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
-        self.mask = np.zeros(self.vocabulary.words, np.uint32)
+        self.mask = np.zeros(self.vocabulary.mask_words, np.uint32)
 
     def compile(self, schema: Any, score: Score) -> Passes:
         """Raises ValueError or SchemaError for a schema that it refuses."""
@@ -61,7 +62,7 @@ class Engine:
         score.accepted = True
         for test in case["tests"]:
             text = json.dumps(test["data"], ensure_ascii=False)
-            tokens = self.vocabulary.native.tokenize_str(text)
+            tokens = self.vocabulary.ll_tokenizer.tokenize_str(text)
             passed = passes([*tokens, self.vocabulary.end_tokens[0]])
             if test["valid"] and not passed:
                 score.blocked += 1

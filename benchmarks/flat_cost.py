@@ -71,7 +71,7 @@ def microseconds_per_token(constraint: Constraint, document: Any, has_budget: bo
     """The mean CPU time over the document's tokens."""
     tokens = constraint.vocabulary.encode(json.dumps(document))
     matcher = constraint.start(len(tokens) + SPARE_TOKENS if has_budget else None)
-    mask = np.empty(constraint.vocabulary.words, np.uint32)
+    mask = np.empty(constraint.vocabulary.mask_words, np.uint32)
     started = time.process_time()
     for token in tokens:
         matcher.fill(mask)

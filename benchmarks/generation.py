@@ -19,7 +19,8 @@ from processors.compile import schema_grammar
 from processors.document.plain_tokens import PlainTokens
 from processors.schema import final_check
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import ClientSchema, serialise
+from processors.schema.source.client_schema import ClientSchema
+from processors.schema.source.schema_text import serialise
 from processors.tokens.kinds import TokenKinds
 
 JUDGES = {
@@ -80,8 +81,8 @@ def main() -> None:
     vocabulary = Vocabulary.from_tokenizer(tekken())
     counts: dict[str, Counter[str]] = {"with a budget": Counter(), "without": Counter()}
     steps: dict[str, list[float]] = {name: [] for name in counts}
-    vocabulary.table(TokenKinds)
-    vocabulary.table(PlainTokens)
+    vocabulary.cached(TokenKinds)
+    vocabulary.cached(PlainTokens)
     gc.freeze()  # vLLM does this too, once it has started.
     for seed, case in enumerate(tqdm(cases, mininterval=2), arguments.seed):
         try:

@@ -18,7 +18,7 @@ from benchmarks.common import print_table, tekken
 from benchmarks.workloads import order, order_schema
 from processors import Constraint, Vocabulary, compile_object, compile_schema
 from processors.masking.device import DeviceMasker
-from processors.masking.step_masks import BatchShape, MaskIds
+from processors.masking.step_masks import BatchShape, MaskIdAllocator
 
 Follow = Callable[[list[int]], None]  # It computes the mask before each of a document's tokens.
 ROUNDS, DOCUMENTS_PER_ROUND = 9, 20
@@ -45,7 +45,7 @@ class Engines:
         )
 
     def strictserve(self, schema: Any) -> Follow:
-        constraint, mask = self.constraint(schema), np.empty(self.vocabulary.words, np.uint32)
+        constraint, mask = self.constraint(schema), np.empty(self.vocabulary.mask_words, np.uint32)
 
         def follow(tokens: list[int]) -> None:
             matcher = constraint.start()
@@ -58,7 +58,7 @@ class Engines:
     def llguidance(self, schema: Any) -> Follow:
         grammar = LLMatcher.grammar_from_json_schema(_for_peers(schema))
         prototype = LLMatcher(llguidance.hf.from_tokenizer(self._tokenizer), grammar)
-        mask = np.empty(self.vocabulary.words, np.uint32)
+        mask = np.empty(self.vocabulary.mask_words, np.uint32)
         address = mask.ctypes.data
 
         def follow(tokens: list[int]) -> None:
@@ -128,7 +128,7 @@ def kernels(engines: Engines, logits: torch.Tensor) -> dict[str, Callable[[], ob
         matcher.fill(row)
         masks.append([matcher.mask()])
     shape = BatchShape(rows, 1, engines.vocabulary.size)
-    mask_ids, masker = MaskIds(shape), DeviceMasker(shape, device)
+    mask_ids, masker = MaskIdAllocator(shape), DeviceMasker(shape, device)
     slots = {str(row): row for row in range(rows)}
     row_slots = torch.arange(rows, device=device)
     offsets = torch.zeros_like(row_slots)

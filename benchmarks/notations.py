@@ -42,7 +42,7 @@ def arguments_of(number: int, properties: dict[str, Any]) -> dict[str, Any]:
 
 def microseconds_by_token(constraint: Constraint, texts: list[str]) -> list[float]:
     """The CPU time of each token, except in the first text, which warms the caches."""
-    mask, times = np.empty(constraint.vocabulary.words, np.uint32), []
+    mask, times = np.empty(constraint.vocabulary.mask_words, np.uint32), []
     for index, text in enumerate(texts):
         matcher = constraint.start()
         for token in constraint.vocabulary.encode(text):

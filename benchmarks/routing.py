@@ -51,13 +51,13 @@ def build_ours(args: Settings) -> serve.Application:
     (model,) = args.models
     options = app.replica_options(model, args)
     options["request_router_config"]["request_router_class"] = RouterByApplication
-    return app.ingress_before({MODEL: serve.deployment(Replica, **options).bind(model)}, args)
+    return app.build_ingress({MODEL: serve.deployment(Replica, **options).bind(model)}, args)
 
 
 def build_default(args: Settings) -> serve.Application:
     name = app.deployment_name(args.models[0], args)
     handle = serve.get_deployment_handle(name, OURS, _check_exists=False)
-    return app.ingress_before({MODEL: handle}, args)
+    return app.build_ingress({MODEL: handle}, args)
 
 
 def config() -> dict[str, Any]:

@@ -18,7 +18,7 @@ from benchmarks.load import DOCUMENT_BUDGET_TOKENS
 from benchmarks.workloads import WORKLOADS, Workload
 from deployments.local import local_environment
 from processors import compile_schema
-from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.params import EXTRA_ARGS_KEY, ReplyParams
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.structure import document_structure
 
@@ -87,7 +87,7 @@ class SteppedEngine:
             [{"role": "user", "content": text}], add_generation_prompt=True, return_dict=False
         )
         params = SamplingParams(
-            temperature=0, max_tokens=DOCUMENT_BUDGET_TOKENS, extra_args={ARGUMENT: reply}
+            temperature=0, max_tokens=DOCUMENT_BUDGET_TOKENS, extra_args={EXTRA_ARGS_KEY: reply}
         )
         hasher = self.core.request_block_hasher
         self.core.add_request(Request(name, prompt, params, None, block_hasher=hasher))

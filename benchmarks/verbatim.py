@@ -35,7 +35,7 @@ def costs(vocabulary: Vocabulary, piece: dict[str, Any], characters: int) -> tup
     constraint = compile_schema({"type": "array", "items": piece}, vocabulary)
     drawn = sentences(characters)
     started = time.process_time()
-    bound = constraint.copying(bind(constraint.grammar, [". ".join(drawn)]))
+    bound = constraint.bound_to(bind(constraint.grammar, [". ".join(drawn)]))
     prepare_ms = (time.process_time() - started) * 1000
     copied = [each for each in drawn if len(each) <= 80][:20]
     return prepare_ms, microseconds_per_token(bound, copied, has_budget=False)

@@ -35,7 +35,7 @@ class Walk:
             if not allowed.any():
                 raise MatchError("no token is allowed")
             if count >= length and ending_text is None:
-                ending = EndingSearch(self.constraint.walker).ending(matcher.position)
+                ending = EndingSearch(self.constraint.parser).ending(matcher.position)
                 if ending is None:
                     raise MatchError("the document has no ending")
                 ending_text = ending.text
@@ -58,7 +58,7 @@ class Walk:
 
     def _draw(self, allowed: NDArray[np.bool_]) -> int:
         """Draws from the tokens with much punctuation 40% of the time, and the shortest 20%."""
-        punctuation, lengths = self.constraint.vocabulary.table(_token_features)
+        punctuation, lengths = self.constraint.vocabulary.cached(_token_features)
         choices, roll = allowed.nonzero()[0], self.random.random()
         if roll < 0.4:
             marks = punctuation[choices]

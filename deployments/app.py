@@ -28,10 +28,10 @@ def build(args: Settings) -> serve.Application:
         model.name: serve.deployment(Replica, **replica_options(model, args)).bind(model)
         for model in args.models
     }
-    return ingress_before(replicas, args)
+    return build_ingress(replicas, args)
 
 
-def ingress_before(replicas: Mapping[str, Any], args: Settings) -> serve.Application:
+def build_ingress(replicas: Mapping[str, Any], args: Settings) -> serve.Application:
     """`replicas` maps each model's name to its deployment, either bound or as a handle."""
     ingress = args.ingress
     deployment = serve.deployment(

@@ -1,6 +1,6 @@
 """Constrained decoding for JSON. It needs a tokenizer, but no engine and no server."""
 
-from processors.document_matcher import Matcher
+from processors.constraint import Constraint, compile_object, compile_schema
 from processors.errors import (
     AlteredValueError,
     BudgetError,
@@ -9,7 +9,7 @@ from processors.errors import (
     MatchError,
     SchemaError,
 )
-from processors.matcher import Constraint, compile_object, compile_schema
+from processors.matcher import Matcher
 from processors.tokens.vocabulary import Vocabulary
 
 __all__ = [

@@ -10,7 +10,7 @@ from processors.backends import llguidance_loader
 from processors.backends.interface import Backend
 from processors.backends.json_tables import JsonMachineBackend, JsonTables
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.budget.cut_points import CutPoint, cut_points_in_token
+from processors.document.cut_points import CutPoint, cut_points_in_token
 from processors.document.endings import Ending
 from processors.document.incremental_parser import IncrementalParser
 from processors.document.parse_state import IN_STRING, ParseState
@@ -24,15 +24,17 @@ class BaseConstraint:
 
     def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
         self.grammar, self.vocabulary = grammar, vocabulary
-        self.walker = IncrementalParser(grammar)
+        self.parser = IncrementalParser(grammar)
         self.new_backend = self._load_backend()
 
     def _load_backend(self) -> Callable[[], Backend]:
         """Loads the grammar, and returns a function that makes a backend for one document."""
         grammar, vocabulary = self.grammar, self.vocabulary
         if grammar.lark is None:
-            return partial(JsonMachineBackend, vocabulary.table(JsonTables, grammar.whitespace))
-        loaded = llguidance_loader.Loaded(grammar.lark, vocabulary.native, grammar.has_own_rules)
+            return partial(JsonMachineBackend, vocabulary.cached(JsonTables, grammar.whitespace))
+        loaded = llguidance_loader.LoadedGrammar(
+            grammar.lark, vocabulary.ll_tokenizer, grammar.has_own_rules
+        )
         return partial(LlguidanceBackend, loaded)
 
     @property
@@ -43,12 +45,12 @@ class BaseConstraint:
     @cached_property
     def shortest_ending(self) -> Ending:
         """The whole document with the fewest tokens that we can find."""
-        return find_shortest_document(self.walker, self.vocabulary)
+        return find_shortest_document(self.parser, self.vocabulary)
 
     @cached_property
     def smallest_budget(self) -> int:
         """The number of tokens that the shortest document takes."""
-        text = self.written(self.first_place, self.shortest_ending.text)
+        text = self.to_model_text(self.first_point, self.shortest_ending.text)
         return len(self.tokens_of(text))
 
     def is_in_verbatim_string(self, position: ParseState) -> bool:
@@ -66,28 +68,28 @@ class BaseConstraint:
     # `processors.notation` overrides them for tool calls in a model's own syntax.
 
     @property
-    def first_place(self) -> CutPoint:
+    def first_point(self) -> CutPoint:
         """The point before the document's first byte."""
-        return CutPoint(self.walker.start, 0)
+        return CutPoint(self.parser.start, 0)
 
-    def place_after(self, before: CutPoint, text: bytes) -> CutPoint | None:
+    def point_after(self, before: CutPoint, text: bytes) -> CutPoint | None:
         """The point that the model's `text` leads to, or None if the parser refuses that text."""
-        position = self.walker.walk(before.position, text)
+        position = self.parser.parse(before.position, text)
         if position is None:
             return None
         return CutPoint(position, before.size + len(text))
 
-    def places_in(self, before: CutPoint, token: int) -> Iterator[tuple[int, CutPoint]]:
+    def cut_points_in(self, before: CutPoint, token: int) -> Iterator[tuple[int, CutPoint]]:
         """Yields the points in `token` at which the document could be cut.
 
         Each point comes with the number of the token's bytes that precede it.
         """
         text = self.vocabulary.tokens[token]
-        for offset, position in cut_points_in_token(self.walker, before.position, text):
+        for offset, position in cut_points_in_token(self.parser, before.position, text):
             if not self.may_split_a_number(position, text):
                 yield offset, CutPoint(position, before.size + offset)
 
-    def written(self, point: CutPoint, json: bytes, to_the_end: bool = True) -> bytes:
+    def to_model_text(self, point: CutPoint, json: bytes, to_the_end: bool = True) -> bytes:
         """The text that the model would write at `point` in order to add `json`.
 
         `to_the_end` says that `json` is all the rest of the document.
@@ -96,7 +98,7 @@ class BaseConstraint:
 
     def tokens_of(self, text: bytes) -> list[int]:
         """Tokenizes a result of `to_model_text` into as few tokens as we can."""
-        return self.vocabulary.tokenize_briefly(text)
+        return self.vocabulary.tokenize_shortest(text)
 
     def texts_of(self, tokens: list[int]) -> list[bytes]:
         """The JSON that each of a document's tokens adds."""

@@ -17,24 +17,26 @@ from processors.errors import SchemaError
 from processors.grammars import lowering
 from processors.grammars.rules import Rules
 from processors.regex import search
+from processors.regex.errors import UnsupportedPatternError
 from processors.regex.patterns import containing
-from processors.regex.syntax import TEXT, UnsupportedPatternError
-from processors.regex.terms import NOTHING, RegexTerm, Words, word, words
-from processors.schema.algebra.algebra import Algebra, sealed
+from processors.regex.terms import NOTHING, TEXT, RegexTerm, Words, word, words
+from processors.schema.algebra.algebra import Algebra
+from processors.schema.algebra.sealing import sealed
 from processors.schema.algebra.shapes import Object, Role
 from processors.schema.grammar import Grammar
 from processors.schema.graph import lark_lowering
-from processors.schema.graph.build import Builder
+from processors.schema.graph.build import GraphBuilder
 from processors.schema.graph.nodes import Edge, Graph, Node, State
 from processors.schema.graph.prune import prune
 from processors.schema.layout import KeyOrder, Whitespace
 from processors.schema.scalars.strings import quote
-from processors.schema.source.client_schema import ClientSchema, Schema
+from processors.schema.source.client_schema import ClientSchema
+from processors.schema.source.subschemas import Schema
 from processors.schema.verbatim_keyword import VerbatimNode
 
 INPUT = "input"  # the one argument of a tool that takes text
 
-AddRoot = Callable[[Builder, Algebra], int]  # It adds the root's node, and returns its index.
+AddRoot = Callable[[GraphBuilder, Algebra], int]  # It adds the root's node, and returns its index.
 
 
 class _BuiltGraph(NamedTuple):
@@ -52,7 +54,7 @@ def schema_grammar(
     source: ClientSchema, whitespace: Whitespace, extra_keys: bool, key_order: KeyOrder = "auto"
 ) -> Grammar:
     algebra, graph, verbatim = _build_satisfiable(source, extra_keys, key_order, _add_value)
-    return _json_grammar(graph, verbatim, whitespace, checked_after=tuple(algebra.left))
+    return _json_grammar(graph, verbatim, whitespace, checked_after=tuple(algebra.checked_after))
 
 
 @cache
@@ -80,7 +82,7 @@ def calls_grammar(
     def member(key: str, value: int, following: int) -> Edge:
         return Edge(word(quote(key)), value, following, quote(key).encode())
 
-    builder = Builder(key_order)
+    builder = GraphBuilder(key_order)
     root = builder.add_node()
     end = builder.add_state(State(True, final=True))
     names: list[Edge] = []
@@ -95,7 +97,7 @@ def calls_grammar(
         arguments = member("arguments", value, end)
         name = builder.add_node(word(quote(tool.tool)))
         names.append(member("name", name, builder.add_state(State(True, (arguments,)))))
-        checked_after += [f"{tool.tool}#{pointer}" for pointer in algebra.left]
+        checked_after += [f"{tool.tool}#{pointer}" for pointer in algebra.checked_after]
     start = builder.add_state(State(True, tuple(names)))
     builder.nodes[root] = Node(NOTHING, (start,))
     builder.finish()
@@ -103,7 +105,7 @@ def calls_grammar(
     grammar = _json_grammar(graph, builder.verbatim, whitespace, tuple(checked_after))
     return replace(
         grammar,
-        most_calls=inf if is_parallel else 1,
+        max_calls=inf if is_parallel else 1,
         key_order=key_order,
         is_closable=not any(tool.tool in inputs for tool in tools),
     )
@@ -166,12 +168,12 @@ def _json_grammar(
     return Grammar(graph, lark, whitespace, checked_after=checked_after, verbatim=verbatim)
 
 
-def _add_value(builder: Builder, algebra: Algebra, schema: Schema | None = None) -> int:
+def _add_value(builder: GraphBuilder, algebra: Algebra, schema: Schema | None = None) -> int:
     root = algebra.source.root if schema is None else schema
     return builder.node(algebra, algebra.refs(root, Role.DESCRIBES))
 
 
-def _add_object(builder: Builder, algebra: Algebra) -> int:
+def _add_object(builder: GraphBuilder, algebra: Algebra) -> int:
     """Adds a node for only the schema's objects, because a tool's arguments are always one."""
     node_index = builder.add_node()
     shapes = algebra.expand(algebra.refs(algebra.source.root, Role.DESCRIBES))
@@ -183,7 +185,7 @@ def _add_object(builder: Builder, algebra: Algebra) -> int:
 
 
 def _build(algebra: Algebra, key_order: KeyOrder, add_root: AddRoot) -> _BuiltGraph:
-    builder = Builder(key_order)
+    builder = GraphBuilder(key_order)
     add_root(builder, algebra)
     builder.finish()
     graph, gave_up = without_unfillable(prune(builder.nodes, builder.states))
@@ -217,7 +219,7 @@ def _build_satisfiable(
         built = attempt(extra_keys=True)
     # A narrowed graph may be empty by mistake, and one that leaves keywords to the final check may
     # have documents by mistake. In those cases only, we look for a proof that the schema is empty.
-    may_be_wrong = built.algebra.narrowed if built.is_empty else bool(built.algebra.left)
+    may_be_wrong = built.algebra.narrowed if built.is_empty else bool(built.algebra.checked_after)
     if may_be_wrong and source.proven_empty:
         raise _unsatisfiable_error(built.algebra)
     if built.is_empty and built.algebra.narrowed:

@@ -1,102 +1,128 @@
-"""Compiles a schema into a `Constraint`, which starts one matcher for each document."""
+"""The matchers that follow one document token by token, and give the mask for each step."""
 
-from copy import copy
-from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from processors.base_constraint import BaseConstraint
-from processors.budget.budget_matcher import BudgetMatcher
-from processors.compile import object_grammar, schema_grammar
+from processors.checkpoint import Restore
 from processors.document.canonical_tokens import CanonicalTokenizationMask
-from processors.document.incremental_parser import IncrementalParser
-from processors.document.json_parser import JsonParser
+from processors.document.cut_points import CutPoint
+from processors.document.json_state_source import JsonStateSource
 from processors.document.parse_state import ParseState
-from processors.document.semantic_masks import SemanticMasks
-from processors.document_matcher import JsonMatcher, VerbatimMatcher
-from processors.document_matcher import Matcher as Matcher
-from processors.masking.table import StateTable
-from processors.schema.grammar import Grammar
-from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import ClientSchema, serialise
-from processors.tokens.vocabulary import Vocabulary
-from processors.verbatim.binding import Binding
-from processors.verbatim.copier import Copier
-
-_TableAndSource = tuple[StateTable[ParseState], JsonParser]
+from processors.masking.cursor import Cursor, StateSource
+from processors.masking.table import PositionT, StateTable
+from processors.masking.token_mask import MaskPool, TokenMask
+from processors.tokens import bitmask
+from processors.tokens.bitmask import Mask
+from processors.verbatim.copier import Copier, Copy
 
 
-class Constraint(BaseConstraint):
-    """A grammar that is ready for one vocabulary. Its matchers share the masks they compute."""
+class Matcher(Cursor[Any]):
+    """Follows one document token by token. `Constraint.start` makes one."""
 
-    def __init__(self, grammar: Grammar, vocabulary: Vocabulary) -> None:
-        super().__init__(grammar, vocabulary)
-        self.guards = SemanticMasks(self.walker, vocabulary) if grammar.needs_guards else None
-        self.usual_tokens = {
-            lone_brackets: CanonicalTokenizationMask(self.walker, vocabulary, lone_brackets)
-            for lone_brackets in (False, True)
-        }
-        self.copier: Copier | None = None  # Only a result of `bound_to` has one.
-        # Each way to mask non-canonical tokens needs a table of its own. The table under None does
-        # not mask them, and is for `VerbatimMatcher`.
-        self._tables: dict[CanonicalTokenizationMask | None, _TableAndSource] = {
-            mask: (StateTable(), JsonParser(self.walker, vocabulary, self.guards, mask))
-            for mask in (None, *self.usual_tokens.values())
-        }
-        # `bound_to` copies this prototype. It shares all of the above, but it is never used, so it
-        # has no cached properties, whose values would be wrong for a request's text.
-        self._prototype = copy(self)
+    def __init__(
+        self,
+        constraint: BaseConstraint,
+        table: StateTable[PositionT],
+        source: StateSource[PositionT],
+    ) -> None:
+        super().__init__(table, source, constraint.new_backend, constraint.vocabulary)
+        self.constraint = constraint
 
-    def start(self, budget: int | None = None, *, lone_brackets: bool = True) -> Matcher:
-        """Returns a matcher at the start of a new document.
+    @property
+    def point(self) -> CutPoint:
+        """The point in the document that the tokens so far have reached."""
+        raise NotImplementedError
 
-        With a `budget`, the masks steer the document to end within that many tokens. BudgetError is
-        raised if no document fits. Turn `lone_brackets` off when a model is writing, so that a
-        token that is only `{` or `[` is masked: `CanonicalTokenizationMask` says why.
+    @property
+    def position(self) -> ParseState:
+        return self.point.position
+
+    @property
+    def held(self) -> bytes:
+        """JSON that later tokens could still change, and that ending the document here would add.
+
+        Only a tool call in a model's own syntax has any.
         """
-        canonical_mask = self.usual_tokens[lone_brackets]
-        if self.copier:
-            assert budget is None, "an ending that fits a budget may not be in the request's text"
-            table, source = self._tables[None]
-            return VerbatimMatcher(self, table, source, self.copier, canonical_mask)
-        table, source = self._tables[canonical_mask]
-        if budget is None:
-            return JsonMatcher(self, table, source)
-        return BudgetMatcher(self, table, source, budget)
+        return b""
 
-    def copying(self, binding: Binding) -> "Constraint":
-        """Returns a constraint whose `x-verbatim` strings must copy from one request's text.
+    @property
+    def is_whole(self) -> bool:
+        """Whether the document may end here."""
+        return self.state.is_whole
 
-        The result shares this constraint's tables, unless the binding has a grammar of its own. Its
-        `start` takes no budget.
-        """
-        unbound = type(self)(binding.grammar, self.vocabulary) if binding.grammar else self
-        bound = copy(unbound._prototype)
-        bound._prototype = unbound._prototype
-        bound.grammar = replace(bound.grammar, fillers=binding.fillers)
-        bound.walker = IncrementalParser(bound.grammar)
-        bound.copier = Copier(binding, bound.walker, self.vocabulary)
-        return bound
+    @property
+    def is_over(self) -> bool:
+        """Whether the document must end here."""
+        return self.state.is_over
+
+    def allowed(self) -> NDArray[np.bool_]:
+        """For each token id, whether that token may come next."""
+        bits = self._vocabulary.cached(MaskPool).bits_of(self.mask())
+        return bitmask.unpack(bits, self._vocabulary.size)
+
+    def fill(self, mask: Mask) -> None:
+        """Writes the allowed tokens into the caller's `mask`, as one bit for each token."""
+        self.mask().write(mask)
+
+    def forced(self) -> tuple[int, ...]:
+        """The next tokens, as far as the masks are known to leave no choice."""
+        return self.state.forced
 
 
-def compile_schema(
-    schema: Any,
-    vocabulary: Vocabulary,
-    *,
-    extra_keys: bool = False,
-    whitespace: Whitespace = "spaced",
-    key_order: KeyOrder = "auto",
-) -> Constraint:
-    """Compiles a JSON Schema for a vocabulary. Raises SchemaError if the schema cannot be used.
+class JsonMatcher(Matcher):
+    """Follows a document that is written as it is, and not in a model's own call syntax."""
 
-    The work is done in the caller's process, with no limits. The server runs the same steps in a
-    sandbox.
+    @property
+    def point(self) -> CutPoint:
+        return CutPoint(self.state.position, self.size)
+
+
+class VerbatimMatcher(JsonMatcher):
+    """Narrows the shared masks, so that `x-verbatim` strings copy from one request's text.
+
+    Its `table` must not mask non-canonical tokens. This matcher masks those itself, afterwards,
+    because which of them can be spared depends on what the request's text has left.
     """
-    if key_order not in get_args(KeyOrder):
-        raise ValueError(f"key_order must be one of {get_args(KeyOrder)}, not {key_order!r}")
-    grammar = schema_grammar(ClientSchema(serialise(schema)), whitespace, extra_keys, key_order)
-    return Constraint(grammar, vocabulary)
 
+    def __init__(
+        self,
+        constraint: BaseConstraint,
+        table: StateTable[ParseState],
+        source: JsonStateSource,
+        copier: Copier,
+        canonical_mask: CanonicalTokenizationMask,
+    ) -> None:
+        super().__init__(constraint, table, source)
+        self._copier, self._canonical_mask = copier, canonical_mask
+        self._copy_in_progress: Copy | None = None
 
-def compile_object(vocabulary: Vocabulary, *, whitespace: Whitespace = "spaced") -> Constraint:
-    """Returns the constraint that accepts any JSON object, as `json_object` asks for."""
-    return Constraint(object_grammar(whitespace), vocabulary)
+    def mask(self) -> TokenMask:
+        shared, position = super().mask(), self.state.position
+        if self.state.is_over:
+            return shared
+        mask = self._copier.narrowed(position, self._copy_in_progress, shared)
+        if not self._canonical_mask.applies_at(position):
+            return mask
+        pool = self._vocabulary.cached(MaskPool)
+        bits = pool.bits_of(mask)
+        self._canonical_mask.apply(position, bits)
+        return pool.intern(bits)
+
+    def advance(self, token: int) -> None:
+        before = self.state.position
+        super().advance(token)
+        self._copy_in_progress = self._copier.after(
+            self._copy_in_progress, before, self.last_json, self.state.position
+        )
+
+    def checkpoint(self) -> Restore:
+        restore_cursor, copy_in_progress = super().checkpoint(), self._copy_in_progress
+
+        def restore() -> None:
+            restore_cursor()
+            self._copy_in_progress = copy_in_progress
+
+        return restore

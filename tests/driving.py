@@ -30,7 +30,7 @@ def is_valid(schema, text):
 
 
 def tokens_of(vocabulary, text):
-    return vocabulary.native.tokenize_str(text)
+    return vocabulary.ll_tokenizer.tokenize_str(text)
 
 
 def walk(matcher, tokens):
@@ -71,8 +71,8 @@ def sample(constraint, seed, limit, budget=None, liked=b'",]}'):
         allowed = matcher.allowed().nonzero()[0]
         if not len(allowed):
             raise MatchError(f"a dead end after {text_of(vocabulary, tokens)!r}")
-        taste = vocabulary.table(_taste, liked)[allowed] * (random.random() < 0.5)
-        logits = random.random(len(allowed)) + taste + vocabulary.table(_control_taste)[allowed]
+        taste = vocabulary.cached(_taste, liked)[allowed] * (random.random() < 0.5)
+        logits = random.random(len(allowed)) + taste + vocabulary.cached(_control_taste)[allowed]
         tokens.append(int(allowed[logits.argmax()]))
         matcher.advance(tokens[-1])
     return tokens, matcher

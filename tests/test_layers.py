@@ -3,8 +3,9 @@
 import ast
 import subprocess
 import sys
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
-from itertools import chain
+from os.path import commonprefix
 
 import pytest
 
@@ -12,12 +13,13 @@ from benchmarks.servers import ROOT
 
 PARTS = {
     "processors": """
-        errors checkpoint tokens regex schema backends masking grammars document verbatim closing
-        compile matcher __init__ notation alteration reply transformers vllm
+        errors checkpoint tokens regex schema backends masking grammars document verbatim compile
+        base_constraint matcher budget constraint extended_constraint __init__ notation alteration
+        reply transformers vllm
     """,
     "deployments": """
-        __init__ cache children garbage local protocol visit turns threads usage config placement
-        routing ingress replica app reference batch cli
+        __init__ support local protocol config tenancy serve_internals placement routing ingress
+        replica app reference jobs cli
     """,
 }
 LAYERS = [f"{package}.{name}" for package, names in PARTS.items() for name in names.split()]
@@ -28,14 +30,9 @@ MODULES = {
 }
 
 
-def is_for_types(statement):
-    return isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING"
-
-
 def imported_by(module):
-    """Dotted names, those inside functions too. Ours are resolved to their files."""
-    statements = [each for each in MODULES[module].body if not is_for_types(each)]
-    for node in chain.from_iterable(map(ast.walk, statements)):
+    """Dotted names, those in functions and under TYPE_CHECKING too. Ours resolve to their files."""
+    for node in ast.walk(MODULES[module]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -58,9 +55,23 @@ def test_no_part_imports_a_later_one():
     assert upward == []
 
 
-def test_no_modules_import_each_other_in_a_cycle():
-    graph = {module: set(imported_by(module)) & MODULES.keys() for module in MODULES}
-    assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()
+def test_at_no_depth_do_two_files_or_folders_depend_on_each_other():
+    """An import counts for the two neighbours at which the paths of its two ends part."""
+    graph = defaultdict(set)
+    for module in MODULES:
+        for name in set(imported_by(module)) & MODULES.keys() - {module}:
+            ends = module.split("."), name.split(".")
+            depth = len(commonprefix(ends)) + 1
+            importer, imported = (".".join(path[:depth]) for path in ends)
+            graph[importer].add(imported)
+    TopologicalSorter(graph).prepare()  # It raises CycleError, which names the parts.
+    assert "deployments.ingress.dialects" in graph["deployments.ingress.http"]
+
+
+def test_no_folder_is_a_flat_heap():
+    sizes = Counter(module.rpartition(".")[0] for module in MODULES)
+    del sizes["deployments.replica.families"]  # It has a file for each value of `tool_syntax`.
+    assert {folder: size for folder, size in sizes.items() if size >= 24} == {}
 
 
 def test_in_processors_only_one_folder_imports_vllm():

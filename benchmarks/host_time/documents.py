@@ -179,7 +179,7 @@ class Documents:
             case = WORKLOADS[0].case(random)
             binding = bind(base.grammar, [f"{FILLER}\n{case.prompt}"])
             tokens, forced_start = self._tokenize(
-                structure, base.copying(binding), json.dumps(case.answer)
+                structure, base.bound_to(binding), json.dumps(case.answer)
             )
             stock_params = {"json": json.dumps(WORKLOADS[0].schema)}
             documents.append(

@@ -30,11 +30,11 @@ from benchmarks.servers import SMALL_MODEL
 from benchmarks.step_loop import StepLoop
 from processors import Vocabulary
 from processors.alteration.conflicts import ruled_nodes
-from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.params import EXTRA_ARGS_KEY, ReplyParams
 from processors.reply.structure import OutputStructure
 from processors.vllm import setup
-from processors.vllm.grammar_store import Bound, GrammarStore, vocabulary_of
-from processors.vllm.jump_policy import capture_room_for_jumps
+from processors.vllm.grammar_store import BoundGrammar, GrammarStore, load_vocabulary
+from processors.vllm.jump_policy import add_graph_sizes_for_jumps
 
 TOKENIZER, VOCABULARY_SIZE = "ibm-granite/granite-4.0-350m", 100_352
 CONTEXT_TOKENS, BLOCK_TOKENS, KV_BLOCKS, MAX_BATCHED_TOKENS = 18_432, 16, 20_000, 8192
@@ -62,7 +62,7 @@ def base_config() -> VllmConfig:
 
 @cache
 def vocabulary() -> Vocabulary:
-    return vocabulary_of(base_config().model_config)
+    return load_vocabulary(base_config().model_config)
 
 
 def _config(rows: int, drafts: int) -> VllmConfig:
@@ -77,7 +77,7 @@ def _config(rows: int, drafts: int) -> VllmConfig:
         True,
     )
     config.compilation_config.cudagraph_capture_sizes = [min(2 * rows * (1 + drafts), 512)]
-    capture_room_for_jumps(config)
+    add_graph_sizes_for_jumps(config)
     if drafts:
         config.speculative_config = SpeculativeConfig(
             method="ngram", num_speculative_tokens=drafts, prompt_lookup_max=2
@@ -168,7 +168,7 @@ class TimedEngine:
         self._runner.replies[name] = document.tokens
         params = SamplingParams(max_tokens=BUDGET_TOKENS)
         if self._kind == "ours":
-            params.extra_args = {ARGUMENT: self._reply_params(name, document)}
+            params.extra_args = {EXTRA_ARGS_KEY: self._reply_params(name, document)}
         elif self._kind == "stock":
             params.structured_outputs = StructuredOutputsParams(**document.stock_params)
             params.structured_outputs._backend = "xgrammar"
@@ -190,7 +190,10 @@ class TimedEngine:
             handle = self._handles[document.grammar] = name
             self._grammars.load(handle, document.grammar).result()
         if document.binding:
-            pickled, handle = pickle.dumps(Bound(handle, pickle.dumps(document.binding))), "bound"
+            pickled, handle = (
+                pickle.dumps(BoundGrammar(handle, pickle.dumps(document.binding))),
+                "bound",
+            )
             # Binding runs on another thread, but it holds the GIL, so it counts as the loop's time.
             started = time.process_time()
             self._grammars.load(handle, pickled).result()

@@ -17,8 +17,12 @@ from vllm.v1.worker.gpu.states import RequestState
 from vllm.v1.worker.gpu.structured_outputs import _build_grammar_mapping
 
 from processors.vllm import patches
-from processors.vllm.logits_processor_v2 import JsonLogitsProcessor
-from processors.vllm.messages import FORCED_RUNS, MeasuredOutput, batch_shape
+from processors.vllm.logits_processor_v2 import MaskLogitsProcessorV2
+from processors.vllm.messages import (
+    FORCED_RUNS_ATTRIBUTE,
+    RunnerOutputWithMeasurements,
+    batch_shape,
+)
 
 DRAFT_ACCURACY = 0.7  # the chance that a draft token is right
 
@@ -71,12 +75,12 @@ class ScriptedRunner:
         self._sequences: dict[str, SimpleNamespace] = {}
         self._latest_drafts, self._random = DraftTokenIds([], []), Random(0)
         rows = shape.max_requests * shape.rows_per_request
-        self._stock_masks = torch.empty((rows, shape.words), dtype=torch.int32)
+        self._stock_masks = torch.empty((rows, shape.mask_words), dtype=torch.int32)
         self._receive_masks: Callable[[Any], Any] = self._upload_stock_masks
         if is_ours:
-            self._patch(JsonLogitsProcessor(config, self.req_states))
+            self._patch(MaskLogitsProcessorV2(config, self.req_states))
 
-    def _patch(self, processor: JsonLogitsProcessor) -> None:
+    def _patch(self, processor: MaskLogitsProcessorV2) -> None:
         penalties = SimpleNamespace(use_penalty=np.zeros(self.req_states.max_num_reqs, bool))
         patched = SimpleNamespace(
             req_states=self.req_states,
@@ -105,7 +109,7 @@ class ScriptedRunner:
                 computed=new.num_computed_tokens,
                 drafts=[],
             )
-        for name, start, tokens in getattr(step, FORCED_RUNS, ()):
+        for name, start, tokens in getattr(step, FORCED_RUNS_ATTRIBUTE, ()):
             self._sequences[name].length = start + len(tokens)
             self._sequences[name].computed = start
 
@@ -138,7 +142,7 @@ class ScriptedRunner:
         rows = {name: row for row, name in enumerate(names)}
         # The model's first choice is always the token that it writes.
         measurements = {name: [[token, 0.0] for token in sampled[rows[name]]] for name in measured}
-        return MeasuredOutput(names, rows, sampled, measurements=measurements)
+        return RunnerOutputWithMeasurements(names, rows, sampled, measurements=measurements)
 
     def take_draft_token_ids(self) -> DraftTokenIds:
         return self._latest_drafts

@@ -77,8 +77,8 @@ def _run_service(
 ) -> None:
     """Deploys the service under a name and a route of its own, to replace no other application."""
     from ray import serve
-    from ray.serve.context import _get_global_client
 
+    from deployments.serve_internals.cluster_state import is_serve_running, proxy_http_options
     from deployments.tenancy.api_keys import load_keys
 
     check_model(arguments.model)
@@ -87,13 +87,12 @@ def _run_service(
     name = f"strictserve-batch-{secrets.token_hex(4)}"
     service = Service(console, arguments.verbose, address or "local", name)
     _set_replica_counts(settings, arguments.replicas)
-    # Serve has no public way to ask whether it runs, or where its proxies listen.
-    starts_serve = not _get_global_client(raise_if_no_controller_running=False)
+    starts_serve = not is_serve_running()
     try:
         if starts_serve:
             load_keys(settings, arguments.host)
             service.listen(arguments.host, check_port(arguments.host, arguments.port or 0))
-        http = _get_global_client().http_config
+        http = proxy_http_options()
         load_keys(settings, http.host)
         service.deploy(settings, f"/{name}")
         job_socket.sendall(f"{url_of(http.host, http.port)}/{name}/v1\n".encode())
@@ -109,10 +108,10 @@ def _run_service(
 
 
 def _set_replica_counts(settings: "Settings", replicas: int | None) -> None:
-    from ray._private.state import available_resources_per_node
+    from deployments.serve_internals.cluster_state import free_resources_by_node
 
     (model,) = settings.models
-    replicas = replicas or replicas_that_fit(model.gpus, available_resources_per_node().values())
+    replicas = replicas or replicas_that_fit(model.gpus, free_resources_by_node())
     model.autoscaling = {"min_replicas": replicas, "max_replicas": replicas}
     settings.ingress.autoscaling = {
         "min_replicas": math.ceil(replicas / MODEL_REPLICAS_PER_INGRESS),

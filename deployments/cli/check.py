@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from deployments.cli.schema_files import to_json_text
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
 from deployments.protocol.requests import Format, GrammarSpec, Tool
 from processors import Constraint, SchemaError, Vocabulary
@@ -22,10 +22,11 @@ from processors.compile import shortest_document
 from processors.errors import shorten, show
 from processors.schema.grammar import Grammar
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import ClientSchema, serialise
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.envelopes import Envelope, refuse_wrapper, unwrap, wrapper_kind
 from processors.schema.source.exact_numbers import parse_float
 from processors.schema.source.lint import likely_mistakes
+from processors.schema.source.schema_text import serialise
 
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ def run_check(
     spec = partial(GrammarSpec, whitespace=whitespace, extra_keys=extra_keys, key_order=key_order)
 
     async def run() -> bool:
-        pool = Pool(1, CPU_SECONDS, MEMORY_MB)
+        pool = SandboxPool(1, CPU_SECONDS, MEMORY_MB)
         try:
             return await _SchemaChecker(pool, spec, vocabulary).check_file(text, file)
         finally:
@@ -65,7 +66,7 @@ def run_check(
 class _SchemaChecker:
     """Compiles schemas in the sandbox, and prints what it finds out about each."""
 
-    pool: Pool
+    pool: SandboxPool
     make_spec: Callable[[Format | tuple[Tool, ...]], GrammarSpec]
     vocabulary: Vocabulary | None
 

@@ -25,9 +25,9 @@ from deployments.jobs.extract.job import ExtractionJob
 from deployments.jobs.extract.output import OutputTable
 from deployments.jobs.extract.schema import ExtractionSchema
 from processors.errors import SchemaError
-from processors.schema.source.client_schema import serialise
 from processors.schema.source.envelopes import unwrap, wrapper_kind
 from processors.schema.source.exact_numbers import parse_float
+from processors.schema.source.schema_text import serialise
 
 _PYTHON_NAME = re.compile(r"[\w.]+:[\w.]+")
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import yaml
 
 from processors.errors import SchemaError
-from processors.schema.source.client_schema import refuse_constant, serialise
 from processors.schema.source.exact_numbers import parse_float
+from processors.schema.source.schema_text import refuse_constant, serialise
 
 _SCALAR_PATTERNS_BY_TAG = {
     "null": r"~|null|Null|NULL|",

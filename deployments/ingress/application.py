@@ -15,13 +15,13 @@ from deployments.ingress.dialects.registry import DIALECTS, Dialect
 from deployments.ingress.http.authentication import (
     OPEN_PATHS,
     AdmissionMiddleware,
-    Attend,
+    AdmitRequest,
     RequireKey,
     error_response,
     route_path,
 )
 from deployments.ingress.http.count_tokens_routes import add_counting
-from deployments.ingress.http.error_middleware import AnswerFailures
+from deployments.ingress.http.error_middleware import ErrorMiddleware
 from deployments.ingress.http.model_routes import add_model_routes
 from deployments.ingress.http.openapi import document
 from deployments.ingress.http.origins import RefuseForeignOrigins
@@ -61,7 +61,7 @@ def create_app(
     playground: bool = False,
     ignores_unknown: bool = False,
     ask_store: AskStore | None = None,
-    attend: Attend | None = None,
+    attend: AdmitRequest | None = None,
     local_only: bool = False,
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
@@ -75,7 +75,7 @@ def create_app(
     add_model_routes(app, service)
     if playground:
         add_playground(app, service, reader)
-    app.add_middleware(AnswerFailures, count=service.count)
+    app.add_middleware(ErrorMiddleware, count=service.count)
     if attend:
         app.add_middleware(AdmissionMiddleware, attend=attend)
     if keys:

@@ -20,7 +20,7 @@ class ModelHandle:
 
     def __init__(self, settings: ModelSettings, handle: DeploymentHandle) -> None:
         self.settings, self.handle = settings, handle
-        self.may_sleep = settings.autoscaling.get("min_replicas") == 0
+        self.scales_to_zero = settings.autoscaling.get("min_replicas") == 0
         self.generate = self._method("generate")
         self.tokenize = self._method("tokenize")
         self.detokenize = self._method("detokenize")
@@ -40,7 +40,7 @@ class ModelHandle:
     async def reads_images(self, patience_s: float) -> bool:
         """Only a replica knows, so the first call asks one."""
         if self._reads_images is None:
-            self._reads_images = await ask(self._method("reads_images"), patience=patience_s)
+            self._reads_images = await ask(self._method("reads_images"), timeout_s=patience_s)
         return self._reads_images
 
     def _method(self, name: str) -> DeploymentHandle:
@@ -59,9 +59,9 @@ class ModelHandle:
         configured = self.settings.engine.get("max_model_len")
         if isinstance(configured, int) and configured > 0:
             return configured
-        if not self.may_sleep:
+        if not self.scales_to_zero:
             with suppress(ApiError):
-                call = partial(ask, self._get_max_model_len, patience=MODEL_CARD_TIMEOUT_S)
+                call = partial(ask, self._get_max_model_len, timeout_s=MODEL_CARD_TIMEOUT_S)
                 self._last_max_model_len = await self._max_model_len_call.run(call)
         return self._last_max_model_len
 

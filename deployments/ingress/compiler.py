@@ -11,7 +11,7 @@ from deployments.config import IngressSettings
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
 from deployments.support.single_flight import SingleFlight
@@ -41,8 +41,8 @@ def cache_key(spec: GrammarSpec) -> str:
 class Compiler:
     def __init__(self, settings: IngressSettings, metrics: Metrics) -> None:
         cpu_s, memory_mb = settings.schema_cpu_s, settings.schema_memory_mb
-        self._quick_pool = Pool(2, min(QUICK_COMPILE_CPU_S, cpu_s), memory_mb)
-        self._slow_pool = Pool(1, cpu_s, memory_mb)
+        self._quick_pool = SandboxPool(2, min(QUICK_COMPILE_CPU_S, cpu_s), memory_mb)
+        self._slow_pool = SandboxPool(1, cpu_s, memory_mb)
         self._metrics = metrics
         self._cache: SizedCache[str, Compiled | SchemaError] = SizedCache(
             settings.schema_cache_mb * 2**20
@@ -74,7 +74,7 @@ class Compiler:
             try:
                 result = await self._quick_pool.run(compile_spec, key, spec)
             except LimitError:
-                if self._slow_pool.turns.own_waiting >= MAX_SLOW_WAITING_PER_TENANT:
+                if self._slow_pool.semaphore.tenant_queue_len >= MAX_SLOW_WAITING_PER_TENANT:
                     slow_schemas = f"schemas that need over {QUICK_COMPILE_CPU_S} s"
                     raise _backlog_error(f"{MAX_SLOW_WAITING_PER_TENANT} {slow_schemas}") from None
                 result = await self._slow_pool.run(compile_spec, key, spec)

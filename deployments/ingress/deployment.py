@@ -9,11 +9,11 @@ from ray.serve.handle import DeploymentHandle
 from deployments.config import Settings
 from deployments.ingress.application import create_app
 from deployments.ingress.http.admission import Admission
-from deployments.ingress.service import Service
+from deployments.ingress.service import IngressService
 from deployments.ingress.stored_responses.store import ask_store
 from deployments.serve_internals.cluster_state import proxy_http_options
 from deployments.serve_internals.inline_body import accept_inline_bodies
-from deployments.support.gc_tuning import collect_less_often
+from deployments.support.gc_tuning import raise_gc_threshold
 from deployments.tenancy.api_keys import load_keys
 from deployments.tenancy.limits.coordinator_actor import CoordinatorActor
 
@@ -26,14 +26,14 @@ class Ingress:
         handles: dict[str, DeploymentHandle],
         store: DeploymentHandle | None,
     ) -> None:
-        collect_less_often()
+        raise_gc_threshold()
         accept_inline_bodies()
         keys = load_keys(settings, proxy_http_options().host)
         max_body_bytes = int(settings.ingress.max_body_mb * 2**20)
-        self._service = Service(settings, handles)
+        self._service = IngressService(settings, handles)
         coordinator = CoordinatorActor()
         self._admission = Admission(
-            keys, self._service.count, coordinator.settle, coordinator.name, settings.ingress.traces
+            keys, self._service.count, coordinator.sync, coordinator.name, settings.ingress.traces
         )
         if self._admission.has_limits:
             await coordinator.start()

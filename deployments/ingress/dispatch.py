@@ -18,7 +18,7 @@ from deployments.serve_internals.call_acceptance import wait_until_accepted
 
 
 @asynccontextmanager
-async def finishing_by(deadline: float) -> AsyncIterator[None]:
+async def enforce_deadline(deadline: float) -> AsyncIterator[None]:
     """Applies a request's deadline to work in the ingress, as `dispatch` does for a replica."""
     try:
         async with asyncio.timeout_at(deadline):
@@ -31,10 +31,10 @@ def _deadline_exceeded() -> ApiError:
     return ApiError("deadline_exceeded", "The request did not finish in time.")
 
 
-async def ask(method: DeploymentHandle, *arguments: Any, patience: float) -> Any:
+async def ask(method: DeploymentHandle, *arguments: Any, timeout_s: float) -> Any:
     """Calls a method that has one answer. The timeout applies to queueing, and again after it."""
-    admit_by = asyncio.get_running_loop().time() + patience
-    batches = dispatch(method, *arguments, admit_by=admit_by, deadline=admit_by + patience)
+    admit_by = asyncio.get_running_loop().time() + timeout_s
+    batches = dispatch(method, *arguments, admit_by=admit_by, deadline=admit_by + timeout_s)
     async with aclosing(batches):
         ((answer,),) = [batch async for batch in batches]
     return answer

@@ -6,7 +6,7 @@ from deployments.ingress import inline_validation
 from deployments.ingress.dialects.common.writer import usage
 from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.jobs import DocumentToCheck, check_all
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Call, Choice, Transcript
 from deployments.protocol.requests import Chat, Format, OnLength, ValidatedRequest
@@ -15,7 +15,7 @@ from processors.schema.verbatim_keyword import VERBATIM
 
 
 async def check(
-    task: ValidatedRequest, transcript: Transcript, on_length: OnLength, pool: Pool
+    task: ValidatedRequest, transcript: Transcript, on_length: OnLength, pool: SandboxPool
 ) -> None:
     """Raises ApiError with the code `json_validate_failed`, or SandboxError."""
     documents: list[DocumentToCheck] = []

@@ -47,7 +47,7 @@ def without_past_images(chat: Chat) -> Chat:
     return replace(chat, messages=messages)
 
 
-async def with_files(generation: GenerateRequest, limits: ImageLimits) -> GenerateRequest:
+async def with_image_files(generation: GenerateRequest, limits: ImageLimits) -> GenerateRequest:
     """Raises an ApiError that names the first image at fault."""
     chat = generation.prompts
     if not isinstance(chat, Chat) or not (images := chat.images):

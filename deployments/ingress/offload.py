@@ -12,13 +12,13 @@ from deployments.tenancy.fair_threads import FairThreads
 T = TypeVar("T")
 
 THREADS = 2
-LARGE = 64 << 10  # Work on less data takes about as long as handing it to a thread.
+LARGE_BYTES = 64 << 10  # Work on less data takes about as long as handing it to a thread.
 
-_threads = FairThreads("offload", THREADS, per_key=1)
+_threads = FairThreads("offload", THREADS, per_tenant=1)
 offload = _threads.run
-turns = _threads.turns
+semaphore = _threads.semaphore
 
 
 async def offload_if_large(size: int, work: Callable[[], T]) -> T:
     """`size` is roughly the bytes that the work reads or writes."""
-    return await offload(work) if size > LARGE else work()
+    return await offload(work) if size > LARGE_BYTES else work()

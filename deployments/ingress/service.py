@@ -14,14 +14,14 @@ from deployments.config import Settings
 from deployments.ingress import final_check
 from deployments.ingress.catalog import catalog
 from deployments.ingress.compiler import Compiler, refusal
-from deployments.ingress.dispatch import ask, dispatch, finishing_by
-from deployments.ingress.images import past_images, with_files, without_past_images
+from deployments.ingress.dispatch import ask, dispatch, enforce_deadline
+from deployments.ingress.images import past_images, with_image_files, without_past_images
 from deployments.ingress.metrics import Metrics
 from deployments.ingress.offload import offload_if_large
 from deployments.ingress.replica_request import PreparedRequest, grammar_spec, prepare
 from deployments.ingress.reply_size import check_logprobs
 from deployments.ingress.respacing import Respacer, is_respaced
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.ingress.sources import with_sources
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.events import (
@@ -42,7 +42,7 @@ from deployments.protocol.requests import (
     ValidatedRequest,
 )
 from deployments.support.single_flight import SingleFlight
-from deployments.tenancy.cache_salt import in_namespace
+from deployments.tenancy.cache_salt import with_cache_namespace
 from deployments.tenancy.request_context import current_context
 from deployments.tenancy.usage import Usage
 from processors.errors import SchemaError
@@ -50,14 +50,14 @@ from processors.errors import SchemaError
 MAX_DETOKENIZED_TOKENS = 1_000_000  # A tokenizer holds the interpreter's lock while it decodes.
 
 
-class Service:
+class IngressService:
     def __init__(self, settings: Settings, handles: Mapping[str, DeploymentHandle]) -> None:
         self._limits = limits = settings.ingress
         self._models = catalog(settings, handles)
         self._metrics = Metrics()
         self._compiler = Compiler(limits, self._metrics)
         # One key's slow checks always leave a process for the other keys.
-        self._checkers = Pool(3, limits.schema_cpu_s, limits.schema_memory_mb, per_key=2)
+        self._checkers = SandboxPool(3, limits.schema_cpu_s, limits.schema_memory_mb, per_tenant=2)
         self._status = SingleFlight[ServeStatus]()
 
     @property
@@ -81,34 +81,34 @@ class Service:
         for model in self._models.values():
             handle = model.handle
             deployment = status.applications[handle.app_name].deployments[handle.deployment_name]
-            if not (model.may_sleep or deployment.replica_states.get("RUNNING")):
+            if not (model.scales_to_zero or deployment.replica_states.get("RUNNING")):
                 raise ApiError("no_replica", "A model has no running replica.")
 
     async def check_format(self, model: str, format: Format) -> Compiled:
         """Compiles it as a request to that model would, with no replica. Raises ApiError."""
         spec = grammar_spec(format, self._models[model].settings.json_options)
-        async with finishing_by(self._deadline()):
+        async with enforce_deadline(self._deadline()):
             return (await self._compiler.compile(spec))[0]
 
     async def tokenize(self, task: ValidatedRequest, with_names: bool = False) -> Tokenized:
         """Returns the request's prompt, with the schema, tools and images, as generating would."""
         options = self._options(task)
         task, _ = await self._with_inputs(task, options)
-        async with finishing_by(self._deadline()):
+        async with enforce_deadline(self._deadline()):
             prepared, document, _, _ = await self._prepare(task, options)
         schema = document.schema if document else None
         request = PromptRequest(
             prepared.generation, schema, options.schema_in_prompt, current_context().tenant
         )
         method = self._models[task.model].tokenize
-        return await ask(method, request, with_names, patience=self._limits.queue_timeout_s)
+        return await ask(method, request, with_names, timeout_s=self._limits.queue_timeout_s)
 
     async def detokenize(self, model: str, ids: list[int]) -> str:
         if len(ids) > MAX_DETOKENIZED_TOKENS:
             rule = f"the limit is {MAX_DETOKENIZED_TOKENS:,} token ids; got {len(ids):,}"
             raise field_error("invalid_value", "tokens", rule)
         method, tenant = self._models[model].detokenize, current_context().tenant
-        return await ask(method, ids, tenant, patience=self._limits.queue_timeout_s)
+        return await ask(method, ids, tenant, timeout_s=self._limits.queue_timeout_s)
 
     async def run(
         self, task: ValidatedRequest, transcript: Transcript
@@ -125,7 +125,9 @@ class Service:
         task, left_out = await self._with_inputs(task, options)
         transcript.left_out += left_out
         if context.cache_namespace and not settings.share_prefix_cache:
-            task = task._replace(generation=in_namespace(task.generation, context.cache_namespace))
+            task = task._replace(
+                generation=with_cache_namespace(task.generation, context.cache_namespace)
+            )
         attempt = partial(self._attempt, task, options, transcript, deadline)
         has_begun = False
         for may_retry in (True, False):
@@ -144,7 +146,7 @@ class Service:
                 if error.code != "replica_lost" or has_sent or not may_retry:
                     raise
                 self._metrics.retries.inc(tags={"model": task.model})
-        async with finishing_by(deadline):
+        async with enforce_deadline(deadline):
             await self._check(task, options, transcript)
 
     def _deadline(self) -> float:
@@ -162,7 +164,7 @@ class Service:
         while True:
             if task.format or task.tools:
                 context.begin("compile")
-            async with finishing_by(deadline):
+            async with enforce_deadline(deadline):
                 request, document, calls, left_out = await self._prepare(task, options, must_inline)
             transcript.left_out += left_out
             context.begin("queue")
@@ -206,11 +208,11 @@ class Service:
         generation, left_out = with_sources(task, options.sources), list[str]()
         if isinstance(chat := generation.prompts, Chat) and chat.images:
             current_context().begin("fetch_images")
-            model, patience = self._models[task.model], self._limits.queue_timeout_s
-            if past_images(chat) and not await model.reads_images(patience):
+            model, timeout_s = self._models[task.model], self._limits.queue_timeout_s
+            if past_images(chat) and not await model.reads_images(timeout_s):
                 left_out = [image.param for image in past_images(chat)]
                 generation = replace(generation, prompts=without_past_images(chat))
-            generation = await with_files(generation, self._limits.images)
+            generation = await with_image_files(generation, self._limits.images)
         return task._replace(generation=generation), left_out
 
     async def _prepare(

@@ -62,7 +62,7 @@ class Tracing:
         self._tracer = self._provider.get_tracer("strictserve")
         self._propagator = TraceContextTextMapPropagator()
 
-    def visit(self, tenant: Tenant, route: str, headers: Headers) -> TracedRequestContext:
+    def start_request(self, tenant: Tenant, route: str, headers: Headers) -> TracedRequestContext:
         parent = self._propagator.extract(headers, Context())
         attributes = {"http.request.method": "POST", "http.route": route}
         root = self._tracer.start_span(f"POST {route}", parent, SpanKind.SERVER, attributes)

@@ -149,7 +149,7 @@ class Choice:
 
     finish: Finish
     parts: list[str] = field(default_factory=list)
-    thoughts: list[str] = field(default_factory=list)
+    reasoning_parts: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
@@ -162,7 +162,7 @@ class Choice:
 
     @property
     def reasoning(self) -> str:
-        return "".join(self.thoughts)
+        return "".join(self.reasoning_parts)
 
     @property
     def was_cut(self) -> bool:
@@ -189,7 +189,7 @@ class Transcript:
                 self.choices[event.choice].parts.append(event.text)
                 self.choices[event.choice].logprobs += event.logprobs
             case Reasoning():
-                self.choices[event.choice].thoughts.append(event.text)
+                self.choices[event.choice].reasoning_parts.append(event.text)
             case CallStart():
                 self.choices[event.choice].calls.append(Call(event.id, event.name))
             case Arguments():

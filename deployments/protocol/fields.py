@@ -44,7 +44,7 @@ def refused(why: str, but: Any = None) -> Any:
     return field
 
 
-def inert() -> Any:
+def no_effect() -> Any:
     """Declares a field that is accepted and has no effect."""
     return Field(None, description="Accepted. It cannot change the output here.")
 

@@ -76,7 +76,7 @@ class GenerateRequest:
     stream: bool
     prompt_param: str  # the client's name for the prompt's field, for errors
     budget_param: str  # the same for `max_tokens`
-    fits_budget: bool = False  # If set, `max_tokens` shrinks to what the context has left.
+    budget_may_shrink: bool = False  # If set, `max_tokens` shrinks to what the context has left.
     add_special_tokens: bool | None = None  # None adds them to a raw prompt, and not to a chat.
     truncate_prompt_tokens: int | None = None  # -1 keeps what fits beside the budget.
     truncation_side: Literal["left", "right"] = "left"  # where tokens are dropped
@@ -100,7 +100,7 @@ class GenerateRequest:
         is_text = last["role"] == "assistant" and isinstance(last["content"], str)
         return last["content"] if is_text and chat.tool_choice != "required" else ""
 
-    def own_texts(self, prompt: int) -> list[str]:
+    def data_texts(self, prompt: int) -> list[str]:
         """Returns the texts that hold the client's data, for one prompt."""
         if isinstance(self.prompts, Chat):
             own = (each for each in self.prompts.messages if each["role"] in DATA_ROLES)
@@ -113,7 +113,7 @@ class GenerateRequest:
         if self.sources is not None:
             return self.sources
         index = None if isinstance(self.prompts, Chat) else prompt
-        return [TextPart(index, 0, "user", text) for text in self.own_texts(prompt)]
+        return [TextPart(index, 0, "user", text) for text in self.data_texts(prompt)]
 
     def source_texts(self, prompt: int) -> list[str]:
         return [part.text for part in self.source_parts(prompt)]

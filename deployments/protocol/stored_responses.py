@@ -16,13 +16,13 @@ class StoredItem(NamedTuple):
     id: str = ""  # Only the items of our own output have one.
 
 
-class Record(NamedTuple):
+class StoredResponse(NamedTuple):
     id: str
     body: bytes  # the response, as JSON
     items: tuple[StoredItem, ...]  # the conversation, up to and with its output
 
 
-class Recalled(NamedTuple):
+class LoadedItems(NamedTuple):
     earlier: tuple[StoredItem, ...] = ()  # the previous response's conversation
     referenced: tuple[StoredItem, ...] = ()  # the items that the request names, in its order
 

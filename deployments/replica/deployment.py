@@ -17,11 +17,11 @@ from deployments.protocol.requests import PromptRequest, ReplicaRequest
 from deployments.protocol.tenant import Tenant
 from deployments.replica.watchdog import watch_loop
 from deployments.serve_internals.log_buffer import restoring_log_targets
-from deployments.serve_internals.reserved_slots import keep_reserve
-from deployments.support.gc_tuning import collect_less_often
+from deployments.serve_internals.reserved_slots import enforce_reserved_slots
+from deployments.support.gc_tuning import raise_gc_threshold
 from deployments.support.process_tree import kill_children
 from deployments.support.tracebacks import describe
-from deployments.tenancy.request_context import VISIT, RequestContext
+from deployments.tenancy.request_context import REQUEST_CONTEXT, RequestContext
 from processors.errors import SchemaError
 
 logger = logging.getLogger("ray.serve")
@@ -40,7 +40,7 @@ def _as_api_error(failure: Exception) -> ApiError:
 
 async def _as_batch(work: Awaitable[Any], tenant: Tenant) -> list[Any]:
     """Awaits work on behalf of a tenant, and returns a batch of its one result or error."""
-    VISIT.set(RequestContext(tenant))
+    REQUEST_CONTEXT.set(RequestContext(tenant))
     try:
         return [await work]
     except Exception as failure:
@@ -55,8 +55,8 @@ class Replica:
         if settings.engine.get("enforce_eager"):
             # Otherwise the first request for logprobs starts a compile, which stalls all requests.
             os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
-        collect_less_often()
-        keep_reserve(settings.max_ongoing_requests)
+        raise_gc_threshold()
+        enforce_reserved_slots(settings.max_ongoing_requests)
         with restoring_log_targets():
             from vllm.envs import enable_envs_cache
 
@@ -71,7 +71,7 @@ class Replica:
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """Streams a request's events. An error is sent as an event too, and is not raised."""
         # The threads and the sandbox read the tenant from this context, to be shared fairly.
-        VISIT.set(RequestContext(request.tenant))
+        REQUEST_CONTEXT.set(RequestContext(request.tenant))
         try:
             async with aclosing(self._model.generate(request)) as batches:
                 async for events in batches:

@@ -70,7 +70,7 @@ def _logprobs(
 
     # A start token that the tokenizer has added is no part of the text, and moves no offset.
     first = vocabulary.text(tokens[0])
-    is_added = tokens[0] in vocabulary.silent and not text.encode().startswith(first)
+    is_added = tokens[0] in vocabulary.hidden_controls and not text.encode().startswith(first)
     entries = [Logprob(b"" if is_added else first, nan, id=tokens[0])]
     for token, by_token in zip(tokens[1:], scores, strict=True):
         likeliest = sorted(by_token, key=by_token.__getitem__, reverse=True)[:alternatives]

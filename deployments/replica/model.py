@@ -23,7 +23,7 @@ from deployments.protocol.requests import (
 from deployments.replica.echo import echoes
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.grammar_cache import GrammarCache, check_verbatim_work
-from deployments.replica.input.input_processor import LONG_TEXT, InputProcessor, Prompt
+from deployments.replica.input.input_processor import LONG_TEXT_CHARS, InputProcessor, Prompt
 from deployments.replica.input.prefill import split_prefill
 from deployments.replica.input.rule_notes import with_notes
 from deployments.replica.load import ReplicaLoad
@@ -158,7 +158,8 @@ class ServedModel:
             return None
         size = sum(map(len, sampling.bad_words)) + len(sampling.allowed_token_ids)
         pickled = await offload_if(
-            size > LONG_TEXT, lambda: pickle.dumps(ban_params(sampling, self.engine.vocabulary))
+            size > LONG_TEXT_CHARS,
+            lambda: pickle.dumps(ban_params(sampling, self.engine.vocabulary)),
         )
         return await self._grammars.load_for_request(pickled, stack)
 
@@ -226,7 +227,7 @@ class ServedModel:
         tools = generation.prompts.tools if isinstance(generation.prompts, Chat) else []
         return ReviewContext(
             accepts_altered=request.on_altered == "accept",
-            texts=generation.own_texts(index),
+            texts=generation.data_texts(index),
             schema=schema,
             tools=tools,
             prompt_with_notes=prompt_with_notes,

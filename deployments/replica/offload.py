@@ -10,7 +10,7 @@ from deployments.tenancy.fair_threads import FairThreads
 
 T = TypeVar("T")
 
-offload = FairThreads("replica", size=4, per_key=2).run
+offload = FairThreads("replica", size=4, per_tenant=2).run
 
 
 async def offload_if(is_long: bool, work: Callable[[], T]) -> T:

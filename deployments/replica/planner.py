@@ -11,7 +11,7 @@ from deployments.replica.input import output_structures
 from deployments.replica.input.input_processor import InputProcessor, Prompt
 from deployments.replica.offload import offload_if
 from deployments.replica.output.plan import Opening, ReplyPlan
-from processors.matcher import Constraint
+from processors.constraint import Constraint
 from processors.reply.matcher import smallest_budget
 from processors.reply.structure import OutputStructure
 from processors.tokens.vocabulary import Vocabulary

@@ -10,7 +10,7 @@ from deployments.protocol.errors import field_error
 from deployments.protocol.requests import GenerateRequest, Sampling
 from deployments.replica.output.plan import ReplyPlan
 from deployments.replica.output.review.reviewer import Restart
-from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.params import EXTRA_ARGS_KEY, ReplyParams
 from processors.reply.token_bans import BanParams
 from processors.tokens.vocabulary import Vocabulary
 
@@ -92,7 +92,7 @@ class SamplingTranslator:
             choices=shared.choices,
             watches_rules=plan.watches_rules,
             forced=restart.forced if restart else (),
-            reviewed_place=restart.reviewed_place if restart else None,
+            rewrite_index=restart.rewrite_index if restart else None,
         )
         logprobs = None
         if any(segment.scored == "all" for segment in plan.structure.segments):
@@ -111,7 +111,7 @@ class SamplingTranslator:
         if reply.structure.is_plain:
             arguments["stop_token_ids"] = list(sampling.stop_token_ids)
         if reply.bans or reply.wants_reports or not reply.structure.is_plain:
-            arguments["extra_args"] = {ARGUMENT: reply}
+            arguments["extra_args"] = {EXTRA_ARGS_KEY: reply}
         return SamplingParams(
             **arguments,
             max_tokens=plan.budget,

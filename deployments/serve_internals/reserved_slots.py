@@ -36,7 +36,7 @@ def may_use_reserved_slot(metadata: Any) -> bool:
     return hasattr(metadata, _MARK)
 
 
-def keep_reserve(ordinary_slots: int) -> None:
+def enforce_reserved_slots(ordinary_slots: int) -> None:
     """Patches Serve in a replica's process. A rejected call goes back to the router's queue."""
     serve_accepts = Replica._can_accept_request
 

@@ -6,5 +6,5 @@ import gc
 ALLOCATIONS_PER_COLLECTION = 10_000
 
 
-def collect_less_often() -> None:
+def raise_gc_threshold() -> None:
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)

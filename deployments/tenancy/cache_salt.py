@@ -21,7 +21,7 @@ def cache_namespace(key: ApiKey) -> str:
     return _digest("key", key.secret) if key.name == UNNAMED else _digest("name", key.name)
 
 
-def in_namespace(generation: GenerateRequest, namespace: str) -> GenerateRequest:
+def with_cache_namespace(generation: GenerateRequest, namespace: str) -> GenerateRequest:
     """A client's own salt divides its namespace further, and cannot reach into another."""
     return replace(generation, cache_salt=_digest(namespace, generation.cache_salt))
 

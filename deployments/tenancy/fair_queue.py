@@ -68,7 +68,7 @@ class FairQueue(HookedRouter):
         waiter = _Waiter(
             pending,
             tenant_id,
-            is_light=context.own_ahead < self._reserved_slots,
+            is_light=context.tenant_ongoing_at_arrival < self._reserved_slots,
             is_overdue=is_retry,
             eviction=asyncio.timeout(None),
         )

@@ -9,16 +9,16 @@ from deployments.tenancy.request_context import current_context
 
 
 class FairSemaphore:
-    """The tenant is that of the current request. It holds at most `per_key` permits at once."""
+    """The tenant is that of the current request. It holds at most `per_tenant` permits at once."""
 
-    def __init__(self, size: int, per_key: int | None = None) -> None:
-        self._free, self._per_key = size, per_key or size
+    def __init__(self, size: int, per_tenant: int | None = None) -> None:
+        self._free, self._per_tenant = size, per_tenant or size
         self._held: Counter[int] = Counter()  # permits, by tenant
         # By tenant, in the order in which they will be served. Each queue is an ordered set.
         self._queues: dict[int, dict[asyncio.Future[None], None]] = {}
 
     @property
-    def own_waiting(self) -> int:
+    def tenant_queue_len(self) -> int:
         """How many of the current tenant's requests wait for a permit."""
         return len(self._queues.get(current_context().tenant.tenant_id, ()))
 
@@ -43,7 +43,7 @@ class FairSemaphore:
 
     def _grant_next(self) -> None:
         """Gives a free permit to the first tenant under its limit, and moves that one last."""
-        eligible = (each for each in self._queues if self._held[each] < self._per_key)
+        eligible = (each for each in self._queues if self._held[each] < self._per_tenant)
         if not self._free or (tenant_id := next(eligible, None)) is None:
             return
         queue = self._queues.pop(tenant_id)

@@ -11,13 +11,13 @@ T = TypeVar("T")
 
 
 class FairThreads:
-    def __init__(self, name: str, size: int, per_key: int) -> None:
+    def __init__(self, name: str, size: int, per_tenant: int) -> None:
         self._threads = ThreadPoolExecutor(size, name)
-        self.turns = FairSemaphore(size, per_key)
+        self.semaphore = FairSemaphore(size, per_tenant)
 
     async def run(self, work: Callable[[], T]) -> T:
         """If the caller is cancelled while it waits for a thread, the work never starts."""
-        async with self.turns.take():
+        async with self.semaphore.take():
             running = asyncio.get_running_loop().run_in_executor(self._threads, work)
             try:
                 return await asyncio.shield(running)

@@ -14,7 +14,9 @@ class RequestContext:
     """It has no field for a client's text, so none can reach a log or a trace from here."""
 
     tenant: Tenant = ANONYMOUS
-    own_ahead: int = 0  # its tenant's ongoing requests at this ingress replica when it arrived
+    tenant_ongoing_at_arrival: int = (
+        0  # its tenant's ongoing requests at this ingress replica when it arrived
+    )
     cache_namespace: str | None = None  # its tenant's part of the prefix cache, if there are keys
     model: str = ""
     outcome: str = ""
@@ -25,8 +27,8 @@ class RequestContext:
         """Ends the previous phase. This does nothing unless the request is traced."""
 
 
-VISIT: ContextVar[RequestContext] = ContextVar("request_context")
+REQUEST_CONTEXT: ContextVar[RequestContext] = ContextVar("request_context")
 
 
 def current_context() -> RequestContext:
-    return VISIT.get(None) or RequestContext()
+    return REQUEST_CONTEXT.get(None) or RequestContext()

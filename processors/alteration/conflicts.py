@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from processors.base_constraint import BaseConstraint
-from processors.budget.cut_points import CutPoint
+from processors.document.cut_points import CutPoint
 from processors.document.languages import can_be_number
 from processors.document.parse_state import (
     AFTER_VALUE,
@@ -16,11 +16,11 @@ from processors.document.parse_state import (
     OPENED,
     ParseState,
 )
-from processors.document_matcher import Matcher
-from processors.notation.lexicon import token_bytes
+from processors.matcher import Matcher
+from processors.notation.control_tokens import token_bytes
 from processors.regex.terms import NOTHING, Words
 from processors.schema.grammar import Grammar
-from processors.schema.graph.lark_lowering import Embedded, alternatives
+from processors.schema.graph.lark_builder import Embedded, alternatives
 from processors.schema.graph.nodes import AGAIN
 from processors.schema.scalars import numbers
 from processors.schema.scalars.strings import STRING
@@ -72,7 +72,7 @@ def ruled_nodes(grammar: Grammar) -> RuledNodes:
 
 def _has_item_count_rule(grammar: Grammar) -> bool:
     """Whether an array has a count of items. A list of calls is not the client's array."""
-    list_of_calls = grammar.graph.nodes[0].containers if grammar.most_calls else ()
+    list_of_calls = grammar.graph.nodes[0].containers if grammar.max_calls else ()
     return any(
         state.low > 1 or state.high < inf or any(edge.next != AGAIN for edge in state.edges)
         for index, state in enumerate(grammar.graph.states)
@@ -87,7 +87,7 @@ def state_rules(matcher: Matcher) -> StateRules:
         position, constraint = matcher.position, matcher.constraint
         is_ruled = _is_in_ruled_scalar(constraint, position)
         hides_conflict = bool(state.forced) and (
-            is_ruled or _could_hide_conflict(constraint, matcher.place, state.forced[0])
+            is_ruled or _could_hide_conflict(constraint, matcher.point, state.forced[0])
         )
         state.rules = StateRules(_is_in_scalar(position), is_ruled, hides_conflict, kinds={})
     return state.rules
@@ -100,7 +100,7 @@ def conflict_kind(matcher: Matcher, masked_token: int) -> ConflictKind | None:
         if len(kinds) >= MAX_CACHED_KINDS_PER_STATE:
             kinds.clear()
         kinds[masked_token] = _classify_masked_token(
-            matcher.constraint, matcher.place, masked_token
+            matcher.constraint, matcher.point, masked_token
         )
     return kinds[masked_token]
 
@@ -130,7 +130,7 @@ def _could_hide_conflict(constraint: BaseConstraint, point: CutPoint, forced: in
     """
     text = token_bytes(constraint.vocabulary, forced)
     for byte in text:
-        before, following = point.position, constraint.place_after(point, bytes([byte]))
+        before, following = point.position, constraint.point_after(point, bytes([byte]))
         if following is None:
             return False
         point, frame = following, following.position.frame
@@ -158,7 +158,7 @@ def _classify_masked_token(
                 return "fewer_items"
             return "value" if _value_may_belong_to(before, ruled) else None
         point, position = following, following.position
-        if _is_in_scalar(position) and all(rest is NOTHING for rest in position.rests):
+        if _is_in_scalar(position) and all(rest is NOTHING for rest in position.derivatives):
             return "value" if _value_may_belong_to(position, ruled) else None
         is_before_item = position.mode is BEFORE_MEMBER and not position.frame.is_object
         if is_before_item and not position.frame.slots:
@@ -169,16 +169,16 @@ def _classify_masked_token(
 def _point_after_unchecked_byte(
     constraint: BaseConstraint, point: CutPoint, byte: int
 ) -> CutPoint | None:
-    """Like `place_after`, for a byte that no mask has allowed, which the parser does not expect."""
+    """Like `point_after`, for a byte that no mask has allowed, which the parser does not expect."""
     frame = point.position.frame
     if frame.parent is None and not point.position.in_string and byte in b",]}":
         return None
     try:
-        return constraint.place_after(point, bytes([byte]))
+        return constraint.point_after(point, bytes([byte]))
     except ValueError:  # The byte is not UTF-8, or it makes an unknown escape.
         return None
 
 
 def _is_between_items(constraint: BaseConstraint, position: ParseState) -> bool:
-    settled = constraint.walker.settle(position)
+    settled = constraint.parser.finish_scalar(position)
     return settled is not None and settled.mode is AFTER_VALUE and not settled.frame.is_object

@@ -33,7 +33,7 @@ def parse_number(text: str) -> Decimal | None:
     return Decimal(sign + re.sub("[,_ ]", "", digits) + exponent)
 
 
-def squeezed(text: str) -> str:
+def letters_and_digits(text: str) -> str:
     """Returns only the text's letters and digits, in lower case."""
     return re.sub(r"[\W_]+", "", text.casefold())
 
@@ -45,11 +45,15 @@ def is_same_text(meant: str, written: str, is_temporal: bool) -> bool:
     is not a separator, so two numbers must be equal.
     """
     if is_temporal:
-        return squeezed(meant) == squeezed(written) or _has_same_date_parts(meant, written)
+        return letters_and_digits(meant) == letters_and_digits(written) or _has_same_date_parts(
+            meant, written
+        )
     first, second = parse_number(meant), parse_number(written)
     if first is not None and second is not None and first != second:
         return False
-    return squeezed(meant) == squeezed(written) or _is_same_plain_number(meant, written)
+    return letters_and_digits(meant) == letters_and_digits(written) or _is_same_plain_number(
+        meant, written
+    )
 
 
 def _is_same_plain_number(meant: str, written: str) -> bool:
@@ -86,9 +90,9 @@ class RequestText:
 
     def __init__(self, texts: Sequence[str]) -> None:
         text = "\n".join(texts)
-        self._squeezed = squeezed(text)
+        self._squeezed = letters_and_digits(text)
         self._words = set(re.findall(r"[^\W_]+", text.casefold()))
-        self._words.update(squeezed(each) for each in set(text.split()))
+        self._words.update(letters_and_digits(each) for each in set(text.split()))
         self._runs = set(_DIGITS_OR_LETTERS.findall(text.casefold()))
         spellings = {*re.findall(_NUMBER, text, re.ASCII), *re.findall(r"[0-9]+", text)}
         self._numbers = {Decimal(re.sub("[,_ ]", "", each)) for each in spellings}
@@ -97,7 +101,7 @@ class RequestText:
         """Whether the text has that value, apart from case, separators and a number's sign."""
         if (number := parse_number(value)) is not None and abs(number) in self._numbers:
             return True
-        letters = squeezed(value)
+        letters = letters_and_digits(value)
         if number is not None or len(letters) < MIN_SUBSTRING_CHARS:
             return letters in self._words
         return letters in self._squeezed

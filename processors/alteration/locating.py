@@ -12,7 +12,7 @@ def scalar_at(text: bytes, offset: int) -> Value | None:
 
 def open_array(parser: IncrementalParser, head: bytes) -> Value | None:
     """The innermost array that is still open at the end of `head`, the start of a document."""
-    state = parser.walk(parser.start, head)
+    state = parser.parse(parser.start, head)
     # `outline` gives only values that end, and it lets a bracket close an object too.
     closed = head + (b'"' if state and state.in_string else b"") + b"]" * MAX_DEPTH
     still_open = (value for value in outline(closed) if value.end > len(head))

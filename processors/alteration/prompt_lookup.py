@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from processors.alteration import verdicts
 from processors.alteration.conflicts import ConflictKind
-from processors.alteration.data import RequestText, squeezed
+from processors.alteration.data import RequestText, letters_and_digits
 from processors.alteration.locating import open_array, scalar_at
 from processors.alteration.meant import MeantValue, read_scalar, scalars_in
-from processors.alteration.rules import first_of, rules_at, steps_of
+from processors.alteration.rules import find_rule, rules_at, split_pointer
 from processors.alteration.verdicts import KEPT, Scalar, Verdict
 from processors.document.incremental_parser import IncrementalParser
 from processors.document.outline import Value
@@ -57,9 +57,9 @@ class PromptLookup:
 
     def _check_scalar(self, document: bytes, conflict: ObservedConflict, value: Value) -> None:
         pointer, start, end = value.pointer, value.start, value.end
-        before = self._parser.walk(self._parser.start, document[:start])
+        before = self._parser.parse(self._parser.start, document[:start])
         assert before
-        rules = rules_at(self._schema, steps_of(pointer))
+        rules = rules_at(self._schema, split_pointer(pointer))
         written = Scalar(document[start:end], rules, self._parser, before)
         if written.is_prose:
             return
@@ -84,7 +84,7 @@ class PromptLookup:
         found = []
         rest = _REST_OF_WORD if is_textual else _REST_OF_NUMBER
         for match in re.finditer(rf"(?<!\w){re.escape(start)}{rest}", self._prompt):
-            if squeezed(match[0]):
+            if letters_and_digits(match[0]):
                 found.append(match[0])
                 end = match.end()
                 for _ in range(verdicts.MIN_PROSE_WORDS if is_textual else 0):
@@ -97,7 +97,7 @@ class PromptLookup:
         head = document[: conflict.offset]
         array = open_array(self._parser, head)
         keyword = "maxItems" if conflict.kind == "more_items" else "minItems"
-        rule = array and first_of(rules_at(self._schema, steps_of(array.pointer)), keyword)
+        rule = array and find_rule(rules_at(self._schema, split_pointer(array.pointer)), keyword)
         if not (array and rule):
             return
         meant = (head[array.start :] + conflict.first_choice).decode(errors="ignore")
@@ -115,10 +115,10 @@ class PromptLookup:
 
     def _next_item(self, written: list[MeantValue]) -> MeantValue | None:
         """What follows the array's last value in the prompt, if the prompt lists more."""
-        known = {squeezed(each.text) for each in written}
+        known = {letters_and_digits(each.text) for each in written}
         last = written[-1]
         for match in re.finditer(re.escape(last.text) + _NEXT_ITEM, self._prompt):
-            if squeezed(match[1]) not in known:
+            if letters_and_digits(match[1]) not in known:
                 return last._replace(text=match[1])
         return None
 

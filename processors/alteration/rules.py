@@ -72,7 +72,7 @@ def _resolve_reference(root: Any, reference: Any) -> Any:
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     target = root
-    for step in steps_of(unquote(reference[1:])):
+    for step in split_pointer(unquote(reference[1:])):
         if isinstance(target, list):
             target = target[int(step)] if step.isdecimal() and int(step) < len(target) else None
         else:
@@ -80,7 +80,7 @@ def _resolve_reference(root: Any, reference: Any) -> Any:
     return target
 
 
-def steps_of(pointer: str) -> list[str]:
+def split_pointer(pointer: str) -> list[str]:
     """Splits a JSON pointer into its keys and indices."""
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
@@ -140,8 +140,8 @@ def broken_by_string(rules: list[Rule], text: str) -> Rule | None:
             return rule
         if rule.keyword == "minLength" and len(text) < rule.value:
             return rule
-    return first_of(rules, "pattern") or first_of(rules, "format")
+    return find_rule(rules, "pattern") or find_rule(rules, "format")
 
 
-def first_of(rules: list[Rule], keyword: str) -> Rule | None:
+def find_rule(rules: list[Rule], keyword: str) -> Rule | None:
     return next((rule for rule in rules if rule.keyword == keyword), None)

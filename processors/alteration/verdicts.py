@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 from processors.alteration import data
 from processors.alteration.data import RequestText
 from processors.alteration.meant import MeantValue
-from processors.alteration.rules import Rule, broken_by_number, broken_by_string, first_of
+from processors.alteration.rules import Rule, broken_by_number, broken_by_string, find_rule
 from processors.document.incremental_parser import IncrementalParser
 from processors.document.parse_state import ParseState
-from processors.schema.scalars.numbers import plain
+from processors.schema.scalars.numbers import plain_text
 
 # A meant value is *definite* if the request holds it, or if the model was this sure of it.
 MIN_DEFINITE_PROBABILITY = 0.8
@@ -59,25 +59,25 @@ class Scalar(NamedTuple):
 
     def would_fit(self, value: str) -> bool:
         """Whether the schema would allow the JSON text `value` in this value's place."""
-        after = self.parser.walk(self.before, value.encode())
-        return after is not None and self.parser.settle(after) is not None
+        after = self.parser.parse(self.before, value.encode())
+        return after is not None and self.parser.finish_scalar(after) is not None
 
     def is_same_data(self, meant: str) -> bool:
         """Whether the written value is only another spelling of the meant text."""
         if not self.is_textual:
             number = data.parse_number(meant)
             return number is not None and number == data.parse_number(self.text)
-        min_length = first_of(self.rules, "minLength")
+        min_length = find_rule(self.rules, "minLength")
         if min_length and len(meant) < min_length.value and meant in self.text:
             return False  # Blanks or punctuation that only fill the length change the value.
-        format_rule = first_of(self.rules, "format")
+        format_rule = find_rule(self.rules, "format")
         is_temporal = format_rule is not None and format_rule.value in data.TEMPORAL_FORMATS
         return self.json != b"null" and data.is_same_text(meant, self.text, is_temporal)
 
 
 def judge_prose(written: Scalar, first_choice: str) -> Verdict:
     """Judges prose without the meant value, because the worst that a rule does to it is a cut."""
-    rule = first_of(written.rules, "maxLength")
+    rule = find_rule(written.rules, "maxLength")
     is_at_limit = rule is not None and len(written.text) + len(first_choice) > rule.value
     return Verdict("cut", rule) if is_at_limit else KEPT
 
@@ -104,7 +104,9 @@ def judge_scalar(
     if not (is_definite or request.holds_most_of(meant.text)):
         return Verdict("made_up", rule)
     # Another spelling can drop separators, but it can neither drop nor add letters and digits.
-    is_too_long = rule.keyword == "maxLength" and len(data.squeezed(meant.text)) > rule.value
+    is_too_long = (
+        rule.keyword == "maxLength" and len(data.letters_and_digits(meant.text)) > rule.value
+    )
     return Verdict("altered" if is_too_long or rule.keyword == "minLength" else "misspelled", rule)
 
 
@@ -117,7 +119,7 @@ def _judge_number(written: Scalar, meant: MeantValue, is_definite: bool) -> Verd
     rule = broken_by_number(written.rules, number)
     if not is_definite:
         return Verdict("made_up", rule)
-    fits = number is not None and written.would_fit(plain(number))
+    fits = number is not None and written.would_fit(plain_text(number))
     return Verdict("misspelled" if fits else "altered", rule)
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from processors.regex.terms import NOTHING, RegexTerm, either, words
-from processors.schema.layout import MAX_DEPTH, MAX_GAP, Whitespace
+from processors.schema.layout import MAX_DEPTH, MAX_WHITESPACE_CHARS, Whitespace
 from processors.schema.scalars import numbers
 from processors.schema.scalars.strings import STRING
 
@@ -114,7 +114,7 @@ class JsonMachine:
         if self._whitespace == "spaced" and is_after_separator and not gap_bytes:
             return control._replace(gap_bytes=1) if char == " " else REFUSE
         if char in " \t\n\r":
-            fits = self._whitespace == "flexible" and gap_bytes < MAX_GAP
+            fits = self._whitespace == "flexible" and gap_bytes < MAX_WHITESPACE_CHARS
             return control._replace(gap_bytes=gap_bytes + 1) if fits else REFUSE
         if char == ("}" if in_object else "]"):
             return POP if phase in ("opened", "after_value") else REFUSE
@@ -144,7 +144,7 @@ class JsonMachine:
             if byte not in _UTF8_CONTINUATIONS:
                 return REFUSE
             return control._replace(derivative=following, utf8=_UTF8_CONTINUATIONS[byte])
-        return ended if following.most == 0 else control._replace(derivative=following)
+        return ended if following.max_length == 0 else control._replace(derivative=following)
 
 
 @cache

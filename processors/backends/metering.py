@@ -17,7 +17,7 @@ REFILL_PER_STEP_S = 0.05  # divided among a request's choices
 REFILL_PER_MASK_S = 0.002  # added to each choice's part of that
 
 
-class ParserMeter:
+class BackendMeter:
     """The token bucket of one request."""
 
     def __init__(self, choices: int) -> None:
@@ -48,7 +48,7 @@ class ParserMeter:
 class MeteredBackend:
     """A `Backend` that charges each call of another backend to a meter."""
 
-    def __init__(self, new_backend: Callable[[], Backend], meter: ParserMeter) -> None:
+    def __init__(self, new_backend: Callable[[], Backend], meter: BackendMeter) -> None:
         self._backend, self._meter = new_backend(), meter
         self.tokens = self._backend.tokens  # A backend changes this list in place.
 

@@ -3,11 +3,11 @@
 from processors.base_constraint import BaseConstraint
 from processors.budget.masker import BudgetMasker
 from processors.checkpoint import Restore
-from processors.document.json_parser import JsonParser
+from processors.document.json_state_source import JsonStateSource
 from processors.document.parse_state import ParseState
-from processors.document_matcher import JsonMatcher
 from processors.masking.table import StateTable
 from processors.masking.token_mask import MaskPool, TokenMask
+from processors.matcher import JsonMatcher
 
 
 class BudgetMatcher(JsonMatcher):
@@ -17,12 +17,12 @@ class BudgetMatcher(JsonMatcher):
         self,
         constraint: BaseConstraint,
         table: StateTable[ParseState],
-        source: JsonParser,
+        source: JsonStateSource,
         budget: int,
     ) -> None:
         super().__init__(constraint, table, source)
         self._masker = BudgetMasker(
-            constraint.walker, constraint.vocabulary, budget, constraint.shortest_ending
+            constraint.parser, constraint.vocabulary, budget, constraint.shortest_ending
         )
 
     @property
@@ -33,7 +33,7 @@ class BudgetMatcher(JsonMatcher):
     def mask(self) -> TokenMask:
         if self.state.is_over:
             return super().mask()
-        pool = self._vocabulary.table(MaskPool)
+        pool = self._vocabulary.cached(MaskPool)
         bits = pool.bits_of(super().mask())
         self._masker.apply(bits)
         return pool.intern(bits)
@@ -49,7 +49,7 @@ class BudgetMatcher(JsonMatcher):
         if self._masker.is_near_budget and not self._masker.has_narrowed:
             self.mask()  # This sets `closed_early` even for a caller that never asks for masks.
         super().advance(token)
-        if self.latest:
+        if self.last_json:
             self._masker.advance(self.state.position, token)
 
     def checkpoint(self) -> Restore:

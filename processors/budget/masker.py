@@ -22,12 +22,12 @@ import numpy as np
 from processors.checkpoint import Restore
 from processors.document.endings import Ending, EndingSearch
 from processors.document.incremental_parser import IncrementalParser
-from processors.document.moves import NUMBER_RESERVE
+from processors.document.moves import NUMBER_RESERVE_TOKENS
 from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, ParseState
 from processors.document.token_groups import TokenGrouper
 from processors.errors import BudgetError, MatchError
-from processors.regex.search import reach
-from processors.regex.terms import MANY
+from processors.regex.search import max_completion_length
+from processors.regex.terms import CARDINALITY_CAP
 from processors.schema.grammar import Grammar
 from processors.schema.scalars.strings import has_free_content
 from processors.tokens import bitmask
@@ -73,7 +73,7 @@ def max_ending_growth(grammar: Grammar, choices: int) -> int:
 
     The result counts bytes. It is a bound on tokens as well, since a token has at least one byte.
     """
-    return choices * grammar.widest_step + UNFINISHED_CHARACTER_BYTES
+    return choices * grammar.max_step_bytes + UNFINISHED_CHARACTER_BYTES
 
 
 class BudgetMasker:
@@ -84,9 +84,9 @@ class BudgetMasker:
     ) -> None:
         """Raises BudgetError if the `shortest` document does not fit the budget."""
         self._parser, self._grammar, self._vocabulary = parser, parser.grammar, vocabulary
-        self._kinds = vocabulary.table(TokenKinds)
+        self._kinds = vocabulary.cached(TokenKinds)
         self._margin_tokens = safety_margin_tokens(parser.grammar)
-        plan = _TokenPlan(vocabulary.tokenize_briefly(shortest.text), shortest.reserve)
+        plan = _TokenPlan(vocabulary.tokenize_shortest(shortest.text), shortest.reserve)
         if len(plan.tokens) > budget:
             raise BudgetError(len(plan.tokens))
         # The attributes below change with the document, so `checkpoint` must save each of them.
@@ -122,7 +122,7 @@ class BudgetMasker:
         """Counts a token that has led to `position`. Raises MatchError if no ending fits now."""
         self._tokens_left -= 1
         self._position = position
-        choices = max(self._kinds.choices[token], TYPICAL_CHOICES_PER_TOKEN)
+        choices = max(self._kinds.choice_counts[token], TYPICAL_CHOICES_PER_TOKEN)
         self._max_owed_tokens += max_ending_growth(self._grammar, choices)
         if not self.is_near_budget:
             self._plan = _TokenPlan([], 0)
@@ -146,13 +146,13 @@ class BudgetMasker:
     def _check_multi_choice_tokens(self, mask: Mask) -> None:
         """Checks only tokens such as `[[[[`, which can use up the whole safety margin at once."""
         kinds, spare_tokens = self._kinds, self._tokens_left - self._max_owed_tokens - 1
-        bytes_per_choice = max(self._grammar.widest_step, 1)
+        bytes_per_choice = max(self._grammar.max_step_bytes, 1)
         affordable_choices = (spare_tokens - UNFINISHED_CHARACTER_BYTES) // bytes_per_choice
-        if affordable_choices >= len(kinds.choosing):
+        if affordable_choices >= len(kinds.with_more_choices_than):
             return
-        risky = mask & kinds.choosing[affordable_choices]
+        risky = mask & kinds.with_more_choices_than[affordable_choices]
         if self._position.in_string:
-            risky &= kinds.quoting
+            risky &= kinds.with_quote
         if risky.any():
             costs = self._group_costs(risky, np.zeros_like(mask))
             mask &= ~risky
@@ -185,11 +185,11 @@ class BudgetMasker:
         Completing such a text changes the ending, so these tokens are tried one by one.
         """
         position, vocabulary = self._position, self._vocabulary
-        tokens = np.zeros(vocabulary.words, np.uint32)
+        tokens = np.zeros(vocabulary.mask_words, np.uint32)
         if position.in_string and position.text:
             prefix = position.text + position.pending
-            known_texts = self._parser.known(position)
-            bitmask.allow(tokens, known_texts.tokens_along(prefix, vocabulary.spelled))
+            known_texts = self._parser.known_strings(position)
+            bitmask.allow(tokens, known_texts.tokens_along(prefix, vocabulary.tokens_equal_to))
         return tokens
 
     def _affordable_string_content(self, toward_known: Mask) -> Mask:
@@ -200,7 +200,7 @@ class BudgetMasker:
         kinds, plan, position = self._kinds, self._plan, self._position
         reserve_tokens = min(plan.reserve_tokens, MAX_RESERVE_TOKENS)
         spare_tokens = self._tokens_left - 1 - len(plan.tokens) - reserve_tokens
-        staying_inside = ~(kinds.quoting if position.in_escape else kinds.closing)
+        staying_inside = ~(kinds.with_quote if position.in_escape else kinds.closing_string)
         if spare_tokens >= max_ending_growth(self._grammar, choices=1):
             return staying_inside
         growth = self._max_growth_from_string_content()
@@ -214,15 +214,19 @@ class BudgetMasker:
         """The most that more characters can add to the ending, unless they spell a known text."""
         position, graph = self._position, self._grammar.graph
         frame, is_key = position.frame, position.mode is IN_KEY
-        if len(frame.readings) > 1 or (len(frame.slots) > 1 and not is_key):
-            return self._grammar.widest_step
+        if len(frame.alternatives) > 1 or (len(frame.slots) > 1 and not is_key):
+            return self._grammar.max_step_bytes
         terms = [slot.key if is_key else graph.nodes[slot.node].scalars for slot in frame.slots]
-        growth = max((reach(term) for term in terms if not has_free_content(term)), default=0)
-        if is_key and (len(terms) > 1 or self._parser.known(position).count(position.text)):
+        growth = max(
+            (max_completion_length(term) for term in terms if not has_free_content(term)), default=0
+        )
+        if is_key and (len(terms) > 1 or self._parser.known_strings(position).count(position.text)):
             # The key may become another than the planned one, which adds a whole member.
             costliest_value = max((graph.node_costs[slot.node] for slot in frame.slots), default=0)
-            growth += len(position.text) + len(b'": , ') + int(costliest_value) + NUMBER_RESERVE
-        if frame.keys.size or frame.histories:
+            growth += (
+                len(position.text) + len(b'": , ') + int(costliest_value) + NUMBER_RESERVE_TOKENS
+            )
+        if frame.unlisted_keys.size or frame.histories:
             growth += REPEAT_ALLOWANCE_TOKENS
         return growth
 
@@ -243,13 +247,13 @@ class BudgetMasker:
         token_counts: dict[bytes, int] = {}  # by the text of an ending
         tokens_to_try = self._tokens_to_try(candidates, toward_known)
         for (first, *others), must_differ in grouper.groups(tokens_to_try, texts):
-            if search.effort > MAX_FUEL_PER_STEP:
+            if search.fuel_used > MAX_FUEL_PER_STEP:
                 break
-            after = self._parser.walk(position, texts[first])
+            after = self._parser.parse(position, texts[first])
             if not after or not (ending := search.ending(after)):
                 continue
             if (text := ending.text) not in token_counts:
-                token_counts[text] = len(self._vocabulary.spell(text))
+                token_counts[text] = len(self._vocabulary.tokenize_greedy(text))
                 search.spend(len(text) / TOKENIZED_BYTES_PER_FUEL)
             owed = token_counts[text]
             others_owed = owed + REPEAT_ALLOWANCE_TOKENS if must_differ else owed
@@ -265,7 +269,7 @@ class BudgetMasker:
         """All the candidates if they are few, and otherwise the essential and the commonest."""
         if bitmask.count(candidates) <= MAX_TRIED_TOKENS:
             return bitmask.tokens_in(candidates)
-        essential = candidates & (self._kinds.single_bytes | self._kinds.quoting | toward_known)
+        essential = candidates & (self._kinds.single_bytes | self._kinds.with_quote | toward_known)
         commonest = bitmask.first_tokens(candidates & ~essential, MAX_TRIED_TOKENS)
         return sorted(bitmask.tokens_in(essential) + commonest)
 
@@ -274,7 +278,10 @@ class BudgetMasker:
         nodes = self._grammar.graph.nodes
         return position.mode is IN_ATOM or (
             position.mode is IN_STRING
-            and all(nodes[slot.node].scalars.volume < MANY for slot in position.frame.slots)
+            and all(
+                nodes[slot.node].scalars.cardinality < CARDINALITY_CAP
+                for slot in position.frame.slots
+            )
         )
 
     def _search_for_plan(self) -> _TokenPlan | None:
@@ -282,4 +289,4 @@ class BudgetMasker:
         if ending is None:
             return None
         self._known_endings = {step.start: step for step in ending.steps()}
-        return _TokenPlan(self._vocabulary.spell(ending.text), ending.reserve)
+        return _TokenPlan(self._vocabulary.tokenize_greedy(ending.text), ending.reserve)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from processors.document.endings import Ending
 from processors.document.incremental_parser import IncrementalParser
-from processors.document.moves import OTHER_RESERVE
+from processors.document.moves import OTHER_RESERVE_TOKENS
 from processors.document.parse_state import IN_RAW_TEXT, IN_STRING, OPENED, Frame, ParseState
 
 
@@ -27,7 +27,7 @@ def estimate_repair(parser: IncrementalParser, ending: Ending) -> RepairEstimate
     json, json_before_value, reserve_tokens, edit_ends = b"", None, 0, []
     for step in ending.steps():
         start, move = step.start, step.move
-        tokens_for_value = OTHER_RESERVE if move.endswith(b"[") else step.own_reserve
+        tokens_for_value = OTHER_RESERVE_TOKENS if move.endswith(b"[") else step.own_reserve
         if tokens_for_value:
             reserve_tokens += tokens_for_value
             cost += 1
@@ -59,5 +59,5 @@ def _can_grow(parser: IncrementalParser, frame: Frame) -> bool:
     automata = parser.automata
     return any(
         automata.other_slots(alternative) or any(automata.listed_edges(alternative, b""))
-        for alternative in frame.readings
+        for alternative in frame.alternatives
     )

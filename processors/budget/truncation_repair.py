@@ -21,14 +21,14 @@ from typing import NamedTuple
 
 from processors.base_constraint import BaseConstraint
 from processors.budget.backtrack import Backtrack
-from processors.budget.cut_points import CutPoint
 from processors.budget.masker import (
     MAX_RESERVE_TOKENS,
     TYPICAL_CHOICES_PER_TOKEN,
     max_ending_growth,
 )
 from processors.budget.repair_estimate import RepairEstimate, estimate_repair
-from processors.document.endings import BYTES_IN_A_UNIT, Ending, EndingSearch
+from processors.document.cut_points import CutPoint
+from processors.document.endings import BYTES_PER_FUEL, Ending, EndingSearch
 from processors.document.parse_state import IN_RAW_TEXT, IN_STRING, ParseState
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
@@ -174,9 +174,9 @@ class TruncationRepair:
             if constraint not in continuing:
                 continue
             text = self._bytes_of_token(tokens[-1])
-            choices = max(self._kinds.choices[tokens[-1]], TYPICAL_CHOICES_PER_TOKEN)
+            choices = max(self._kinds.choice_counts[tokens[-1]], TYPICAL_CHOICES_PER_TOKEN)
             self._min_spare_tokens -= 1 + max_ending_growth(constraint.grammar, choices)
-            for offset, point in constraint.places_in(point_before, tokens[-1]):
+            for offset, point in constraint.cut_points_in(point_before, tokens[-1]):
                 keeps_whole_token = offset == len(text)
                 yield _Candidate(
                     kept_tokens=count if keeps_whole_token else count - 1,
@@ -260,10 +260,10 @@ class TruncationRepair:
         if constraint is None or point is None:
             no_repair = RepairEstimate(b"", reserve_tokens=0, cost=0, edit_ends=[])
             return _RepairPlan(b"", candidate.kept_tokens, no_repair, cost=0)
-        parser, position, is_start = constraint.walker, point.position, candidate.is_document_start
+        parser, position, is_start = constraint.parser, point.position, candidate.is_document_start
         search = EndingSearch(parser, known=self._known_endings.get(constraint, {}))
         ending = constraint.shortest_ending if is_start else search.ending(position)
-        self._fuel_left -= search.effort
+        self._fuel_left -= search.fuel_used
         if ending is None:
             return None
         if position.mode in (IN_STRING, IN_RAW_TEXT) and not is_start and len(ending.move) > 1:
@@ -271,8 +271,8 @@ class TruncationRepair:
         self._known_endings[constraint] = {step.start: step for step in ending.steps()}
         json, estimate = ending.text, estimate_repair(parser, ending)
         move_count = len(self._known_endings[constraint])
-        self._fuel_left -= move_count / ENDING_MOVES_PER_FUEL + len(json) / BYTES_IN_A_UNIT
-        text = candidate.kept_text + constraint.written(point, json)
+        self._fuel_left -= move_count / ENDING_MOVES_PER_FUEL + len(json) / BYTES_PER_FUEL
+        text = candidate.kept_text + constraint.to_model_text(point, json)
         reply_tokens = candidate.kept_tokens + len(constraint.tokens_of(text))
         # An unfinished call after a finished one counts like an unfinished item of an array.
         cost = estimate.cost + 1 if candidate.follows_a_call else estimate.cost
@@ -280,7 +280,7 @@ class TruncationRepair:
 
     @cached_property
     def _kinds(self) -> TokenKinds:
-        return self._vocabulary.table(TokenKinds)
+        return self._vocabulary.cached(TokenKinds)
 
 
 def _backtrack_to(candidate: _Candidate, plan: _RepairPlan, json: bytes) -> Backtrack:
@@ -298,7 +298,7 @@ def _backtrack_to(candidate: _Candidate, plan: _RepairPlan, json: bytes) -> Back
     is_final = json == plan.json
     return Backtrack(
         kept_tokens=candidate.kept_tokens,
-        text=candidate.kept_text + constraint.written(point, json, is_final),
+        text=candidate.kept_text + constraint.to_model_text(point, json, is_final),
         document_start=candidate.document_start,
         model_json_end=point.size,
         edit_ends=[point.size + end for end in plan.estimate.edit_ends if end <= len(json)],

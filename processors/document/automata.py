@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
-from processors.document.languages import scalar_variety
+from processors.document.languages import min_scalar_cardinality
 from processors.document.text_sets import TextSet
-from processors.regex.terms import MANY, NOTHING, RegexTerm
+from processors.regex.terms import CARDINALITY_CAP, NOTHING, RegexTerm
 from processors.schema.graph.nodes import AGAIN, Edge, Graph, State
 
 
@@ -144,7 +144,7 @@ class Automata:
         keys = (edge.key for edge in edges if edge.key and edge.has_unlisted_key)
         if not _needs_unlisted_key(states):
             return False
-        return any(scalar_variety(key) < MANY for key in keys)
+        return any(min_scalar_cardinality(key) < CARDINALITY_CAP for key in keys)
 
     def has_many_values(self, index: int, visited: set[int]) -> bool:
         """Whether the node is sure to have more values than a document can use up."""
@@ -152,7 +152,7 @@ class Automata:
             return False
         visited.add(index)
         node = self._graph.nodes[index]
-        return scalar_variety(node.scalars) >= MANY or any(
+        return min_scalar_cardinality(node.scalars) >= CARDINALITY_CAP or any(
             self.has_many_values(edge.value, visited)
             for start in node.containers
             for state in self._graph.inside(start).values()

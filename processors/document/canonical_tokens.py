@@ -66,7 +66,7 @@ class CanonicalTokenizationMask:
         elif lone_brackets:
             self._openers = [b" "]
         else:
-            self._openers = vocabulary.table(_openers)
+            self._openers = vocabulary.cached(_openers)
         self._bans: dict[Hashable, _Ban | None] = {}
 
     def applies_at(self, position: ParseState) -> bool:
@@ -89,7 +89,7 @@ class CanonicalTokenizationMask:
             if pending or not _are_words(derivatives):
                 return None
         elif mode is IN_KEY:
-            key = frame.readings, text
+            key = frame.alternatives, text
             if pending or not _are_words(derivatives):
                 return None
         elif mode is AFTER_VALUE:
@@ -107,21 +107,23 @@ class CanonicalTokenizationMask:
             canonical, banned = self._split_first_tokens(self._word_heads(position))
         else:
             canonical, banned = self._before_a_value(position)
-        look_up = self._vocabulary.spelled
+        look_up = self._vocabulary.tokens_equal_to
         tokens = [token for text in banned for token in look_up(text) or ()]
         if not tokens:
             return None
-        mask = bitmask.of_tokens(tokens, self._vocabulary.size)
+        mask = bitmask.from_tokens(tokens, self._vocabulary.size)
         words = mask.nonzero()[0]
         canonical_tokens = [token for text in canonical for token in look_up(text) or ()]
         return _Ban(canonical_tokens, words, ~mask[words])
 
     def _word_heads(self, position: ParseState) -> set[bytes]:
         """The first characters of each way to finish the key or scalar, without its quote."""
-        texts = [text for each in position.rests if isinstance(each, Words) for text in each.texts]
+        texts = [
+            text for each in position.derivatives if isinstance(each, Words) for text in each.texts
+        ]
         if position.mode is IN_KEY:
             start, listed = position.text, self._parser.automata.listed_edges
-            edges = (edge for each in position.frame.readings for edge in listed(each, start))
+            edges = (edge for each in position.frame.alternatives for edge in listed(each, start))
             texts += [edge.name[len(start) :].decode() for edge in edges if edge.name]
         heads = {
             (text[:-1] if position.in_string else text)[:HEAD_CHARS].encode() for text in texts
@@ -148,7 +150,7 @@ class CanonicalTokenizationMask:
             blank + each for each in _LITERALS for blank in (b"", b" ")
         )
         for opener in self._openers:
-            if after := self._parser.walk(position, opener):
+            if after := self._parser.parse(position, opener):
                 firsts = {self._first_token(opener + each) for each in self._continuations(after)}
                 if all(len(first) > len(opener) for first in firsts):
                     canonical |= firsts

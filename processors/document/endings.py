@@ -13,7 +13,7 @@ from processors.document.parse_state import AFTER_VALUE, ParseState
 from processors.document.text_sets import NO_TEXTS
 
 MAX_DOCUMENT_FUEL = 100_000  # the limit on a search that ends a whole document
-BYTES_IN_A_UNIT = 24  # Parsing this much text costs one unit of fuel.
+BYTES_PER_FUEL = 24  # Parsing this much text costs one unit of fuel.
 MAX_DEAD_ENDS = 2000  # One search may backtrack this many times.
 
 
@@ -62,7 +62,7 @@ class EndingSearch:
         self._known = dict(known)
 
     @property
-    def effort(self) -> float:
+    def fuel_used(self) -> float:
         return self._moves.fuel_used
 
     def spend(self, fuel: float) -> None:
@@ -77,14 +77,14 @@ class EndingSearch:
                 break
         return ending
 
-    def rivals(self, ending: Ending) -> Iterator[Ending]:
+    def with_other_first_moves(self, ending: Ending) -> Iterator[Ending]:
         """Other endings from the same position, which differ in their first move."""
         for move in self._moves.likely_moves(ending.start):
             following = self._after(ending.start, move) if move.text != ending.move else None
             if following and (rest := self.ending(following)):
                 yield Ending(ending.start, move.text, move.reserve + rest.reserve, rest)
 
-    def way_to(self, position: ParseState, is_goal: Callable[[ParseState], bool]) -> bytes | None:
+    def path_to(self, position: ParseState, is_goal: Callable[[ParseState], bool]) -> bytes | None:
         """Text that leads to a goal position. The end of the document must count as a goal."""
         found = self._search(position, lambda each: Ending(each, b"") if is_goal(each) else None)
         return None if found is None else found.text
@@ -101,7 +101,7 @@ class EndingSearch:
         path: list[Move] = []  # the move from each position on the stack to the next
         dead: set[ParseState] = set()
         dead_ends = 0
-        while stack and self.effort <= self._fuel_limit and dead_ends <= MAX_DEAD_ENDS:
+        while stack and self.fuel_used <= self._fuel_limit and dead_ends <= MAX_DEAD_ENDS:
             position, moves = stack[-1]
             if (move := next(moves, None)) is None:
                 dead.add(stack.pop()[0])
@@ -121,9 +121,9 @@ class EndingSearch:
         return None
 
     def _after(self, position: ParseState, move: Move) -> ParseState | None:
-        self.spend(max(len(position.frame.readings), 1) + len(move.text) / BYTES_IN_A_UNIT)
-        following = self._parser.walk(position, move.text)
-        following = following and self._parser.settle(following)
+        self.spend(max(len(position.frame.alternatives), 1) + len(move.text) / BYTES_PER_FUEL)
+        following = self._parser.parse(position, move.text)
+        following = following and self._parser.finish_scalar(following)
         return following and self._without_optional_keys(following)
 
     def _without_optional_keys(self, position: ParseState) -> ParseState:
@@ -135,14 +135,16 @@ class EndingSearch:
         if position.mode is not AFTER_VALUE or not frame.is_object or frame.histories:
             return position
         alternatives = []
-        for alternative in frame.readings:
+        for alternative in frame.alternatives:
             state = self._parser.grammar.graph.states[alternative.state]
-            may_have_optional_keys = state.bits or (frame.keys.size and state.skip is not None)
+            may_have_optional_keys = state.bits or (
+                frame.unlisted_keys.size and state.skip is not None
+            )
             if not may_have_optional_keys:
                 return position
             if not self._parser.automata.needs_only_listed(alternative.state):
                 return position
             required_bits = alternative.written_bits & state.required
             alternatives.append(alternative._replace(written_bits=required_bits))
-        frame = frame._replace(readings=tuple(alternatives), keys=NO_TEXTS)
+        frame = frame._replace(alternatives=tuple(alternatives), unlisted_keys=NO_TEXTS)
         return position._replace(frame=frame)

@@ -9,7 +9,7 @@ from math import inf
 
 from processors.document.endings import EndingSearch
 from processors.document.incremental_parser import IncrementalParser
-from processors.document.languages import scalar_variety
+from processors.document.languages import min_scalar_cardinality
 from processors.document.parse_state import AFTER_VALUE, ParseState
 from processors.schema.grammar import Grammar
 from processors.schema.graph.nodes import Graph, State
@@ -44,19 +44,19 @@ def _states_to_check(parser: IncrementalParser) -> Iterator[int]:
             continue
         if state.unique:
             node = state.edges[0].value
-            cardinality = scalar_variety(graph.nodes[node].scalars)
+            cardinality = min_scalar_cardinality(graph.nodes[node].scalars)
             if cardinality < state.low and not automata.has_many_values(node, set()):
                 yield index
         elif state.is_object:
             keys = (edge.key for edge in state.edges if edge.key and edge.has_unlisted_key)
-            if max(map(scalar_variety, keys), default=inf) < state.low:
+            if max(map(min_scalar_cardinality, keys), default=inf) < state.low:
                 yield index
 
 
 def _can_fill(parser: IncrementalParser, state: int) -> bool | None:
     """Whether the container can be finished. Returns None if the search gave up."""
     search, start = EndingSearch(parser), parser.start_inside(state)
-    if start.frame.entangled:
+    if start.frame.has_coupled_slots:
         is_filled = search.ending(start) is not None
     else:
         needed = parser.grammar.graph.states[state].low
@@ -69,8 +69,8 @@ def _can_add_members(
 ) -> bool:
     """Adds `count` members greedily. All the slots are alike, so backtracking would not help."""
     for _ in range(count):
-        text = search.way_to(position, lambda at: at.mode is AFTER_VALUE and at.frame.depth == 1)
-        following = None if text is None else parser.walk(position, text + b",")
+        text = search.path_to(position, lambda at: at.mode is AFTER_VALUE and at.frame.depth == 1)
+        following = None if text is None else parser.parse(position, text + b",")
         if following is None:
             return False
         position = following

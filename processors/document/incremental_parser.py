@@ -26,24 +26,26 @@ from processors.document.parse_state import (
 from processors.document.spelling import canonical
 from processors.document.text_sets import SeenValues
 from processors.schema.grammar import Grammar
-from processors.schema.graph.lark_lowering import Embedded
+from processors.schema.graph.lark_builder import Embedded
 from processors.tokens.quotes import (
     BACKSLASH,
     CLOSE_BRACE,
     CLOSE_BRACKET,
     COLON,
     COMMA,
-    CONTENT,
     OPEN_BRACE,
     OPEN_BRACKET,
     QUOTE,
     SPACE,
+    STRING_CONTENT,
 )
 
 _ATOM = re.compile(rb"[\w.+-]*")
 _UNESCAPED_ASCII = re.compile(rb'[^"\\\x80-\xff]*')
 _FREE_STRING = (IN_FREE_STRING,)
-_TOP_FRAME = Frame(None, depth=0, is_object=False, readings=(), slots=(Slot(0, Alternative(0, 0)),))
+_TOP_FRAME = Frame(
+    None, depth=0, is_object=False, alternatives=(), slots=(Slot(0, Alternative(0, 0)),)
+)
 
 
 class IncrementalParser:
@@ -54,7 +56,7 @@ class IncrementalParser:
             # A document starts as if after a key and its colon.
             self.start = ParseState(_TOP_FRAME, BEFORE_VALUE, b": ")
         else:
-            self.start = ParseState(_TOP_FRAME, IN_RAW_TEXT, rests=(self._nodes[0].scalars,))
+            self.start = ParseState(_TOP_FRAME, IN_RAW_TEXT, derivatives=(self._nodes[0].scalars,))
         # For these nodes' scalars, the grammar and this parser follow different languages.
         self._inexact_nodes = {
             index
@@ -69,10 +71,10 @@ class IncrementalParser:
         frame, inexact = position.frame, self._inexact_nodes
         return not (frame.diverged or (inexact and any(s.node in inexact for s in frame.slots)))
 
-    def walk(self, start: ParseState, data: bytes) -> ParseState | None:
+    def parse(self, start: ParseState, data: bytes) -> ParseState | None:
         """The position after `data`, or None if it repeats a key or an item, or fits no branch."""
         if (
-            start.rests == _FREE_STRING
+            start.derivatives == _FREE_STRING
             and not (start.text or start.pending)
             and _UNESCAPED_ASCII.fullmatch(data)
         ):
@@ -94,7 +96,7 @@ class IncrementalParser:
                 position, data = self._read_punctuation(position, data)
         return position
 
-    def settle(self, position: ParseState) -> ParseState | None:
+    def finish_scalar(self, position: ParseState) -> ParseState | None:
         """Ends the number, literal or raw text that `position` is in. None if it is invalid."""
         is_open = position.mode is IN_ATOM or position.mode is IN_RAW_TEXT
         return self._end_scalar(position) if is_open else position
@@ -103,11 +105,11 @@ class IncrementalParser:
         """The position just inside a top-level container whose automaton is in `state`."""
         return self._push_frame(_TOP_FRAME, (Alternative(0, state),))
 
-    def known(self, position: ParseState) -> SeenValues:
+    def known_strings(self, position: ParseState) -> SeenValues:
         """The strings whose exact text matters here: earlier keys or items, and listed keys."""
         if position.mode is not IN_KEY:
             return position.earlier()
-        alternatives = position.frame.readings
+        alternatives = position.frame.alternatives
         names = SeenValues((self.automata.outgoing(each.state).names, b"") for each in alternatives)
         return position.earlier() | names
 
@@ -118,7 +120,7 @@ class IncrementalParser:
             return _extend_lexeme(position, data), b""
         rest = data
         if data[0] != QUOTE:
-            content = CONTENT.match(data)
+            content = STRING_CONTENT.match(data)
             assert content
             position, rest = _extend_lexeme(position, content[0]), data[content.end() :]
         if not rest.startswith(b'"'):
@@ -167,20 +169,20 @@ class IncrementalParser:
     def _with_other_slots(self, frame: Frame) -> Frame:
         """Gives the frame the slots for its next item, or for a member with an unlisted key."""
         slots: tuple[Slot, ...] = ()
-        for alternative in frame.readings:
+        for alternative in frame.alternatives:
             slots += self.automata.other_slots(alternative)
         return frame._replace(slots=slots) if slots else frame
 
     def _end_key(self, position: ParseState) -> ParseState | None:
         frame, key = position.frame, position.text + b'"'
-        keys, diverged = frame.keys, frame.diverged
+        keys, diverged = frame.unlisted_keys, frame.diverged
         if keys.size and key in keys:
             return None
         slots: list[Slot] = []
         if not position.is_respelled:
-            for alternative in frame.readings:
+            for alternative in frame.alternatives:
                 slots += self.automata.listed_slots(alternative, key)
-        for slot, derivative in zip(frame.slots, position.rests, strict=True):
+        for slot, derivative in zip(frame.slots, position.derivatives, strict=True):
             if not derivative.derive(QUOTE).nullable:
                 continue
             if position.is_respelled and key in self.reserved_keys(frame, slot):
@@ -192,19 +194,19 @@ class IncrementalParser:
             return None
         histories = frame.histories and tuple(each.with_key(key) for each in frame.histories)
         frame = frame._replace(
-            slots=tuple(slots), keys=keys, histories=histories, diverged=diverged
+            slots=tuple(slots), unlisted_keys=keys, histories=histories, diverged=diverged
         )
         return ParseState(frame, BEFORE_VALUE)
 
     def reserved_keys(self, frame: Frame, slot: Slot) -> SeenValues:
         """The listed keys that the slot's unlisted key must not equal, in any spelling."""
-        owners = (each for each in frame.readings if slot in self.automata.other_slots(each))
+        owners = (each for each in frame.alternatives if slot in self.automata.other_slots(each))
         return SeenValues((self.automata.outgoing(each.state).reserved, b"") for each in owners)
 
     def _end_scalar(self, position: ParseState) -> ParseState | None:
         frame, is_string = position.frame, position.mode is IN_STRING
         slots, diverged = [], frame.diverged
-        for slot, derivative in zip(frame.slots, position.rests, strict=True):
+        for slot, derivative in zip(frame.slots, position.derivatives, strict=True):
             if (derivative.derive(QUOTE) if is_string else derivative).nullable:
                 slots.append(slot)
             elif not self._nodes[slot.node].scalars.lowerable:
@@ -226,7 +228,7 @@ class IncrementalParser:
 
     def _push_frame(self, parent: Frame, alternatives: tuple[Alternative, ...]) -> ParseState:
         is_object = self._states[alternatives[0].state].is_object
-        is_unique, diverged, is_coupled = False, parent.diverged, parent.entangled
+        is_unique, diverged, is_coupled = False, parent.diverged, parent.has_coupled_slots
         for alternative in alternatives:
             state = self._states[alternative.state]
             is_unique |= state.unique
@@ -239,17 +241,17 @@ class IncrementalParser:
             parent=parent,
             depth=parent.depth + 1,
             is_object=is_object,
-            readings=alternatives,
+            alternatives=alternatives,
             histories=(*histories, ItemHistory()) if is_unique else histories,
             diverged=diverged,
-            entangled=is_coupled,
+            has_coupled_slots=is_coupled,
         )
         return ParseState(frame if is_object else self._with_other_slots(frame), OPENED)
 
     def _close(self, frame: Frame) -> ParseState | None:
         parent = frame.parent
         assert parent
-        finished = [each.node for each in frame.readings if self.automata.can_close(each)]
+        finished = [each.node for each in frame.alternatives if self.automata.can_close(each)]
         slots = [slot for slot in parent.slots if slot.node in finished]
         histories = tuple([history.closed() for history in frame.histories if history.path])
         diverged = parent.diverged or (frame.diverged and len(parent.slots) > 1)
@@ -278,11 +280,13 @@ class IncrementalParser:
             parent=frame.parent,
             depth=frame.depth,
             is_object=frame.is_object,
-            readings=tuple(dict.fromkeys(alternatives) if len(alternatives) > 1 else alternatives),
-            keys=frame.keys,
+            alternatives=tuple(
+                dict.fromkeys(alternatives) if len(alternatives) > 1 else alternatives
+            ),
+            unlisted_keys=frame.unlisted_keys,
             histories=tuple(kept),
             diverged=diverged,
-            entangled=frame.entangled,
+            has_coupled_slots=frame.has_coupled_slots,
         )
         return ParseState(frame, AFTER_VALUE)
 

@@ -10,11 +10,11 @@ from threading import Lock
 from processors.document.spelling import NUMBER_STARTS
 from processors.regex import search
 from processors.regex.patterns import exactly
+from processors.regex.ranges import UNICODE_END
 from processors.regex.terms import (
     ANYTHING,
-    MANY,
+    CARDINALITY_CAP,
     NOTHING,
-    UNICODE_END,
     Both,
     Compound,
     Not,
@@ -76,25 +76,29 @@ def min_cardinality(term: RegexTerm) -> float:
     if isinstance(term, Words):
         return len(term.texts)
     total, paths = 0, Counter({term: 1})
-    for _ in range(min(int(term.least), search.MAX_DETOURS) + MAX_EXTRA_CHARS):
+    for _ in range(min(int(term.min_length), search.MAX_DETOURS) + MAX_EXTRA_CHARS):
         longer: Counter[RegexTerm] = Counter()
         for derivative, ways in paths.items():
-            for start, end in pairwise((*derivative.cuts, UNICODE_END)):
+            for start, end in pairwise((*derivative.class_starts, UNICODE_END)):
                 width = end - start - 1 if start <= BACKSLASH < end else end - start
                 if width:
                     longer[derivative.derive(start)] += ways * width
         del longer[NOTHING]
         total += sum(ways for derivative, ways in longer.items() if derivative.nullable)
-        if total >= MANY or not longer:
+        if total >= CARDINALITY_CAP or not longer:
             break
-        best = sorted(longer.items(), key=lambda each: (each[0].least, -each[1]))[:BEAM_WIDTH]
+        best = sorted(longer.items(), key=lambda each: (each[0].min_length, -each[1]))[:BEAM_WIDTH]
         paths = Counter(dict(best))
-    return min(total, MANY)
+    return min(total, CARDINALITY_CAP)
 
 
-def scalar_variety(term: RegexTerm) -> float:
+def min_scalar_cardinality(term: RegexTerm) -> float:
     """A lower bound on the number of different values that a whole scalar's regex allows."""
-    return MANY if stays_infinite(term.after('"')) else min_cardinality(in_one_spelling(term, b""))
+    return (
+        CARDINALITY_CAP
+        if stays_infinite(term.after('"'))
+        else min_cardinality(in_one_spelling(term, b""))
+    )
 
 
 def is_free(derivative: RegexTerm) -> bool:
@@ -115,7 +119,7 @@ def stays_infinite(derivative: RegexTerm) -> bool:
     """Whether a string has infinitely many ways to end, however it goes on in `derivative`."""
     found = [_without_exceptions(derivative)]
     for term in found:
-        if not term.plain or term.most < inf or len(found) > MAX_EXPLORED_DERIVATIVES:
+        if not term.is_classic or term.max_length < inf or len(found) > MAX_EXPLORED_DERIVATIVES:
             return False
         found += [each for each in _open_derivatives(term) if each not in found]
     return True
@@ -130,13 +134,17 @@ def stays_large(derivative: RegexTerm, length: int) -> bool:
         found.update(level)
         if len(found) > MAX_EXPLORED_DERIVATIVES:
             return False
-    return all(min_cardinality(term) >= MANY for term in found)
+    return all(min_cardinality(term) >= CARDINALITY_CAP for term in found)
 
 
 @per_term
 def _open_derivatives(derivative: RegexTerm) -> list[RegexTerm]:
     """The derivatives by one character in which the string has neither failed nor closed."""
-    return [each for each in dict.fromkeys(map(derivative.derive, derivative.cuts)) if each.most]
+    return [
+        each
+        for each in dict.fromkeys(map(derivative.derive, derivative.class_starts))
+        if each.max_length
+    ]
 
 
 @per_term
@@ -184,9 +192,9 @@ def _members_by_length(term: RegexTerm) -> Iterator[str]:
     arrival = count()
 
     def expand(text: str, derivative: RegexTerm) -> None:
-        for start, end in pairwise((*derivative.cuts, UNICODE_END)):
+        for start, end in pairwise((*derivative.class_starts, UNICODE_END)):
             if (following := derivative.derive(start)) is not NOTHING:
-                push(len(text) + 1 + following.least, text, start, end, following)
+                push(len(text) + 1 + following.min_length, text, start, end, following)
 
     def push(length: float, text: str, start: int, end: int, derivative: RegexTerm) -> None:
         heappush(frontier, (length, -len(text), next(arrival), text, start, end, derivative))

@@ -39,8 +39,8 @@ MAX_COUPLED_TRIES = 12
 MAX_OTHER_SPELLINGS = 32  # for a number that cannot be finished in its canonical spelling
 
 # A budget keeps this many tokens for each value that has yet to start, so that it is not cut short.
-NUMBER_RESERVE = 8
-OTHER_RESERVE = 4
+NUMBER_RESERVE_TOKENS = 8
+OTHER_RESERVE_TOKENS = 4
 
 
 class Move(NamedTuple):
@@ -77,12 +77,12 @@ class MoveGenerator:
     def likely_moves(self, position: ParseState) -> Iterator[Move]:
         """The cheapest few moves, and then every listed value that may come here."""
         frame, mode, nodes = position.frame, position.mode, self._graph.nodes
-        yield from islice(self.at(position), len(frame.readings) + len(frame.slots) + 1)
+        yield from islice(self.at(position), len(frame.alternatives) + len(frame.slots) + 1)
         if mode is IN_RAW_TEXT:
-            terms, prefix, reserve = list(position.rests), b"", 0
+            terms, prefix, reserve = list(position.derivatives), b"", 0
         elif mode is BEFORE_VALUE or (mode is not AFTER_VALUE and not frame.is_object):
             terms = [nodes[slot.node].scalars for slot in frame.slots]
-            reserve = OTHER_RESERVE
+            reserve = OTHER_RESERVE_TOKENS
             separator = self._colon if mode is BEFORE_VALUE else self._comma
             prefix = b"" if mode is OPENED else separator[len(position.text) :]
         else:
@@ -95,9 +95,9 @@ class MoveGenerator:
                 )
 
     def _should_close(self, frame: Frame) -> bool:
-        if len(frame.readings) == 1:
-            return self._automata.can_close(frame.readings[0])
-        costs = self._alternative_costs(frame, frame.readings)
+        if len(frame.alternatives) == 1:
+            return self._automata.can_close(frame.alternatives[0])
+        costs = self._alternative_costs(frame, frame.alternatives)
         lowest = min(costs.values())
         return any(self._automata.can_close(each) for each in costs if costs[each] == lowest)
 
@@ -125,12 +125,12 @@ class MoveGenerator:
     def _members(self, frame: Frame, prefix: bytes) -> Iterator[Move]:
         if not frame.is_object:
             yield from self._values(frame, prefix)
-        elif in_key := self._parser.walk(ParseState(frame, OPENED), b'"'):
+        elif in_key := self._parser.parse(ParseState(frame, OPENED), b'"'):
             yield from self._keys(in_key, prefix + b'"')
 
     def _keys(self, position: ParseState, prefix: bytes) -> Iterator[Move]:
         frame, start = position.frame, position.text + position.pending
-        costs = self._alternative_costs(frame, frame.readings)
+        costs = self._alternative_costs(frame, frame.alternatives)
         first = self._next_required_key(min(costs, key=costs.__getitem__))
         if first and first.startswith(start) and not position.is_respelled:
             yield Move(prefix + first[len(start) :])  # Most searches take this move and stop.
@@ -145,13 +145,13 @@ class MoveGenerator:
                 if edge.key and (following := self._automata.after(alternative, edge, owner)):
                     slot = Slot(edge.value, following, edge.key)
                     options.append((cost + self._extra_cost(alternative, edge), slot))
-        derivatives = dict(zip(frame.slots, position.rests, strict=True))
+        derivatives = dict(zip(frame.slots, position.derivatives, strict=True))
         for _, option in sorted(options, key=lambda each: each[0]):
             if isinstance(option, bytes):
                 yield Move(prefix + option[len(start) :])
                 continue
             reserved = self._parser.reserved_keys(frame, option)
-            forbidden = SeenValues([(frame.keys, b"")]) | reserved
+            forbidden = SeenValues([(frame.unlisted_keys, b"")]) | reserved
             earlier = frame.earlier_keys()
             for text in self._completions(position, derivatives[option], earlier, forbidden):
                 yield Move(prefix + text)
@@ -178,7 +178,7 @@ class MoveGenerator:
         others: list[tuple[Iterator[bytes], int]] = []
         for slot, cost in zip(frame.slots, self._slot_costs(frame), strict=True):
             scalars, containers = graph.nodes[slot.node]
-            reserve = NUMBER_RESERVE if can_be_number(scalars) else OTHER_RESERVE
+            reserve = NUMBER_RESERVE_TOKENS if can_be_number(scalars) else OTHER_RESERVE_TOKENS
             reserve = 0 if graph.is_constant(slot.node) else reserve
             texts = self._scalars(position, slot, self._fillers.get(slot.node, scalars))
             if (text := next(texts, None)) is not None:
@@ -192,7 +192,7 @@ class MoveGenerator:
 
     def _scalar_endings(self, position: ParseState) -> Iterator[Move]:
         frame = position.frame
-        ways = zip(frame.slots, position.rests, self._slot_costs(frame), strict=True)
+        ways = zip(frame.slots, position.derivatives, self._slot_costs(frame), strict=True)
         cheapest, others = [], []
         for slot, derivative, cost in ways:
             texts = self._scalars(position, slot, derivative)
@@ -229,7 +229,7 @@ class MoveGenerator:
         if position.mode is not IN_KEY and not position.frame.histories:
             yield shortest.encode()[pending_bytes:]
             return
-        max_new_values = MAX_COUPLED_TRIES if position.frame.entangled else 1
+        max_new_values = MAX_COUPLED_TRIES if position.frame.has_coupled_slots else 1
         repeats: dict[bytes, bytes] = {}
         found: set[bytes] = set()
         for candidate in self._candidates(derivative, text, shortest, earlier.count(text)):
@@ -242,7 +242,7 @@ class MoveGenerator:
                 repeats.setdefault(value, completion)
                 continue
             if len(found) == max_new_values:
-                self.skipped_moves |= position.frame.entangled
+                self.skipped_moves |= position.frame.has_coupled_slots
                 break
             found.add(value)
             yield completion
@@ -272,8 +272,8 @@ class MoveGenerator:
             return None
         # Two cases are free. A whole scalar's shortest member was found when the schema was
         # compiled, and a plain regex needs no search.
-        if is_partial and not derivative.plain and self._meters_regex_searches:
-            cost = search.effort(derivative) * derivative_cost(derivative)
+        if is_partial and not derivative.is_classic and self._meters_regex_searches:
+            cost = search.fuel_needed(derivative) * derivative_cost(derivative)
             self.fuel_used += cost / DERIVATIVES_PER_FUEL
         return search.shortest(derivative)
 

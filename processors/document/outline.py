@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from processors.schema.source.client_schema import escape
+from processors.schema.source.pointers import escape_step
 
 _LEXEME = re.compile(rb'"(?:[^"\\]++|\\.)*+(")?|[\[\]{},]|[\w.+-]+', re.DOTALL)
 
@@ -26,7 +26,7 @@ class _Container:
     key: str | None = None  # the current member's key
 
     def next_pointer(self) -> str:
-        return f"{self.pointer}/{escape(self.key if self.index is None else self.index)}"
+        return f"{self.pointer}/{escape_step(self.key if self.index is None else self.index)}"
 
 
 def outline(text: bytes) -> Iterator[Value]:

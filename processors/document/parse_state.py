@@ -29,15 +29,15 @@ class Frame(NamedTuple):
     parent: "Frame | None"
     depth: int
     is_object: bool
-    readings: tuple[Alternative, ...]
+    alternatives: tuple[Alternative, ...]
     slots: tuple[Slot, ...] = ()  # for the next value, or for an unlisted key in progress
-    keys: TextSet = NO_TEXTS  # the keys so far that the schema does not list
+    unlisted_keys: TextSet = NO_TEXTS  # the keys so far that the schema does not list
     # One history for each unique array that is open, from the outermost to this container.
     histories: tuple[ItemHistory, ...] = ()
     # Whether the grammar may still follow an alternative that a guard has ruled out.
     diverged: bool = False
     # Whether `Automata.has_coupled_slots` holds for this container, or for one around it.
-    entangled: bool = False
+    has_coupled_slots: bool = False
 
     @property
     def may_repeat(self) -> bool:
@@ -51,7 +51,7 @@ class Frame(NamedTuple):
     def earlier_keys(self) -> SeenValues:
         """This object's unlisted keys, and the keys that earlier items had at the same path."""
         of_items = [(h.facts, h.key_label) for h in self.histories if not h.is_new]
-        return SeenValues([(self.keys, b""), *of_items])
+        return SeenValues([(self.unlisted_keys, b""), *of_items])
 
 
 class ParseState(NamedTuple):
@@ -61,7 +61,7 @@ class ParseState(NamedTuple):
     # string is in its canonical spelling. A scalar's text is kept only inside a unique array.
     text: bytes = b""
     # In a key or a scalar, this has a regex for each slot, of the text that may still follow.
-    rests: tuple[RegexTerm, ...] = ()
+    derivatives: tuple[RegexTerm, ...] = ()
     # An unfinished escape or UTF-8 sequence, which is not yet in `text` or `derivatives`.
     pending: bytes = b""
     # Whether the key has a non-canonical escape, which keeps it from being a listed key.

@@ -19,7 +19,7 @@ class PlainTokens:
     """The code points of the tokens that are whole characters, with no quote or backslash."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        is_plain = bitmask.unpack(vocabulary.table(TokenKinds).plain, vocabulary.size)
+        is_plain = bitmask.unpack(vocabulary.cached(TokenKinds).plain, vocabulary.size)
         texts = [
             text.decode() if plain else ""
             for text, plain in zip(vocabulary.tokens, is_plain, strict=True)
@@ -41,7 +41,7 @@ class PlainTokens:
                 is_done |= all(each is IN_FREE_STRING or each is NOTHING for each in derivatives)
                 ended[derivatives].append(group[is_done])
                 group = group[~is_done]
-                cuts = sorted({0}.union(*(each.cuts for each in derivatives)))
+                cuts = sorted({0}.union(*(each.class_starts for each in derivatives)))
                 spans = np.searchsorted(cuts, self._codes[self._starts[group] + offset], "right")
                 for span in np.bincount(spans).nonzero()[0]:
                     derived = tuple(each.derive(cuts[span - 1]) for each in derivatives)

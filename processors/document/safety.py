@@ -8,7 +8,7 @@ from processors.document.languages import (
     in_one_spelling,
     is_free,
     min_cardinality,
-    scalar_variety,
+    min_scalar_cardinality,
     stays_infinite,
 )
 from processors.document.parse_state import (
@@ -30,7 +30,7 @@ FEW_SEEN_VALUES = 8
 def is_safe(parser: IncrementalParser, position: ParseState) -> bool:
     """True means that the position has an ending. False means that only a search can tell."""
     frame, mode = position.frame, position.mode
-    if frame.entangled:
+    if frame.has_coupled_slots:
         return False
     if mode is AFTER_VALUE or mode is OPENED:
         return not frame.may_repeat
@@ -42,12 +42,12 @@ def is_safe(parser: IncrementalParser, position: ParseState) -> bool:
     if not seen and not frame.histories:
         return bool(frame.slots)
     nodes = parser.grammar.graph.nodes
-    return any(scalar_variety(nodes[slot.node].scalars) > seen for slot in frame.slots)
+    return any(min_scalar_cardinality(nodes[slot.node].scalars) > seen for slot in frame.slots)
 
 
 def _scalar_can_be_new(parser: IncrementalParser, position: ParseState) -> bool:
     """A scalar can be new if it has more ways to end than earlier values that start like it."""
-    frame, derivatives, text = position.frame, position.rests, position.text
+    frame, derivatives, text = position.frame, position.derivatives, position.text
     if any(map(is_free, derivatives)):
         return True
     if position.pending:
@@ -72,18 +72,18 @@ def _grammar_is_exact(parser: IncrementalParser, frame: Frame) -> bool:
 
 def _key_can_be_new(parser: IncrementalParser, position: ParseState) -> bool:
     if position.mode is not IN_KEY:
-        in_key = parser.walk(position, b'"')
+        in_key = parser.parse(position, b'"')
         return in_key is not None and _key_can_be_new(parser, in_key)
-    if any(map(is_free, position.rests)):
+    if any(map(is_free, position.derivatives)):
         return True
-    if not position.pending and any(map(stays_infinite, position.rests)):
+    if not position.pending and any(map(stays_infinite, position.derivatives)):
         return True
-    if position.frame.keys.size > FEW_SEEN_VALUES and not position.pending:
-        seen = parser.known(position).count(position.text)
-        if any(min_cardinality(each) > seen for each in position.rests):
+    if position.frame.unlisted_keys.size > FEW_SEEN_VALUES and not position.pending:
+        seen = parser.known_strings(position).count(position.text)
+        if any(min_cardinality(each) > seen for each in position.derivatives):
             return True
     if position.frame.may_repeat or position.is_respelled:
         return False
     start = position.text + position.pending
     listed_edges = parser.automata.listed_edges
-    return any(any(listed_edges(each, start)) for each in position.frame.readings)
+    return any(any(listed_edges(each, start)) for each in position.frame.alternatives)

@@ -17,7 +17,7 @@ from processors.document.parse_state import IN_ATOM, ParseState
 from processors.document.plain_tokens import PlainTokens
 from processors.document.safety import is_safe
 from processors.document.token_groups import TokenGrouper
-from processors.regex.terms import MANY, NOTHING
+from processors.regex.terms import CARDINALITY_CAP, NOTHING
 from processors.schema.layout import MAX_DEPTH
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
@@ -25,20 +25,20 @@ from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
 
 # A candidate that is still untried when a step reaches either of these limits is masked.
-MAX_EFFORT = 2000
-MAX_SUSPECTS = 6000
+MAX_STEP_FUEL = 2000
+MAX_STEP_CANDIDATES = 6000
 MAX_CACHED_REFUSALS = 1024  # All the rows of a constraint share the cache.
 
 
 class SemanticMasks:
     def __init__(self, parser: IncrementalParser, vocabulary: Vocabulary) -> None:
         self._parser, self._vocabulary = parser, vocabulary
-        self._kinds = vocabulary.table(TokenKinds)
+        self._kinds = vocabulary.cached(TokenKinds)
         self._candidates = DeadEndCandidates(parser, vocabulary)
         self._is_safe = partial(is_safe, parser)
         self._refusals: dict[tuple[ParseState, int], Mask] = {}
         if not self._candidates.are_only_repeats:
-            vocabulary.table(PlainTokens)  # Build it now, so that no step has to wait for it.
+            vocabulary.cached(PlainTokens)  # Build it now, so that no step has to wait for it.
 
     @staticmethod
     def is_too_deep(position: ParseState) -> bool:
@@ -78,12 +78,12 @@ class SemanticMasks:
         if not position.in_string:
             candidates = self._candidates.outside_string(position, mask)
             is_top_level_atom = position.mode is IN_ATOM and frame.parent is None
-            if is_top_level_atom and not self._parser.settle(position):
+            if is_top_level_atom and not self._parser.finish_scalar(position):
                 refused = kinds.ends.copy()
         elif self._candidates.content_is_harmless(position):
-            candidates = bitmask.tokens_in(mask & kinds.quoting)
-        elif not frame.diverged and not frame.entangled:
-            candidates = bitmask.tokens_in(mask & kinds.quoting)
+            candidates = bitmask.tokens_in(mask & kinds.with_quote)
+        elif not frame.diverged and not frame.has_coupled_slots:
+            candidates = bitmask.tokens_in(mask & kinds.with_quote)
             towards_known = self._candidates.towards_known_strings(position, mask)
             candidates = sorted({*candidates, *towards_known})
         else:
@@ -97,16 +97,17 @@ class SemanticMasks:
         Returns the tokens that this refuses, and the candidates that must still be tried one by
         one.
         """
-        size, with_quote = self._vocabulary.size, self._kinds.quoting
+        size, with_quote = self._vocabulary.size, self._kinds.with_quote
         in_bulk = bitmask.unpack(mask & self._kinds.plain, size) & (not position.pending)
         in_bulk[self._candidates.towards_known_strings(position, mask)] = False
         is_refused = in_bulk.copy()
-        search = EndingSearch(self._parser, MAX_EFFORT)
-        plain_tokens = self._vocabulary.table(PlainTokens)
-        classes = plain_tokens.group_by_derivatives(position.rests, in_bulk.nonzero()[0])
+        search = EndingSearch(self._parser, MAX_STEP_FUEL)
+        plain_tokens = self._vocabulary.cached(PlainTokens)
+        classes = plain_tokens.group_by_derivatives(position.derivatives, in_bulk.nonzero()[0])
         for derivatives, tokens in classes.items():
-            needs_own_trial = position.frame.entangled and any(
-                each is not NOTHING and min_cardinality(each) < MANY for each in derivatives
+            needs_own_trial = position.frame.has_coupled_slots and any(
+                each is not NOTHING and min_cardinality(each) < CARDINALITY_CAP
+                for each in derivatives
             )
             in_bulk[tokens] = not needs_own_trial
             is_kept = needs_own_trial or self._has_ending(search, position, tokens[0])
@@ -117,14 +118,14 @@ class SemanticMasks:
         return bitmask.pack(is_refused), candidates
 
     def _dead_ends(self, position: ParseState, candidates: list[int]) -> list[int]:
-        texts, search = self._vocabulary.tokens, EndingSearch(self._parser, MAX_EFFORT)
-        dead = candidates[MAX_SUSPECTS:]
+        texts, search = self._vocabulary.tokens, EndingSearch(self._parser, MAX_STEP_FUEL)
+        dead = candidates[MAX_STEP_CANDIDATES:]
         grouper = TokenGrouper(self._parser, position)
-        for tokens, _ in grouper.groups(candidates[:MAX_SUSPECTS], texts):
+        for tokens, _ in grouper.groups(candidates[:MAX_STEP_CANDIDATES], texts):
             if not self._has_ending(search, position, tokens[0]):
                 dead += tokens
         return dead
 
     def _has_ending(self, search: EndingSearch, position: ParseState, token: int) -> bool:
-        after = self._parser.walk(position, self._vocabulary.tokens[token])
-        return after is not None and search.way_to(after, self._is_safe) is not None
+        after = self._parser.parse(position, self._vocabulary.tokens[token])
+        return after is not None and search.path_to(after, self._is_safe) is not None

@@ -22,18 +22,18 @@ def find_shortest_document(parser: IncrementalParser, vocabulary: Vocabulary) ->
     search = EndingSearch(parser)
     if (best := search.ending(parser.start)) is None:
         raise SchemaError("schema_too_complex", "no document was found within the search limit")
-    fuel_limit = search.effort + MAX_FUEL
-    fewest_tokens = len(vocabulary.tokenize_briefly(best.text))
+    fuel_limit = search.fuel_used + MAX_FUEL
+    fewest_tokens = len(vocabulary.tokenize_shortest(best.text))
     # The moves that are decided, and their text. `best` is the ending that follows them.
     decided: list[Ending] = []
     decided_text = b""
-    while best.rest and search.effort < fuel_limit:
-        for alternative in islice(search.rivals(best), MAX_ALTERNATIVES_PER_MOVE):
+    while best.rest and search.fuel_used < fuel_limit:
+        for alternative in islice(search.with_other_first_moves(best), MAX_ALTERNATIVES_PER_MOVE):
             text = decided_text + alternative.text
             search.spend(len(text) / TOKENIZED_BYTES_PER_FUEL)
-            if (token_count := len(vocabulary.tokenize_briefly(text))) < fewest_tokens:
+            if (token_count := len(vocabulary.tokenize_shortest(text))) < fewest_tokens:
                 best, fewest_tokens = alternative, token_count
-            if search.effort > fuel_limit:
+            if search.fuel_used > fuel_limit:
                 break
         assert best.rest
         decided.append(best)

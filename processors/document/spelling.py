@@ -3,7 +3,7 @@
 import json
 from decimal import Decimal
 
-from processors.schema.scalars.numbers import plain
+from processors.schema.scalars.numbers import plain_text
 from processors.schema.scalars.strings import quote
 
 NUMBER_STARTS = b"-0123456789"
@@ -12,7 +12,7 @@ NUMBER_STARTS = b"-0123456789"
 def canonical(scalar: bytes) -> bytes:
     """Respells a JSON scalar, so that scalars which JSON Schema finds equal have equal bytes."""
     if scalar[0] in NUMBER_STARTS:
-        return scalar if scalar.isdigit() else plain(Decimal(scalar.decode())).encode()
+        return scalar if scalar.isdigit() else plain_text(Decimal(scalar.decode())).encode()
     return quote(json.loads(scalar)).encode() if b"\\" in scalar else scalar
 
 

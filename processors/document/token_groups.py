@@ -26,7 +26,7 @@ class TokenGrouper:
     def __init__(self, parser: IncrementalParser, position: ParseState) -> None:
         self._parser, self._position = parser, position
         self._string_starts: dict[bytes, tuple[ParseState, SeenValues] | None] = {}
-        self._known = parser.known(position)
+        self._known = parser.known_strings(position)
 
     def groups(self, tokens: Iterable[int], texts: list[bytes]) -> list[TokenGroup]:
         """Groups `tokens`, and lists the groups in the order of their first tokens."""
@@ -57,13 +57,13 @@ class TokenGrouper:
         if position.in_string and (end := closing_quote(position.pending + data)) is not None:
             end -= len(position.pending)
             data, after_content = data[:end], data[end:]
-        after = self._parser.walk(position, data)
+        after = self._parser.parse(position, data)
         if after is None:
             return None, False
         must_differ = bool(after.text)
         if must_differ:
             start = after.text if after.in_escape else after.text + after.pending
-            may_be_needed = after.frame.entangled and (
+            may_be_needed = after.frame.has_coupled_slots and (
                 after_content or not _all_stay_infinite(position)
             )
             if may_be_needed or after_content.count(b'"') > 2 or known.count(start):
@@ -73,23 +73,24 @@ class TokenGrouper:
     def _string_start(self, opener: bytes) -> tuple[ParseState, SeenValues] | None:
         """The position at the start of the string that `opener` opens, and its known strings."""
         if opener not in self._string_starts:
-            position = self._parser.walk(self._position, opener)
-            start = position and (position, self._parser.known(position))
+            position = self._parser.parse(self._position, opener)
+            start = position and (position, self._parser.known_strings(position))
             self._string_starts[opener] = start
         return self._string_starts[opener]
 
 
 def _all_stay_infinite(position: ParseState) -> bool:
-    return all(each is NOTHING or stays_infinite(each) for each in position.rests)
+    return all(each is NOTHING or stays_infinite(each) for each in position.derivatives)
 
 
 def _continuation_key(position: ParseState) -> tuple[Hashable, ...]:
     """Identifies what may follow. Partial characters are alike if no regex tells them apart."""
-    derivatives, pending = position.rests, position.pending
+    derivatives, pending = position.derivatives, position.pending
     if pending and not position.in_escape:
         first, end, missing = code_points_from(pending)
         if all(
-            bisect_right(each.cuts, first) == bisect_left(each.cuts, end) for each in derivatives
+            bisect_right(each.class_starts, first) == bisect_left(each.class_starts, end)
+            for each in derivatives
         ):
             return tuple(each.derive(first) for each in derivatives), missing
     return derivatives, pending

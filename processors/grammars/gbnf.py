@@ -4,8 +4,8 @@ import re
 
 from processors.grammars.reader import Reader
 from processors.grammars.rules import Expression, Name, Rules
-from processors.regex.charsets import EVERYTHING, spans
-from processors.regex.terms import RegexTerm, chars, invert, word
+from processors.regex.ranges import EVERYTHING, invert, spans
+from processors.regex.terms import RegexTerm, chars, word
 
 _NAME = r"[A-Za-z0-9_-]+"
 _PUNCTUATION = r"[ -/:-@\[-`{-~]"

@@ -4,9 +4,10 @@ from math import inf
 
 from processors.grammars.overlaps import has_most_letters, overlap
 from processors.grammars.rules import Expression, Greedy, Loop, Name, Rules, Sequence, one_round
+from processors.regex.ranges import invert
 from processors.regex.rewrites import FIRST, with_end_in
-from processors.regex.terms import RegexTerm, either, invert, optional, repeat, seq
-from processors.schema.graph.lark_lowering import alternatives
+from processors.regex.terms import RegexTerm, either, optional, repeat, seq
+from processors.schema.graph.lark_builder import alternatives
 
 
 def with_ignored(rules: Rules, ignored: list[RegexTerm]) -> Rules:
@@ -30,12 +31,14 @@ def with_ignored(rules: Rules, ignored: list[RegexTerm]) -> Rules:
 
     blank = one_round(either(*(term for term in ignored if term not in line_comments)))
     # Only single characters form a run. A run with comments in it would consume the `/` of `a / b`.
-    run = Greedy(repeat(either(*(part for part in alternatives(blank) if part.most == 1))))
-    longer = either(*(part for part in alternatives(with_optional_comment(blank)) if part.most > 1))
+    run = Greedy(repeat(either(*(part for part in alternatives(blank) if part.max_length == 1))))
+    longer = either(
+        *(part for part in alternatives(with_optional_comment(blank)) if part.max_length > 1)
+    )
     gap = Sequence((run, Loop(Sequence((Greedy(longer), run)), 0, inf)))
 
     def followed_by_gap(leaf: RegexTerm | Name) -> Expression:
-        if isinstance(leaf, RegexTerm) and leaf.most:
+        if isinstance(leaf, RegexTerm) and leaf.max_length:
             return Sequence((Greedy(with_optional_comment(leaf)), gap))
         return leaf
 

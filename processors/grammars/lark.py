@@ -13,8 +13,9 @@ from processors.grammars.rules import (
     names_in,
     replaced,
 )
-from processors.regex.charsets import in_any_case, spans
-from processors.regex.syntax import UnsupportedPatternError
+from processors.regex.charsets import in_any_case
+from processors.regex.errors import UnsupportedPatternError
+from processors.regex.ranges import spans
 from processors.regex.terms import EMPTY, RegexTerm, chars, seq, word
 
 _NAME = r"[A-Za-z_](?:\w|-(?!>))*"

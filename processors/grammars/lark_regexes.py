@@ -1,8 +1,16 @@
 """Converts a Lark grammar's regexes to terms, and lists the terminals that it can import."""
 
 from processors.regex import charsets
-from processors.regex.pieces import Anchor, Capture, CharSet, Choice, Loop, Piece
-from processors.regex.syntax import UnsupportedPatternError, parse
+from processors.regex.errors import UnsupportedPatternError
+from processors.regex.syntax import parse
+from processors.regex.syntax_tree import (
+    Alternation,
+    Anchor,
+    Capture,
+    CharSet,
+    Repetition,
+    SyntaxNode,
+)
 from processors.regex.terms import RegexTerm, chars, either, repeat, seq
 
 _INT = "[0-9]+"
@@ -47,25 +55,25 @@ def regex_term(pattern: str, flags: str = "") -> RegexTerm:
         options = parse(f"(?u{flags}){pattern}").tree.options
     except UnsupportedPatternError as error:  # Its position would count the flags that we added.
         raise UnsupportedPatternError(str(error).partition(" at character")[0]) from None
-    return _term(Choice(tuple(map(_unanchored, options))))
+    return _term(Alternation(tuple(map(_unanchored, options))))
 
 
-def _unanchored(pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
+def _unanchored(pieces: tuple[SyntaxNode, ...]) -> tuple[SyntaxNode, ...]:
     """Drops a leading `^` and a trailing `$`, because a terminal is always matched whole."""
     pieces = pieces[1:] if pieces[:1] == (Anchor(at_start=True),) else pieces
     return pieces[:-1] if pieces[-1:] == (Anchor(at_start=False),) else pieces
 
 
-def _term(piece: Piece) -> RegexTerm:
+def _term(piece: SyntaxNode) -> RegexTerm:
     match piece:
         case CharSet(ranges):
             return chars(charsets.NOT_NEWLINE if ranges == charsets.DOT else ranges)
-        case Choice(options):
+        case Alternation(options):
             return either(*(seq(*map(_term, option)) for option in options))
         case Capture(body=body):
             return _term(body)
-        case Loop(is_lazy=True):
+        case Repetition(is_lazy=True):
             raise UnsupportedPatternError("a lazy repeat")
-        case Loop(body, low, high):
+        case Repetition(body, low, high):
             return repeat(_term(body), low, high)
     raise UnsupportedPatternError("a lookaround, a boundary, a backreference or an atomic group")

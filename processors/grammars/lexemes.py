@@ -27,19 +27,16 @@ from processors.grammars.rules import (
     one_round,
     regular_options,
 )
-from processors.regex.charsets import EVERYTHING, common
+from processors.regex.ranges import EVERYTHING, Ranges, common, invert, merge
 from processors.regex.rewrites import FIRST, with_end_in
 from processors.regex.terms import (
     EMPTY,
     NOTHING,
     Either,
-    Ranges,
     RegexTerm,
     Repeat,
     Seq,
     Words,
-    invert,
-    merge,
     repeat,
     seq,
     word,

@@ -25,8 +25,8 @@ from processors.grammars.overlaps import (
     with_same_first_byte,
 )
 from processors.grammars.rules import Choice, Expression, Greedy, Loop, Name, Rules, Sequence
-from processors.regex.charsets import common, spans
-from processors.regex.terms import Ranges, RegexTerm, invert, merge
+from processors.regex.ranges import Ranges, common, invert, merge, spans
+from processors.regex.terms import RegexTerm
 
 
 class _Ends(NamedTuple):
@@ -91,7 +91,7 @@ class _LexemeGraph:
         for term, bits, followers, protected in cases:
             for rival in _members(bits if followers else 0):
                 other = self._terms[rival]
-                if other.most < 2 or not (taken := self._overlap(term, other).continuations):
+                if other.max_length < 2 or not (taken := self._overlap(term, other).continuations):
                     continue
                 can_follow = self._first_characters(followers, trailing_run(term))
                 must_follow = self._first_characters(protected, trailing_run(term))
@@ -174,7 +174,7 @@ class _LexemeGraph:
                     last = ends.last | (last if ends.nullable else 0)
                     nullable &= ends.nullable
                 return _Ends(nullable, first, last)
-        bit = 1 << len(self._terms) if expression.most else 0
+        bit = 1 << len(self._terms) if expression.max_length else 0
         self._terms.append(expression)
         self._greedy_lexemes |= bit if in_greedy else 0
         return _Ends(expression.nullable, bit, bit)

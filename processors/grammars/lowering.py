@@ -16,9 +16,8 @@ from processors.grammars.rules import (
     Sequence,
     sequence,
 )
-from processors.regex.syntax import TEXT
-from processors.regex.terms import RegexTerm, Seq, intern
-from processors.schema.graph.lark_lowering import Embedded, LarkBuilder, alternatives
+from processors.regex.terms import TEXT, RegexTerm, Seq, intern
+from processors.schema.graph.lark_builder import Embedded, LarkBuilder, alternatives
 from processors.schema.scalars.strings import spelled
 
 

@@ -8,18 +8,15 @@ from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
-from processors.regex.charsets import EVERYTHING, common, spans
+from processors.regex.ranges import EVERYTHING, UNICODE_END, Ranges, common, merge, spans
 from processors.regex.terms import (
     NOTHING,
-    UNICODE_END,
     Either,
-    Ranges,
     RegexTerm,
     Repeat,
     Seq,
     Words,
     either,
-    merge,
     per_term,
     repeat,
     seq,
@@ -124,10 +121,12 @@ def _next_pairs(term: RegexTerm, rival: RegexTerm) -> list[tuple[RegexTerm, Rege
     """Returns the derivatives of both terms, for each character that both can take."""
     if term is rival:
         return [(derivative, derivative) for derivative in _transitions(term)]
-    fewer, more = sorted((term, rival), key=lambda each: len(each.cuts))
-    codes = [*fewer.cuts]
+    fewer, more = sorted((term, rival), key=lambda each: len(each.class_starts))
+    codes = [*fewer.class_starts]
     for start, end in first_characters(fewer):
-        codes += more.cuts[bisect_left(more.cuts, start) : bisect_left(more.cuts, end)]
+        codes += more.class_starts[
+            bisect_left(more.class_starts, start) : bisect_left(more.class_starts, end)
+        ]
     pairs = dict.fromkeys((term.derive(code), rival.derive(code)) for code in codes)
     return [pair for pair in pairs if NOTHING not in pair]
 
@@ -136,7 +135,7 @@ def _next_pairs(term: RegexTerm, rival: RegexTerm) -> list[tuple[RegexTerm, Rege
 def _transitions(term: RegexTerm) -> dict[RegexTerm, list[tuple[int, int]]]:
     """Maps each derivative of the term to the ranges of characters that lead to it."""
     transitions = defaultdict(list)
-    for start, end in pairwise((*term.cuts, UNICODE_END)):
+    for start, end in pairwise((*term.class_starts, UNICODE_END)):
         transitions[term.derive(start)].append((start, end))
     transitions.pop(NOTHING, None)
     return transitions

@@ -7,7 +7,7 @@ from math import inf
 
 from processors.errors import SchemaError, show
 from processors.grammars.rules import Choice, Expression, Loop, Name, Sequence
-from processors.regex.terms import UNICODE_END
+from processors.regex.ranges import UNICODE_END
 
 MAX_GROUP_DEPTH = 100
 

@@ -27,7 +27,7 @@ from processors.grammars.rules import (
     sequence,
 )
 from processors.regex.rewrites import FIRST, LAST
-from processors.regex.search import reach
+from processors.regex.search import max_completion_length
 from processors.regex.terms import EMPTY, NOTHING, Compound, RegexTerm, Words, per_term
 
 INLINING_PASSES = 3  # One pass is enough, except for mutually recursive rules.
@@ -123,7 +123,11 @@ def _productive(rules: Rules) -> Rules:
     rules = Rules(joined(rules.start), {name: joined(body) for name, body in rules.bodies.items()})
     for body in (rules.start, *rules.bodies.values()):
         for part in parts_of(body):
-            required = reach(part) if isinstance(part, RegexTerm) else _min_length(part, lengths)
+            required = (
+                max_completion_length(part)
+                if isinstance(part, RegexTerm)
+                else _min_length(part, lengths)
+            )
             if required > MAX_REQUIRED_CHARS:
                 detail = f"a part of the grammar needs more than {MAX_REQUIRED_CHARS:,} characters"
                 raise SchemaError("schema_too_complex", detail)
@@ -144,7 +148,7 @@ def _min_length(expression: Expression, rule_lengths: Mapping[str, float]) -> fl
         case Greedy(body):
             length = _min_length(body, rule_lengths)
         case _:
-            length = expression.least
+            length = expression.min_length
     return length if length == inf else min(length, MAX_REQUIRED_CHARS + 1)
 
 

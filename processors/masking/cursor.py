@@ -22,13 +22,13 @@ import numpy as np
 from processors.backends.interface import Backend
 from processors.checkpoint import Restore
 from processors.errors import MatchError
-from processors.masking.table import P, StateTable, TableState, Transition
+from processors.masking.table import PositionT, StateTable, TableState, Transition
 from processors.masking.token_mask import MaskPool, TokenMask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
 
-class Parser(Protocol[P]):
+class StateSource(Protocol[PositionT]):
     """Supplies the positions that identify a table's states, and narrows the backend's masks.
 
     All documents of a grammar share one source, so it keeps no document's state. Positions are
@@ -37,43 +37,43 @@ class Parser(Protocol[P]):
 
     narrows_forced_tokens: bool  # whether `narrow` can remove a token that the backend forces
 
-    def start(self) -> P: ...
+    def start(self) -> PositionT: ...
 
-    def advance(self, position: P, token: int) -> tuple[P, bytes]:
+    def advance(self, position: PositionT, token: int) -> tuple[PositionT, bytes]:
         """Returns the position after a token that the backend allows, and the JSON that it adds.
 
         Raises MatchError if the token breaks a rule that the backend does not know.
         """
 
-    def finish(self, position: P) -> tuple[P, bytes]:
+    def finish(self, position: PositionT) -> tuple[PositionT, bytes]:
         """Returns the final position of a document that must end here, and any remaining JSON."""
 
-    def may_end(self, position: P) -> bool:
+    def may_end(self, position: PositionT) -> bool:
         """Whether the document may end here, given that the backend allows it to."""
 
-    def narrow(self, position: P, mask: Mask) -> None:
+    def narrow(self, position: PositionT, mask: Mask) -> None:
         """Removes from the backend's mask the tokens that the source's own rules forbid."""
 
-    def replaces_mask(self, position: P) -> bool:
+    def replaces_mask(self, position: PositionT) -> bool:
         """Whether `narrow` disregards the backend's mask here, and writes a mask of its own."""
 
-    def determines_backend(self, position: P, token: int) -> bool:
+    def determines_backend(self, position: PositionT, token: int) -> bool:
         """Whether the backend is in the same state however a document came to this position."""
 
-    def self_loops(self, position: P) -> bytes:
+    def self_loops(self, position: PositionT) -> bytes:
         """One flag for each token, set if it leaves the position unchanged. Empty if none does."""
 
-    def text_bytes(self, position: P) -> int:
+    def text_bytes(self, position: PositionT) -> int:
         """How many bytes of the document's text the position holds, for the table's size limit."""
 
 
-class Cursor(Generic[P]):
+class Cursor(Generic[PositionT]):
     """One document's current state in a table, and the backend that it starts on a miss."""
 
     def __init__(
         self,
-        table: StateTable[P],
-        source: Parser[P],
+        table: StateTable[PositionT],
+        source: StateSource[PositionT],
         new_backend: Callable[[], Backend],
         vocabulary: Vocabulary,
     ) -> None:
@@ -82,7 +82,7 @@ class Cursor(Generic[P]):
         self._tokens: list[int] = []
         self._backend: Backend | None = None
         self._synced_length = 0  # This many of the backend's tokens are known to match `_tokens`.
-        self.latest = b""  # the JSON that the last token added
+        self.last_json = b""  # the JSON that the last token added
         self.size = 0  # the length of the JSON so far, in bytes
         start = table.start
         if start is None:
@@ -103,21 +103,21 @@ class Cursor(Generic[P]):
         else:
             self.state, text = self._add_transition(state, token)
         self._tokens.append(token)
-        self.latest = text
+        self.last_json = text
         self.size += len(text)
 
     def checkpoint(self) -> Restore:
         """Returns a function that puts the cursor back where it is now."""
-        state, last_json, size, length = self.state, self.latest, self.size, len(self._tokens)
+        state, last_json, size, length = self.state, self.last_json, self.size, len(self._tokens)
 
         def restore() -> None:
-            self.state, self.latest, self.size = state, last_json, size
+            self.state, self.last_json, self.size = state, last_json, size
             del self._tokens[length:]
             self._synced_length = min(self._synced_length, length)
 
         return restore
 
-    def _add_transition(self, origin: TableState[P], token: int) -> Transition[P]:
+    def _add_transition(self, origin: TableState[PositionT], token: int) -> Transition[PositionT]:
         vocabulary = self._vocabulary
         if token in vocabulary.end_tokens:
             if not origin.is_whole:
@@ -134,7 +134,7 @@ class Cursor(Generic[P]):
         self._table.add_transition(origin, token, transition)
         return transition
 
-    def _transition_for_last_token(self, origin: TableState[P]) -> Transition[P]:
+    def _transition_for_last_token(self, origin: TableState[PositionT]) -> Transition[PositionT]:
         """Finds the state after the last token among the shared ones, or creates it."""
         source, by_key, token = self._source, self._table.by_key, self._tokens[-1]
         is_forced = origin.forced[:1] == (token,)
@@ -154,8 +154,8 @@ class Cursor(Generic[P]):
         return state, text
 
     def _new_state(
-        self, position: P, last_token: int | None, rest_of_run: tuple[int, ...]
-    ) -> TableState[P]:
+        self, position: PositionT, last_token: int | None, rest_of_run: tuple[int, ...]
+    ) -> TableState[PositionT]:
         """Adds a state to the table. Other paths can share it only if `last_token` is given.
 
         A shared state's key is normally its position. But the tokens of forced bytes depend on the
@@ -183,14 +183,14 @@ class Cursor(Generic[P]):
         )
         return state
 
-    def _add_mask(self, state: TableState[P]) -> TokenMask:
-        pool = self._vocabulary.table(MaskPool)
+    def _add_mask(self, state: TableState[PositionT]) -> TokenMask:
+        pool = self._vocabulary.cached(MaskPool)
         if state.is_over:
             mask = pool.end_tokens
         elif state.forced and not self._source.narrows_forced_tokens:
             mask = pool.single(state.forced[0])
         else:
-            bits = np.empty(self._vocabulary.words, np.uint32)
+            bits = np.empty(self._vocabulary.mask_words, np.uint32)
             if state.forced:
                 pool.single(state.forced[0]).write(bits)
             else:

@@ -40,7 +40,9 @@ class DeviceMasker:
 
     def __init__(self, shape: BatchShape, device: torch.device) -> None:
         self._shape, self._device = shape, device
-        self._masks = torch.empty((shape.max_masks, shape.words), dtype=torch.int32, device=device)
+        self._masks = torch.empty(
+            (shape.max_masks, shape.mask_words), dtype=torch.int32, device=device
+        )
         self._mask_ids: torch.Tensor | None = None  # It is None in a step with no masks.
         self._measured_slots: dict[str, int] = {}
         self.measurements = torch.zeros(

@@ -35,7 +35,7 @@ class BatchShape(NamedTuple):
     vocabulary_size: int
 
     @property
-    def words(self) -> int:
+    def mask_words(self) -> int:
         return bitmask.word_count(self.vocabulary_size)
 
     @property
@@ -43,7 +43,7 @@ class BatchShape(NamedTuple):
         return self.max_requests * self.rows_per_request + SPARE_MASKS
 
 
-class MaskIds:
+class MaskIdAllocator:
     """Assigns mask ids in the scheduler, and so knows which masks the workers hold.
 
     When the buffer is full, a new mask takes the id of the least recently used one. No row of the
@@ -76,7 +76,7 @@ class MaskIds:
                     ids[mask] = ids.popitem(last=False)[1] if is_full else len(ids)
                     new.append(mask)
                 flat[row] = ids[mask]
-        words = self._shape.words  # A tokenizer may have more tokens than there are logits.
+        words = self._shape.mask_words  # A tokenizer may have more tokens than there are logits.
         new_masks = np.array([mask.bits[:words] for mask in new], np.uint32).reshape(-1, words)
         return StepMasks(
             request_ids=request_ids,

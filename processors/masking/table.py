@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 from processors.masking.token_mask import TokenMask
 
-P = TypeVar("P", bound=Hashable)  # a state source's position in a document
+PositionT = TypeVar("PositionT", bound=Hashable)  # a state source's position in a document
 
 MAX_TABLE_BYTES = 32 << 20  # Freeing a larger table would delay an engine step.
 MAX_TOTAL_BYTES = 256 << 20  # for all the tables in a process together
@@ -15,7 +15,7 @@ CHECK_EVERY_BYTES = 64 << 10  # Both limits are checked whenever a table has gro
 STATE_BYTES, TRANSITION_BYTES = 1200, 150  # measured with tracemalloc, for a typical position
 
 
-class TableState(Generic[P]):
+class TableState(Generic[PositionT]):
     """A point in a document. Its mask and transitions are added when a row first needs them."""
 
     __slots__ = (
@@ -31,7 +31,7 @@ class TableState(Generic[P]):
 
     def __init__(
         self,
-        position: P,
+        position: PositionT,
         forced: tuple[int, ...] = (),
         is_whole: bool = False,
         is_over: bool = False,
@@ -41,17 +41,17 @@ class TableState(Generic[P]):
         self.is_whole = is_whole  # The document may end here.
         self.is_over = is_over  # The document must end here.
         self.mask: TokenMask | None = None
-        self.transitions: dict[int, Transition[P]] = {}  # by token
+        self.transitions: dict[int, Transition[PositionT]] = {}  # by token
         # One flag for each token, set if the token adds its own text and leads back to this state.
         # A free string has too many such tokens to keep a transition for each.
         self.self_loops = b""
         self.rules: Any = None  # `processors.alteration` caches the schema's rules here.
 
 
-Transition = tuple[TableState[P], bytes]  # the next state, and the JSON that a token adds
+Transition = tuple[TableState[PositionT], bytes]  # the next state, and the JSON that a token adds
 
 
-class StateTable(Generic[P]):
+class StateTable(Generic[PositionT]):
     """The states that the rows of one grammar share.
 
     Eviction empties a whole table. A row keeps its current state, and goes on into states that are
@@ -59,25 +59,29 @@ class StateTable(Generic[P]):
     """
 
     def __init__(self) -> None:
-        self.start: TableState[P] | None = None
-        self.by_key: dict[Hashable, TableState[P]] = {}
+        self.start: TableState[PositionT] | None = None
+        self.by_key: dict[Hashable, TableState[PositionT]] = {}
         self.size_bytes = 0
-        self._states: list[TableState[P]] = []  # all states, with or without a key
+        self._states: list[TableState[PositionT]] = []  # all states, with or without a key
         self._masks: set[TokenMask] = set()
         self._next_check_bytes = 0
 
-    def add_state(self, state: TableState[P], key: Hashable | None, text_bytes: int) -> None:
+    def add_state(
+        self, state: TableState[PositionT], key: Hashable | None, text_bytes: int
+    ) -> None:
         """Adds a state whose position holds `text_bytes` of text. With a key, paths share it."""
         self._states.append(state)
         if key is not None:
             self.by_key[key] = state
         self._grow(STATE_BYTES + text_bytes + 8 * len(state.forced))
 
-    def add_transition(self, origin: TableState[P], token: int, transition: Transition[P]) -> None:
+    def add_transition(
+        self, origin: TableState[PositionT], token: int, transition: Transition[PositionT]
+    ) -> None:
         origin.transitions[token] = transition
         self._grow(TRANSITION_BYTES)
 
-    def add_mask(self, state: TableState[P], mask: TokenMask) -> None:
+    def add_mask(self, state: TableState[PositionT], mask: TokenMask) -> None:
         state.mask = mask
         if mask not in self._masks:
             self._masks.add(mask)

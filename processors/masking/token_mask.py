@@ -41,11 +41,11 @@ class MaskPool:
     """Interns the masks of one vocabulary. A mask's bits are freed once nothing else uses them."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._mask_words = vocabulary.words
+        self._mask_words = vocabulary.mask_words
         self._by_bits: WeakValueDictionary[bytes, TokenMask] = WeakValueDictionary()
         self._by_token: dict[int, TokenMask] = {}
         self._unions: dict[tuple[TokenMask, ...], TokenMask] = {}
-        self.end_tokens = self.intern(bitmask.of_tokens(vocabulary.end_tokens, vocabulary.size))
+        self.end_tokens = self.intern(bitmask.from_tokens(vocabulary.end_tokens, vocabulary.size))
 
     def single(self, token: int) -> TokenMask:
         """The mask that allows only `token`."""

@@ -51,12 +51,12 @@ def written_as(calls: Grammar, form: JsonCalls | Notation) -> Grammar:
     if isinstance(form, Notation):
         if form.sorts_keys and calls.key_order == "auto":
             graph = _with_keys_in_any_order(graph)
-        graph = _as_array(graph, max_calls=1 if form.between is None else calls.most_calls)
+        graph = _as_array(graph, max_calls=1 if form.between is None else calls.max_calls)
         inherited_fields = vars(replace(calls, graph=graph, lark=None))
         return NotatedGrammar(**inherited_fields, notation=form)
     graph = _with_arguments_key(graph, form.arguments_key)
     if form.in_list:
-        graph = _as_array(graph, calls.most_calls)
+        graph = _as_array(graph, calls.max_calls)
     if graph is calls.graph and not form.tail:
         return calls
     lark = lark_lowering.lower(graph, calls.whitespace, form.tail)

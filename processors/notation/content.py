@@ -10,10 +10,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from processors.regex.patterns import exactly
-from processors.regex.syntax import TEXT
+from processors.regex.ranges import invert
 from processors.regex.terms import (
     ANYTHING,
     NOTHING,
+    TEXT,
     Both,
     Chars,
     Either,
@@ -25,7 +26,6 @@ from processors.regex.terms import (
     both,
     chars,
     either,
-    invert,
     other_than,
     per_term,
     repeat,
@@ -33,7 +33,7 @@ from processors.regex.terms import (
     word,
     words,
 )
-from processors.schema.graph.lark_lowering import alternatives, widened
+from processors.schema.graph.lark_builder import alternatives, widened
 from processors.schema.scalars.strings import quote
 from processors.tokens.quotes import QUOTE
 
@@ -73,7 +73,7 @@ def split_scalars(scalars: RegexTerm) -> StringsAndNumbers:
 def content_of(strings: RegexTerm) -> RegexTerm:
     """Returns a term for the decoded content of the JSON strings that `strings` matches."""
     content = _json_unescaped(strings.derive(QUOTE))
-    return content if content.plain else both(content, TEXT)
+    return content if content.is_classic else both(content, TEXT)
 
 
 @per_term
@@ -112,13 +112,16 @@ def _decode_if_canonical(escaped_text: str) -> str | None:
 
 
 def _starts_an_escape(term: RegexTerm) -> bool:
-    return term.most <= 2 and (term.matches("\\") or term.matches("\\u"))
+    return term.max_length <= 2 and (term.matches("\\") or term.matches("\\u"))
 
 
 def _merge_single_characters(term: RegexTerm) -> RegexTerm:
     """Turns a choice of single characters back into the class that JSON's escapes had split."""
     parts = alternatives(term)
-    if not all(isinstance(part, Chars | Words) and part.least == part.most == 1 for part in parts):
+    if not all(
+        isinstance(part, Chars | Words) and part.min_length == part.max_length == 1
+        for part in parts
+    ):
         return term
     ranges = [span for part in parts if isinstance(part, Chars) for span in part.ranges]
     codes = [ord(text) for part in parts if isinstance(part, Words) for text in part.texts]

@@ -19,7 +19,8 @@ from processors.regex.terms import (
     word,
     words,
 )
-from processors.schema.graph.lark_lowering import Embedded, LarkBuilder, Lowering, alternatives
+from processors.schema.graph.lark_builder import Embedded, LarkBuilder, alternatives
+from processors.schema.graph.lark_lowering import Lowering
 from processors.schema.graph.nodes import Graph
 from processors.schema.scalars.strings import escaped
 
@@ -119,7 +120,7 @@ class _StyleLowering(Lowering):
                 symbols += others
                 continue
             term = seq(*map(_term_of_part, run))
-            follows_classic_regex = term.plain
+            follows_classic_regex = term.is_classic
             if term.nullable:  # llguidance has no empty lexemes.
                 symbols.append(self._builder.terminal(both(term, other_than(EMPTY))) + "?")
             else:
@@ -130,7 +131,7 @@ class _StyleLowering(Lowering):
         """Yields the symbols for the container that starts in this state: empty, and not empty."""
         state = self._graph.states[start]
         opening, closing = self._style.braces if state.is_object else self._style.brackets
-        can_be_empty, can_have_members = self._outlook(start)
+        can_be_empty, can_have_members = self._can_end_and_continue(start)
         if can_be_empty:
             # An empty container gets one gap, not two in a row. Otherwise, whitespace beyond the
             # first gap's limit would commit the model to leaving the container empty.
@@ -161,7 +162,7 @@ class _StyleLowering(Lowering):
             options += [f"{before} {body} {after}" for body in bodies]
         return options
 
-    def _keyed(self, key: RegexTerm | None, value: str) -> str:
+    def _with_key(self, key: RegexTerm | None, value: str) -> str:
         style = self._style
         if key is None:
             return f"{self.symbols(style.item.before)} {value} {self.symbols(style.item.after)}"

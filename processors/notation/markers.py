@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from processors.schema.layout import MAX_GAP, Whitespace
+from processors.schema.layout import MAX_WHITESPACE_CHARS, Whitespace
 from processors.tokens.vocabulary import Vocabulary
 
 
@@ -41,7 +41,7 @@ _PLACEHOLDERS: dict[str, MarkerPart] = {
     "«key»": KeyBackreference(),
     NAME_AGAIN: KeyBackreference(),
 }
-_FLEXIBLE_WHITESPACE = Wildcard(" \t\n\r", 0, MAX_GAP)
+_FLEXIBLE_WHITESPACE = Wildcard(" \t\n\r", 0, MAX_WHITESPACE_CHARS)
 # These two placeholders follow the request's `whitespace` option. «blank» is the place after JSON's
 # comma or colon, and «gap» is any other place where JSON allows whitespace.
 _WHITESPACE_PLACEHOLDERS: dict[Whitespace, dict[str, MarkerPart]] = {
@@ -67,5 +67,5 @@ class Lexicon:
 
 
 def lexicon_of(vocabulary: Vocabulary, whitespace: Whitespace) -> Lexicon:
-    """Builds a lexicon. The signature is the one that `Vocabulary.table` needs to cache it."""
+    """Builds a lexicon. The signature is the one that `Vocabulary.cached` needs to cache it."""
     return Lexicon(vocabulary.controls, whitespace)

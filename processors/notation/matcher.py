@@ -9,13 +9,14 @@ from functools import cached_property, partial
 from processors.backends import llguidance_loader
 from processors.backends.interface import Backend
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.budget.cut_points import CutPoint, may_be_cut
+from processors.constraint import Constraint
+from processors.document.cut_points import CutPoint, may_be_cut
 from processors.document.parse_state import AFTER_VALUE, IN_ATOM, OPENED, ParseState
 from processors.masking.table import StateTable
-from processors.matcher import Constraint, Matcher
+from processors.matcher import Matcher
 from processors.notation import writer
 from processors.notation.calls import NotatedGrammar
-from processors.notation.lexicon import token_bytes, tokens_of
+from processors.notation.control_tokens import token_bytes, tokens_of
 from processors.notation.markers import lexicon_of
 from processors.notation.rules import build_rules
 from processors.notation.state_source import NotationStateSource
@@ -45,17 +46,19 @@ class NotationConstraint(Constraint):
 
     def _load_backend(self) -> Callable[[], Backend]:
         grammar = self.grammar
-        lexicon = self.vocabulary.table(lexicon_of, grammar.whitespace)
+        lexicon = self.vocabulary.cached(lexicon_of, grammar.whitespace)
         self._rules = build_rules(grammar.notation, lexicon)
         lark = grammar.lower(lexicon)
         return partial(
             LlguidanceBackend,
-            llguidance_loader.Loaded(lark, self.vocabulary.native, grammar.has_own_rules),
+            llguidance_loader.LoadedGrammar(
+                lark, self.vocabulary.ll_tokenizer, grammar.has_own_rules
+            ),
         )
 
     @cached_property
     def transcriber(self) -> Transcriber:
-        return Transcriber(self._rules, self.walker, self.copier)
+        return Transcriber(self._rules, self.parser, self.copier)
 
     @cached_property
     def state_source(self) -> NotationStateSource:
@@ -76,14 +79,14 @@ class NotationConstraint(Constraint):
         return NotationMatcher(self)
 
     @property
-    def first_place(self) -> CutPoint:
+    def first_point(self) -> CutPoint:
         return _cut_point(self.transcriber.start())
 
-    def place_after(self, before: CutPoint, text: bytes) -> CutPoint | None:
+    def point_after(self, before: CutPoint, text: bytes) -> CutPoint | None:
         interpretations = self.transcriber.read(before.readings, text)
         return _cut_point(interpretations) if interpretations else None
 
-    def places_in(self, before: CutPoint, token: int) -> Iterator[tuple[int, CutPoint]]:
+    def cut_points_in(self, before: CutPoint, token: int) -> Iterator[tuple[int, CutPoint]]:
         text = token_bytes(self.vocabulary, token)
         interpretations: Interpretations = before.readings
         for index, byte in enumerate(text):
@@ -94,7 +97,7 @@ class NotationConstraint(Constraint):
             current = interpretations[0]
             # A number or a literal is known to be complete only at the byte that follows it.
             ends_atom = previous.position.mode is IN_ATOM and current.position.mode is not IN_ATOM
-            if ends_atom and (position := self.walker.settle(previous.position)):
+            if ends_atom and (position := self.parser.finish_scalar(previous.position)):
                 yield index, _cut_point((previous._replace(position=position),))
             added_json = current.json_size > previous.json_size and not current.partial_match
             if added_json and current.position.mode in (AFTER_VALUE, OPENED):
@@ -104,7 +107,7 @@ class NotationConstraint(Constraint):
         if len(interpretations) == 1 and not interpretations[0].partial_match and may_end:
             yield len(text), _cut_point(interpretations)
 
-    def written(self, place: CutPoint, json: bytes, to_the_end: bool = True) -> bytes:
+    def to_model_text(self, place: CutPoint, json: bytes, to_the_end: bool = True) -> bytes:
         preferred: Interpretation = place.readings[0]
         in_string = place.position.in_string
         return writer.write(preferred.stack, preferred.partial_match, json, in_string, to_the_end)
@@ -132,7 +135,7 @@ class NotationMatcher(Matcher):
         self._transcriber = constraint.transcriber
 
     @property
-    def place(self) -> CutPoint:
+    def point(self) -> CutPoint:
         # A state is shared between replies, so its sizes leave out this reply's settled JSON.
         shared: Interpretations = self.state.position
         return _cut_point(

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from processors.notation.content import NUMBER_FIRST_BYTES
-from processors.notation.lexicon import encode_control_token
+from processors.notation.control_tokens import encode_control_token
 from processors.notation.lowering import unlisted_key_character
 from processors.notation.markers import NAME_AGAIN, KeyBackreference, Lexicon, Wildcard
 from processors.notation.styles import Notation, Quote, Style, Wrap

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from processors.notation.lexicon import CONTROL_START_BYTE
+from processors.notation.control_tokens import CONTROL_START_BYTE
 from processors.notation.markers import KeyBackreference
 from processors.notation.rules import (
     FixedText,

@@ -1,11 +1,11 @@
 """Supplies the table of states for calls in a notation. A position is a set of interpretations."""
 
+from processors.constraint import Constraint
 from processors.document.endings import EndingSearch
-from processors.document.json_parser import is_in_free_string, string_content
+from processors.document.json_state_source import is_in_free_string, string_content
 from processors.errors import MatchError
-from processors.matcher import Constraint
 from processors.notation import token_sets, writer
-from processors.notation.lexicon import prefix_tokens, token_bytes
+from processors.notation.control_tokens import prefix_tokens, token_bytes
 from processors.notation.lowering import LEXER_WORKAROUND_BYTE
 from processors.notation.markers import KeyBackreference
 from processors.notation.rules import IgnoredBytes, RuleStep, StringContent
@@ -27,12 +27,14 @@ class NotationStateSource:
         self, constraint: Constraint, transcriber: Transcriber, all_steps: set[RuleStep]
     ) -> None:
         """`all_steps` has every step that occurs in the notation's rules."""
-        self._vocabulary, self._parser = constraint.vocabulary, constraint.walker
-        self._transcriber, self._canonical_tokens = transcriber, constraint.usual_tokens[False]
+        self._vocabulary, self._parser = constraint.vocabulary, constraint.parser
+        self._transcriber, self._canonical_tokens = transcriber, constraint.canonical_masks[False]
         self._format_mask: ToolFormatMask | None = None
-        if constraint.guards or constraint.copier or KeyBackreference() in all_steps:
+        if constraint.semantic_masks or constraint.copier or KeyBackreference() in all_steps:
             self._format_mask = ToolFormatMask(constraint, transcriber, all_steps)
-        workaround_tokens = self._vocabulary.table(token_sets.containing_any, LEXER_WORKAROUND_BYTE)
+        workaround_tokens = self._vocabulary.cached(
+            token_sets.containing_any, LEXER_WORKAROUND_BYTE
+        )
         self._without_workaround_byte = ~workaround_tokens
         self.narrows_forced_tokens = self._format_mask is not None
 
@@ -78,7 +80,7 @@ class NotationStateSource:
             return b""
         in_content = isinstance(step, StringContent) and not step.is_captured
         if in_content and is_in_free_string(first.position):
-            return self._vocabulary.table(_plain_content_flags, first.stack.special_bytes)
+            return self._vocabulary.cached(_plain_content_flags, first.stack.special_bytes)
         return b""
 
     def text_bytes(self, position: Interpretations) -> int:
@@ -92,7 +94,7 @@ class NotationStateSource:
         for interpretation in interpretations:
             step = interpretation.stack.step
             if isinstance(step, StringContent) and step.terminator_prefixes and not step.forbidden:
-                completing = self._vocabulary.table(
+                completing = self._vocabulary.cached(
                     token_sets.completing_terminator, step.terminators, interpretation.partial_match
                 )
                 for token in completing:
@@ -147,5 +149,7 @@ def _take_settled_json(interpretations: Interpretations) -> tuple[Interpretation
 
 def _plain_content_flags(vocabulary: Vocabulary, special_bytes: bytes) -> bytes:
     """Returns a flag for each token, which is set if the token just continues a free string."""
-    plain = vocabulary.table(string_content) & token_sets.containing_none(vocabulary, special_bytes)
+    plain = vocabulary.cached(string_content) & token_sets.containing_none(
+        vocabulary, special_bytes
+    )
     return unpack(plain, vocabulary.size).tobytes()

@@ -1,13 +1,13 @@
 """Sets of tokens, selected by the bytes in them. Control tokens are in none of these sets.
 
-Each function takes the vocabulary first, so that `Vocabulary.table` can cache its result.
+Each function takes the vocabulary first, so that `Vocabulary.cached` can cache its result.
 """
 
 from functools import reduce
 
 import numpy as np
 
-from processors.notation.lexicon import CONTROL_START_BYTE
+from processors.notation.control_tokens import CONTROL_START_BYTE
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
@@ -30,12 +30,12 @@ def by_contained_byte(vocabulary: Vocabulary) -> list[Mask]:
 
 
 def containing_any(vocabulary: Vocabulary, wanted: bytes) -> Mask:
-    masks = vocabulary.table(by_contained_byte)
+    masks = vocabulary.cached(by_contained_byte)
     return reduce(np.bitwise_or, (masks[byte] for byte in wanted), np.zeros_like(masks[0]))
 
 
 def containing_none(vocabulary: Vocabulary, unwanted: bytes) -> Mask:
-    text_tokens = vocabulary.table(containing_any, _ALL_BYTES)
+    text_tokens = vocabulary.cached(containing_any, _ALL_BYTES)
     return text_tokens & ~containing_any(vocabulary, unwanted)
 
 
@@ -45,7 +45,7 @@ def containing_only(vocabulary: Vocabulary, allowed: bytes) -> Mask:
 
 def starting_with_any(vocabulary: Vocabulary, first_bytes: bytes) -> Mask:
     tokens = [token for byte in first_bytes for token in vocabulary.extensions(bytes([byte]))]
-    return bitmask.of_tokens(tokens, vocabulary.size)
+    return bitmask.from_tokens(tokens, vocabulary.size)
 
 
 def staying_in_content(

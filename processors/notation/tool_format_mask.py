@@ -11,15 +11,15 @@ from functools import partial, reduce
 
 import numpy as np
 
+from processors.constraint import Constraint
 from processors.document.dead_end_candidates import DeadEndCandidates, earlier_strings
 from processors.document.endings import EndingSearch
 from processors.document.languages import is_free
 from processors.document.parse_state import ParseState
 from processors.document.safety import is_safe
-from processors.document.semantic_masks import MAX_EFFORT, MAX_SUSPECTS
-from processors.matcher import Constraint
+from processors.document.semantic_masks import MAX_STEP_CANDIDATES, MAX_STEP_FUEL
 from processors.notation import token_sets
-from processors.notation.lexicon import prefix_tokens, token_bytes
+from processors.notation.control_tokens import prefix_tokens, token_bytes
 from processors.notation.markers import KeyBackreference
 from processors.notation.rules import (
     TOOL_NAME,
@@ -41,14 +41,14 @@ class ToolFormatMask:
         self, constraint: Constraint, transcriber: Transcriber, all_steps: set[RuleStep]
     ) -> None:
         """`all_steps` has every step that occurs in the notation's rules."""
-        self._parser, self._vocabulary = constraint.walker, constraint.vocabulary
-        self._semantic_masks, self._copier = constraint.guards, constraint.copier
+        self._parser, self._vocabulary = constraint.parser, constraint.vocabulary
+        self._semantic_masks, self._copier = constraint.semantic_masks, constraint.copier
         self._transcriber, self._has_backreferences = transcriber, KeyBackreference() in all_steps
         self._candidates = DeadEndCandidates(self._parser, self._vocabulary)
         self._is_safe = partial(is_safe, self._parser)
-        cached = self._vocabulary.table
+        cached = self._vocabulary.cached
         self._tokens_with_many_quotes = cached(token_sets.with_many_quotes)
-        self._tokens_that_may_end_a_string = np.zeros(self._vocabulary.words, np.uint32)
+        self._tokens_that_may_end_a_string = np.zeros(self._vocabulary.mask_words, np.uint32)
         for step in all_steps:
             if not isinstance(step, StringContent) or step.terminators == TOOL_NAME.terminators:
                 continue
@@ -88,7 +88,7 @@ class ToolFormatMask:
                 if isinstance(content := next_step.stack.step, StringContent):
                     in_content = self._transcriber.at_step(interpretation, next_step)
                     # A token that stays inside a free string is safe, as the string can go on.
-                    if in_content and any(map(is_free, in_content.position.rests)):
+                    if in_content and any(map(is_free, in_content.position.derivatives)):
                         candidates &= ~self._tokens_staying_in(in_content, content)
         viable = mask & ~candidates
         bitmask.allow(viable, self._with_ending(interpretations, bitmask.tokens_in(candidates)))
@@ -100,7 +100,7 @@ class ToolFormatMask:
         Such a token must be able to end a string, and must contain each byte that the current
         string still lacks of the earlier one.
         """
-        tokens_by_byte = self._vocabulary.table(token_sets.by_contained_byte)
+        tokens_by_byte = self._vocabulary.cached(token_sets.by_contained_byte)
 
         def tokens_for(missing_json: bytes) -> list[int] | None:
             if len(missing_json) > MAX_TOKEN_BYTES:
@@ -121,8 +121,8 @@ class ToolFormatMask:
 
     def _viable_tokens(self, interpretations: Interpretations, mask: Mask) -> Mask:
         """The general path: it clears whole sets of tokens where it can, and tries the others."""
-        cached = self._vocabulary.table
-        viable = bitmask.of_array(np.array(self._vocabulary.end_tokens), len(mask))
+        cached = self._vocabulary.cached
+        viable = bitmask.from_array(np.array(self._vocabulary.end_tokens), len(mask))
         candidates = np.zeros_like(mask)
         for interpretation in interpretations:
             for next_step in interpretation.next_steps:
@@ -153,9 +153,9 @@ class ToolFormatMask:
         """Returns the tokens that are a prefix of `text`, and those that start with all of it."""
         vocabulary = self._vocabulary
         if len(text) == 1:
-            return vocabulary.table(token_sets.starting_with_any, text)
+            return vocabulary.cached(token_sets.starting_with_any, text)
         tokens = [*prefix_tokens(vocabulary, text), *vocabulary.extensions(text)]
-        return bitmask.of_array(np.array(tokens), vocabulary.words)
+        return bitmask.from_array(np.array(tokens), vocabulary.mask_words)
 
     def _viable_in_content(
         self, interpretation: Interpretation, content: StringContent, mask: Mask, plain: Mask
@@ -170,7 +170,7 @@ class ToolFormatMask:
             # The grammar may allow bare text only as a value of another type, such as a container,
             # and that value may be subject to a semantic mask.
             may_be_other_type = any(node.containers or not node.scalars.lowerable for node in nodes)
-            if not may_be_other_type or any(map(is_free, position.rests)):
+            if not may_be_other_type or any(map(is_free, position.derivatives)):
                 return self._tokens_staying_in(interpretation, content)
         viable = mask & plain
         if self._semantic_masks and viable.any():
@@ -181,14 +181,14 @@ class ToolFormatMask:
 
     def _tokens_staying_in(self, interpretation: Interpretation, content: StringContent) -> Mask:
         matched = b"" if content.is_captured else interpretation.partial_match
-        return self._vocabulary.table(
+        return self._vocabulary.cached(
             token_sets.staying_in_content, content.terminators, content.forbidden, matched
         )
 
     def _grammar_suffices(self, position: ParseState) -> bool:
         """Whether the grammar alone can judge the tokens of a number or a wildcard here."""
         frame, nodes = position.frame, self._parser.grammar.graph.nodes
-        if frame.histories or frame.entangled or frame.diverged or position.in_string:
+        if frame.histories or frame.has_coupled_slots or frame.diverged or position.in_string:
             return False
         return all(nodes[slot.node].scalars.lowerable for slot in frame.slots)
 
@@ -199,7 +199,7 @@ class ToolFormatMask:
         Once the limit on candidates is reached, the remaining tokens are dropped untried.
         """
         transcriber, viable, tried = self._transcriber, [], 0
-        search = EndingSearch(self._parser, MAX_EFFORT)
+        search = EndingSearch(self._parser, MAX_STEP_FUEL)
         after_prefix = {b"": interpretations}
         has_ending: dict[ParseState, bool] = {}
         for token in tokens:
@@ -217,14 +217,14 @@ class ToolFormatMask:
                     break
             if after:
                 tried += 1
-            if tried >= MAX_SUSPECTS:
+            if tried >= MAX_STEP_CANDIDATES:
                 break
         return viable
 
     def _has_ending(self, position: ParseState, search: EndingSearch) -> bool:
         if position.frame.depth > MAX_DEPTH:
             return False
-        return not self._semantic_masks or search.way_to(position, self._is_safe) is not None
+        return not self._semantic_masks or search.path_to(position, self._is_safe) is not None
 
 
 def _is_at_a_backreference(interpretation: Interpretation) -> bool:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from processors.document.incremental_parser import IncrementalParser
 from processors.document.parse_state import IN_ATOM, IN_KEY, IN_STRING, ParseState
-from processors.notation.lexicon import CONTROL_START_BYTE
+from processors.notation.control_tokens import CONTROL_START_BYTE
 from processors.notation.rules import (
     FixedText,
     IgnoredBytes,
@@ -26,7 +26,7 @@ from processors.notation.rules import (
 )
 from processors.notation.stacks import NextStep, StepStack, start_stack
 from processors.regex.terms import NOTHING, Words
-from processors.schema.graph.lark_lowering import alternatives
+from processors.schema.graph.lark_builder import alternatives
 from processors.verbatim.copier import Copier, Copy
 
 _JSON_ESCAPED_BYTES = [json_escaped(bytes([code])) for code in range(256)]
@@ -98,7 +98,7 @@ class Transcriber:
         distinct: dict[object, Interpretation] = {}
         for each in results:
             frame, mode, text, rests, pending, _ = each.position
-            schema_state = frame.readings, frame.slots, mode, text, rests, pending
+            schema_state = frame.alternatives, frame.slots, mode, text, rests, pending
             distinct.setdefault((each.stack, each.partial_match, schema_state), each)
         return tuple(distinct.values())
 
@@ -155,7 +155,7 @@ class Transcriber:
     ) -> Interpretation | None:
         """Reads the last byte of `matched`, which is a prefix of the fixed text."""
         if before.position.mode is IN_ATOM:  # Fixed text ends the number or literal before it.
-            if (position := self._parser.settle(before.position)) is None:
+            if (position := self._parser.finish_scalar(before.position)) is None:
                 return None
             before = before._replace(position=position)
         if matched == fixed.native:
@@ -179,9 +179,9 @@ class Transcriber:
         """Whether the text so far starts a key or an `enum` value that the schema lists."""
         if position.mode is IN_KEY:
             edges_starting_with, key = self._parser.automata.listed_edges, position.text
-            return any(any(edges_starting_with(each, key)) for each in position.frame.readings)
+            return any(any(edges_starting_with(each, key)) for each in position.frame.alternatives)
         return any(
-            isinstance(part, Words) for term in position.rests for part in alternatives(term)
+            isinstance(part, Words) for term in position.derivatives for part in alternatives(term)
         )
 
     def _emit(
@@ -192,12 +192,12 @@ class Transcriber:
         Returns None if the schema rejects that JSON, or it is no valid `x-verbatim` copy.
         """
         try:
-            position = self._parser.walk(before.position, json)
+            position = self._parser.parse(before.position, json)
         except ValueError:  # This interpretation took bare text for JSON, and it is malformed.
             return None
         if position is None:
             return None
-        if position.mode in (IN_STRING, IN_ATOM) and set(position.rests) <= {NOTHING}:
+        if position.mode in (IN_STRING, IN_ATOM) and set(position.derivatives) <= {NOTHING}:
             return None
         copy = before.verbatim_copy
         if self._copier and json:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from processors.notation.rules import FixedText, IgnoredBytes, SameBytes, StringContent
 from processors.notation.stacks import StepStack
-from processors.tokens.quotes import CONTENT, StringTracker
+from processors.tokens.quotes import STRING_CONTENT, StringTracker
 
 
 class _SearchState(NamedTuple):
@@ -79,7 +79,7 @@ def _take_content(step: StringContent, json_text: bytes, offset: int) -> tuple[i
         found = unescaped.match(json_text, offset)
         assert found
         return found.end(), found[0]
-    found = CONTENT.match(json_text, offset)
+    found = STRING_CONTENT.match(json_text, offset)
     assert found
     escaped_text = found[0].decode(errors="surrogateescape")  # It may start inside a character.
     return found.end(), json.loads(f'"{escaped_text}"').encode(errors="surrogateescape")

@@ -6,9 +6,7 @@ from functools import cache, lru_cache
 
 import regex
 
-from processors.regex.ranges import EVERYTHING, UNICODE_END, Ranges, common, invert, merge, spans
-
-__all__ = ["EVERYTHING", "common", "spans"]
+from processors.regex.ranges import UNICODE_END, Ranges, common, invert, merge, spans
 
 _ASCII_END = 0x80
 _HIGH_SURROGATES = range(0xD800, 0xDC00)

@@ -34,16 +34,16 @@ class MultipleTerm(RegexTerm):
     long, so a guard enforces it in place of the grammar.
     """
 
-    plain: bool = False
+    is_classic: bool = False
     lowerable: bool = False
 
     def __init__(self, units: int, places: int, remainder: int, past_point: bool) -> None:
         self.units, self.places = units, places
         self.remainder, self.past_point = remainder, past_point
         self.nullable = remainder * 10**places % units == 0
-        self.least = 0 if self.nullable else 1
+        self.min_length = 0 if self.nullable else 1
 
-    def _class_starts(self) -> Iterable[int]:
+    def _class_edges(self) -> Iterable[int]:
         return range(_MINUS, _NINE + 2)  # Each character from "-" to "9" is a class of its own.
 
     def _derive(self, code: int) -> RegexTerm:
@@ -162,7 +162,10 @@ class MultipleSearch:
         """
         if not layout:
             return "" if term.nullable else None
-        if not term.least <= len(layout) <= term.most or (term, layout) in self._dead_ends:
+        if (
+            not term.min_length <= len(layout) <= term.max_length
+            or (term, layout) in self._dead_ends
+        ):
             return None
         is_digit = layout[0] == _ANY_DIGIT
         choices = _DIGITS[int(floor[:1] or 0) :] if is_digit else layout[0]

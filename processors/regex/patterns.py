@@ -14,19 +14,6 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple, TypeGuard
 
-from processors.regex.pieces import (
-    Anchor,
-    AtomicGroup,
-    Backreference,
-    Capture,
-    CharSet,
-    Choice,
-    Lookaround,
-    Loop,
-    Piece,
-    WordBoundary,
-    is_zero_width,
-)
 from processors.regex.ranges import EVERYTHING
 from processors.regex.rewrites import (
     FIRST,
@@ -37,6 +24,19 @@ from processors.regex.rewrites import (
     without_end_in,
 )
 from processors.regex.syntax import parse
+from processors.regex.syntax_tree import (
+    Alternation,
+    Anchor,
+    AtomicGroup,
+    Backreference,
+    Capture,
+    CharSet,
+    Lookaround,
+    Repetition,
+    SyntaxNode,
+    WordBoundary,
+    is_zero_width,
+)
 from processors.regex.terms import (
     EMPTY,
     NOTHING,
@@ -79,11 +79,11 @@ def containing(pattern: str) -> TranslatedPattern:
     reducer = _Reducer()
     node = reducer.reduce(parse(pattern).tree)
     translator = _Translator()
-    options = node.options if isinstance(node, Choice) else ((node,),)
+    options = node.options if isinstance(node, Alternation) else ((node,),)
     anchored = tuple(
         option if option[0] == _START else (_START, TEXT, *option) for option in options
     )
-    term = translator.prepend(Choice(anchored), _Suffixes(TEXT, TEXT)).at_start
+    term = translator.prepend(Alternation(anchored), _Suffixes(TEXT, TEXT)).at_start
     return TranslatedPattern(term, reducer.is_exact and translator.is_exact)
 
 
@@ -110,25 +110,27 @@ class _Reducer:
     def __init__(self) -> None:
         # This becomes false when a backreference, an atomic group or a count is approximated.
         self.is_exact = True
-        self._groups: dict[int, Piece] = {}
+        self._groups: dict[int, SyntaxNode] = {}
 
-    def reduce(self, node: Piece) -> Piece:
+    def reduce(self, node: SyntaxNode) -> SyntaxNode:
         match node:
             case CharSet():
                 return chars(node.ranges)
-            case Choice():
+            case Alternation():
                 options = tuple(map(self._sequence, node.options))
                 terms = [o[0] for o in options if len(o) == 1 and isinstance(o[0], RegexTerm)]
-                return either(*terms) if len(terms) == len(options) else Choice(options)
+                return either(*terms) if len(terms) == len(options) else Alternation(options)
             case Lookaround():
                 return Lookaround(node.is_behind, node.is_positive, self.reduce(node.body))
-            case Loop() if is_zero_width(node.body):  # Repeating an assertion changes nothing.
+            case Repetition() if is_zero_width(
+                node.body
+            ):  # Repeating an assertion changes nothing.
                 return self.reduce(node.body) if node.low else EMPTY
-            case Loop():
+            case Repetition():
                 body = self.reduce(node.body)
                 if isinstance(body, RegexTerm):
                     return self._repeated(body, node.low, node.high)
-                return Loop(body, node.low, node.high)
+                return Repetition(body, node.low, node.high)
             case Capture():
                 self._groups[node.number] = self.reduce(node.body)
                 return self._groups[node.number]
@@ -142,8 +144,8 @@ class _Reducer:
                 return TEXT
         return node
 
-    def _sequence(self, nodes: tuple[Piece, ...]) -> tuple[Piece, ...]:
-        flat: list[Piece] = []
+    def _sequence(self, nodes: tuple[SyntaxNode, ...]) -> tuple[SyntaxNode, ...]:
+        flat: list[SyntaxNode] = []
         for node in map(self.reduce, nodes):
             flat += node.options[0] if _is_sequence(node) else [node]
         return tuple(
@@ -157,36 +159,36 @@ class _Reducer:
             self.is_exact, high = False, inf
         return repeat(body, low, high)
 
-    def _atomic(self, body: Piece) -> Piece:
+    def _atomic(self, body: SyntaxNode) -> SyntaxNode:
         match body:
-            case Choice(((only,),)):
+            case Alternation(((only,),)):
                 return self._atomic(only)
-            case Loop(CharSet(ranges), low, high, is_lazy=False):
+            case Repetition(CharSet(ranges), low, high, is_lazy=False):
                 # The run takes all that it can: it is full, or no such character follows it.
                 char = chars(ranges)
                 full = repeat(char, int(high), high) if high < inf else NOTHING
                 no_more = Lookaround(is_behind=False, is_positive=False, body=char)
-                return Choice(((full,), (repeat(char, low, high), no_more)))
+                return Alternation(((full,), (repeat(char, low, high), no_more)))
         reduced = self.reduce(body)
-        has_one_length = isinstance(reduced, RegexTerm) and reduced.least == reduced.most
+        has_one_length = isinstance(reduced, RegexTerm) and reduced.min_length == reduced.max_length
         if not has_one_length:  # The term allows the shorter or longer matches too.
             self.is_exact = False
         return reduced
 
 
-def _is_sequence(node: Piece) -> TypeGuard[Choice]:
-    return isinstance(node, Choice) and len(node.options) == 1
+def _is_sequence(node: SyntaxNode) -> TypeGuard[Alternation]:
+    return isinstance(node, Alternation) and len(node.options) == 1
 
 
-def _join_adjacent_terms(nodes: list[Piece]) -> list[Piece]:
-    joined: list[Piece] = []
+def _join_adjacent_terms(nodes: list[SyntaxNode]) -> list[SyntaxNode]:
+    joined: list[SyntaxNode] = []
     for is_term, group in groupby(nodes, lambda node: isinstance(node, RegexTerm)):
         run = list(group)
         joined += [seq(*(each for each in run if isinstance(each, RegexTerm)))] if is_term else run
     return joined
 
 
-def _fold_single_char_lookarounds(nodes: list[Piece]) -> list[Piece]:
+def _fold_single_char_lookarounds(nodes: list[SyntaxNode]) -> list[SyntaxNode]:
     """Merges each one-character lookaround into the adjacent term whose end it tests.
 
     `(?!-)[a-z-]+(?<!-)` thus becomes one classic regex, with no intersection.
@@ -195,9 +197,9 @@ def _fold_single_char_lookarounds(nodes: list[Piece]) -> list[Piece]:
     return _fold_into_end(nodes[::-1], FIRST)[::-1]
 
 
-def _fold_into_end(nodes: list[Piece], end: int) -> list[Piece]:
+def _fold_into_end(nodes: list[SyntaxNode], end: int) -> list[SyntaxNode]:
     """Folds lookbehinds into LAST characters, or, given reversed nodes, lookaheads into FIRST."""
-    folded: list[Piece] = []
+    folded: list[SyntaxNode] = []
     for node in nodes:
         match folded[-1:], node:
             case [RegexTerm(nullable=False) as term], Lookaround(body=Chars() as char) as look if (
@@ -215,7 +217,7 @@ class _Translator:
     def __init__(self) -> None:
         self.is_exact = True
 
-    def prepend(self, node: Piece, rest: _Suffixes) -> _Suffixes:
+    def prepend(self, node: SyntaxNode, rest: _Suffixes) -> _Suffixes:
         """Returns the language from the position of `node` on, given the language after it."""
         match node:
             case RegexTerm():
@@ -225,7 +227,7 @@ class _Translator:
             case Anchor():
                 return _Suffixes(*(EMPTY if term.nullable else NOTHING for term in rest))
             case Lookaround(is_behind=False, body=Chars() as char) if (
-                rest.at_start.plain and rest.later.plain
+                rest.at_start.is_classic and rest.later.is_classic
             ):
                 return _Suffixes(
                     *(_filter_by_end_char(term, FIRST, char, node.is_positive) for term in rest)
@@ -236,33 +238,37 @@ class _Translator:
                     _filter_by(rest.at_start, ahead.at_start, node.is_positive),
                     _filter_by(rest.later, ahead.later, node.is_positive),
                 )
-            case Choice():
+            case Alternation():
                 return _union_of([self._sequence(option, rest) for option in node.options])
-            case Loop():
+            case Repetition():
                 return self._repetition(node, rest)
         self.is_exact = False  # The node looks further back than `_fold_lookbehinds` could see.
         return rest
 
-    def _sequence(self, nodes: tuple[Piece, ...], rest: _Suffixes) -> _Suffixes:
+    def _sequence(self, nodes: tuple[SyntaxNode, ...], rest: _Suffixes) -> _Suffixes:
         for node in reversed(_fold_lookbehinds(nodes)):
             rest = self.prepend(node, rest)
         return rest
 
-    def _repetition(self, loop: Loop, rest: _Suffixes) -> _Suffixes:
+    def _repetition(self, loop: Repetition, rest: _Suffixes) -> _Suffixes:
         if loop.high <= MAX_UNROLLED_REPEATS:
             rounds = [rest]
             for _ in range(int(loop.high)):
                 rounds.append(self.prepend(loop.body, rounds[-1]))
             return _union_of(rounds[loop.low :])
         match loop.body:  # This is `((?!x).)*$`, the idiom for a string without x.
-            case Choice(
+            case Alternation(
                 (
                     (
                         Lookaround(is_behind=False, is_positive=False, body=RegexTerm() as banned),
                         RegexTerm() as char,
                     ),
                 )
-            ) if char.least == char.most == 1 and rest.later is EMPTY and not banned.nullable:
+            ) if (
+                char.min_length == char.max_length == 1
+                and rest.later is EMPTY
+                and not banned.nullable
+            ):
                 run = repeat(char, loop.low, loop.high)
                 run = _filter_by(run, seq(TEXT, banned, TEXT), is_positive=False)
                 return _prepend_term(run, rest)
@@ -273,7 +279,7 @@ class _Translator:
         by_round_count = [rest, last, several]  # none, one, and two or more
         return _union_of(by_round_count[min(loop.low, 2) :])
 
-    def _middle_round(self, node: Piece) -> RegexTerm:
+    def _middle_round(self, node: SyntaxNode) -> RegexTerm:
         """Translates a round of a repetition that touches neither end of the string.
 
         No anchor can hold there. Lookarounds are dropped, which makes the translation inexact.
@@ -283,10 +289,10 @@ class _Translator:
                 return node
             case Anchor():
                 return NOTHING
-            case Choice():
+            case Alternation():
                 options = map(_fold_lookbehinds, node.options)
                 return either(*(seq(*map(self._middle_round, option)) for option in options))
-            case Loop():
+            case Repetition():
                 return repeat(self._middle_round(node.body), node.low, node.high)
         self.is_exact = False
         return EMPTY
@@ -306,9 +312,9 @@ def _prepend_term(term: RegexTerm, rest: _Suffixes) -> _Suffixes:
     )
 
 
-def _fold_lookbehinds(nodes: tuple[Piece, ...]) -> list[Piece]:
+def _fold_lookbehinds(nodes: tuple[SyntaxNode, ...]) -> list[SyntaxNode]:
     """Intersects each lookbehind into the term before it, if that covers all that it can see."""
-    folded: list[Piece] = []
+    folded: list[SyntaxNode] = []
     for node in nodes:
         previous = folded[-1] if folded else None
         if previous == _START and _looks_behind(node):
@@ -316,7 +322,7 @@ def _fold_lookbehinds(nodes: tuple[Piece, ...]) -> list[Piece]:
             folded.append(previous)
         covered_chars = 0.0  # how far back the previous term is sure to reach
         if isinstance(previous, RegexTerm):
-            covered_chars = inf if folded[-2:-1] == [_START] else previous.least
+            covered_chars = inf if folded[-2:-1] == [_START] else previous.min_length
         match previous, node:
             case RegexTerm() as term, RegexTerm():
                 folded[-1] = seq(term, node)
@@ -325,7 +331,7 @@ def _fold_lookbehinds(nodes: tuple[Piece, ...]) -> list[Piece]:
             ):
                 folded[-1] = _filter_by_end_char(term, LAST, char, node.is_positive)
             case RegexTerm() as term, Lookaround(is_behind=True, body=RegexTerm() as body) if (
-                body.most <= covered_chars
+                body.max_length <= covered_chars
             ):
                 folded[-1] = _filter_by(term, seq(TEXT, body), node.is_positive)
             case RegexTerm() as term, WordBoundary() if covered_chars:
@@ -335,7 +341,7 @@ def _fold_lookbehinds(nodes: tuple[Piece, ...]) -> list[Piece]:
     return folded
 
 
-def _fold_word_boundary(term: RegexTerm, boundary: WordBoundary) -> Choice:
+def _fold_word_boundary(term: RegexTerm, boundary: WordBoundary) -> Alternation:
     """Splits `term` by whether it ends in a word character, and gives each half a lookahead."""
     word_char = intern(Chars, boundary.word_chars)
     in_word = _filter_by_end_char(term, LAST, word_char, is_positive=True)
@@ -343,9 +349,9 @@ def _fold_word_boundary(term: RegexTerm, boundary: WordBoundary) -> Choice:
     word_follows = Lookaround(is_behind=False, is_positive=True, body=word_char)
     no_word_follows = Lookaround(is_behind=False, is_positive=False, body=word_char)
     if boundary.is_positive:
-        return Choice(((in_word, no_word_follows), (outside_word, word_follows)))
-    return Choice(((in_word, word_follows), (outside_word, no_word_follows)))
+        return Alternation(((in_word, no_word_follows), (outside_word, word_follows)))
+    return Alternation(((in_word, word_follows), (outside_word, no_word_follows)))
 
 
-def _looks_behind(node: Piece) -> bool:
+def _looks_behind(node: SyntaxNode) -> bool:
     return isinstance(node, WordBoundary) or (isinstance(node, Lookaround) and node.is_behind)

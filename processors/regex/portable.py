@@ -5,21 +5,21 @@ The final check uses jsonschema-rs's engine, and must read each pattern as the m
 
 from math import inf
 
-from processors.regex.pieces import (
+from processors.regex.ranges import EVERYTHING, Ranges, without_surrogates
+from processors.regex.syntax import ParsedPattern
+from processors.regex.syntax_tree import (
+    Alternation,
     Anchor,
     AtomicGroup,
     Backreference,
     Capture,
     CharSet,
-    Choice,
     Lookaround,
-    Loop,
-    Piece,
+    Repetition,
+    SyntaxNode,
     WordBoundary,
     is_zero_width,
 )
-from processors.regex.ranges import EVERYTHING, Ranges, without_surrogates
-from processors.regex.syntax import ParsedPattern
 
 
 def portable(parsed: ParsedPattern) -> str:
@@ -33,16 +33,16 @@ class _PatternWriter:
         self._group_count = 0  # the capturing groups written so far
         self._new_numbers: dict[int, int] = {}  # by the group's number in the original pattern
 
-    def alternation(self, node: Choice) -> str:
+    def alternation(self, node: Alternation) -> str:
         return "|".join("".join(map(self._node, option)) for option in node.options)
 
-    def _node(self, node: Piece) -> str:
+    def _node(self, node: SyntaxNode) -> str:
         match node:
             case CharSet():
                 return _char_class(node.ranges)
             case Anchor():
                 return "^" if node.at_start else "$"
-            case Choice():
+            case Alternation():
                 return f"(?:{self.alternation(node)})"
             case Lookaround():
                 opener = "(?<" if node.is_behind else "(?"
@@ -56,7 +56,7 @@ class _PatternWriter:
                 else:
                     after_word, after_other = before_word, before_other
                 return f"(?:(?<={word_char}){after_word}|(?<!{word_char}){after_other})"
-            case Loop():
+            case Repetition():
                 return self._repetition(node)
             case Capture() if node.number in self._referenced_groups:
                 self._new_numbers[node.number] = self._next_group_number()
@@ -78,15 +78,15 @@ class _PatternWriter:
         self._group_count += 1
         return self._group_count
 
-    def _without_group(self, node: Piece) -> str:
+    def _without_group(self, node: SyntaxNode) -> str:
         """Writes a node that the caller will put in parentheses of its own."""
-        return self.alternation(node) if isinstance(node, Choice) else self._node(node)
+        return self.alternation(node) if isinstance(node, Alternation) else self._node(node)
 
-    def _repetition(self, node: Loop) -> str:
+    def _repetition(self, node: Repetition) -> str:
         body = self._node(node.body)
         if is_zero_width(node.body):  # Not every engine repeats an assertion, and once is enough.
             return body if node.low else f"(?:{body}|)"
-        if isinstance(node.body, Loop):
+        if isinstance(node.body, Repetition):
             body = f"(?:{body})"
         high = "" if node.high == inf else int(node.high)
         suffix = "?" if node.is_lazy else ""

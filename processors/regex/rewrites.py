@@ -93,7 +93,7 @@ def is_too_ambiguous(body: RegexTerm, high: float) -> bool:
     That happens if large counts are nested and one round can also be read as two. A derivative then
     holds a pair of counts for each way to split the text.
     """
-    if not (MAX_SMALL_COUNT < high < inf and body.plain and _has_large_count(body)):
+    if not (MAX_SMALL_COUNT < high < inf and body.is_classic and _has_large_count(body)):
         return False
     once = shortest(with_end_in(body, FIRST, EVERYTHING))
     return once is not None and body.matches(once * 2)

@@ -55,20 +55,20 @@ def shortest(term: RegexTerm) -> str | None:
     The choice among equally short members is the same in every process.
     """
     if term not in _shortest_members:
-        if term.plain:
+        if term.is_classic:
             _shortest_members[term] = _assemble_shortest(term)
         else:
             _search_and_cache(term)
     return _shortest_members[term]
 
 
-def effort(term: RegexTerm) -> int:
+def fuel_needed(term: RegexTerm) -> int:
     """Returns how many derivatives `shortest` takes for this term with nothing cached.
 
     The count is the same in every process, so a fuel limit that uses it gives the same masks.
     """
-    if term.plain:
-        return len(term.cuts)
+    if term.is_classic:
+        return len(term.class_starts)
     if term not in _fuel_used:
         _search_and_cache(term)
     return _fuel_used[term]
@@ -82,11 +82,13 @@ def _assemble_shortest(term: RegexTerm) -> str | None:
         case Repeat():
             return (shortest(term.inner) or "") * term.low
         case Words():
-            texts = [text for text in term.texts if len(text) == term.least]
+            texts = [text for text in term.texts if len(text) == term.min_length]
         case Either():
-            texts = [shortest(part) or "" for part in term.parts if part.least == term.least]
+            texts = [
+                shortest(part) or "" for part in term.parts if part.min_length == term.min_length
+            ]
         case _:
-            texts = list(filter(term.matches, map(chr, _class_representatives(term.cuts))))
+            texts = list(filter(term.matches, map(chr, _class_representatives(term.class_starts))))
     return _best_text(texts)
 
 
@@ -131,30 +133,30 @@ def _search_multiples(term: RegexTerm) -> tuple[str | None, int] | None:
     text = _best_text([text for text in map(shortest, branches) if text is not None])
     if text is None and any(map(hit_search_limit, branches)):
         _limit_hits.add(term)
-    return text, sum(map(effort, branches))
+    return text, sum(map(fuel_needed, branches))
 
 
 def _search_derivatives(start: RegexTerm) -> tuple[str | None, int]:
     """Searches by A*, and returns a shortest member or None, and the fuel used."""
     # An entry is a lower bound on the whole length, a path of ranks, and the path's derivative.
-    frontier = [(start.least, "", start)]
+    frontier = [(start.min_length, "", start)]
     visited: set[RegexTerm] = set()
     derivatives = 0
-    while frontier and len(visited) < MAX_DETOURS + 2 * start.least:
+    while frontier and len(visited) < MAX_DETOURS + 2 * start.min_length:
         _, path, term = heappop(frontier)
         if term.nullable:
             return path.translate(_UNRANK), derivatives
         if term in visited:
             continue
         visited.add(term)
-        derivatives += len(term.cuts) * (len(term.parts) if isinstance(term, Both) else 1)
+        derivatives += len(term.class_starts) * (len(term.parts) if isinstance(term, Both) else 1)
         reached = {NOTHING}
-        for code in _class_representatives(term.cuts):
+        for code in _class_representatives(term.class_starts):
             following = term.derive(code)
             if following not in reached and following not in visited:
                 reached.add(following)
                 longer = path + chr(_RANK.get(code, code))
-                heappush(frontier, (len(longer) + following.least, longer, following))
+                heappush(frontier, (len(longer) + following.min_length, longer, following))
     if frontier:
         _limit_hits.add(start)
     return None, derivatives
@@ -187,31 +189,37 @@ def shortest_length(term: RegexTerm) -> float:
 
     A term whose members are all very long is not searched, and gets a lower bound.
     """
-    if term.plain or term.least > MAX_DETOURS:
-        return term.least
+    if term.is_classic or term.min_length > MAX_DETOURS:
+        return term.min_length
     text = shortest(term)
     return inf if text is None else len(text)
 
 
 @per_term
-def reach(term: RegexTerm) -> int:
+def max_completion_length(term: RegexTerm) -> int:
     """Returns the most characters that are needed to complete any prefix of a member.
 
     The result is an upper bound for a classic regex, and an estimate for any other term.
     """
     match term:
-        case Seq() if term.plain:
+        case Seq() if term.is_classic:
             needed = 0
             for part in term.parts:
-                needed = max(needed + int(part.least), reach(part))
+                needed = max(needed + int(part.min_length), max_completion_length(part))
             return needed
         case Seq() | Both():
-            return sum(map(reach, term.parts))
+            return sum(map(max_completion_length, term.parts))
         case Either():
-            return max(map(reach, term.parts))
+            return max(map(max_completion_length, term.parts))
         case Repeat():
-            per_round = int(term.inner.least) if term.plain else reach(term.inner)
-            return reach(term.inner) + max(term.low - 1, 0) * per_round
+            per_round = (
+                int(term.inner.min_length) if term.is_classic else max_completion_length(term.inner)
+            )
+            return max_completion_length(term.inner) + max(term.low - 1, 0) * per_round
         case Not():
             return _COMPLEMENT_COMPLETION_CHARS
-    return int(term.most if isinstance(term, Words) else min(term.most, _MULTIPLE_COMPLETION_CHARS))
+    return int(
+        term.max_length
+        if isinstance(term, Words)
+        else min(term.max_length, _MULTIPLE_COMPLETION_CHARS)
+    )

@@ -10,25 +10,21 @@ from math import inf
 
 from processors.regex import charsets
 from processors.regex.char_classes import apply_case_flag, read_class, read_escape
-from processors.regex.errors import UnsupportedPatternError
-from processors.regex.pieces import (
+from processors.regex.ranges import EVERYTHING, spans
+from processors.regex.scanner import Scanner
+from processors.regex.syntax_tree import (
+    Alternation,
     Anchor,
     AtomicGroup,
     Backreference,
     Capture,
     CharSet,
-    Choice,
     Lookaround,
-    Loop,
-    Piece,
+    Repetition,
+    SyntaxNode,
     WordBoundary,
     is_zero_width,
 )
-from processors.regex.ranges import EVERYTHING, spans
-from processors.regex.scanner import Scanner
-from processors.regex.terms import TEXT
-
-__all__ = ["TEXT", "UnsupportedPatternError"]
 
 MAX_GROUP_DEPTH = 128
 
@@ -40,7 +36,7 @@ _FLAGS = r"\?([imsxuanU]*)(?:-([imsxunU]+))?"
 
 @dataclass(frozen=True)
 class ParsedPattern:
-    tree: Choice
+    tree: Alternation
     liberties: tuple[str, ...]
     is_portable: bool  # whether the final check's engine reads the pattern's own text as we do
     referenced_groups: frozenset[int]  # the numbers of the groups that a backreference repeats
@@ -71,14 +67,14 @@ class _PatternParser(Scanner):
             tree, tuple(self.liberties), self.is_portable, frozenset(self._referenced_groups)
         )
 
-    def _alternation(self) -> Choice:
+    def _alternation(self) -> Alternation:
         options = [self._sequence()]
         while self.take(r"\|"):
             options.append(self._sequence())
-        return Choice(tuple(options))
+        return Alternation(tuple(options))
 
-    def _sequence(self) -> tuple[Piece, ...]:
-        nodes: list[Piece] = []
+    def _sequence(self) -> tuple[SyntaxNode, ...]:
+        nodes: list[SyntaxNode] = []
         while True:
             self._skip_comments()
             if self.peek(r"[|)]|\Z"):
@@ -105,14 +101,14 @@ class _PatternParser(Scanner):
         self.note_liberty(f"(?{on}{f'-{off}' if off else ''}) sets flags")
         self.flags = self.flags.union(on).difference(off or "")
 
-    def _join_surrogates(self, nodes: list[Piece]) -> None:
+    def _join_surrogates(self, nodes: list[SyntaxNode]) -> None:
         """Joins the last two nodes into one character if they are a surrogate pair."""
         match nodes[-2:]:
             case [CharSet(high), CharSet(low)] if joined := charsets.join_surrogates(high, low):
                 self.note_liberty("a pair of surrogates is one character")
                 nodes[-2:] = [CharSet(joined)]
 
-    def _quantified(self, node: Piece) -> Piece:
+    def _quantified(self, node: SyntaxNode) -> SyntaxNode:
         """Reads any quantifiers that follow `node`, and returns the node with those applied."""
         self._skip_comments()
         is_repeated = False
@@ -135,7 +131,7 @@ class _PatternParser(Scanner):
             is_lazy = suffix == "?"
             if "U" in self.flags:  # This flag swaps greedy and lazy.
                 is_lazy = not is_lazy
-            node = Loop(node, low, high, is_lazy)
+            node = Repetition(node, low, high, is_lazy)
             if suffix == "+":
                 self.note_liberty(f"{match[0]}+ is possessive")
                 node = AtomicGroup(node)
@@ -143,7 +139,7 @@ class _PatternParser(Scanner):
             self._skip_comments()
         return node
 
-    def _atom(self) -> Piece:
+    def _atom(self) -> SyntaxNode:
         match char := self.expect(r"[^*+?]"):
             case "^" | "$" if "m" in self.flags:
                 return Lookaround(
@@ -165,10 +161,10 @@ class _PatternParser(Scanner):
                 self.note_liberty(f"a lone {char} stands for itself")
         return self._literal(char)
 
-    def _literal(self, char: str) -> Piece:
+    def _literal(self, char: str) -> SyntaxNode:
         return CharSet(apply_case_flag(self, spans(char)))
 
-    def _group(self) -> Piece:
+    def _group(self) -> SyntaxNode:
         """Reads a group of any kind, starting just after its opening parenthesis."""
         if look := self.take(r"\?(<?)([=!])"):
             return Lookaround(
@@ -199,7 +195,7 @@ class _PatternParser(Scanner):
             self.is_portable = False  # Engines differ in the names that they accept.
         return Capture(number, self._group_body())
 
-    def _group_body(self) -> Choice:
+    def _group_body(self) -> Alternation:
         """Reads up to and including a group's `)`. Flags that are set inside it end there."""
         outer_flags = self.flags
         self._depth += 1
@@ -210,7 +206,7 @@ class _PatternParser(Scanner):
         self.flags, self._depth = outer_flags, self._depth - 1
         return body
 
-    def _escaped_atom(self) -> Piece:
+    def _escaped_atom(self) -> SyntaxNode:
         if match := self.take(r"[bB](?!\{[a-z-]+\})"):
             self.is_portable = False  # In the final check's engine, any letter is in a word.
             return WordBoundary(match[0] == "b", charsets.shorthand_class("w", self.flags))
@@ -220,7 +216,9 @@ class _PatternParser(Scanner):
             next_char = Lookaround(
                 is_behind=False, is_positive=match[1] == "start", body=CharSet(word_chars)
             )
-            return Choice(((WordBoundary(is_positive=True, word_chars=word_chars), next_char),))
+            return Alternation(
+                ((WordBoundary(is_positive=True, word_chars=word_chars), next_char),)
+            )
         if self.peek(r"[bB]"):
             raise self.error()
         if match := self.take(r"[AzZ]"):
@@ -232,7 +230,7 @@ class _PatternParser(Scanner):
             return self._backreference(match[1] or match[2] or match[3])
         return CharSet(apply_case_flag(self, read_escape(self)))
 
-    def _backreference(self, name: str) -> Piece:
+    def _backreference(self, name: str) -> SyntaxNode:
         number = int(name) if name.isdecimal() else self._group_numbers.get(name)
         if not number:
             raise self.error("a reference to a missing group")

@@ -22,14 +22,10 @@ from processors.regex.ranges import (
     EVERYTHING,
     UNICODE_END,
     Ranges,
-    invert,
-    merge,
     without_surrogates,
 )
 
-__all__ = ["UNICODE_END", "Ranges", "invert", "merge"]
-
-MANY = 1e6  # Counts of a term's members saturate at this value.
+CARDINALITY_CAP = 1e6  # Counts of a term's members saturate at this value.
 # The members of an intersection are counted only if none can be longer than this.
 _MAX_COUNTED_CHARS = 64
 _MAX_COUNTING_VISITS = 8 * _MAX_COUNTED_CHARS  # derivatives that one such count may visit
@@ -72,9 +68,9 @@ class RegexTerm:
 
     arguments: tuple[Any, ...]  # what it was constructed from, kept for pickling
     nullable = False  # whether the empty string is a member
-    least: float = 0  # a lower bound on the length of its members
-    most: float = inf  # an upper bound on the length of its members
-    plain = True  # whether it is a classic regex, with no intersection or complement
+    min_length: float = 0  # a lower bound on the length of its members
+    max_length: float = inf  # an upper bound on the length of its members
+    is_classic = True  # whether it is a classic regex, with no intersection or complement
     lowerable = True  # whether llguidance can express it
 
     @staticmethod
@@ -90,25 +86,25 @@ class RegexTerm:
         return intern, (type(self), *self.arguments)
 
     @cached_property
-    def cuts(self) -> tuple[int, ...]:
+    def class_starts(self) -> tuple[int, ...]:
         """The first code point of each run of code points that share one derivative.
 
         For `[a-c]x` these are 0, "a" and "d". Searches try one character from each such class.
         """
-        return tuple(sorted({0, *self._class_starts()} - {UNICODE_END}))
+        return tuple(sorted({0, *self._class_edges()} - {UNICODE_END}))
 
     @cached_property
-    def volume(self) -> float:
+    def cardinality(self) -> float:
         """A rough count of the members, which is at most `CARDINALITY_CAP`."""
-        return min(self._estimate_cardinality(), MANY)
+        return min(self._estimate_cardinality(), CARDINALITY_CAP)
 
     @cached_property
     def _derivatives(self) -> list["RegexTerm | None"]:
-        return [None] * (len(self.cuts) + 1)
+        return [None] * (len(self.class_starts) + 1)
 
     def derive(self, code: int) -> "RegexTerm":
         """Returns the derivative by one code point, which is the term for what may follow it."""
-        index = bisect_right(self.cuts, code)
+        index = bisect_right(self.class_starts, code)
         term = self._derivatives[index]
         if term is None:
             term = self._derivatives[index] = self._derive(code)
@@ -126,14 +122,14 @@ class RegexTerm:
     def matches(self, text: str) -> bool:
         return self.after(text).nullable
 
-    def _class_starts(self) -> Iterable[int]:
+    def _class_edges(self) -> Iterable[int]:
         raise NotImplementedError
 
     def _derive(self, code: int) -> "RegexTerm":
         raise NotImplementedError
 
     def _estimate_cardinality(self) -> float:
-        return MANY
+        return CARDINALITY_CAP
 
 
 class Words(RegexTerm):
@@ -142,13 +138,13 @@ class Words(RegexTerm):
     def __init__(self, texts: frozenset[str]) -> None:
         self.texts = texts
         self.nullable = "" in texts
-        self.least = min(map(len, texts), default=inf)
-        self.most = max(map(len, texts), default=0)
+        self.min_length = min(map(len, texts), default=inf)
+        self.max_length = max(map(len, texts), default=0)
 
     def matches(self, text: str) -> bool:
         return text in self.texts
 
-    def _class_starts(self) -> Iterable[int]:
+    def _class_edges(self) -> Iterable[int]:
         return (ord(text[0]) + step for text in self.texts if text for step in (0, 1))
 
     def _derive(self, code: int) -> RegexTerm:
@@ -162,13 +158,13 @@ class Words(RegexTerm):
 class Chars(RegexTerm):
     """Any one code point from a set."""
 
-    least: float = 1
-    most: float = 1
+    min_length: float = 1
+    max_length: float = 1
 
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
 
-    def _class_starts(self) -> Iterable[int]:
+    def _class_edges(self) -> Iterable[int]:
         return (edge for span in self.ranges for edge in span)
 
     def _derive(self, code: int) -> RegexTerm:
@@ -184,7 +180,7 @@ class Compound(RegexTerm):
 
     def __init__(self, parts: Iterable[RegexTerm]) -> None:
         self.parts = tuple(parts)
-        self.plain = all(part.plain for part in self.parts)
+        self.is_classic = all(part.is_classic for part in self.parts)
         self.lowerable = all(part.lowerable for part in self.parts)
 
     @staticmethod
@@ -194,8 +190,8 @@ class Compound(RegexTerm):
             return id(parts), arguments[1:]
         return type(parts)(map(id, parts))
 
-    def _class_starts(self) -> Iterable[int]:
-        return (cut for part in self.parts for cut in part.cuts)
+    def _class_edges(self) -> Iterable[int]:
+        return (cut for part in self.parts for cut in part.class_starts)
 
 
 class Seq(Compound):
@@ -204,8 +200,8 @@ class Seq(Compound):
     def __init__(self, parts: tuple[RegexTerm, ...]) -> None:
         super().__init__(parts)
         self.nullable = all(part.nullable for part in parts)
-        self.least = sum(part.least for part in parts)
-        self.most = sum(part.most for part in parts)
+        self.min_length = sum(part.min_length for part in parts)
+        self.max_length = sum(part.max_length for part in parts)
 
     def _leading_parts(self) -> Iterable[tuple[int, RegexTerm]]:
         """Yields each part that can match the first character, with its index."""
@@ -214,8 +210,8 @@ class Seq(Compound):
             if not part.nullable:
                 return
 
-    def _class_starts(self) -> Iterable[int]:
-        return (cut for _, part in self._leading_parts() for cut in part.cuts)
+    def _class_edges(self) -> Iterable[int]:
+        return (cut for _, part in self._leading_parts() for cut in part.class_starts)
 
     def _derive(self, code: int) -> RegexTerm:
         return either(
@@ -223,7 +219,7 @@ class Seq(Compound):
         )
 
     def _estimate_cardinality(self) -> float:
-        return prod(float(part.volume) for part in self.parts)
+        return prod(float(part.cardinality) for part in self.parts)
 
 
 class Either(Compound):
@@ -232,14 +228,14 @@ class Either(Compound):
     def __init__(self, parts: frozenset[RegexTerm]) -> None:
         super().__init__(parts)
         self.nullable = any(part.nullable for part in parts)
-        self.least = min(part.least for part in parts)
-        self.most = max(part.most for part in parts)
+        self.min_length = min(part.min_length for part in parts)
+        self.max_length = max(part.max_length for part in parts)
 
     def _derive(self, code: int) -> RegexTerm:
         return either(*(part.derive(code) for part in self.parts))
 
     def _estimate_cardinality(self) -> float:
-        return sum(part.volume for part in self.parts)
+        return sum(part.cardinality for part in self.parts)
 
 
 class Both(Compound):
@@ -248,10 +244,10 @@ class Both(Compound):
     def __init__(self, parts: frozenset[RegexTerm]) -> None:
         super().__init__(parts)
         self._intersections: dict[tuple[RegexTerm, ...], RegexTerm] = {}
-        self.plain = False
+        self.is_classic = False
         self.nullable = all(part.nullable for part in parts)
-        self.least = max(part.least for part in parts)
-        self.most = min(part.most for part in parts)
+        self.min_length = max(part.min_length for part in parts)
+        self.max_length = min(part.max_length for part in parts)
 
     def _derive(self, code: int) -> RegexTerm:
         parts = []
@@ -266,8 +262,12 @@ class Both(Compound):
         return self._intersections[key]
 
     def _estimate_cardinality(self) -> float:
-        bound = min(part.volume for part in self.parts)
-        return bound if bound < MANY or self.most > _MAX_COUNTED_CHARS else self._count_members()
+        bound = min(part.cardinality for part in self.parts)
+        return (
+            bound
+            if bound < CARDINALITY_CAP or self.max_length > _MAX_COUNTED_CHARS
+            else self._count_members()
+        )
 
     def _count_members(self) -> float:
         """Counts the members by walking the derivatives, one character at a time.
@@ -279,13 +279,13 @@ class Both(Compound):
         paths: dict[RegexTerm, int] = {self: 1}  # how many prefixes lead to each derivative
         while paths:
             visits += len(paths)
-            if visits > _MAX_COUNTING_VISITS or total + sum(paths.values()) >= MANY:
-                return MANY
+            if visits > _MAX_COUNTING_VISITS or total + sum(paths.values()) >= CARDINALITY_CAP:
+                return CARDINALITY_CAP
             longer: Counter[RegexTerm] = Counter()
             for term, count in paths.items():
                 if term.nullable:
                     total += count
-                for start, end in pairwise((*term.cuts, UNICODE_END)):
+                for start, end in pairwise((*term.class_starts, UNICODE_END)):
                     longer[term.derive(start)] += count * (end - start)
             del longer[NOTHING]
             paths = longer
@@ -297,7 +297,7 @@ class Not(Compound):
 
     def __init__(self, inner: RegexTerm) -> None:
         super().__init__([inner])
-        self.inner, self.plain, self.nullable = inner, False, not inner.nullable
+        self.inner, self.is_classic, self.nullable = inner, False, not inner.nullable
 
     def _derive(self, code: int) -> RegexTerm:
         return other_than(self.inner.derive(code))
@@ -310,14 +310,14 @@ class Repeat(Compound):
         super().__init__([inner])
         self.inner, self.low, self.high = inner, low, high
         self.nullable = low == 0
-        self.least, self.most = low * inner.least, high * inner.most
+        self.min_length, self.max_length = low * inner.min_length, high * inner.max_length
 
     def _derive(self, code: int) -> RegexTerm:
         rest = repeat(self.inner, max(self.low - 1, 0), self.high - 1)
         return seq(self.inner.derive(code), rest)
 
     def _estimate_cardinality(self) -> float:
-        return float(self.inner.volume ** min(self.high, 20) + self.high - self.low)
+        return float(self.inner.cardinality ** min(self.high, 20) + self.high - self.low)
 
 
 def words(texts: Iterable[str]) -> RegexTerm:
@@ -375,7 +375,7 @@ def both(*terms: RegexTerm) -> RegexTerm:
         if isinstance(part, Not) and part.inner in parts:
             return NOTHING
     term = intern(Both, frozenset(parts))
-    return term if term.least <= term.most else NOTHING
+    return term if term.min_length <= term.max_length else NOTHING
 
 
 def other_than(term: RegexTerm) -> RegexTerm:
@@ -386,7 +386,7 @@ def repeat(term: RegexTerm, low: int = 0, high: float = inf) -> RegexTerm:
     low = 0 if term.nullable else low
     if low > high or (term is NOTHING and low):
         return NOTHING
-    if high == 0 or term is NOTHING or term.most == 0:
+    if high == 0 or term is NOTHING or term.max_length == 0:
         return EMPTY
     return term if low == high == 1 else intern(Repeat, term, low, high)
 

@@ -14,7 +14,7 @@ from processors.budget.backtrack import Backtrack
 from processors.budget.truncation_repair import OpenDocument, ReplySnapshot, TruncationRepair
 from processors.checkpoint import Restore
 from processors.errors import MatchError
-from processors.notation.lexicon import token_bytes, tokens_of
+from processors.notation.control_tokens import token_bytes, tokens_of
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.null_fallback import VerbatimNullFallback
 from processors.reply.tokens import REFUSED, SampledToken, TokenReport
@@ -50,7 +50,7 @@ class Backtracker:
         self.is_finished = False  # The reply needs no more tokens.
         self.has_closed = False  # The budget ran out, and tokens were taken back for that reason.
         self.is_closed = False  # We wrote the reply's ending, and not the model.
-        self.lacks_room = False  # The budget ran out, and no ending fits it.
+        self.no_ending_fits = False  # The budget ran out, and no ending fits it.
         # An edit's key is its document's first token, and the end of its value in that JSON.
         self.edits: dict[tuple[int, int], Edit] = {}
         self._sampled: list[SampledToken] = []  # one for each of `tokens`
@@ -99,7 +99,7 @@ class Backtracker:
             if backtrack := self._repair.next_backtrack(self.tokens):
                 self.has_closed = True
                 return self._apply(backtrack, "closing")
-            self.lacks_room = True
+            self.no_ending_fits = True
         self.is_finished = True
         return has_backtracked
 
@@ -169,7 +169,7 @@ class Backtracker:
         matcher = self.matcher
         return ReplySnapshot(
             open_documents=[
-                OpenDocument(each.matcher.constraint, each.start, each.matcher.place)
+                OpenDocument(each.matcher.constraint, each.start, each.matcher.point)
                 for each in matcher.documents_in_progress
             ],
             has_finished_document=bool(matcher.documents),

@@ -19,14 +19,14 @@ from typing import NamedTuple
 
 from processors.base_constraint import BaseConstraint
 from processors.document.canonical_tokens import is_fragment
-from processors.document.languages import in_one_spelling, member, scalar_variety
+from processors.document.languages import in_one_spelling, member, min_scalar_cardinality
 from processors.document.outline import Value, outline
 from processors.document.parse_state import AFTER_VALUE, ParseState
-from processors.notation.lexicon import token_bytes
+from processors.notation.control_tokens import token_bytes
 from processors.regex.terms import Words
 from processors.reply.tokens import SampledToken
 from processors.reply.value_suffix import ValueSuffix, suffix_at
-from processors.schema.graph.lark_lowering import Embedded
+from processors.schema.graph.lark_builder import Embedded
 
 MAX_ALTERNATIVES = 10
 
@@ -108,7 +108,7 @@ class _ValueRater:
 
 def rate(constraint: BaseConstraint, tokens: Sequence[SampledToken]) -> dict[str, Rating]:
     """Rates each scalar of one document, by its pointer. `tokens` are all of that document's."""
-    is_json, parser = constraint.grammar.is_json, constraint.walker
+    is_json, parser = constraint.grammar.is_json, constraint.parser
     texts = constraint.texts_of([sampled.token for sampled in tokens])
     document, offsets = b"".join(texts), list(accumulate(map(len, texts), initial=0))[:-1]
     values = outline(document) if is_json else [Value("", 0, len(document), is_scalar=True)]
@@ -116,7 +116,7 @@ def rate(constraint: BaseConstraint, tokens: Sequence[SampledToken]) -> dict[str
     for value in values:
         if value.is_scalar and tokens:
             values_by_first_token[_first_token_index(value, document, offsets)].append(value)
-    vocabulary, point = constraint.vocabulary, constraint.first_place
+    vocabulary, point = constraint.vocabulary, constraint.first_point
     finished: list[_ValueRater] = []
     active: list[_ValueRater] = []
     before_value: ParseState | None = parser.start  # the position at which the latest value starts
@@ -124,7 +124,7 @@ def rate(constraint: BaseConstraint, tokens: Sequence[SampledToken]) -> dict[str
     for index, (sampled, offset) in enumerate(zip(tokens, offsets, strict=True)):
         for value in values_by_first_token.get(index, ()):
             if before_value:
-                before_value = parser.walk(before_value, document[parsed_bytes : value.start])
+                before_value = parser.parse(before_value, document[parsed_bytes : value.start])
             parsed_bytes = value.start
             if not (before_value and _has_one_value(constraint, before_value)):
                 enum_values = _enum_values(constraint, before_value)
@@ -141,7 +141,7 @@ def rate(constraint: BaseConstraint, tokens: Sequence[SampledToken]) -> dict[str
             else:
                 rater.add(sampled, offset, vocabulary.tokens)
         if sampled.token not in vocabulary.end_tokens:
-            point = constraint.place_after(point, token_bytes(vocabulary, sampled.token)) or point
+            point = constraint.point_after(point, token_bytes(vocabulary, sampled.token)) or point
     return {each.value.pointer: each.rating() for each in finished + active if each.has_logprobs}
 
 
@@ -167,7 +167,7 @@ def _has_one_value(constraint: BaseConstraint, before: ParseState) -> bool:
         return False
     if not constraint.grammar.is_json:
         return isinstance(scalars, Words) and len(scalars.texts) == 1
-    return scalar_variety(scalars) <= 1 and member(in_one_spelling(scalars, b""), 1) is None
+    return min_scalar_cardinality(scalars) <= 1 and member(in_one_spelling(scalars, b""), 1) is None
 
 
 def _enum_values(constraint: BaseConstraint, before: ParseState | None) -> list[bytes]:

@@ -12,14 +12,14 @@ def copied_values(
     constraint: BaseConstraint, document: bytes
 ) -> Iterator[tuple[str, str | Decimal]]:
     """Yields the pointer and the value of each string or number that had to be a copy."""
-    verbatim_nodes, parser = constraint.grammar.verbatim, constraint.walker
+    verbatim_nodes, parser = constraint.grammar.verbatim, constraint.parser
     if not verbatim_nodes:
         return
     state, parsed_bytes = parser.start, 0
     for value in outline(document):
         if not value.is_scalar:
             continue
-        if not (before := parser.walk(state, document[parsed_bytes : value.start])):
+        if not (before := parser.parse(state, document[parsed_bytes : value.start])):
             return
         state, parsed_bytes = before, value.start
         if any(slot.node in verbatim_nodes for slot in before.frame.slots):

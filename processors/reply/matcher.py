@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from processors.alteration.conflicts import state_rules
 from processors.checkpoint import Restore
+from processors.constraint import Constraint
 from processors.errors import MatchError
 from processors.masking.token_mask import MaskPool, TokenMask
-from processors.matcher import Constraint
 from processors.reply.segments import (
     DocumentSegmentMatcher,
     FixedSegmentMatcher,
@@ -111,7 +111,7 @@ class ReplyMatcher:
         if self._only:
             return self._only.matcher.mask()
         masks = tuple([each.matcher.mask() for each in self._alternatives])
-        return self._vocabulary.table(MaskPool).union(masks)
+        return self._vocabulary.cached(MaskPool).union(masks)
 
     def forced(self) -> tuple[int, ...]:
         """The next tokens that the masks are known to force, and that need not take a step."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from processors.base_constraint import BaseConstraint
 from processors.budget.backtrack import Backtrack
-from processors.budget.cut_points import CutPoint
+from processors.document.cut_points import CutPoint
 from processors.document.parse_state import IN_ATOM, IN_STRING
 from processors.regex.terms import NOTHING
 from processors.reply.segments import DocumentSegmentMatcher
@@ -90,7 +90,7 @@ class VerbatimNullFallback:
                 )
             if end is None:
                 return None
-        self._value = value = _value_opened_by(matcher.constraint, matcher.place, text, index)
+        self._value = value = _value_opened_by(matcher.constraint, matcher.point, text, index)
         if value and not value.is_string and masked is not None:
             value.masked_choices.append(masked)  # A number has no opening quote.
         return None
@@ -137,10 +137,10 @@ def _value_opened_by(
         number = _NUMBER_START.search(token)
         assert number
         prefix, first_byte, content = token[: number.start()], number[0][:1], number[0]
-    before = constraint.place_after(point, prefix) if first_byte else None
+    before = constraint.point_after(point, prefix) if first_byte else None
     if before is None or before.position.in_string or before.position.mode is IN_ATOM:
         return None
-    after, frame = constraint.place_after(before, first_byte), before.position.frame
+    after, frame = constraint.point_after(before, first_byte), before.position.frame
     if not after or after.position.mode is not (IN_STRING if is_string else IN_ATOM):
         return None
     if after.size != before.size + 1:
@@ -153,6 +153,6 @@ def _value_opened_by(
             return None
         if not is_string and node.numbers is NOTHING:
             return None
-    if not constraint.place_after(before, b"null"):
+    if not constraint.point_after(before, b"null"):
         return None
     return _OpenValue(index, prefix, before.size, content, is_string)

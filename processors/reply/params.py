@@ -6,7 +6,7 @@ import msgspec
 
 from processors.reply.structure import OutputStructure
 
-ARGUMENT = "strictserve"  # the key under which vLLM's `extra_args` holds a `ReplyParams`
+EXTRA_ARGS_KEY = "strictserve"  # the key under which vLLM's `extra_args` holds a `ReplyParams`
 
 
 class ReplyParams(NamedTuple):
@@ -23,7 +23,7 @@ class ReplyParams(NamedTuple):
     choices: int = 1  # the number of that request's replies
     watches_rules: bool = False  # whether the replica is told of conflicts
     forced: tuple[int, ...] = ()  # tokens that must follow `output`, to end a string at a word
-    reviewed_place: int | None = None  # the index of the token at which a value is written again
+    rewrite_index: int | None = None  # the index of the token at which a value is written again
 
     @classmethod
     def decode(cls, nested_lists: Any) -> "ReplyParams":

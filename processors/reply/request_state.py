@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from processors.backends.interface import WorkLimitError
-from processors.backends.metering import MeteredBackend, ParserMeter
+from processors.backends.metering import BackendMeter, MeteredBackend
+from processors.constraint import Constraint
 from processors.errors import MatchError
 from processors.masking.token_mask import MaskPool, TokenMask
-from processors.matcher import Constraint
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.params import ReplyParams
 from processors.reply.rule_watch import RuleWatch
@@ -37,10 +37,10 @@ class RequestGrammarState:
         params: ReplyParams,
         lookup: Callable[[str], Any],
         vocabulary: Vocabulary,
-        meter: ParserMeter | None = None,
+        meter: BackendMeter | None = None,
     ) -> None:
         """`lookup` gives the `Constraint` or the `TokenBans` that was loaded under a handle."""
-        self.params, self._vocabulary, self._pool = params, vocabulary, vocabulary.table(MaskPool)
+        self.params, self._vocabulary, self._pool = params, vocabulary, vocabulary.cached(MaskPool)
         self.tokens = list(params.output)
         self.reports: dict[int, TokenReport] = {}  # by the token's index, until they are sent
         self.is_over = False  # The reply needs no token after `tokens`.
@@ -66,7 +66,7 @@ class RequestGrammarState:
             for token in params.forced:
                 self._advance(token)
             if params.watches_rules:
-                self.watch = RuleWatch(matcher, params.reviewed_place)
+                self.watch = RuleWatch(matcher, params.rewrite_index)
         except Exception as error:
             self._fail(error)
 
@@ -195,7 +195,7 @@ class RequestGrammarState:
         logger.error("Ending the reply %s after a %s:\n%s", name, type(error).__name__, frames)
 
 
-def _with_meter(constraint: Constraint, meter: ParserMeter | None) -> Constraint:
+def _with_meter(constraint: Constraint, meter: BackendMeter | None) -> Constraint:
     """Returns a copy whose parser's work is charged to `meter`. It shares the tables of states."""
     if meter is None or constraint.grammar.is_closable:  # Only a client's own rules need a meter.
         return constraint

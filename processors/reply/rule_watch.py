@@ -5,7 +5,7 @@
 
 from processors.alteration.conflicts import ConflictKind, conflict_kind, state_rules
 from processors.alteration.verdicts import MIN_PROSE_WORDS
-from processors.document_matcher import Matcher
+from processors.matcher import Matcher
 from processors.reply.matcher import ReplyMatcher
 from processors.reply.tokens import Conflict
 from processors.tokens.quotes import closing_quote
@@ -61,14 +61,14 @@ class RuleWatch:
             self._pending, self._word_count = None, 0
             self.held_from = index + 1 if rules.is_in_ruled_scalar else None
         elif self._pending:
-            if index - self._pending.place > MAX_HELD_TOKENS:
+            if index - self._pending.token_index > MAX_HELD_TOKENS:
                 self._pending, self.held_from = None, index
         elif document.is_over or not rules.is_in_ruled_scalar:
             self.held_from = None
         elif self.held_from is None or has_ended:  # This token has begun a value with a rule.
             self.held_from, self._word_count = index, 0
         else:
-            self._release_prose(index, document.latest)
+            self._release_prose(index, document.last_json)
 
     def _start_conflict(self, kind: ConflictKind, index: int, first_choice: int | None) -> None:
         if self.held_from is None or kind != "value":
@@ -78,7 +78,7 @@ class RuleWatch:
             kind=kind,
             first_choice=first_choice,
             start=self.held_from,
-            place=index,
+            token_index=index,
             end=index,  # `after_token` sets the true end.
             document=documents[-1],
             document_number=len(documents) - 1,
@@ -86,7 +86,7 @@ class RuleWatch:
 
     def _has_scalar_ended(self, document: Matcher, is_in_scalar: bool) -> bool:
         """Whether the latest token has ended a scalar. It may have begun the next one too."""
-        text = document.latest
+        text = document.last_json
         if document.is_over:
             return True
         if not is_in_scalar:  # A token with more than punctuation may have held a whole scalar.

@@ -6,9 +6,9 @@ import numpy as np
 
 from processors.checkpoint import Restore
 from processors.document.parse_state import IN_ATOM, IN_RAW_TEXT, IN_STRING
-from processors.document_matcher import Matcher
 from processors.errors import MatchError
 from processors.masking.token_mask import MaskPool, TokenMask
+from processors.matcher import Matcher
 from processors.regex.terms import Words
 from processors.reply.structure import Segment
 from processors.tokens import bitmask
@@ -29,7 +29,7 @@ class SegmentMatcher:
         return b""
 
     def mask(self) -> TokenMask:
-        pool, forced = self._vocabulary.table(MaskPool), self.forced()
+        pool, forced = self._vocabulary.cached(MaskPool), self.forced()
         return pool.single(forced[0]) if forced else pool.end_tokens
 
     def forced(self) -> tuple[int, ...]:
@@ -88,7 +88,7 @@ class DocumentSegmentMatcher(SegmentMatcher):
         """Whether the document is in a number, or in a string that is not an enum value."""
         position, nodes = self.matcher.position, self.matcher.constraint.grammar.graph.nodes
         if position.mode is IN_ATOM:
-            return self.matcher.latest[-1:].isdigit()
+            return self.matcher.last_json[-1:].isdigit()
         if position.mode is not IN_STRING and position.mode is not IN_RAW_TEXT:
             return False
         opener = '"' if position.mode is IN_STRING else ""
@@ -105,7 +105,7 @@ class DocumentSegmentMatcher(SegmentMatcher):
         matcher = self.matcher
         matcher.advance(token)
         self.is_over = matcher.state.is_over
-        return matcher.latest
+        return matcher.last_json
 
     def checkpoint(self) -> Restore:
         restore_matcher, was_over = self.matcher.checkpoint(), self.is_over
@@ -165,13 +165,13 @@ class Marker:
                 bitmask.forbid(bits, vocabulary.end_tokens)
             if banned_start:
                 bits &= ~vocabulary.where(lambda text: text.lstrip().startswith(banned_start))
-            self._masks[key] = vocabulary.table(MaskPool).intern(bits)
+            self._masks[key] = vocabulary.cached(MaskPool).intern(bits)
         return self._masks[key]
 
 
 def marker_of(vocabulary: Vocabulary, text: str) -> Marker:
     """Returns the one `Marker` for this text, so that all replies share its masks."""
-    return vocabulary.table(Marker, text)
+    return vocabulary.cached(Marker, text)
 
 
 class FreeSegmentMatcher(SegmentMatcher):
@@ -183,7 +183,7 @@ class FreeSegmentMatcher(SegmentMatcher):
         super().__init__(vocabulary)
         self.marker = marker_of(vocabulary, segment.text)
         self._segment = segment
-        self._hidden_tokens = () if shows_special_tokens else vocabulary.silent
+        self._hidden_tokens = () if shows_special_tokens else vocabulary.hidden_controls
         self._token_count = 0
         self._partial_marker = b""  # the latest bytes, while they may be the start of the marker
         self._is_blank = True

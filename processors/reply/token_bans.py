@@ -25,9 +25,9 @@ class TokenBans:
     """One request's bans. They hold no state of a reply, so all its choices share them."""
 
     def __init__(self, params: BanParams, vocabulary: Vocabulary) -> None:
-        self._pool = vocabulary.table(MaskPool)
+        self._pool = vocabulary.cached(MaskPool)
         self._allowed = (
-            bitmask.of_tokens(params.allowed, vocabulary.size) if params.allowed else None
+            bitmask.from_tokens(params.allowed, vocabulary.size) if params.allowed else None
         )
         self._banned_after: dict[_Prefix, list[int]] = {}
         self._prefix_lengths: dict[int, set[int]] = {}  # by the prefix's last token

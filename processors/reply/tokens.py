@@ -79,7 +79,7 @@ class Conflict(NamedTuple):
     kind: ConflictKind
     first_choice: int | None  # None for a value that was written again, and met no conflict
     start: int  # the index of the first token that was held back with the conflict
-    place: int  # the index of the token that was sampled instead of the first choice
+    token_index: int  # the index of the token that was sampled instead of the first choice
     end: int  # the index after the token that ends the value. For an array, it is `place + 1`.
     document: DocumentSpan
     document_number: int  # that document's index among the reply's documents

@@ -6,7 +6,7 @@ token, and the model's second choice may be to end the string. So we write the t
 
 import re
 
-from processors.document_matcher import Matcher
+from processors.matcher import Matcher
 from processors.reply.tokens import SampledToken
 
 # Each group starts with its plain mark, as a JSON string spells it.

@@ -22,7 +22,7 @@ class Grammar:
     verbatim: dict[int, VerbatimNode] = field(default_factory=dict)  # by the node's number
     # For each of those nodes, the values that an ending may write there.
     fillers: dict[int, RegexTerm] = field(default_factory=dict)
-    most_calls: float = 0  # how many tool calls a reply may make; 0 if the document is no call
+    max_calls: float = 0  # how many tool calls a reply may make; 0 if the document is no call
     key_order: KeyOrder = "auto"  # recorded only if the document is a call
     is_closable: bool = True  # false if a client's own grammar describes any of its text
 
@@ -48,11 +48,16 @@ class Grammar:
         )
 
     @cached_property
-    def widest_step(self) -> int:
+    def max_step_bytes(self) -> int:
         """The most bytes that one choice of a member, branch or spelling adds to the ending."""
         graph = self.graph
         node_bytes = [  # the most that is needed to finish each node's value, once it has begun
-            max([search.reach(node.scalars), *(graph.state_costs[s] for s in node.containers)])
+            max(
+                [
+                    search.max_completion_length(node.scalars),
+                    *(graph.state_costs[s] for s in node.containers),
+                ]
+            )
             for node in graph.nodes
         ]
         steps = []
@@ -62,7 +67,9 @@ class Grammar:
             # Branches of equal bytes can differ in tokens, so only a shared ending cancels out.
             shared_bytes = cost if len(state.edges) == 1 else 0
             for edge in state.edges:
-                key_bytes = search.reach(edge.key) + SEPARATOR_BYTES if edge.key else 0
+                key_bytes = (
+                    search.max_completion_length(edge.key) + SEPARATOR_BYTES if edge.key else 0
+                )
                 rest_bytes = (
                     0 if edge.next == AGAIN else graph.state_costs[edge.next] - shared_bytes
                 )

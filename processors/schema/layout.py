@@ -5,7 +5,9 @@ from typing import Literal
 Whitespace = Literal["spaced", "compact", "flexible"]
 KeyOrder = Literal["auto", "schema", "any"]
 
-MAX_GAP = 32  # under `flexible`, the whitespace characters allowed between two JSON tokens
+MAX_WHITESPACE_CHARS = (
+    32  # under `flexible`, the whitespace characters allowed between two JSON tokens
+)
 MAX_DEPTH = 64  # Beyond so many levels of nesting, the masks allow only what ends the document.
 
 

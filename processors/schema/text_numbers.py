@@ -40,7 +40,7 @@ def _find_numbers(text: str) -> Iterator[tuple[int, int, list[str]]]:
             yield part.start() - len(sign), part.end(), [sign + part[0]]
 
 
-def boundaries(text: str) -> bytearray:
+def number_boundaries(text: str) -> bytearray:
     """Returns a byte for each offset in the text, and its end: 0 inside a number, and else 1."""
     flags = bytearray(b"\x01") * (len(text) + 1)
     for start, end, _ in _find_numbers(text):

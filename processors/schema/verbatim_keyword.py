@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from processors.errors import show
 from processors.regex.terms import RegexTerm
-from processors.schema.text_numbers import boundaries, numbers_in
+from processors.schema.text_numbers import number_boundaries, numbers_in
 
 VERBATIM = "x-verbatim"
 
@@ -38,7 +38,7 @@ class RequestTexts:
 
     @cached_property
     def _boundaries(self) -> list[bytearray]:
-        return list(map(boundaries, self._texts))
+        return list(map(number_boundaries, self._texts))
 
     @cached_property
     def _numbers(self) -> set[Decimal | float]:

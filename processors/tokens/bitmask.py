@@ -23,14 +23,14 @@ def unpack(mask: Mask, vocabulary_size: int) -> NDArray[np.bool_]:
     return bits.view(np.bool_)
 
 
-def of_tokens(tokens: Iterable[int], vocabulary_size: int) -> Mask:
+def from_tokens(tokens: Iterable[int], vocabulary_size: int) -> Mask:
     allowed = np.zeros(32 * word_count(vocabulary_size), np.bool_)
     allowed[list(tokens)] = True
     return np.packbits(allowed, bitorder="little").view(np.uint32)
 
 
-def of_array(tokens: NDArray[np.int64], mask_words: int) -> Mask:
-    """Builds the mask that allows `tokens`. For a few tokens it is faster than `of_tokens`."""
+def from_array(tokens: NDArray[np.int64], mask_words: int) -> Mask:
+    """Builds the mask that allows `tokens`. For a few tokens it is faster than `from_tokens`."""
     mask = np.zeros(mask_words, np.uint32)
     np.bitwise_or.at(mask, tokens >> 5, (1 << (tokens & 31)).astype(np.uint32))
     return mask

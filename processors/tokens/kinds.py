@@ -34,17 +34,17 @@ class TokenIndex:
 
 
 class TokenKinds:
-    """The classes of one vocabulary's tokens. Get it with `vocabulary.table(TokenKinds)`."""
+    """The classes of one vocabulary's tokens. Get it with `vocabulary.cached(TokenKinds)`."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         where, texts = vocabulary.where, vocabulary.tokens
-        self.ends = bitmask.of_tokens(vocabulary.end_tokens, vocabulary.size)
+        self.ends = bitmask.from_tokens(vocabulary.end_tokens, vocabulary.size)
         self.single_bytes = where(lambda text: len(text) == 1)
         # Plain tokens are whole characters with no quote or backslash, so they stay in a string.
         self.plain = where(lambda text: not re.search(rb'["\\]', text) and is_valid_utf8(text))
-        self.quoting = where(lambda text: b'"' in text)
+        self.with_quote = where(lambda text: b'"' in text)
         # Inside a string, these tokens close it, unless an escape is unfinished.
-        self.closing = where(lambda text: closing_quote(text) is not None)
+        self.closing_string = where(lambda text: closing_quote(text) is not None)
         # Outside a string, these tokens open one and stay inside it.
         self.opening_string = where(re.compile(rb'\s*"[^"]*').fullmatch)
         # `\u` and `\/` can spell a character differently from json.dumps. These three classes hold
@@ -55,7 +55,7 @@ class TokenKinds:
 
         quote_offsets = {
             token: [offset for offset, byte in enumerate(texts[token]) if byte == QUOTE]
-            for token in bitmask.tokens_in(self.quoting)
+            for token in bitmask.tokens_in(self.with_quote)
         }
         # Two indexes find the tokens that would complete a given string. The first has each token
         # under its text up to each of its quotes: `ed",` is under `ed"`.
@@ -72,12 +72,12 @@ class TokenKinds:
         )
         # These tokens can complete a string in ways that neither index shows.
         many_quotes = where(lambda text: text.count(b'"') > 2)
-        self.unindexed = SparseMask(many_quotes | (self.with_optional_escape & self.quoting))
+        self.unindexed = SparseMask(many_quotes | (self.with_optional_escape & self.with_quote))
 
         counts = np.array([_count_choices(text) for text in texts])
-        self.choices: list[int] = counts.tolist()  # indexed by token
+        self.choice_counts: list[int] = counts.tolist()  # indexed by token
         # Entry n is the mask of the tokens that may make more than n choices.
-        self.choosing = [bitmask.pack(counts > n) for n in range(counts.max())]
+        self.with_more_choices_than = [bitmask.pack(counts > n) for n in range(counts.max())]
 
 
 def is_valid_utf8(text: bytes) -> bool:

@@ -6,7 +6,7 @@ QUOTE, BACKSLASH, COMMA, COLON, SPACE = b'"\\,: '
 OPEN_BRACE, CLOSE_BRACE, OPEN_BRACKET, CLOSE_BRACKET = b"{}[]"
 
 # Matches a string's content, up to its closing quote or to an unfinished escape.
-CONTENT = re.compile(
+STRING_CONTENT = re.compile(
     rb'(?:[^"\\]+|\\[^u]|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....)*', re.DOTALL
 )
 
@@ -16,7 +16,7 @@ def closing_quote(data: bytes) -> int | None:
 
     `data` must start inside a string, and not in the middle of an escape.
     """
-    content = CONTENT.match(data)
+    content = STRING_CONTENT.match(data)
     assert content
     return content.end() if data[content.end() : content.end() + 1] == b'"' else None
 

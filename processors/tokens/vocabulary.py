@@ -23,14 +23,14 @@ class Vocabulary:
     def __init__(
         self, ll_tokenizer: LLTokenizer, controls: dict[int, str], hidden_controls: set[int]
     ) -> None:
-        self.native = ll_tokenizer
+        self.ll_tokenizer = ll_tokenizer
         self.size = ll_tokenizer.vocab_size
-        self.words = bitmask.word_count(self.size)
+        self.mask_words = bitmask.word_count(self.size)
         self.end_tokens = tuple(ll_tokenizer.eos_tokens)
         # Control tokens, such as `<think>`, never appear in a document. This maps each to its name.
         self.controls = controls
         # These control tokens are left out of a reply's prose too.
-        self.silent = hidden_controls
+        self.hidden_controls = hidden_controls
         # The bytes of each token. They are empty for control tokens and for padding.
         self.tokens = [
             b"" if ll_tokenizer.is_special_token(token) else ll_tokenizer.decode_bytes([token])
@@ -60,7 +60,7 @@ class Vocabulary:
         """A pattern that matches the name of any control token, and prefers the longest."""
         return re.compile(_trie_pattern(sorted(set(self.controls.values()))) or "(?!)")
 
-    def table(self, build: Callable[..., T], *arguments: Any) -> T:
+    def cached(self, build: Callable[..., T], *arguments: Any) -> T:
         """Returns `build(self, *arguments)`, which is computed once for this vocabulary."""
         if (build, arguments) not in self._cache:
             self._cache[build, arguments] = build(self, *arguments)
@@ -71,28 +71,28 @@ class Vocabulary:
         """Tokenizes trusted text, such as a marker. A control token's name becomes that token."""
         tokens, done = [], 0
         for name in self.control_names.finditer(text):
-            tokens += self.native.tokenize_str(text[done : name.start()])
+            tokens += self.ll_tokenizer.tokenize_str(text[done : name.start()])
             tokens.append(self._control_by_name[name[0]])
             done = name.end()
-        return tokens + self.native.tokenize_str(text[done:])
+        return tokens + self.ll_tokenizer.tokenize_str(text[done:])
 
-    def spell(self, text: bytes) -> list[int]:
+    def tokenize_greedy(self, text: bytes) -> list[int]:
         """Tokenizes by always taking the longest token. `text` may start inside a character.
 
         Unlike with BPE, the tokens after the first are also the result for the text after it.
         """
         partial_bytes = len(text) - len(text.lstrip(_UTF8_CONTINUATION_BYTES))
         head = [self._by_text[text[i : i + 1]] for i in range(partial_bytes)]
-        return head + self.native.greedy_tokenize(text[partial_bytes:].decode())
+        return head + self.ll_tokenizer.greedy_tokenize(text[partial_bytes:].decode())
 
     def tokenize(self, text: bytes) -> list[int]:
         """The canonical tokens of `text`, or the greedy ones if the tokenizer would alter it."""
-        tokens = self.native.tokenize_str(text.decode(errors="replace"))
-        return tokens if self.join(tokens) == text else self.spell(text)
+        tokens = self.ll_tokenizer.tokenize_str(text.decode(errors="replace"))
+        return tokens if self.join(tokens) == text else self.tokenize_greedy(text)
 
-    def tokenize_briefly(self, text: bytes) -> list[int]:
+    def tokenize_shortest(self, text: bytes) -> list[int]:
         """The canonical or the greedy tokens of `text`, whichever are fewer."""
-        return min(self.tokenize(text), self.spell(text), key=len)
+        return min(self.tokenize(text), self.tokenize_greedy(text), key=len)
 
     def join(self, tokens: Iterable[int]) -> bytes:
         """Concatenates the tokens' bytes. Control tokens add nothing."""
@@ -102,7 +102,7 @@ class Vocabulary:
         """The token's bytes, or a control token's name."""
         return self.tokens[token] or self.controls.get(token, "").encode()
 
-    def shown(self, tokens: Iterable[int]) -> str:
+    def decode(self, tokens: Iterable[int]) -> str:
         """The tokens as text, with each control token written as its name."""
         return b"".join(map(self.text, tokens)).decode(errors="replace")
 
@@ -117,7 +117,7 @@ class Vocabulary:
         first, end = bisect_left(entries, (text,)), bisect_left(entries, (text + b"\xff",))
         return [token for _, token in entries[first:end]]
 
-    def spelled(self, text: bytes) -> list[int] | None:
+    def tokens_equal_to(self, text: bytes) -> list[int] | None:
         """The tokens whose bytes are exactly `text`. Returns None if no token starts with it."""
         if (token := self._by_text.get(text)) is not None:
             return [token, *self._duplicates.get(text, ())]
@@ -128,7 +128,7 @@ class Vocabulary:
     def where(self, predicate: Callable[[bytes], Any]) -> Mask:
         """The mask of the tokens whose bytes satisfy `predicate`. It has no control tokens."""
         found = (token for token, text in enumerate(self.tokens) if text and predicate(text))
-        return bitmask.of_tokens(found, self.size)
+        return bitmask.from_tokens(found, self.size)
 
 
 def _trie_pattern(sorted_names: list[str]) -> str:

@@ -92,7 +92,7 @@ class ConflictLog:
         for document, length in zip(documents, shared, strict=True):
             if length == longest and (conflicts := document.conflicts_in(data)):
                 prompt = self._text_of(document.prompt).decode(errors="replace")
-                PromptLookup(self._schema, self._constraint.walker, prompt).check(data, conflicts)
+                PromptLookup(self._schema, self._constraint.parser, prompt).check(data, conflicts)
 
     def _latest_documents(self) -> list[_Document]:
         return [*self._finished.values(), *map(self._document_of, self._histories)]

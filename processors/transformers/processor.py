@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import torch
 
-from processors.document_matcher import Matcher
+from processors.matcher import Matcher
 from processors.transformers.conflict_log import ConflictLog
 from processors.transformers.rows import Rows
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from processors.checkpoint import Restore
-from processors.document_matcher import Matcher
 from processors.errors import MatchError
+from processors.matcher import Matcher
 
 
 class Row:

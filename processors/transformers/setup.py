@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 from pydantic import TypeAdapter, ValidationError
 
 from processors.alteration.conflicts import ruled_nodes
+from processors.constraint import compile_schema
 from processors.errors import DocumentError
-from processors.matcher import compile_schema
 from processors.schema import final_check
 from processors.schema.layout import KeyOrder, Whitespace
-from processors.schema.source.client_schema import ClientSchema, serialise
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.envelopes import refuse_wrapper
+from processors.schema.source.schema_text import serialise
 from processors.tokens.vocabulary import Vocabulary
 from processors.transformers.conflict_log import ConflictLog
 from processors.verbatim.binding import bind
@@ -67,7 +68,7 @@ def logits_processor(
     if constraint.grammar.verbatim:
         if texts is None or budget is not None:
             raise ValueError("a schema with x-verbatim needs texts to copy from, and no budget")
-        constraint = constraint.copying(bind(constraint.grammar, texts))
+        constraint = constraint.bound_to(bind(constraint.grammar, texts))
     new_matcher = partial(constraint.start, budget, lone_brackets=False)
     watches_rules = on_altered == "error" and ruled_nodes(constraint.grammar).has_any_rule
     conflict_log = ConflictLog(json.loads(text), constraint) if watches_rules else None

@@ -16,8 +16,8 @@ from processors.schema.grammar import Grammar
 from processors.schema.graph import lark_lowering
 from processors.schema.graph.nodes import Graph
 from processors.schema.graph.prune import prune
-from processors.schema.scalars.numbers import MAX_DIGITS, plain
-from processors.schema.scalars.strings import STRING, limited
+from processors.schema.scalars.numbers import MAX_DIGITS, plain_text
+from processors.schema.scalars.strings import STRING, with_length
 from processors.schema.text_numbers import numbers_in
 from processors.schema.verbatim_keyword import CopyRule, VerbatimNode
 from processors.verbatim.pieces import last_ends
@@ -68,7 +68,7 @@ def bind(grammar: Grammar, texts: Sequence[str]) -> Binding:
         if may_have_few and len(sample) < MAX_LISTED_PIECES and None not in sample:
             listed[index] = values
         elif node.numbers is not NOTHING:
-            listed[index] = either(not_pieces, *(limited(*rule) for rule in node.rules))
+            listed[index] = either(not_pieces, *(with_length(*rule) for rule in node.rules))
     own_grammar = _with_lists(grammar, listed) if listed else None
     return Binding(suffixes, piece_limits, fillers, own_grammar)
 
@@ -78,7 +78,7 @@ def _number_spellings(texts: Sequence[str]) -> set[str]:
     spellings = set()
     for number in {each.as_tuple(): each for text in texts for each in numbers_in(text)}.values():
         if abs(number.adjusted()) < MAX_DIGITS:
-            shortest = plain(number)
+            shortest = plain_text(number)
             spellings |= {shortest, f"{number:f}"}
             if "." not in shortest:
                 spellings |= {f"{shortest}.0", f"{shortest}.00"}
@@ -117,7 +117,7 @@ def _pieces(
     node: VerbatimNode, suffixes: SuffixArray, piece_limits: IntArray
 ) -> Iterator[str | None]:
     """Yields each piece once, as JSON text. A final None means that the list is incomplete."""
-    opened = either(*(limited(*rule) for rule in node.rules)).after('"')
+    opened = either(*(with_length(*rule) for rule in node.rules)).after('"')
     is_repeat = (piece_limits <= suffixes.lcp) & (piece_limits == np.roll(piece_limits, 1))
     is_repeat[0] = False
     seen, chars_left = set(), MAX_LISTING_CHARS
@@ -143,7 +143,7 @@ def _with_lists(grammar: Grammar, listed: dict[int, RegexTerm]) -> Grammar:
     ]
     graph, _ = without_unfillable(prune(nodes, grammar.graph.states))
     if graph.node_costs[0] == inf:
-        scarcest = min(listed, key=lambda index: listed[index].volume)
+        scarcest = min(listed, key=lambda index: listed[index].cardinality)
         amount = "no piece" if listed[scarcest] is NOTHING else "too few pieces"
         node = grammar.verbatim[scarcest]
         detail = f"the request's text has {amount} that this value can be"

@@ -15,7 +15,7 @@ from processors.schema.scalars.strings import STRING
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.kinds import TokenKinds
-from processors.tokens.quotes import CONTENT, QUOTE, closing_quote
+from processors.tokens.quotes import QUOTE, STRING_CONTENT, closing_quote
 from processors.tokens.vocabulary import Vocabulary
 from processors.verbatim.binding import Binding, Rules
 from processors.verbatim.suffixes import IntArray, Occurrences
@@ -44,8 +44,8 @@ class Copier:
 
     def __init__(self, binding: Binding, parser: IncrementalParser, vocabulary: Vocabulary) -> None:
         self._suffixes, self._parser, self._vocabulary = binding.suffixes, parser, vocabulary
-        self._trie, self._kinds = vocabulary.table(TokenTrie), vocabulary.table(TokenKinds)
-        self._pool = vocabulary.table(MaskPool)
+        self._trie, self._kinds = vocabulary.cached(TokenTrie), vocabulary.cached(TokenKinds)
+        self._pool = vocabulary.cached(MaskPool)
         self._piece_limits = {
             frozenset([rules]): piece_limits for rules, piece_limits in binding.piece_limits.items()
         }
@@ -54,7 +54,7 @@ class Copier:
         self._search_cache: dict[Hashable, Mask] = {}
         self._escape_cache: dict[Hashable, list[bytes]] = {}
         self._base_cache: dict[Hashable, tuple[TokenMask, Mask]] = {}
-        self._after_one_quote, self._after_two_quotes = vocabulary.table(_with_text_after_quotes)
+        self._after_one_quote, self._after_two_quotes = vocabulary.cached(_with_text_after_quotes)
         # Fill the cache now, so that no step has to wait for it.
         for rules in binding.piece_limits:
             self._continuations(self._empty_copy({rules}, ()), may_close=True)
@@ -179,7 +179,7 @@ class Copier:
         earlier, suffixes = position.earlier(), self._suffixes
         piece_limits = self._piece_limits_of(copy)
         so_far = position.text + position.pending
-        for token in earlier.tokens_along(so_far, self._vocabulary.spelled):
+        for token in earlier.tokens_along(so_far, self._vocabulary.tokens_equal_to):
             text = self._vocabulary.tokens[token]
             first, end, length = suffixes.narrowed(copy.occurrences, text)
             fitting = first + np.flatnonzero(piece_limits[first:end] >= length)
@@ -197,8 +197,8 @@ class Copier:
         """
         for end in (index + 1 for index, byte in enumerate(token) if byte == QUOTE):
             if token[:end] not in parsed:
-                before = self._parser.walk(position, token[: end - 1])
-                after = before and not before.in_string and self._parser.walk(before, b'"')
+                before = self._parser.parse(position, token[: end - 1])
+                after = before and not before.in_string and self._parser.parse(before, b'"')
                 parsed[token[:end]] = after if after and after.mode is IN_STRING else None
             if opened := parsed[token[:end]]:
                 yield opened, token[end:]
@@ -246,7 +246,7 @@ class Copier:
             listed = tuple(rest[len(content) :] for rest in listed if rest.startswith(content))
         if may_escape and (escape or b"\\" in content):
             content = escape + content
-            whole = CONTENT.match(content)
+            whole = STRING_CONTENT.match(content)
             assert whole
             content, escape = _ESCAPE.sub(_unescaped, whole[0]), content[whole.end() :]
         occurrences = self._suffixes.narrowed(occurrences, content)

@@ -5,7 +5,7 @@ import numpy as np
 from processors.errors import SchemaError
 from processors.regex.terms import NOTHING, RegexTerm
 from processors.schema.scalars.strings import STRING, quote
-from processors.schema.text_numbers import boundaries
+from processors.schema.text_numbers import number_boundaries
 from processors.schema.verbatim_keyword import CopyRule
 from processors.verbatim.suffixes import IntArray
 
@@ -21,7 +21,7 @@ def last_ends(text: str, rule: CopyRule) -> IntArray:
     that end. No piece starts or ends inside a number.
     """
     starts, longest = np.arange(len(text) + 1), int(min(rule.longest, len(text)))
-    flags = boundaries(text)
+    flags = number_boundaries(text)
     is_boundary = np.frombuffer(flags, np.bool_)
     if rule.pattern is STRING:
         last_boundaries = np.maximum.accumulate(np.where(is_boundary, starts, 0))

@@ -17,7 +17,7 @@ from functools import cached_property
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from processors.schema.text_numbers import boundaries, number_spans
+from processors.schema.text_numbers import number_boundaries, number_spans
 
 MAX_OCCURRENCES = 5000  # of one value. Later ones are not considered.
 
@@ -101,7 +101,7 @@ class _Occurrences:
 
     @cached_property
     def _outside_numbers(self) -> bytearray:
-        return boundaries(self._text)
+        return number_boundaries(self._text)
 
     @cached_property
     def _numbers(self) -> dict[Decimal, list[Span]]:

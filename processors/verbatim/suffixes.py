@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from processors.schema.scalars.strings import quote
-from processors.schema.text_numbers import boundaries
+from processors.schema.text_numbers import number_boundaries
 
 IntArray = NDArray[np.int32]
 
@@ -39,7 +39,7 @@ class SuffixArray:
         self.offsets: IntArray = (np.cumsum(sizes) - sizes).astype(np.int32)
         self._codes = codes
         flags = np.zeros(len(self.data), np.bool_)
-        flags[self.offsets] = np.frombuffer(b"".join(map(boundaries, texts)), np.bool_)
+        flags[self.offsets] = np.frombuffer(b"".join(map(number_boundaries, texts)), np.bool_)
         # One flag for each byte, set if a piece may start or end before it.
         self.is_boundary = flags.tobytes()
         levels = _ranks(self.data)

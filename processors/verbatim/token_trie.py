@@ -31,7 +31,7 @@ class TokenTrie:
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._mask_words = vocabulary.words
+        self._mask_words = vocabulary.mask_words
         children: dict[int, int] = {}  # The key is `node << 8 | byte`, and the root is node 0.
 
         def node_of(text: bytes) -> int:
@@ -52,7 +52,7 @@ class TokenTrie:
         self._edges, self._children = np.array([*sorted(children.items()), (1 << 62, 0)]).T.copy()
         self._whole = np.array(sorted(whole)).T.copy()
         self._closing = np.array(sorted(closing)).T.copy()
-        self._starting_with_quote = bitmask.of_tokens(self._closing_by_node[0], vocabulary.size)
+        self._starting_with_quote = bitmask.from_tokens(self._closing_by_node[0], vocabulary.size)
 
     def search_few(
         self,
@@ -136,7 +136,7 @@ class TokenTrie:
             offsets, bytes_left = offsets[goes_on] + 1, bytes_left[goes_on] - 1
             reached.append(nodes)
         tokens = _tokens_at(reached, self._whole), _tokens_at(at_boundaries, self._closing)
-        mask = bitmask.of_array(np.concatenate(tokens), self._mask_words)
+        mask = bitmask.from_array(np.concatenate(tokens), self._mask_words)
         bitmask.allow(mask, (each for node in escaping for each in self._starting_an_escape(node)))
         return mask
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from vllm.config import ModelConfig
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from processors.matcher import Constraint
+from processors.constraint import Constraint
 from processors.notation.matcher import constraint_for
 from processors.reply.token_bans import BanParams, TokenBans
 from processors.tokens.kinds import TokenKinds
@@ -17,7 +17,7 @@ from processors.tokens.vocabulary import Vocabulary
 BUILD_THREADS = 4
 
 
-def vocabulary_of(model: ModelConfig) -> Vocabulary:
+def load_vocabulary(model: ModelConfig) -> Vocabulary:
     """Builds a model's vocabulary, with the end tokens of its tokenizer and generation config."""
     tokenizer: Any = cached_tokenizer_from_config(model)
     configured = model.try_get_generation_config().get("eos_token_id")
@@ -25,11 +25,11 @@ def vocabulary_of(model: ModelConfig) -> Vocabulary:
     eos_ids += configured if isinstance(configured, list) else [configured]
     end_tokens = [token for token in dict.fromkeys(eos_ids) if token is not None]
     vocabulary = Vocabulary.from_tokenizer(tokenizer, model.get_vocab_size(), end_tokens)
-    vocabulary.table(TokenKinds)  # Builds the table now, so that no request waits for it.
+    vocabulary.cached(TokenKinds)  # Builds the table now, so that no request waits for it.
     return vocabulary
 
 
-class Bound(NamedTuple):
+class BoundGrammar(NamedTuple):
     """Asks the store to bind a loaded grammar's `x-verbatim` strings to one request's texts."""
 
     base_handle: str
@@ -52,7 +52,7 @@ class GrammarStore:
     def load(self, handle: str, pickled: bytes, unload: Iterable[str] = ()) -> Future[bool]:
         """Drops the handles in `unload`, and starts to build `pickled` under `handle`.
 
-        `pickled` holds a `Grammar`, a `Bound` or `BanParams`. The call returns at once, and
+        `pickled` holds a `Grammar`, a `BoundGrammar` or `BanParams`. The call returns at once, and
         the future says whether the build has succeeded.
         """
         for old_handle in unload:
@@ -68,8 +68,8 @@ class GrammarStore:
 
     def _build(self, pickled: bytes) -> Constraint | TokenBans:
         match pickle.loads(pickled):
-            case Bound(base_handle, pickled_binding):
-                constraint = self.lookup(base_handle).copying(pickle.loads(pickled_binding))
+            case BoundGrammar(base_handle, pickled_binding):
+                constraint = self.lookup(base_handle).bound_to(pickle.loads(pickled_binding))
                 # The first start is slow, so it is made on this thread and not within a step.
                 constraint.start(lone_brackets=False)
                 return constraint

@@ -14,7 +14,7 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.request import Request, RequestStatus
 
 from processors.vllm.jump_policy import JumpCandidate, JumpPolicy
-from processors.vllm.messages import FORCED_RUNS, ForcedRun
+from processors.vllm.messages import FORCED_RUNS_ATTRIBUTE, ForcedRun
 from processors.vllm.scheduler import ConstrainedScheduler, ScheduledReply
 
 
@@ -102,5 +102,5 @@ class JumpForwardScheduler(ConstrainedScheduler):
             tokens = self.requests[request_id].all_token_ids[start:]
             runs.append(ForcedRun(request_id, start, tokens))
         if runs:
-            setattr(step, FORCED_RUNS, runs)
+            setattr(step, FORCED_RUNS_ATTRIBUTE, runs)
         super()._update_after_schedule(step)

@@ -78,7 +78,7 @@ def is_recurrent(config: VllmConfig) -> bool:
     return model.is_hybrid or model.is_attention_free or model.has_inner_state
 
 
-def capture_room_for_jumps(config: VllmConfig) -> None:
+def add_graph_sizes_for_jumps(config: VllmConfig) -> None:
     """Adds larger CUDA graphs to the config. vLLM's own hold at most two tokens a request."""
     compilation, limits = config.compilation_config, config.scheduler_config
     if sizes := compilation.cudagraph_capture_sizes:

@@ -10,11 +10,11 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import (
 )
 
 from processors.masking.device import DeviceMasker
-from processors.reply.params import ARGUMENT
+from processors.reply.params import EXTRA_ARGS_KEY
 from processors.vllm.messages import batch_shape
 
 
-class JsonLogitsProcessor(LogitsProcessor):
+class MaskLogitsProcessorV2(LogitsProcessor):
     """Applies the masks that the scheduler chose for this step, and keeps no request's state."""
 
     def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
@@ -22,7 +22,7 @@ class JsonLogitsProcessor(LogitsProcessor):
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         """Returns whether the request is masked, which the scheduler has put in `extra_args`."""
-        return bool((sampling_params.extra_args or {}).get(ARGUMENT))
+        return bool((sampling_params.extra_args or {}).get(EXTRA_ARGS_KEY))
 
     def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
         self.masker.apply(logits, ctx.expanded_idx_mapping, ctx.expanded_local_pos)

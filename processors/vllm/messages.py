@@ -4,7 +4,7 @@
 |---|---|---|---|
 | scheduler | workers | forced runs | an attribute of `SchedulerOutput` |
 | scheduler | workers | `StepMasks` | the argument that would hold vLLM's `GrammarOutput` |
-| workers | scheduler | what the masks removed | `MeasuredOutput` |
+| workers | scheduler | what the masks removed | `RunnerOutputWithMeasurements` |
 | scheduler | replica | a `ReplyUpdate` for each reply | `CoreOutputsWithUpdates` |
 """
 
@@ -21,7 +21,7 @@ from processors.masking.step_masks import BatchShape
 from processors.reply.tokens import ReplyUpdate
 
 # The name of our attribute of `SchedulerOutput`, which holds a list of `ForcedRun`.
-FORCED_RUNS = "strictserve_forced_runs"
+FORCED_RUNS_ATTRIBUTE = "strictserve_forced_runs"
 
 
 class ForcedRun(NamedTuple):
@@ -33,7 +33,7 @@ class ForcedRun(NamedTuple):
 
 
 @dataclass
-class MeasuredOutput(ModelRunnerOutput):
+class RunnerOutputWithMeasurements(ModelRunnerOutput):
     """A model runner's output, with the measurements of what the masks removed."""
 
     measurements: Measurements = field(default_factory=dict)

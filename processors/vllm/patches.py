@@ -31,10 +31,10 @@ from processors.masking.device import DeviceMasker, Measurements, upload
 from processors.masking.step_masks import StepMasks
 from processors.reply.tokens import ReplyUpdate
 from processors.vllm.messages import (
-    FORCED_RUNS,
+    FORCED_RUNS_ATTRIBUTE,
     CoreOutputsWithUpdates,
     ForcedRun,
-    MeasuredOutput,
+    RunnerOutputWithMeasurements,
 )
 
 # Maps an upstream "file" or "file:class" to the attributes that we replace, override or use.
@@ -269,7 +269,7 @@ def _with_measurements(output: Any, wait_for_measurements: Callable[[], Measurem
         output.get_output = lambda: _with_measurements(vllm_get_output(), wait_for_measurements)
     elif isinstance(output, ModelRunnerOutput):
         vllm_fields = {field.name: getattr(output, field.name) for field in fields(output)}
-        return MeasuredOutput(**vllm_fields, measurements=wait_for_measurements())
+        return RunnerOutputWithMeasurements(**vllm_fields, measurements=wait_for_measurements())
     return output
 
 
@@ -286,7 +286,7 @@ def patch_v2_runner(runner: Any) -> None:
     vllm_add_requests, states = runner.add_requests, runner.req_states
 
     def add_requests(step: SchedulerOutput) -> None:
-        runs = getattr(step, FORCED_RUNS, None)
+        runs = getattr(step, FORCED_RUNS_ATTRIBUTE, None)
         if runs:
             _write_runs_v2(runner, runs)
         vllm_add_requests(step)
@@ -372,7 +372,7 @@ def patch_v1_runner(runner: Any) -> None:
 
     def update_states(step: SchedulerOutput) -> Any:
         result = vllm_update_states(step)
-        for run in getattr(step, FORCED_RUNS, ()):
+        for run in getattr(step, FORCED_RUNS_ATTRIBUTE, ()):
             _write_run_v1(runner, run)
         return result
 

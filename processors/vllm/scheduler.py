@@ -20,17 +20,17 @@ from vllm.v1.metrics.stats import PrefillStats
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
-from processors.backends.metering import ParserMeter
+from processors.backends.metering import BackendMeter
 from processors.masking.device import Measurements
-from processors.masking.step_masks import MaskIds, StepMasks
+from processors.masking.step_masks import MaskIdAllocator, StepMasks
 from processors.masking.token_mask import TokenMask
-from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.params import EXTRA_ARGS_KEY, ReplyParams
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.tokens import MaskEffect, ReplyUpdate, SampledToken, TokenLogprobs
 from processors.vllm.grammar_store import GrammarStore
 from processors.vllm.messages import (
     CoreOutputsWithUpdates,
-    MeasuredOutput,
+    RunnerOutputWithMeasurements,
     batch_shape,
 )
 
@@ -79,8 +79,8 @@ class ConstrainedScheduler(Scheduler):
         super().__init__(**arguments)
         self.grammars = grammars
         self._replies: dict[str, ScheduledReply] = {}  # by vLLM's request id
-        self._meters = WeakValueDictionary[str, ParserMeter]()  # by `ReplyParams.request`
-        self._mask_ids = MaskIds(batch_shape(self.vllm_config))
+        self._meters = WeakValueDictionary[str, BackendMeter]()  # by `ReplyParams.request`
+        self._mask_ids = MaskIdAllocator(batch_shape(self.vllm_config))
         self._replies_to_mask: list[ScheduledReply] = []  # that the latest step samples for
         self._last_scheduled: dict[str, int] = {}  # the request ids of the last non-empty step
         self._measurements: Measurements = {}  # of the step whose output is being processed
@@ -88,10 +88,12 @@ class ConstrainedScheduler(Scheduler):
 
     def add_request(self, request: Request) -> None:
         extra_args = request.sampling_params.extra_args or {}
-        if ARGUMENT in extra_args:
-            params = ReplyParams.decode(extra_args[ARGUMENT])
+        if EXTRA_ARGS_KEY in extra_args:
+            params = ReplyParams.decode(extra_args[EXTRA_ARGS_KEY])
             reply = self._replies[request.request_id] = self._new_reply(request, params)
-            extra_args[ARGUMENT] = reply.is_masked  # The workers need no more of the parameters.
+            extra_args[EXTRA_ARGS_KEY] = (
+                reply.is_masked
+            )  # The workers need no more of the parameters.
             if params.output:
                 request.append_output_token_ids(list(params.output))
                 # vLLM asserts that a cache hit ends within the prompt, but here it may reach into
@@ -100,7 +102,7 @@ class ConstrainedScheduler(Scheduler):
         super().add_request(request)
 
     def _new_reply(self, request: Request, params: ReplyParams) -> ScheduledReply:
-        meter = self._meters.setdefault(params.request, ParserMeter(params.choices))
+        meter = self._meters.setdefault(params.request, BackendMeter(params.choices))
         return ScheduledReply(
             request,
             RequestGrammarState(params, self.grammars.lookup, self.grammars.vocabulary, meter),
@@ -231,7 +233,7 @@ class ConstrainedScheduler(Scheduler):
         # vLLM expects log probabilities for every token, and a jumped token has none. So they are
         # hidden from vLLM, and travel in our updates instead.
         logprobs, output.logprobs = output.logprobs, None
-        is_measured = isinstance(output, MeasuredOutput)
+        is_measured = isinstance(output, RunnerOutputWithMeasurements)
         self._measurements = output.measurements if is_measured else {}
         outputs_by_client = super().update_from_output(step, output)
         rows = {name: row for row, name in enumerate(output.req_ids)} if logprobs else {}

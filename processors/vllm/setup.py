@@ -11,12 +11,12 @@ from vllm.config import VllmConfig
 
 from processors.vllm import patches
 from processors.vllm.fairness import FairShareScheduler
-from processors.vllm.grammar_store import GrammarStore, vocabulary_of
+from processors.vllm.grammar_store import GrammarStore, load_vocabulary
 from processors.vllm.jump_forward import JumpForwardScheduler
 from processors.vllm.jump_policy import is_recurrent
 
 V1_PROCESSOR = "processors.vllm.logits_processor_v1:MaskLogitsProcessorV1"
-V2_PROCESSOR = "processors.vllm.logits_processor_v2:JsonLogitsProcessor"
+V2_PROCESSOR = "processors.vllm.logits_processor_v2:MaskLogitsProcessorV2"
 WORKER_EXTENSION = "processors.vllm.patches.WorkerExtension"
 
 
@@ -77,7 +77,7 @@ def _build_scheduler(base: type, log_crashed_batch: bool, **arguments: Any) -> A
     """
     patches.patch_engine_core()
     patches.set_crash_dump_logging(log_crashed_batch)
-    grammars = GrammarStore(vocabulary_of(arguments["vllm_config"].model_config))
+    grammars = GrammarStore(load_vocabulary(arguments["vllm_config"].model_config))
     return with_our_mixins(base)(grammars=grammars, **arguments)
 
 

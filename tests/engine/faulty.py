@@ -2,7 +2,7 @@
 
 from vllm.v1.core.sched.scheduler import Scheduler
 
-from processors.vllm.messages import FORCED_RUNS
+from processors.vllm.messages import FORCED_RUNS_ATTRIBUTE
 
 NONSENSE = 4321  # the token that the workers are given in place of a jump's
 FATAL_PROMPT = [31337, 27182, 16180]
@@ -11,7 +11,7 @@ FATAL_PROMPT = [31337, 27182, 16180]
 class FaultyScheduler(Scheduler):
     def schedule(self, *arguments):
         step = super().schedule(*arguments)
-        for run in getattr(step, FORCED_RUNS, ()):
+        for run in getattr(step, FORCED_RUNS_ATTRIBUTE, ()):
             if run.start > self.requests[run.request_id].num_prompt_tokens:  # it is no opening
                 run.tokens[:] = [NONSENSE] * len(run.tokens)
         for new in step.scheduled_new_reqs:

@@ -31,7 +31,7 @@ THINK_THEN_CALLS = OutputStructure(
 
 
 def mask_of(matcher, vocabulary):
-    mask = np.empty(vocabulary.words, np.uint32)
+    mask = np.empty(vocabulary.mask_words, np.uint32)
     matcher.mask().write(mask)
     return mask
 
@@ -41,7 +41,7 @@ def _punctuation(vocabulary):
 
 
 def draw(random, mask, vocabulary):
-    liked = mask & vocabulary.table(_punctuation)
+    liked = mask & vocabulary.cached(_punctuation)
     return random.choice(
         bitmask.tokens_in(liked if liked.any() and random.random() < 0.6 else mask)
     )

@@ -19,7 +19,7 @@ def marked_terms():
         pass
     return sum(
         (isinstance(term, Words) and any(MARK in text for text in term.texts))
-        or (isinstance(term, Chars) and term.volume == 1 and term.matches(MARK))
+        or (isinstance(term, Chars) and term.cardinality == 1 and term.matches(MARK))
         for term in gc.get_objects()
         if issubclass(type(term), RegexTerm)
     )

@@ -14,7 +14,7 @@ from deployments.ingress.dialects.chat.request import ChatRequest
 from deployments.ingress.dialects.chat.writer import ChatWriter
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.common.request import Request
-from deployments.ingress.dialects.common.writer import Writer
+from deployments.ingress.dialects.common.writer import ReplyWriter
 from deployments.ingress.dialects.completions.request import CompletionRequest
 from deployments.ingress.dialects.completions.writer import TextWriter
 from deployments.ingress.dialects.responses.request import ResponsesRequest
@@ -26,7 +26,7 @@ class Dialect(NamedTuple):
     path: str
     summary: str
     request: type[Request]
-    writer: Callable[[Any, Transcript], Writer]
+    writer: Callable[[Any, Transcript], ReplyWriter]
     reply: type
     event: type
     error: type = reply_types.ErrorReply

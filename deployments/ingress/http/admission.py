@@ -17,8 +17,8 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.tenant import ANONYMOUS, UNNAMED, Tenant
 from deployments.tenancy.api_keys import NO_LIMITS, ApiKey
 from deployments.tenancy.cache_salt import cache_namespace
-from deployments.tenancy.limits.limiter import Limiter, Settle
-from deployments.tenancy.request_context import VISIT, RequestContext
+from deployments.tenancy.limits.limiter import Limiter, SyncLeases
+from deployments.tenancy.request_context import REQUEST_CONTEXT, RequestContext
 
 logger = logging.getLogger("ray.serve")
 
@@ -30,20 +30,20 @@ class Admission:
         self,
         keys: Sequence[ApiKey],
         count: Callable[[str, str, str], None],
-        settle: Settle,
-        ledger: str,
+        sync: SyncLeases,
+        coordinator_name: str,
         traces: Traces | None = None,
     ) -> None:
         """`count` records a request's route, model and outcome.
 
-        `ledger` is the name of the rate limit coordinator, which `settle` calls.
+        `coordinator_name` is the name of the rate limit coordinator, which `sync` calls.
         """
-        self._tenants = _tenants(keys, ledger)
+        self._tenants = _tenants(keys, coordinator_name)
         self._namespaces = {key.secret: cache_namespace(key) for key in keys}
         self._count = count
         self._ongoing: Counter[int] = Counter()  # by tenant_id
         self._limits = {key.name: key.limits for key in keys if key.limits != NO_LIMITS}
-        self._limiter = Limiter(self._limits, settle)
+        self._limiter = Limiter(self._limits, sync)
         self._tracing = Tracing(traces) if traces else None
 
     @property
@@ -56,20 +56,22 @@ class Admission:
         key, route = key_of(scope), route_path(scope)
         tenant = self._tenants[key.secret] if key else ANONYMOUS
         if self._tracing and route in _GENERATING_PATHS:
-            context: RequestContext = self._tracing.visit(tenant, route, Headers(scope=scope))
+            context: RequestContext = self._tracing.start_request(
+                tenant, route, Headers(scope=scope)
+            )
         else:
             context = RequestContext(tenant)
         context.cache_namespace = self._namespaces[key.secret] if key else None
-        context.own_ahead = self._ongoing[tenant.tenant_id]
+        context.tenant_ongoing_at_arrival = self._ongoing[tenant.tenant_id]
         self._ongoing[tenant.tenant_id] += 1
-        token, holds_slot = VISIT.set(context), False
+        token, holds_slot = REQUEST_CONTEXT.set(context), False
         try:
             if tenant.name in self._limits:
                 await self._admit(tenant.name, route)
                 holds_slot = True
             yield
         finally:
-            VISIT.reset(token)
+            REQUEST_CONTEXT.reset(token)
             self._ongoing[tenant.tenant_id] -= 1
             if holds_slot:
                 self._limiter.release(
@@ -92,13 +94,13 @@ class Admission:
             raise
 
 
-def _tenants(keys: Sequence[ApiKey], ledger: str) -> dict[str, Tenant]:
+def _tenants(keys: Sequence[ApiKey], coordinator_name: str) -> dict[str, Tenant]:
     """Maps each key's secret to its tenant. Keys that share a name are one tenant."""
     tenants = {}
     ids_by_name: dict[str, int] = {}
     for number, key in enumerate(keys):
         tenant_id = number if key.name == UNNAMED else ids_by_name.setdefault(key.name, number)
-        counted_by = ledger if key.limits.tokens_per_minute else None
+        counted_by = coordinator_name if key.limits.tokens_per_minute else None
         tenants[key.secret] = Tenant(key.name, tenant_id, counted_by)
     return tenants
 

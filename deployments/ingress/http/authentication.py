@@ -8,18 +8,20 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from deployments.ingress.dialects.anthropic.errors import error_body, is_anthropics
+from deployments.ingress.dialects.anthropic.errors import error_body, is_anthropic_request
 from deployments.protocol.errors import ApiError
 from deployments.tenancy.api_keys import ApiKey
 
 OPEN_PATHS = ("/health", "/health/ready")
 
-Attend = Callable[[Scope], AbstractAsyncContextManager[None]]
+AdmitRequest = Callable[[Scope], AbstractAsyncContextManager[None]]
 
 
 def error_response(error: ApiError, scope: Scope) -> JSONResponse:
     """Returns the error in Anthropic's shape or in OpenAI's, whichever the client expects."""
-    body = error_body(error) if is_anthropics(route_path(scope), Headers(scope=scope)) else None
+    body = (
+        error_body(error) if is_anthropic_request(route_path(scope), Headers(scope=scope)) else None
+    )
     return JSONResponse(body or error.body(), error.status, error.headers)
 
 
@@ -83,7 +85,7 @@ class RequireKey:
 class AdmissionMiddleware:
     """Runs each POST inside `attend`, which may refuse it before its body is read."""
 
-    def __init__(self, app: ASGIApp, attend: Attend) -> None:
+    def __init__(self, app: ASGIApp, attend: AdmitRequest) -> None:
         self._app, self._attend = app, attend
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

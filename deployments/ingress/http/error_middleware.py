@@ -21,7 +21,7 @@ def as_api_error(failure: Exception) -> ApiError:
     return ApiError("internal_error", "The server failed. Its log has this reply's x-request-id.")
 
 
-class AnswerFailures:
+class ErrorMiddleware:
     """Handles the exceptions of routes that generate nothing. `RequestHandler` does the others'.
 
     An exception that got past this would be logged by Serve, with its message.

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from fastapi import FastAPI, Request
 from starlette.responses import JSONResponse
 
-from deployments.ingress.dialects.anthropic.errors import is_anthropics
+from deployments.ingress.dialects.anthropic.errors import is_anthropic_request
 from deployments.ingress.dialects.anthropic.reply_types import ModelInfo, ModelPage
 from deployments.ingress.dialects.common.reply_types import Model, ModelList
 from deployments.ingress.http.authentication import route_path
@@ -44,7 +44,7 @@ def add_model_routes(app: FastAPI, service: GenerationService) -> None:
 
 
 def _is_anthropics(request: Request) -> bool:
-    return is_anthropics(route_path(request.scope), request.headers)
+    return is_anthropic_request(route_path(request.scope), request.headers)
 
 
 def _for_anthropic(model: Model) -> ModelInfo:

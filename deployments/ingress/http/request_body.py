@@ -19,8 +19,8 @@ from deployments.ingress.http.validation_errors import Path, first_error, path_n
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.fields import RequestModel, Unknown
 from processors.errors import shorten, show
-from processors.schema.source.client_schema import is_deeper_than
 from processors.schema.source.exact_numbers import parse_float
+from processors.schema.source.schema_text import is_deeper_than
 
 MAX_BODY_DEPTH = 200  # room for the deepest schema, inside a tool
 MAX_CONTAINERS = 250_000  # objects and arrays, in one body
@@ -49,7 +49,10 @@ class BodyReader(NamedTuple):
 
     async def read(self, request: Request, model: type[F]) -> Parsed[F]:
         body = await read(request.stream(), self.max_bytes)
-        if len(body) > offload.LARGE and offload.turns.own_waiting >= MAX_LARGE_WAITING:
+        if (
+            len(body) > offload.LARGE_BYTES
+            and offload.semaphore.tenant_queue_len >= MAX_LARGE_WAITING
+        ):
             message = (
                 f"This API key has {MAX_LARGE_WAITING} large requests waiting to be read, "
                 "which is the limit. Try again."

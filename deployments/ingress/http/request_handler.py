@@ -10,12 +10,12 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from deployments.ingress.dialects.common.writer import Writer
+from deployments.ingress.dialects.common.writer import ReplyWriter
 from deployments.ingress.dialects.registry import Dialect
 from deployments.ingress.http.authentication import error_response
 from deployments.ingress.http.error_middleware import as_api_error
 from deployments.ingress.http.request_body import BodyReader, ignored_header
-from deployments.ingress.offload import LARGE, offload_if_large
+from deployments.ingress.offload import LARGE_BYTES, offload_if_large
 from deployments.ingress.reply_size import estimated_bytes
 from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import ApiError
@@ -80,7 +80,7 @@ class RequestHandler:
     ) -> None:
         self._dialect, self._service, self._reader, self._store = dialect, service, reader, store
         self._model = ""
-        self._streaming: Writer | None = None  # It is set once a stream's headers are sent.
+        self._streaming: ReplyWriter | None = None  # It is set once a stream's headers are sent.
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         outcome = "disconnected"
@@ -113,7 +113,7 @@ class RequestHandler:
             response.headers.update(ignored_header(writer.transcript.left_out))
             await response(scope, receive, send)
 
-    async def _read(self, http: Request) -> tuple[ValidatedRequest, Writer, int]:
+    async def _read(self, http: Request) -> tuple[ValidatedRequest, ReplyWriter, int]:
         """The third result is the size in bytes of the body and the stored items that it names."""
         request, sent_as, ignored, size = await self._reader.read(http, self._dialect.request)
         self._model = request.model = chosen_model(request.model, self._service)
@@ -124,7 +124,7 @@ class RequestHandler:
         return task, self._dialect.writer(request, transcript), size
 
     async def _stream(
-        self, send: Send, writer: Writer, frames: Iterable[str], more: bool = True
+        self, send: Send, writer: ReplyWriter, frames: Iterable[str], more: bool = True
     ) -> None:
         """Headers go out with the first frames, so an earlier error still gets its HTTP status."""
         if not self._streaming:
@@ -139,7 +139,7 @@ async def _send(send: Send, frames: Iterable[str], more: bool) -> None:
     """Sends frames as they are made, and yields the event loop after each large part."""
     part = bytearray()
     for frame in frames:
-        if len(part) > LARGE:
+        if len(part) > LARGE_BYTES:
             await send({"type": "http.response.body", "body": bytes(part), "more_body": True})
             await asyncio.sleep(0)
             part.clear()

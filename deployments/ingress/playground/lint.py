@@ -1,7 +1,7 @@
 """Finds the warnings that `strictserve check` prints, for the schema in the page's editor."""
 
 from deployments.ingress.sandbox.errors import LimitError
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
 from processors.errors import shorten
 from processors.schema.source.client_schema import ClientSchema
@@ -18,11 +18,11 @@ class Linter:
     """
 
     def __init__(self) -> None:
-        self._pool: Pool | None = None
+        self._pool: SandboxPool | None = None
 
     async def lint(self, schema: str) -> list[LintWarning]:
         """The schema must be one that compiles. Raises SandboxError."""
-        self._pool = self._pool or Pool(1, CPU_SECONDS, MEMORY_MB)
+        self._pool = self._pool or SandboxPool(1, CPU_SECONDS, MEMORY_MB)
         try:
             return await self._pool.run(_warnings, schema)
         except LimitError as error:

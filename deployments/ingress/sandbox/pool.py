@@ -19,11 +19,13 @@ STALL_TIMEOUT_S = 60
 STALL_TIMEOUT_PER_CPU_S = 10
 
 
-class Pool:
-    def __init__(self, size: int, cpu_s: float, memory_mb: int, per_key: int | None = None) -> None:
-        """`cpu_s` limits each job's CPU time. A tenant uses at most `per_key` processes."""
+class SandboxPool:
+    def __init__(
+        self, size: int, cpu_s: float, memory_mb: int, per_tenant: int | None = None
+    ) -> None:
+        """`cpu_s` limits each job's CPU time. A tenant uses at most `per_tenant` processes."""
         self._cpu_s, self._memory_mb = cpu_s, memory_mb
-        self.turns = FairSemaphore(size, per_key)
+        self.semaphore = FairSemaphore(size, per_tenant)
         self._size = size
         # The slots that no job holds. A slot is the task that starts, or has started, a process.
         self._slots: asyncio.LifoQueue[asyncio.Task[SandboxProcess | SandboxError]]
@@ -33,7 +35,7 @@ class Pool:
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Raises the job's own ConstraintError, LimitError or SandboxError."""
-        async with self.turns.take():
+        async with self.semaphore.take():
             job = pickle.dumps((function, arguments, self._cpu_s))
             process = await self._take_process()
             running = asyncio.create_task(self._run_and_free_slot(process, job))

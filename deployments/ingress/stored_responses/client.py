@@ -7,7 +7,7 @@ from typing import Any
 from starlette.types import Scope
 
 from deployments.protocol.errors import ApiError, field_error
-from deployments.protocol.stored_responses import Recalled, Record, gone
+from deployments.protocol.stored_responses import LoadedItems, StoredResponse, gone
 
 logger = logging.getLogger("ray.serve")
 
@@ -25,7 +25,7 @@ class ResponseStoreClient:
         """False if the store is down. Raises ApiError if a stored response has this id."""
         return await self._ask_if_up("can_save", response_id)
 
-    async def save(self, record: Record) -> bool:
+    async def save(self, record: StoredResponse) -> bool:
         """Whether the record was kept. Raises ApiError if a stored response has its id."""
         return await self._ask_if_up("save", record)
 
@@ -39,7 +39,7 @@ class ResponseStoreClient:
             raise gone("response", response_id)
         await self._ask("delete", response_id)
 
-    async def recall(self, previous_id: str | None, item_ids: Sequence[str]) -> Recalled:
+    async def recall(self, previous_id: str | None, item_ids: Sequence[str]) -> LoadedItems:
         if not self.is_on:
             rule = "this server stores no responses, so send the whole conversation in 'input'"
             param = "previous_response_id" if previous_id else "input"

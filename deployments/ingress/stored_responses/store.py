@@ -13,7 +13,13 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import StoredResponses
 from deployments.protocol.errors import ApiError
-from deployments.protocol.stored_responses import Recalled, Record, StoredItem, gone, taken
+from deployments.protocol.stored_responses import (
+    LoadedItems,
+    StoredItem,
+    StoredResponse,
+    gone,
+    taken,
+)
 
 STORE_TIMEOUT_S = 5
 
@@ -33,7 +39,7 @@ def _item_key(item: StoredItem) -> str | bytes:
     return item.id or item.json
 
 
-def _size_without_items(record: Record) -> int:
+def _size_without_items(record: StoredResponse) -> int:
     return RECORD_OVERHEAD_BYTES + len(record.body) + POINTER_BYTES * len(record.items)
 
 
@@ -50,10 +56,12 @@ class _Partition:
 
     def __init__(self) -> None:
         self.size = 0
-        self.records: OrderedDict[str, tuple[float, Record]] = OrderedDict()  # with their expiry
+        self.records: OrderedDict[str, tuple[float, StoredResponse]] = (
+            OrderedDict()
+        )  # with their expiry
         self.items: dict[str | bytes, _SharedItem] = {}
 
-    def add(self, record: Record, expiry: float) -> None:
+    def add(self, record: StoredResponse, expiry: float) -> None:
         record = record._replace(items=tuple(map(self._retain, record.items)))
         self.records[record.id] = expiry, record
         self.size += _size_without_items(record)
@@ -105,7 +113,7 @@ class ResponseStore:
         self._clock = clock
         self._partitions: dict[str, _Partition] = {}
 
-    async def save(self, owner: str, record: Record) -> bool | ApiError:
+    async def save(self, owner: str, record: StoredResponse) -> bool | ApiError:
         """Evicts from the owner that holds most, so a busy one cannot flush out the others."""
         if self._record(owner, record.id):
             return taken(record.id)
@@ -129,7 +137,7 @@ class ResponseStore:
 
     async def recall(
         self, owner: str, previous_id: str | None, item_ids: Sequence[str], max_bytes: int
-    ) -> Recalled | ApiError:
+    ) -> LoadedItems | ApiError:
         previous = self._record(owner, previous_id) if previous_id else None
         if previous_id and not previous:
             return gone("previous response", previous_id)
@@ -141,7 +149,7 @@ class ResponseStore:
         if sum(len(item.json) for item in earlier + referenced) > max_bytes:
             message = f"The stored items that the request refers to exceed {max_bytes} bytes."
             return ApiError("request_too_large", message)
-        return Recalled(earlier, referenced)
+        return LoadedItems(earlier, referenced)
 
     async def check_health(self) -> None:
         """Serve calls this every few seconds, so records expire even with no traffic."""
@@ -157,7 +165,7 @@ class ResponseStore:
         partition.remove_expired(self._clock())
         return partition
 
-    def _record(self, owner: str, response_id: str) -> Record | None:
+    def _record(self, owner: str, response_id: str) -> StoredResponse | None:
         _, record = self._partition(owner).records.get(response_id, (0, None))
         return record
 

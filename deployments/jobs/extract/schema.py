@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from processors.schema.source.client_schema import ClientSchema, serialise
+from processors.schema.source.client_schema import ClientSchema
 from processors.schema.source.exact_numbers import parse_float
+from processors.schema.source.schema_text import serialise
 from processors.schema.source.subschemas import children
 from processors.schema.verbatim_keyword import VERBATIM
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from deployments.jobs.extract.parts import Span
 from deployments.jobs.tables import decode_json
-from processors.schema.source.client_schema import escape
+from processors.schema.source.pointers import escape_step
 from processors.verbatim.places import find_places
 
 _REVIEW_REASONS_BY_REPORT_KEY = {
@@ -37,7 +37,7 @@ class Value:
         yield pointer, self
         if isinstance(self.content, dict):
             for key, member in self.content.items():
-                yield from member.walk(f"{pointer}/{escape(key)}")
+                yield from member.walk(f"{pointer}/{escape_step(key)}")
         elif isinstance(self.content, list):
             for index, item in enumerate(self.content):
                 yield from item.walk(f"{pointer}/{index}")

@@ -22,11 +22,11 @@ from deployments.protocol.errors import ApiError
 from deployments.replica.engine.adapters import Adapters, keep_last_lora_slot_empty
 from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.engine.heartbeat import EngineHeartbeat
-from processors.reply.params import ARGUMENT
+from processors.reply.params import EXTRA_ARGS_KEY
 from processors.reply.tokens import Conflict, ReplyUpdate, SampledToken
 from processors.vllm import patches, setup
-from processors.vllm.grammar_store import vocabulary_of
-from processors.vllm.jump_policy import capture_room_for_jumps
+from processors.vllm.grammar_store import load_vocabulary
+from processors.vllm.jump_policy import add_graph_sizes_for_jumps
 
 # For each token of a prompt but the first: its log probability, and those of its likeliest rivals.
 PromptScores = list[dict[int, float]]
@@ -105,7 +105,7 @@ class Engine:
         keep_last_lora_slot_empty(config, settings)
         setup.attach(config, log_crashed_batch=settings.log_crashed_batch)
         if settings.jump_forward and not _sets_graph_sizes(settings.engine_arguments):
-            capture_room_for_jumps(config)
+            add_graph_sizes_for_jumps(config)
         patches.decode_outputs_with_updates()
         self.heartbeat = heartbeat = EngineHeartbeat()
         metrics = [RayPrometheusStatLogger] if ray.is_initialized() else []
@@ -114,7 +114,7 @@ class Engine:
             stat_loggers=[lambda *_: heartbeat, *metrics],
             disable_log_stats=arguments.disable_log_stats,
         )
-        self.vocabulary = vocabulary_of(config.model_config)
+        self.vocabulary = load_vocabulary(config.model_config)
         self.adapters = Adapters(settings)
         self._stall_timeout_s = settings.stall_timeout_s
         self._updates: dict[str, _UpdateBuffer] = {}  # by the name of each running reply
@@ -130,7 +130,7 @@ class Engine:
     ) -> AsyncGenerator[EngineOutput, None]:
         """Yields the outputs of one request to vLLM. Closing the generator aborts it."""
         # The first output repeats the tokens that the reply started from.
-        repeated = len(params.extra_args[ARGUMENT].output) if params.extra_args else 0
+        repeated = len(params.extra_args[EXTRA_ARGS_KEY].output) if params.extra_args else 0
         length = 0
         async with self._request(prompt, params, name) as (outputs, updates):
             async for output in outputs:

@@ -13,7 +13,7 @@ from ray.serve import metrics
 
 from deployments.config import ModelSettings
 from deployments.ingress.sandbox.errors import LimitError
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.limits import MEMORY_MB
 from deployments.protocol.requests import Chat, Compiled, GenerateRequest, ReplicaRequest
@@ -22,12 +22,12 @@ from deployments.replica.engine.sandbox_jobs import bind_texts, lower_calls
 from deployments.replica.family import Family
 from deployments.replica.offload import offload
 from deployments.support.sized_cache import SizedCache
+from processors.constraint import Constraint
 from processors.errors import SchemaError
-from processors.matcher import Constraint
 from processors.notation.markers import lexicon_of
 from processors.notation.matcher import constraint_for
 from processors.schema.grammar import Grammar
-from processors.vllm.grammar_store import Bound
+from processors.vllm.grammar_store import BoundGrammar
 
 MAX_VERBATIM_WORK = 10_000_000  # a request's distinct `x-verbatim` rules, times its characters
 LONG_ENDING_BYTES = 1000
@@ -109,16 +109,18 @@ class GrammarCache:
 
         The engine keeps the result until `stack` closes.
         """
-        lexicon = self._engine.vocabulary.table(lexicon_of, base.constraint.grammar.whitespace)
+        lexicon = self._engine.vocabulary.cached(lexicon_of, base.constraint.grammar.whitespace)
         purpose = "The `x-verbatim` strings cannot be matched against the prompt"
         binding = await self._in_sandbox(purpose, bind_texts, base.pickled, texts, lexicon)
 
         def build() -> tuple[Constraint, bool]:
-            constraint = base.constraint.copying(pickle.loads(binding))
+            constraint = base.constraint.bound_to(pickle.loads(binding))
             return constraint, _is_heavy(constraint.grammar)
 
         constraint, is_heavy = await offload(build)
-        handle = await self.load_for_request(pickle.dumps(Bound(base.handle, binding)), stack)
+        handle = await self.load_for_request(
+            pickle.dumps(BoundGrammar(base.handle, binding)), stack
+        )
         return base._replace(handle=handle, constraint=constraint, is_heavy=is_heavy)
 
     async def load_for_request(self, pickled: bytes, stack: ExitStack) -> str:
@@ -129,9 +131,9 @@ class GrammarCache:
         return handle
 
     @cached_property
-    def _sandbox(self) -> Pool:
+    def _sandbox(self) -> SandboxPool:
         """The sandbox, which is started by the first request that has tools or `x-verbatim`."""
-        return Pool(3, self._cpu_limit_s, MEMORY_MB, per_key=2)
+        return SandboxPool(3, self._cpu_limit_s, MEMORY_MB, per_tenant=2)
 
     async def _in_sandbox(self, purpose: str, job: Callable[..., bytes], *arguments: Any) -> bytes:
         try:
@@ -162,9 +164,9 @@ class GrammarCache:
 
         try:
             grammar = await offload(lambda: pickle.loads(pickled))
-            if grammar.most_calls:
+            if grammar.max_calls:
                 purpose = "The tools cannot be written in this model's notation"
-                form, lexicon = self._family.form, vocabulary.table(lexicon_of, grammar.whitespace)
+                form, lexicon = self._family.form, vocabulary.cached(lexicon_of, grammar.whitespace)
                 pickled = await self._in_sandbox(purpose, lower_calls, pickled, form, lexicon)
                 grammar = await offload(lambda: pickle.loads(pickled))
             entry, _ = await asyncio.gather(offload(build), self._load_in_engine(handle, pickled))
@@ -186,7 +188,7 @@ def _is_heavy(grammar: Grammar) -> bool:
     A grammar that cannot be closed always counts, for its graph does not show the text that a
     client's own rules force.
     """
-    longest = max(grammar.graph.node_costs[0], grammar.widest_step)
+    longest = max(grammar.graph.node_costs[0], grammar.max_step_bytes)
     return longest > LONG_ENDING_BYTES or not grammar.is_closable
 
 

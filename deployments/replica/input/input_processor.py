@@ -22,7 +22,7 @@ from processors.tokens.vocabulary import Vocabulary
 
 SCHEMA_SHARE = 0.25  # the most of the context that `schema_in_prompt: auto` spends
 REPLY_SHARE = 0.25  # the most of the context that truncation keeps for a reply with no budget
-LONG_TEXT = 4096  # A longer request is tokenized on a thread.
+LONG_TEXT_CHARS = 4096  # A longer request is tokenized on a thread.
 ENDING_TOKENS = 64  # how much of a prompt's end is read to see whether thinking is open
 CUT_MARGIN_TOKENS = 64  # The tokens next to a cut may differ from those of the whole text.
 CHARACTERS_PER_TOKEN = 8  # a first guess at how much text a truncated prompt needs
@@ -59,7 +59,7 @@ class InputProcessor:
         generation = request.generation
         if isinstance(generation.prompts, Chat):
             return [await self._chat(generation.prompts, request)]
-        is_long = sum(map(len, generation.prompts)) > LONG_TEXT
+        is_long = sum(map(len, generation.prompts)) > LONG_TEXT_CHARS
         return [
             await offload_if(is_long, partial(self._raw, given, generation))
             for given in generation.prompts
@@ -113,7 +113,7 @@ class InputProcessor:
             return False
         if (tokens := self._schema_tokens.get(schema)) is None:
             encode = partial(self.tokenizer.encode, schema, add_special_tokens=False)
-            tokens = len(await offload_if(len(schema) > LONG_TEXT, encode))
+            tokens = len(await offload_if(len(schema) > LONG_TEXT_CHARS, encode))
             self._schema_tokens.put(schema, tokens, len(schema) + 200)
         return tokens <= self.context * SCHEMA_SHARE
 
@@ -133,7 +133,7 @@ class InputProcessor:
         else:
             kept = tokens_input(self._truncated(tokens, generation))
             is_cut = len(kept["prompt_token_ids"]) < len(tokens)
-        ending = self._vocabulary.shown(kept["prompt_token_ids"][-ENDING_TOKENS:])
+        ending = self._vocabulary.decode(kept["prompt_token_ids"][-ENDING_TOKENS:])
         return Prompt(kept, ending, shows_schema=schema is not None and not is_cut)
 
     def _write(
@@ -182,7 +182,7 @@ class InputProcessor:
         if generation.truncate_prompt_tokens != -1:
             return generation.truncate_prompt_tokens
         room = generation.max_tokens or self._default_budget
-        if generation.fits_budget or not generation.max_tokens:
+        if generation.budget_may_shrink or not generation.max_tokens:
             room = min(room, int(self.context * REPLY_SHARE))
         return self.context - room if room < self.context else None
 
@@ -202,8 +202,8 @@ def _renders_quickly(chat: Chat, schema: str | None) -> bool:
         return False
     if any(type(each) is not bool for each in chat.template_arguments.values()):
         return False
-    return len(pickle.dumps(chat)) + len(schema or "") <= LONG_TEXT
+    return len(pickle.dumps(chat)) + len(schema or "") <= LONG_TEXT_CHARS
 
 
 def _least_budget(generation: GenerateRequest) -> int:
-    return 1 if generation.fits_budget else generation.max_tokens or 1
+    return 1 if generation.budget_may_shrink else generation.max_tokens or 1

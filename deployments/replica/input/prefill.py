@@ -10,7 +10,7 @@ from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Chat, ReplicaRequest
 from processors.tokens.vocabulary import Vocabulary
 
-MAX_PREFILL = 32_768  # The scheduler follows all of it between two steps.
+MAX_PREFILL_CHARS = 32_768  # The scheduler follows all of it between two steps.
 
 
 def split_prefill(
@@ -21,8 +21,10 @@ def split_prefill(
     text = generation.prefill
     if not (text and request.document_key and isinstance(chat, Chat)):
         return request, ()
-    if len(text) > MAX_PREFILL:
-        rule = f"under a format, the assistant's last message may have {MAX_PREFILL} characters"
+    if len(text) > MAX_PREFILL_CHARS:
+        rule = (
+            f"under a format, the assistant's last message may have {MAX_PREFILL_CHARS} characters"
+        )
         raise field_error("invalid_value", generation.prompt_param, rule)
     messages = [*chat.messages[:-1], chat.messages[-1] | {"content": ""}]
     emptied = replace(generation, prompts=replace(chat, messages=messages))

@@ -27,12 +27,12 @@ class AbortedUsageRecorder:
         forced = min(completion, sum(each.forced_tokens for each in processors))
         usage = Usage(prompt_tokens, completion, forced)
         self._counters.add(usage, request.adapter or self._model, tenant)
-        if tenant.ledger:
+        if tenant.coordinator_name:
             asyncio.get_running_loop().run_in_executor(
-                None, _charge, tenant.ledger, tenant.name, prompt_tokens + completion
+                None, _charge, tenant.coordinator_name, tenant.name, prompt_tokens + completion
             )
 
 
-def _charge(ledger: str, name: str, tokens: int) -> None:
+def _charge(coordinator_name: str, name: str, tokens: int) -> None:
     with suppress(ValueError):  # The actor is not found while it is being replaced.
-        ray.get_actor(ledger).charge.remote(name, tokens)
+        ray.get_actor(coordinator_name).charge.remote(name, tokens)

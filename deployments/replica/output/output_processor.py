@@ -101,7 +101,7 @@ class ParsingProcessor:
     def _read_settled(self, backtracker: Backtracker) -> None:
         """Gives the parser the tokens that the backtracker will no longer take back."""
         parser, plan = self.parser, self._plan
-        if backtracker.lacks_room:
+        if backtracker.no_ending_fits:
             documents = backtracker.matcher.documents_in_progress
             sizes = (each.start + each.matcher.constraint.smallest_budget for each in documents)
             if (needed := min(sizes, default=0)) > plan.budget:

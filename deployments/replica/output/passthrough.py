@@ -54,7 +54,11 @@ class PassthroughDetokenizer:
     def take(self) -> list[Delta]:
         vocabulary, new_tokens = self._vocabulary, self.tokens[self._taken_tokens :]
         self._taken_tokens += len(new_tokens)
-        shown = (t for t in new_tokens if t not in vocabulary.silent and t not in self._end_tokens)
+        shown = (
+            t
+            for t in new_tokens
+            if t not in vocabulary.hidden_controls and t not in self._end_tokens
+        )
         text = self._decoder.decode(b"".join(map(vocabulary.text, shown)), self.is_finished)
         return [Text(self.finish.choice, text)] if text else []
 

@@ -8,8 +8,8 @@ from deployments.protocol.content import TextPart
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.requests import Sampling
 from processors.alteration.conflicts import ruled_nodes
+from processors.constraint import Constraint
 from processors.errors import BudgetError, MatchError, show
-from processors.matcher import Constraint
 from processors.reply.backtracker import Backtracker
 from processors.reply.matcher import ReplyMatcher, smallest_budget
 from processors.reply.structure import PROSE, OutputStructure, document_structure
@@ -115,7 +115,7 @@ class ReplyPlan(NamedTuple):
             try:
                 report = matcher.advance_and_report(token)
             except MatchError:
-                rest = self.vocabulary.shown(self.prefill[len(tokens) :])
+                rest = self.vocabulary.decode(self.prefill[len(tokens) :])
                 rule = (
                     "the reply continues the assistant's last message, and no text that fits the "
                     f"format goes on with its {show(rest)}"

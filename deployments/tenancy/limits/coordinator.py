@@ -128,7 +128,7 @@ class RateLimitCoordinator:
         self._clock = clock
         self._accounts: dict[str, _Account] = {}
 
-    def settle(self, replica: str, reports: Mapping[str, UsageReport]) -> dict[str, QuotaLease]:
+    def sync(self, replica: str, reports: Mapping[str, UsageReport]) -> dict[str, QuotaLease]:
         """Counts an ingress replica's usage, and renews its leases. Both are by tenant name."""
         now, leases = self._clock(), {}
         for name, report in reports.items():

@@ -28,16 +28,16 @@ class CoordinatorActor:
 
     async def start(self) -> None:
         with suppress(ConnectionError):
-            await self.settle("", {}, START_TIMEOUT_S)
+            await self.sync("", {}, START_TIMEOUT_S)
 
-    async def settle(
+    async def sync(
         self, replica: str, reports: Mapping[str, UsageReport], timeout_s: float = SYNC_TIMEOUT_S
     ) -> Mapping[str, QuotaLease]:
         try:
             async with asyncio.timeout(timeout_s):
                 if self._actor is None:
                     self._actor = await asyncio.to_thread(self._find_or_start)
-                return await self._actor.settle.remote(replica, reports)
+                return await self._actor.sync.remote(replica, reports)
         except TimeoutError:
             raise ConnectionError from None
         except (RayError, ValueError):  # A ValueError means that it died during the look-up.

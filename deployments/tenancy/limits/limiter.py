@@ -25,8 +25,8 @@ SYNC_PERIOD_S = 0.1
 MAX_SYNCS_WAITED = 5  # that a request waits, while other ingress replicas give up unused quota
 IDLE_AFTER_S = 60  # A tenant with no request for this long is no longer synced.
 
-# Calls the remote `RateLimitCoordinator.settle`. It raises ConnectionError if no answer comes.
-Settle = Callable[[str, Mapping[str, UsageReport]], Awaitable[Mapping[str, QuotaLease]]]
+# Calls the remote `RateLimitCoordinator.sync`. It raises ConnectionError if no answer comes.
+SyncLeases = Callable[[str, Mapping[str, UsageReport]], Awaitable[Mapping[str, QuotaLease]]]
 
 
 class _TenantQuota:
@@ -95,11 +95,11 @@ class Limiter:
     def __init__(
         self,
         limits: Mapping[str, Limits],
-        settle: Settle,
+        sync: SyncLeases,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._quotas = {name: _TenantQuota(name, each) for name, each in limits.items()}
-        self._sync, self._clock, self._id = settle, clock, secrets.token_hex(8)
+        self._sync, self._clock, self._id = sync, clock, secrets.token_hex(8)
         self._active: dict[str, _TenantQuota] = {}
         self._has_active, self._synced = asyncio.Event(), asyncio.Event()
         self._fallback: RateLimitCoordinator | None = None
@@ -169,6 +169,6 @@ class Limiter:
         for name, report in reports.items():
             holders = self._quotas[name].lease.holders
             part = Limits(*(ceil(limit / holders) if limit else None for limit in report.limits))
-            answer = self._fallback.settle(self._id, {name: report._replace(limits=part)})
+            answer = self._fallback.sync(self._id, {name: report._replace(limits=part)})
             leases[name] = answer[name]._replace(holders=holders)
         return leases

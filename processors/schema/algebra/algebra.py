@@ -15,8 +15,6 @@ from processors.schema.algebra.shapes import (
 )
 from processors.schema.source.client_schema import ClientSchema
 
-__all__ = ["sealed"]
-
 MAX_SHAPES = 256  # A keyword that multiplies a union beyond this is left to the final check.
 MAX_LOOKAHEAD_DEPTH = 6  # how many levels of children `is_empty` descends
 

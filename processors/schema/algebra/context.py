@@ -121,7 +121,7 @@ class AlgebraContext(ABC):
         self._checked_after[self.source.pointer(schema, keyword)] = None
 
     @property
-    def left(self) -> list[str]:
+    def checked_after(self) -> list[str]:
         """The pointers to the keywords that only the final check enforces."""
         return self._deduplicator.in_every_copy(self._checked_after)
 

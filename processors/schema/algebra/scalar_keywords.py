@@ -20,7 +20,7 @@ from processors.schema.algebra.shapes import (
 from processors.schema.scalars import numbers, strings
 from processors.schema.scalars.formats import format_term
 from processors.schema.scalars.intervals import Bound
-from processors.schema.scalars.numbers import decimal, plain
+from processors.schema.scalars.numbers import decimal, plain_text
 from processors.schema.source.keywords import is_exclusive
 from processors.schema.source.subschemas import SchemaObject
 
@@ -46,7 +46,7 @@ def among(shape: Scalar, values: list[Any], role: Role) -> list[Shape]:
             return shape.intersect(both(numbers.WITHOUT_EXPONENT, others))
         # A value that the author wrote as 1.0 may be written both as 1 and as 1.0.
         floats = (f"{value:.1f}" for value in values if type(value) is float and value % 1 == 0)
-        return shape.intersect(words([*map(plain, exact), *floats]))
+        return shape.intersect(words([*map(plain_text, exact), *floats]))
     texts = words(map(strings.quote, values))
     if role is not Role.FAILS:
         return shape.intersect(texts)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from processors.regex.terms import ANYTHING, NOTHING, RegexTerm, both, word, words
 from processors.schema.scalars import numbers
 from processors.schema.scalars.intervals import Bound
-from processors.schema.scalars.strings import STRING, limited, quote
+from processors.schema.scalars.strings import STRING, quote, with_length
 from processors.schema.source.subschemas import SchemaObject
 
 
@@ -82,7 +82,7 @@ class String(Scalar):
     max_length: float = inf
 
     def full_term(self) -> RegexTerm:
-        return limited(self.term, self.min_length, self.max_length)
+        return with_length(self.term, self.min_length, self.max_length)
 
 
 @dataclass(eq=False)
@@ -104,8 +104,10 @@ class Number(Scalar):
         rules += map(numbers.non_multiples, self.excluded_steps)
         if self.step:
             rules.append(numbers.multiples(self.step))
-        if self.term.most < inf and self.term.plain:  # The values of an enum keep all their digits.
-            digits = max(digits, int(self.term.most))
+        if (
+            self.term.max_length < inf and self.term.is_classic
+        ):  # The values of an enum keep all their digits.
+            digits = max(digits, int(self.term.max_length))
         syntax = numbers.integer(digits) if self.is_integer else numbers.number(digits)
         return both(syntax, self.term, *rules)
 

@@ -37,7 +37,7 @@ class _ObjectContent(NamedTuple):
     max_count: float
 
 
-class Builder:
+class GraphBuilder:
     """Collects the nodes and states of one graph, which may hold several schemas."""
 
     def __init__(self, key_order: KeyOrder) -> None:

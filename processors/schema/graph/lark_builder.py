@@ -54,7 +54,7 @@ class LarkBuilder:
         return name
 
     def _expression(self, term: RegexTerm) -> str:
-        if term.plain:
+        if term.is_classic:
             return f"/{_regex(term)}/"
         match term:
             case Not():
@@ -73,7 +73,7 @@ class Embedded(Seq, ABC):
     @abstractmethod
     def write(
         self,
-        sheet: LarkBuilder,
+        builder: LarkBuilder,
         before: RegexTerm,
         spell: Callable[[RegexTerm], RegexTerm],
         after: RegexTerm,

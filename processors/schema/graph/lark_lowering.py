@@ -18,13 +18,10 @@ from processors.schema.graph.lark_builder import (
     LarkBuilder,
     alternatives,
     quantifier,
-    widened,
 )
 from processors.schema.graph.nodes import AGAIN, Edge, Graph, Node, State
-from processors.schema.layout import MAX_GAP, Whitespace, separators
+from processors.schema.layout import MAX_WHITESPACE_CHARS, Whitespace, separators
 from processors.schema.scalars.strings import escaped
-
-__all__ = ["Embedded", "LarkBuilder", "alternatives", "widened"]
 
 
 def lower(graph: Graph, whitespace: Whitespace, tail: str = "") -> str:
@@ -46,9 +43,9 @@ class Lowering(ABC):
     """Writes the rules for the insides of containers. A subclass spells the keys and the values."""
 
     def __init__(
-        self, graph: Graph, sheet: LarkBuilder, comma: str, object_close: str, prefix: str = ""
+        self, graph: Graph, builder: LarkBuilder, comma: str, object_close: str, prefix: str = ""
     ) -> None:
-        self._graph, self._sheet, self._prefix = graph, sheet, prefix
+        self._graph, self._builder, self._prefix = graph, builder, prefix
         self._comma, self._object_close = comma, object_close
         self._rules: set[str] = set()
         self._pending: list[tuple[str, int]] = []
@@ -57,7 +54,7 @@ class Lowering(ABC):
         """Defines the rules that have been named so far, and all that those name."""
         options_by_kind = {"v": self._node, "m": self._members, "u": self._unordered}
         for kind, index in self._pending:
-            self._sheet.define(self._rule(kind, index), options_by_kind[kind](index))
+            self._builder.define(self._rule(kind, index), options_by_kind[kind](index))
 
     @abstractmethod
     def _value(self, index: int) -> str:
@@ -68,7 +65,7 @@ class Lowering(ABC):
         """Returns the options of a node's rule."""
 
     @abstractmethod
-    def _keyed(self, key: RegexTerm | None, value: str) -> str:
+    def _with_key(self, key: RegexTerm | None, value: str) -> str:
         """Returns the symbols of a member, or of an item if `key` is None."""
 
     def _rule(self, kind: str, index: int) -> str:
@@ -83,7 +80,7 @@ class Lowering(ABC):
             self._pending.append((kind, index))
         return name
 
-    def _outlook(self, index: int) -> tuple[bool, bool]:
+    def _can_end_and_continue(self, index: int) -> tuple[bool, bool]:
         """Returns whether the container can end in this state, and whether it can continue."""
         states = self._graph.states
         state = states[index]
@@ -100,12 +97,12 @@ class Lowering(ABC):
             return [f"{member} ({self._comma} {member}){more}" if state.high > 1 else member]
         options = []
         for edge in state.edges:
-            can_end, can_continue = self._outlook(edge.next)
+            can_end, can_continue = self._can_end_and_continue(edge.next)
             if can_end:
                 options.append(self._member(edge))
             if can_continue:
                 options.append(f"{self._member(edge)} {self._comma} {self._rule('m', edge.next)}")
-        if state.skip is not None and self._outlook(state.skip)[1]:
+        if state.skip is not None and self._can_end_and_continue(state.skip)[1]:
             options.append(self._rule("m", state.skip))
         return options
 
@@ -130,17 +127,17 @@ class Lowering(ABC):
         for edge in once:
             effect, condition = _parameter_update(state, edge.bit)
             picks.append(f"{self._member(edge)} {after}::{effect} %if {condition}")
-        self._sheet.define(f"{pick}::_", picks)
+        self._builder.define(f"{pick}::_", picks)
         all_taken = _all_written(state, sum({edge.bit for edge in once}))
         may_close = _all_written(state, state.required & remembered)
         endings = [
             f"{self._object_close} %if {may_close}",
             f"{self._comma} {pick}::_ %if not({all_taken})",
         ]
-        self._sheet.define(f"{rest}::_", endings)
+        self._builder.define(f"{rest}::_", endings)
         if not looping:
             return [f"{pick}::0x0"]
-        self._sheet.define(f"{name}_loop", [f"({self._comma} {looping})*"])
+        self._builder.define(f"{name}_loop", [f"({self._comma} {looping})*"])
         return [f"{pick}::0x0", f"{looping} {after}::0x0"]
 
     def _loop_member(self, edges: list[Edge], name: str) -> str:
@@ -154,15 +151,15 @@ class Lowering(ABC):
         if not keys:
             return ""
         options = [
-            self._keyed(part, value)
+            self._with_key(part, value)
             for value, terms in keys.items()
             for part in alternatives(either(*terms))
         ]
-        self._sheet.define(name, options)
+        self._builder.define(name, options)
         return name
 
     def _member(self, edge: Edge) -> str:
-        return self._keyed(edge.key, self._value(edge.value))
+        return self._with_key(edge.key, self._value(edge.value))
 
 
 class _JsonLowering(Lowering):
@@ -171,33 +168,35 @@ class _JsonLowering(Lowering):
         self._whitespace = whitespace
 
     def grammar(self, tail: str) -> str:
-        sheet = self._sheet
+        builder = self._builder
         comma, colon = (text.decode() for text in separators(self._whitespace))
-        gap = rf"[ \t\n\r]{{0,{MAX_GAP}}}" if self._whitespace == "flexible" else ""
-        sheet.define("start", [f"{self._value(0)} {sheet.terminal(word(tail)) if tail else ''}"])
-        sheet.define("COMMA", [f"/{gap}{comma}{gap}/"])
-        sheet.define("COLON", [f"/{gap}{colon}{gap}/"])
+        gap = rf"[ \t\n\r]{{0,{MAX_WHITESPACE_CHARS}}}" if self._whitespace == "flexible" else ""
+        builder.define(
+            "start", [f"{self._value(0)} {builder.terminal(word(tail)) if tail else ''}"]
+        )
+        builder.define("COMMA", [f"/{gap}{comma}{gap}/"])
+        builder.define("COLON", [f"/{gap}{colon}{gap}/"])
         for name, opener, closer in (("OBJECT", "{", "}"), ("ARRAY", "[", "]")):
-            sheet.define(f"{name}_OPEN", [rf"/\{opener}{gap}/"])
-            sheet.define(f"{name}_CLOSE", [rf"/{gap}\{closer}/"])
-            sheet.define(f"{name}_EMPTY", [rf"/\{opener}{gap}\{closer}/"])
+            builder.define(f"{name}_OPEN", [rf"/\{opener}{gap}/"])
+            builder.define(f"{name}_CLOSE", [rf"/{gap}\{closer}/"])
+            builder.define(f"{name}_EMPTY", [rf"/\{opener}{gap}\{closer}/"])
         self.define_rules()
-        return sheet.text
+        return builder.text
 
     def _value(self, index: int) -> str:
         scalars, containers = self._graph.nodes[index]
         if containers or isinstance(scalars, Either | Embedded):
             return self._rule("v", index)
-        return self._sheet.terminal(scalars)
+        return self._builder.terminal(scalars)
 
     def _node(self, index: int) -> list[str]:
         scalars, containers = self._graph.nodes[index]
         if isinstance(scalars, Embedded):
-            return [scalars.write(self._sheet, word('"'), escaped, word('"'))]
-        options = [self._sheet.terminal(part) for part in alternatives(scalars)]
+            return [scalars.write(self._builder, word('"'), escaped, word('"'))]
+        options = [self._builder.terminal(part) for part in alternatives(scalars)]
         for start in containers:
             name = "OBJECT" if self._graph.states[start].is_object else "ARRAY"
-            can_end, can_continue = self._outlook(start)
+            can_end, can_continue = self._can_end_and_continue(start)
             if can_end:
                 options.append(f"{name}_EMPTY")
             if can_continue and self._graph.states[start].bits:
@@ -206,8 +205,8 @@ class _JsonLowering(Lowering):
                 options.append(f"{name}_OPEN {self._rule('m', start)} {name}_CLOSE")
         return options
 
-    def _keyed(self, key: RegexTerm | None, value: str) -> str:
-        return f"{self._sheet.terminal(key)} COLON {value}" if key else value
+    def _with_key(self, key: RegexTerm | None, value: str) -> str:
+        return f"{self._builder.terminal(key)} COLON {value}" if key else value
 
 
 def _parameter_update(state: State, bit: int) -> tuple[str, str]:

@@ -114,7 +114,7 @@ class Graph:
 
 
 def member_cost(edge: Edge, node_costs: list[float]) -> float:
-    key_cost = edge.key.least + SEPARATOR_BYTES if edge.key else 0
+    key_cost = edge.key.min_length + SEPARATOR_BYTES if edge.key else 0
     return SEPARATOR_BYTES + key_cost + node_costs[edge.value]
 
 

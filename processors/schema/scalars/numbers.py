@@ -66,7 +66,7 @@ def _whole_and_fraction(value: Decimal) -> tuple[str, str]:
     return whole, fraction.rstrip("0")
 
 
-def plain(value: Decimal) -> str:
+def plain_text(value: Decimal) -> str:
     """Writes a number without an exponent, and without trailing zeros after its point."""
     whole, fraction = _whole_and_fraction(value)
     sign = "-" if value < 0 else ""
@@ -82,7 +82,7 @@ def every_spelling(values: Iterable[Decimal]) -> RegexTerm:
                 words({text, "-0"} if text == "0" else {text}),
                 zeros if "." in text else _ZERO_FRACTION,
             )
-            for text in map(plain, values)
+            for text in map(plain_text, values)
         )
     )
 

@@ -30,7 +30,7 @@ from processors.regex.terms import (
     words,
 )
 
-_SHORTCUT_CHARS = 20  # see `limited`
+_SHORTCUT_CHARS = 20  # see `with_length`
 
 _MUST_BE_ESCAPED = spans("\x00\x1f", '"', "\\")
 _QUOTE = word('"')
@@ -68,7 +68,7 @@ def other_strings(term: RegexTerm) -> RegexTerm:
     return both(spelled(TEXT), other_than(with_open_ending(term, _ANY_ENDING)))
 
 
-def limited(term: RegexTerm, low: int, high: float) -> RegexTerm:
+def with_length(term: RegexTerm, low: int, high: float) -> RegexTerm:
     """Returns the strings of `term` that have from `low` to `high` code points.
 
     Before llguidance allows a byte, it searches depth first for a way to finish the lexeme, and a
@@ -80,7 +80,7 @@ def limited(term: RegexTerm, low: int, high: float) -> RegexTerm:
         return term
     if term is STRING:
         return of_length(low, high)
-    if term.plain or not low + 2 * _SHORTCUT_CHARS < high < inf:
+    if term.is_classic or not low + 2 * _SHORTCUT_CHARS < high < inf:
         return both(term, of_length(low, high))
     shortcut = seq(
         repeat(_ANY_CHAR, low, high - _SHORTCUT_CHARS - 1),
@@ -167,7 +167,9 @@ def has_free_content(term: RegexTerm) -> bool:
     """Returns whether the term's strings are limited in nothing but their length."""
     match term:
         case Either():
-            return all(has_free_content(part) or not part.after('"').most for part in term.parts)
+            return all(
+                has_free_content(part) or not part.after('"').max_length for part in term.parts
+            )
         case Seq(parts=(_, Repeat(inner=inner), _)):
             return inner is _ANY_CHAR
     return _is_any_string(term)

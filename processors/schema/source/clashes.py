@@ -204,9 +204,9 @@ class _ClashFinder:
             case "string", "pattern":
                 with suppress(UnsupportedPatternError):
                     if (term := containing(rule.value).term) is not NOTHING:
-                        return term.least, term.most, rule
+                        return term.min_length, term.max_length, rule
             case "string", "format" if content := format_content(rule.value):
-                return content.least, content.most, rule
+                return content.min_length, content.max_length, rule
             case "array", "contains" if draft >= 2019 and "minContains" in schema:
                 return schema["minContains"], None, _Rule(schema, "minContains")
             case "array", "contains":

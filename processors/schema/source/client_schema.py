@@ -12,20 +12,14 @@ from processors.schema.scalars.formats import Overlap, overlap
 from processors.schema.source import repairs
 from processors.schema.source.clashes import explain_clashes
 from processors.schema.source.metaschema import build_validator, explain_refusal
-from processors.schema.source.pointers import escape_step as escape
 from processors.schema.source.pointers import schema_at
 from processors.schema.source.portable_schema import PortableSchema, parsed_patterns
 from processors.schema.source.references import SchemaIndex, possible_subschemas
 from processors.schema.source.schema_text import (
-    is_deeper_than,
     parse_schema,
-    refuse_constant,
-    serialise,
 )
 from processors.schema.source.subschemas import Schema, SchemaObject
 from processors.schema.verbatim_keyword import VERBATIM, VerbatimCheck
-
-__all__ = ["Schema", "escape", "is_deeper_than", "refuse_constant", "serialise"]
 
 _DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 # These are tried in turn if there is no `$schema`. A list for `items` needs 2019-09, and

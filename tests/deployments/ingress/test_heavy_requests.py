@@ -18,10 +18,10 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Finish, Logprob, Text, Transcript
 from deployments.protocol.requests import GenerateRequest
 from deployments.protocol.tenant import Tenant
-from deployments.tenancy.request_context import VISIT, RequestContext
+from deployments.tenancy.request_context import REQUEST_CONTEXT, RequestContext
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}
-LARGE_CHAT = CHAT | {"user": "x" * offload.LARGE}
+LARGE_CHAT = CHAT | {"user": "x" * offload.LARGE_BYTES}
 
 
 def parsed(fields, encoding="utf-8"):
@@ -124,7 +124,7 @@ def test_only_a_large_reply_is_written_on_a_thread(
 
 def test_a_long_run_of_frames_is_no_longer_made_once_its_client_has_left():
     async def scenario():
-        frames, send = iter(["x" * offload.LARGE] * 100), AsyncMock()
+        frames, send = iter(["x" * offload.LARGE_BYTES] * 100), AsyncMock()
         sending = asyncio.create_task(request_handler._send(send, frames, more=False))
         await asyncio.sleep(0)
         sending.cancel()
@@ -135,7 +135,7 @@ def test_a_long_run_of_frames_is_no_longer_made_once_its_client_has_left():
 
 
 async def offloaded_by(tenant_id, work):
-    VISIT.set(RequestContext(Tenant("key", tenant_id)))
+    REQUEST_CONTEXT.set(RequestContext(Tenant("key", tenant_id)))
     return await offload.offload(work)
 
 
@@ -167,9 +167,9 @@ def test_a_keys_large_requests_that_wait_are_limited_and_small_ones_pass(backend
 
     async def scenario():
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
-            async with offload.turns.take():
+            async with offload.semaphore.take():
                 waiting = asyncio.create_task(http.post("/v1/messages", json=LARGE_CHAT))
-                while not offload.turns.own_waiting:
+                while not offload.semaphore.tenant_queue_len:
                     await asyncio.sleep(0)
                 refused = await http.post("/v1/messages", json=LARGE_CHAT)
                 small = await http.post("/v1/messages", json=CHAT)

@@ -12,7 +12,7 @@ import PIL.Image
 import pytest
 
 from deployments.config import ImageLimits
-from deployments.ingress.images import is_listed, with_files
+from deployments.ingress.images import is_listed, with_image_files
 from deployments.protocol.content import Image
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Chat, GenerateRequest, Sampling
@@ -68,7 +68,7 @@ def files(*urls, **limits):
     content = ["Look.", *(Image(url, f"part{at}") for at, url in enumerate(urls))]
     chat = Chat([{"role": "user", "content": content}])
     generation = GenerateRequest(chat, Sampling(), 1, None, False, "messages", "max_tokens")
-    loaded = asyncio.run(with_files(generation, ImageLimits(**limits)))
+    loaded = asyncio.run(with_image_files(generation, ImageLimits(**limits)))
     return [image.source for image in loaded.prompts.images]
 
 

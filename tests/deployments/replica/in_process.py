@@ -17,7 +17,7 @@ from deployments.replica.engine.adapters import Adapters
 from deployments.replica.engine.engine import Engine
 from deployments.replica.engine.heartbeat import EngineHeartbeat
 from processors import Vocabulary
-from processors.reply.params import ARGUMENT
+from processors.reply.params import EXTRA_ARGS_KEY
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.tokens import ReplyUpdate, SampledToken
 from processors.vllm.grammar_store import GrammarStore
@@ -53,7 +53,7 @@ class RandomEngine(Engine):
         return await asyncio.wrap_future(self.store.load(handle, pickled, unload))
 
     async def _sample(self, prompt, params, name, **_):
-        reply, random = params.extra_args[ARGUMENT], Random(params.seed)
+        reply, random = params.extra_args[EXTRA_ARGS_KEY], Random(params.seed)
         self.replies.append(reply)
         state, sent = RequestGrammarState(reply, self.store.lookup, self.vocabulary), 0
         while not state.is_over and (length := len(state.tokens)) < params.max_tokens:

@@ -57,7 +57,7 @@ class Writer:
         self.tokenizer, self.vocabulary = tokenizer, Vocabulary.from_tokenizer(tokenizer)
         self.template = settings.get("chat_template")
         self.vllm_renderer = renderer = RENDERER_REGISTRY.load_renderer(mode, _config(), tokenizer)
-        self.prompter = InputProcessor(
+        self.inputs = InputProcessor(
             renderer, self.vocabulary, ModelSettings(model="m", **settings)
         )
 
@@ -75,10 +75,10 @@ class Writer:
 
     def prompt(self, given, schema=None, shown=True, **fields):
         request = PromptRequest(generation_of(given, **fields), schema, shown)
-        return asyncio.run(self.prompter.prompts(request))[0]
+        return asyncio.run(self.inputs.prompts(request))[0]
 
     def text(self, messages, **chat):
-        return self.vocabulary.shown(self.prompt(Chat(messages, **chat)).tokens)
+        return self.vocabulary.decode(self.prompt(Chat(messages, **chat)).tokens)
 
     def controls(self, prompt):
         return [name for token in prompt.tokens if (name := self.vocabulary.controls.get(token))]

@@ -84,7 +84,7 @@ def plan_for(
         specs["calls"] = GrammarSpec(callable, whitespace, False, parallel)
     constraints = {key: _constraint(spec, syntax.form, vocabulary) for key, spec in specs.items()}
     if texts:
-        constraints = {key: c.copying(bind(c.grammar, texts)) for key, c in constraints.items()}
+        constraints = {key: c.bound_to(bind(c.grammar, texts)) for key, c in constraints.items()}
     chat = Chat([], [{}] if tools else [], tools or "none", parallel)
     structure = output_structures.answer_structure(
         chat, syntax, *(key if key in specs else None for key in ("document", "calls"))
@@ -110,7 +110,7 @@ def plan_for(
 @cache
 def _constraint(spec, form, vocabulary):
     grammar = pickle.loads(compile_spec("", spec).grammar)
-    return constraint_for(written_as(grammar, form) if grammar.most_calls else grammar, vocabulary)
+    return constraint_for(written_as(grammar, form) if grammar.max_calls else grammar, vocabulary)
 
 
 def run(plan, model, on_step=lambda sequence, choice: None):
@@ -157,7 +157,7 @@ def reported(plan, tokens, start=0):
 def _sampled(matcher, wishes, vocabulary):
     mask = matcher.mask()
     top = tuple((t, log(p)) for t, p in sorted(wishes.items(), key=lambda each: -each[1]))
-    first_allowed = bitmask.first_tokens(vocabulary.table(MaskPool).bits_of(mask), 1)
+    first_allowed = bitmask.first_tokens(vocabulary.cached(MaskPool).bits_of(mask), 1)
     token = next(filter(mask.allows, chain(dict(top), vocabulary.end_tokens, first_allowed)))
     masked = tuple(each for each, _ in top if not mask.allows(each))
     first_choice = top[0][0] if top else token
@@ -178,7 +178,7 @@ def play(vocabulary, wish, *arguments, **options):
         t
         for part in wish
         for t in (
-            vocabulary.native.tokenize_str(part[0])
+            vocabulary.ll_tokenizer.tokenize_str(part[0])
             if isinstance(part, tuple)
             else vocabulary.encode(part)
         )

@@ -153,7 +153,7 @@ def test_the_schedulers_choices_share_one_limit_on_parser_time(monkeypatch):
 def test_a_choice_that_meets_the_item_limit_spares_its_siblings_the_work(monkeypatch):
     _, vocabulary = parts()
     grammar = request_for(Format("gbnf", AMBIGUOUS, "")).inline_grammars[0].grammar
-    store, meter, random = GrammarStore(vocabulary), metering.ParserMeter(2), Random(0)
+    store, meter, random = GrammarStore(vocabulary), metering.BackendMeter(2), Random(0)
     assert store.load("own", grammar).result(60)
     monkeypatch.setattr(metering, "thread_time", lambda: 0)
     reply = ReplyParams("", document_structure("own"))

@@ -17,7 +17,6 @@ from benchmarks.servers import ROOT
 HOME = ROOT / "deployments" / "serve_internals"
 # `processors` may not import Ray at all, which the test of the layers checks.
 OUTSIDE = [path for path in HOME.parent.rglob("*.py") if HOME not in path.parents]
-OUTSIDE.remove(ROOT / "deployments/cli/batch_service.py")  # It has yet to use `cluster_state`.
 
 # By class, what we patch, override or read, and the parameters with which it is called.
 DEPENDENCIES = {

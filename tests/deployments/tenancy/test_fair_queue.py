@@ -11,9 +11,9 @@ from ray.serve._private.replica import Replica
 from ray.serve.exceptions import BackPressureError
 
 from deployments.protocol.tenant import Tenant
-from deployments.serve_internals.reserved_slots import allow_reserved_slot, keep_reserve
+from deployments.serve_internals.reserved_slots import allow_reserved_slot, enforce_reserved_slots
 from deployments.tenancy import fair_queue
-from deployments.tenancy.request_context import VISIT, RequestContext
+from deployments.tenancy.request_context import REQUEST_CONTEXT, RequestContext
 from tests.deployments.routing.fleet import Fleet, request
 
 FLOOD, QUIET, OTHER = (Tenant(name, number) for number, name in enumerate("fqo"))
@@ -29,8 +29,8 @@ def in_a_loop(test):
 
 
 def send(fleet, tenant, times=1):
-    async def one(own_ahead):
-        VISIT.set(RequestContext(tenant, own_ahead))
+    async def one(tenant_ongoing_at_arrival):
+        REQUEST_CONTEXT.set(RequestContext(tenant, tenant_ongoing_at_arrival))
         return await fleet.send(request(tenant=tenant))
 
     return [asyncio.create_task(one(number)) for number in range(times)]
@@ -124,7 +124,7 @@ async def test_serve_is_shown_a_replica_without_its_reserve():
 @pytest.mark.parametrize(("ongoing", "accepted"), [(15, [1, 1]), (16, [0, 1]), (18, [0, 0])])
 def test_a_replica_keeps_its_reserve_from_unmarked_calls(monkeypatch, ongoing, accepted):
     monkeypatch.setattr(Replica, "_can_accept_request", Replica._can_accept_request)
-    keep_reserve(16)
+    enforce_reserved_slots(16)
     replica = Mock(get_num_ongoing_requests=lambda: ongoing, _is_replica_quiescing=lambda _: False)
     replica._semaphore.locked.return_value = ongoing >= 18
     calls = [RequestMetadata("1", "1"), RequestMetadata("2", "2")]

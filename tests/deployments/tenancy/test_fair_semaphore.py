@@ -2,13 +2,13 @@ import asyncio
 
 from deployments.protocol.tenant import Tenant
 from deployments.tenancy.fair_semaphore import FairSemaphore
-from deployments.tenancy.request_context import VISIT, RequestContext
+from deployments.tenancy.request_context import REQUEST_CONTEXT, RequestContext
 
 
-def line_up(turns, served, names):
+def line_up(semaphore, served, names):
     async def take(name):
-        VISIT.set(RequestContext(Tenant(name, ord(name))))
-        async with turns.take():
+        REQUEST_CONTEXT.set(RequestContext(Tenant(name, ord(name))))
+        async with semaphore.take():
             await asyncio.sleep(0)
             served.append(name)
 
@@ -26,14 +26,14 @@ def test_keys_alternate_however_long_their_lines():
 
 def test_no_turn_is_lost_with_one_who_leaves_before_it_or_as_it_comes():
     async def scenario():
-        turns, served = FairSemaphore(1), []
-        async with turns.take():
-            early, just_then, last = line_up(turns, served, "abc")
+        semaphore, served = FairSemaphore(1), []
+        async with semaphore.take():
+            early, just_then, last = line_up(semaphore, served, "abc")
             await asyncio.sleep(0)
             early.cancel()
         just_then.cancel()
         await asyncio.wait_for(last, 5)
-        await asyncio.wait_for(*line_up(turns, served, "d"), 5)
+        await asyncio.wait_for(*line_up(semaphore, served, "d"), 5)
         return served
 
     assert asyncio.run(scenario()) == ["c", "d"]
@@ -41,14 +41,14 @@ def test_no_turn_is_lost_with_one_who_leaves_before_it_or_as_it_comes():
 
 def test_a_key_at_its_own_limit_leaves_a_place_for_others():
     async def scenario():
-        turns, served = FairSemaphore(2, per_key=1), []
-        VISIT.set(RequestContext(Tenant("a", ord("a"))))
-        async with turns.take():
-            leaving, waiting, other = line_up(turns, served, "aab")
+        semaphore, served = FairSemaphore(2, per_tenant=1), []
+        REQUEST_CONTEXT.set(RequestContext(Tenant("a", ord("a"))))
+        async with semaphore.take():
+            leaving, waiting, other = line_up(semaphore, served, "aab")
             await other
             leaving.cancel()
             await asyncio.wait([leaving])
-            assert (served, turns.own_waiting) == (["b"], 1)
+            assert (served, semaphore.tenant_queue_len) == (["b"], 1)
         await waiting
         return served
 

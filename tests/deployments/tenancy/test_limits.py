@@ -31,17 +31,17 @@ class Cluster:
         self.now, self.calls = 1000.0, 0
         self.coordinator = RateLimitCoordinator(self.clock)
         self.replicas = [
-            limiter.Limiter({"a": Limits(**limits)}, self.settle, self.clock) for _ in range(size)
+            limiter.Limiter({"a": Limits(**limits)}, self.sync, self.clock) for _ in range(size)
         ]
 
     def clock(self):
         return self.now
 
-    async def settle(self, replica, reports):
+    async def sync(self, replica, reports):
         self.calls += 1
         if not self.coordinator:
             raise ConnectionError
-        return self.coordinator.settle(replica, reports)
+        return self.coordinator.sync(replica, reports)
 
     async def rest(self, seconds=0):
         for _ in range(10):
@@ -104,13 +104,13 @@ async def test_a_burst_gets_one_minutes_requests_of_the_whole_service(size, plac
 def test_a_lease_goes_to_another_only_once_its_holder_has_heard_of_the_loss(limit, leased):
     coordinator, limits = RateLimitCoordinator(lambda: 0), Limits(**{limit: 6})
 
-    def settle(replica, waiting):
+    def sync(replica, waiting):
         report = UsageReport(limits, 0, 0, 0, waiting, RateDebt(), False)
-        return getattr(coordinator.settle(replica, {"a": report})["a"], leased)
+        return getattr(coordinator.sync(replica, {"a": report})["a"], leased)
 
-    assert [settle("x", 0), settle("y", 9)] == [6, 0]
-    assert [settle("x", 0), settle("y", 9)] == [0, 0]
-    assert [settle("x", 0), settle("y", 9)] == [0, 6]
+    assert [sync("x", 0), sync("y", 9)] == [6, 0]
+    assert [sync("x", 0), sync("y", 9)] == [0, 0]
+    assert [sync("x", 0), sync("y", 9)] == [0, 6]
 
 
 @SIZES

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from processors import compile_object
 from processors.backends.json_machine import json_machine
 from processors.backends.json_tables import JsonTables
-from processors.schema.layout import MAX_DEPTH, MAX_GAP
+from processors.schema.layout import MAX_DEPTH, MAX_WHITESPACE_CHARS
 from processors.tokens import bitmask
 from tests.driving import after, passes, sample, strict_loads, text_of
 
@@ -100,7 +100,7 @@ def test_refuses(text):
 
 def test_bounds_whitespace_digits_and_depth():
     for excess in (0, 1):
-        assert accepts("flexible", b"{" + b" " * (MAX_GAP + excess) + b"}") != excess
+        assert accepts("flexible", b"{" + b" " * (MAX_WHITESPACE_CHARS + excess) + b"}") != excess
         assert accepts("spaced", b'{"a": ' + b"7" * (40 + excess) + b"}") != excess
         depth = MAX_DEPTH - 1 + excess
         assert accepts("spaced", b'{"a": ' + b"[" * depth + b"]" * depth + b"}") != excess
@@ -119,7 +119,7 @@ def test_bounds_whitespace_digits_and_depth():
     ],
 )
 def test_tables_agree_with_running_every_token(vocabulary, head):
-    tables = vocabulary.table(JsonTables, "spaced")
+    tables = vocabulary.cached(JsonTables, "spaced")
     here = tables.machine.run(tables.machine.start, head)
     expected = [bool(text and tables.machine.run(here, text)) for text in vocabulary.tokens]
     assert np.array_equal(bitmask.unpack(tables.mask(here), vocabulary.size), expected)

@@ -92,12 +92,12 @@ def test_a_follower_that_asks_for_no_masks_learns_of_the_closing(vocabulary):
 def test_keys_that_open_an_object_share_the_search_for_its_ending(vocabulary, key_order):
     schema = {"properties": {f"p{i}": INTEGER for i in range(50)}, "type": "object"}
     schema["required"] = list(schema["properties"])
-    walker = compile_schema(schema, vocabulary, extra_keys=True, key_order=key_order).walker
-    search, efforts = EndingSearch(walker), []
+    parser = compile_schema(schema, vocabulary, extra_keys=True, key_order=key_order).parser
+    search, efforts = EndingSearch(parser), []
     for start in (b'{"one', b'{"two'):
-        ending = search.ending(walker.walk(walker.start, start))
+        ending = search.ending(parser.parse(parser.start, start))
         assert is_valid(schema, (start + ending.text).decode())
-        efforts.append(search.effort)
+        efforts.append(search.fuel_used)
     assert efforts[1] - efforts[0] < 15 < 100 < efforts[0]
 
 
@@ -124,13 +124,13 @@ def test_tokens_that_are_alike_leave_endings_of_one_length(vocabulary):
         "type": "object",
     }
     constraint = compile_schema(schema, vocabulary, extra_keys=True)
-    walker, texts, shared = constraint.walker, vocabulary.tokens, 0
+    parser, texts, shared = constraint.parser, vocabulary.tokens, 0
     for text in ("{", '{"a', '{"x\\', '{"a": "', '{"x1": 1', '{"abd": ["ab", "a'):
         matcher = after(constraint, text)
-        position, search = matcher.position, EndingSearch(walker)
+        position, search = matcher.position, EndingSearch(parser)
         allowed = matcher.allowed().nonzero()[0][:1500]
-        for tokens, _ in TokenGrouper(walker, position).groups(allowed, texts):
-            endings = (search.ending(walker.walk(position, texts[token])) for token in tokens)
+        for tokens, _ in TokenGrouper(parser, position).groups(allowed, texts):
+            endings = (search.ending(parser.parse(position, texts[token])) for token in tokens)
             assert len({len(ending.text) for ending in endings}) == 1
             shared += len(tokens) - 1
     assert shared > 1000
@@ -185,7 +185,7 @@ def test_a_token_of_many_steps_cannot_leap_past_the_budget():
     nested = {"type": "array", "prefixItems": [{"$ref": "#"}, {"const": "x" * 60}]}
     schema = {"anyOf": [{"const": []}, nested | {"minItems": 2}]}
     constraint = compile_schema(schema, vocabulary, whitespace="compact")
-    [leap] = vocabulary.spelled(b"[[[[")
+    [leap] = vocabulary.tokens_equal_to(b"[[[[")
     budget = constraint.smallest_budget + safety_margin_tokens(constraint.grammar)
     assert not constraint.start(budget).allowed()[leap]
     assert constraint.start(2 * budget).allowed()[leap]

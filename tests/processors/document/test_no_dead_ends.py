@@ -44,17 +44,17 @@ def check_walk(seed, schema, constraint, has_budget):
 
 def check_masks(seed, schema, constraint):
     """Guards skip most tokens, and share verdicts. Here each token gets a whole search."""
-    vocabulary, walker, random = constraint.vocabulary, constraint.walker, Random(seed)
+    vocabulary, parser, random = constraint.vocabulary, constraint.parser, Random(seed)
     matcher, backend, text = constraint.start(), constraint.new_backend(), b""
-    grammatical = np.empty(vocabulary.words, np.uint32)
+    grammatical = np.empty(vocabulary.mask_words, np.uint32)
     while not matcher.is_over and len(text) < 40:
         allowed = matcher.allowed()
         backend.fill(grammatical)
         tokens = [t for t in bitmask.tokens_in(grammatical) if vocabulary.tokens[t]]
         longer = [t for t in tokens if len(vocabulary.tokens[t]) > 1]
         for token in longer + random.sample(tokens, min(len(tokens), 12)):
-            after = walker.walk(matcher.position, vocabulary.tokens[token])
-            has_ending = bool(after and EndingSearch(walker).ending(after))
+            after = parser.parse(matcher.position, vocabulary.tokens[token])
+            has_ending = bool(after and EndingSearch(parser).ending(after))
             assert allowed[token] == has_ending, (seed, schema, text, vocabulary.tokens[token])
         liked = [token for token in longer if allowed[token]]
         token = random.choice(liked if liked and random.random() < 0.8 else allowed.nonzero()[0])

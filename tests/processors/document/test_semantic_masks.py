@@ -99,7 +99,7 @@ def test_a_guard_whose_work_is_spent_still_leads_to_a_valid_number(vocabulary, m
     schema = INTEGER | {"multipleOf": 97, "minimum": 1000, "maximum": 9999}
     constraint = compile_schema(schema, vocabulary)
     unhurried = after(constraint, "1").allowed().sum()
-    monkeypatch.setattr(semantic_masks, "MAX_EFFORT", 0)
+    monkeypatch.setattr(semantic_masks, "MAX_STEP_FUEL", 0)
     constraint = compile_schema(schema, vocabulary)
     assert after(constraint, "1").allowed().sum() == 1 < unhurried
     tokens, _ = sample(constraint, 0, 10)
@@ -107,7 +107,7 @@ def test_a_guard_whose_work_is_spent_still_leads_to_a_valid_number(vocabulary, m
 
 
 def allows(constraint, text, token):
-    [number] = constraint.vocabulary.spelled(token.encode())
+    [number] = constraint.vocabulary.tokens_equal_to(token.encode())
     return bool(after(constraint, text).allowed()[number])
 
 
@@ -180,9 +180,9 @@ def test_a_ranking_of_200_takes_each_value_once(vocabulary):
     values = [f"x item {index}" for index in range(200)]
     schema = record(a=array({"enum": values}, minItems=200, maxItems=200, uniqueItems=True))
     constraint = compile_schema(schema, vocabulary)
-    search = EndingSearch(constraint.walker)
-    assert is_valid(schema, search.ending(constraint.walker.start).text.decode())
-    assert search.effort < 5 * len(values)
+    search = EndingSearch(constraint.parser)
+    assert is_valid(schema, search.ending(constraint.parser.start).text.decode())
+    assert search.fuel_used < 5 * len(values)
     Random(0).shuffle(values)
     assert passes(constraint, json.dumps({"a": values}))
     assert not passes(constraint, json.dumps({"a": [*values[:-1], values[0]]}))

@@ -81,9 +81,13 @@ def test_between_tags_no_lexeme_swallows_the_closing_one():
     alphabet = "a</"
     for text, rules, texts, _ in cases(alphabet, "lark", range(SEEDS)):
         if isinstance(strings := string_of(rules), lark_lowering.Embedded):
-            sheet = lark_lowering.LarkBuilder()
-            sheet.define("start", [strings.write(sheet, word("<a>"), lambda t: t, word("</a>"))])
-            found = {t for t in all_texts(alphabet, LONGEST) if accepts(sheet.text, f"<a>{t}</a>")}
+            builder = lark_lowering.LarkBuilder()
+            builder.define(
+                "start", [strings.write(builder, word("<a>"), lambda t: t, word("</a>"))]
+            )
+            found = {
+                t for t in all_texts(alphabet, LONGEST) if accepts(builder.text, f"<a>{t}</a>")
+            }
             assert found == texts, text
 
 

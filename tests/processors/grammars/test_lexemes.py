@@ -57,7 +57,10 @@ def test_where_a_word_could_end_after_any_letter_words_stay_whole():
 
 def test_a_reply_whose_masks_would_hold_up_the_batch_is_given_up(vocabulary):
     grammar = rules_grammar(rules_of('root ::= root root | .{1,50} | "(" root ")"', "gbnf"))
-    matcher, mask = Constraint(grammar, vocabulary).start(), np.empty(vocabulary.words, np.uint32)
+    matcher, mask = (
+        Constraint(grammar, vocabulary).start(),
+        np.empty(vocabulary.mask_words, np.uint32),
+    )
     with pytest.raises(MatchError, match="100,000 parser items for one token"):
         for token in vocabulary.encode("(some words"):
             matcher.fill(mask)

@@ -11,7 +11,7 @@ import torch
 
 from processors.masking import step_masks
 from processors.masking.device import DeviceMasker
-from processors.masking.step_masks import BatchShape, MaskIds
+from processors.masking.step_masks import BatchShape, MaskIdAllocator
 from processors.masking.token_mask import TokenMask
 from processors.tokens import bitmask
 
@@ -58,7 +58,9 @@ def test_kernel_changes_exactly_the_banned_logits(new_masker, size):
     random, shape = np.random.default_rng(size), BatchShape(4, 3, size)
     first, second, masker = random_mask(random, size), random_mask(random, size), new_masker(shape)
     lowest, highest = TokenMask(only_token=0), TokenMask(only_token=size - 1)
-    step = MaskIds(shape).encode(["a", "b"], [[first, highest], [lowest, second, first]], [])
+    step = MaskIdAllocator(shape).encode(
+        ["a", "b"], [[first, highest], [lowest, second, first]], []
+    )
     masker.begin_step(step, {"a": 3, "b": 0, "free": 1})
     rows = {(1, 0): None, (3, 0): first, (3, 1): highest, (3, 2): None}
     rows |= {(0, 0): lowest, (0, 1): second, (0, 2): first}
@@ -73,7 +75,7 @@ def test_kernel_changes_exactly_the_banned_logits(new_masker, size):
 def test_kernel_gives_the_first_choice_and_the_probability_that_it_removed(new_masker, size):
     random, shape = np.random.default_rng(size), BatchShape(3, 2, size)
     masks, masker = [random_mask(random, size), TokenMask(only_token=5)], new_masker(shape)
-    step = MaskIds(shape).encode(["quiet", "asks"], [masks, masks], [1])
+    step = MaskIdAllocator(shape).encode(["quiet", "asks"], [masks, masks], [1])
     masker.begin_step(step, {"quiet": 0, "asks": 2})
     logits = torch.tensor(random.normal(size=(3, size)) * 4 + 90, dtype=torch.float32)
     logits[1, size - 2], logits[2, : size // 2] = 120, -torch.inf
@@ -92,7 +94,7 @@ def test_kernel_finds_each_mask_after_others_have_taken_its_place(new_masker, mo
     monkeypatch.setattr(step_masks, "SPARE_MASKS", 1)
     shape, random = BatchShape(3, 1, 128), Random(0)
     masks = [random_mask(np.random.default_rng(seed), 128 + 40) for seed in range(7)]
-    ids, masker, uploads = MaskIds(shape), new_masker(shape), 0
+    ids, masker, uploads = MaskIdAllocator(shape), new_masker(shape), 0
     for _ in range(20):
         chosen = random.choices(masks, k=3)
         step = ids.encode(list("abc"), [[mask] for mask in chosen], [])
@@ -104,7 +106,7 @@ def test_kernel_finds_each_mask_after_others_have_taken_its_place(new_masker, mo
 
 
 def test_a_step_uploads_only_the_masks_that_are_new():
-    ids, random = MaskIds(BatchShape(4, 1, 128)), np.random.default_rng(0)
+    ids, random = MaskIdAllocator(BatchShape(4, 1, 128)), np.random.default_rng(0)
     old, new, forced = random_mask(random, 128), random_mask(random, 128), TokenMask(only_token=3)
     assert len(ids.encode(list("ab"), [[old], [old]], []).new_masks) == 1
     step = ids.encode(list("abc"), [[old], [new], [forced]], [])

@@ -39,7 +39,7 @@ class Uncached:
         self._backend, self._position, self._run = constraint.new_backend(), source.start(), ()
 
     def view(self):
-        status, mask = self._backend.status(), np.zeros(self._vocabulary.words, np.uint32)
+        status, mask = self._backend.status(), np.zeros(self._vocabulary.mask_words, np.uint32)
         self._run = self._run or status.forced
         if self._run:
             bitmask.allow(mask, self._run[:1])
@@ -59,7 +59,7 @@ class Uncached:
 
 
 def view(matcher):
-    mask = np.empty(matcher.constraint.vocabulary.words, np.uint32)
+    mask = np.empty(matcher.constraint.vocabulary.mask_words, np.uint32)
     matcher.fill(mask)
     return mask.tobytes(), matcher.forced(), matcher.is_whole, matcher.is_over
 
@@ -71,7 +71,7 @@ def _punctuation(vocabulary):
 def draw(random, matcher):
     """Mostly from a few tokens, so that walks meet in the same states by different paths."""
     vocabulary, mask = matcher.constraint.vocabulary, np.frombuffer(view(matcher)[0], np.uint32)
-    liked = mask & vocabulary.table(_punctuation)
+    liked = mask & vocabulary.cached(_punctuation)
     tokens = bitmask.first_tokens(liked if liked.any() and random.random() < 0.5 else mask, 400)
     return random.choice(tokens[:8] if random.random() < 0.6 else tokens)
 
@@ -87,10 +87,10 @@ def check_walks(constraint, walks=8, length=40):
             for _ in range(random.randrange(3)):
                 matcher.advance(draw(random, matcher))
             restore()
-            assert view(matcher) == uncached.view(), constraint.vocabulary.shown(tokens)
+            assert view(matcher) == uncached.view(), constraint.vocabulary.decode(tokens)
             tokens.append(draw(random, matcher))
             matcher.advance(tokens[-1])
-            assert tokens[-1] in ends or matcher.latest == uncached.advance(tokens[-1])
+            assert tokens[-1] in ends or matcher.last_json == uncached.advance(tokens[-1])
     return matcher
 
 
@@ -181,7 +181,7 @@ def test_equal_masks_are_one_object_for_as_long_as_a_table_holds_it(vocabulary):
     bits = first.mask().bits.tobytes()
     del first, second
     gc.collect()
-    assert bits not in vocabulary.table(MaskPool)._by_bits
+    assert bits not in vocabulary.cached(MaskPool)._by_bits
 
 
 def test_threads_may_share_a_table_that_is_being_evicted(vocabulary, monkeypatch):

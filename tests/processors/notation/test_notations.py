@@ -157,7 +157,7 @@ def test_a_closing_tag_repeats_its_key():
 def test_a_verbatim_string_is_a_piece_of_the_text(family):
     schema = json.dumps(record(quote={"type": "string", "x-verbatim": True}, n=INTEGER))
     base = constraint_of(family, schema, marked_vocabulary())
-    bound = base.copying(bind(base.grammar, ['She said "it\'s\nlate" and left.']))
+    bound = base.bound_to(bind(base.grammar, ['She said "it\'s\nlate" and left.']))
     assert passes(bound, {"quote": 'said "it\'s\nlate" and', "n": 1})
     assert not passes(bound, {"quote": "said\nlate", "n": 1})
     assert not passes(bound, {"quote": "She went", "n": 1})
@@ -168,7 +168,7 @@ def test_random_copies_meet_no_dead_end(family):
     schema = record(a=STRING, n=INTEGER, b={"type": ["string", "integer"]}) | {"x-verbatim": True}
     base = constraint_of(family, json.dumps(schema), marked_vocabulary())
     text = "Ann is 31 and lives in Tromsø."
-    bound = base.copying(bind(base.grammar, [text]))
+    bound = base.bound_to(bind(base.grammar, [text]))
     for seed in range(4):
         tokens, matcher = sample(bound, seed, 900, liked=b"7-\\<\"'")
         (call,) = json.loads(b"".join(bound.texts_of(tokens)))
@@ -178,7 +178,7 @@ def test_random_copies_meet_no_dead_end(family):
 def test_a_bare_copy_cannot_start_with_a_digit_that_the_text_lacks():
     vocabulary, schema = marked_vocabulary(), json.dumps(record(a=STRING | {"x-verbatim": True}))
     base = constraint_of("qwen3_coder", schema, vocabulary)
-    matcher = base.copying(bind(base.grammar, ["Ann is 31."])).start()
+    matcher = base.bound_to(bind(base.grammar, ["Ann is 31."])).start()
     assert walk(matcher, vocabulary.encode("\n<function=f>\n<parameter=a>\n"))
     assert [each for each in "-137" if matcher.allowed()[vocabulary.encode(each)[0]]] == ["3"]
 
@@ -223,7 +223,7 @@ def test_fixed_text_is_forced_and_drafts_can_be_taken_back():
     restore()
     assert (matcher.allowed() == before).all()
     matcher.advance(*vocabulary.encode("lo"))
-    assert matcher.latest == b"lo"
+    assert matcher.last_json == b"lo"
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import re
 import pytest
 
 from processors import SchemaError, compile_schema
+from processors.regex.errors import UnsupportedPatternError
 from processors.regex.patterns import containing
-from processors.regex.syntax import UnsupportedPatternError, parse
+from processors.regex.syntax import parse
 from processors.schema.source.client_schema import ClientSchema
 from tests.driving import STRING, passes, record
 

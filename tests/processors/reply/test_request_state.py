@@ -35,7 +35,7 @@ def state_of(constraint, output=(), structure=None, key=""):
 def test_the_masks_of_drafts_and_of_runs_ahead_are_those_of_one_token_at_a_time(
     vocabulary, structure
 ):
-    constraint, pool = compile_schema(PERSON, vocabulary), vocabulary.table(MaskPool)
+    constraint, pool = compile_schema(PERSON, vocabulary), vocabulary.cached(MaskPool)
     for random in map(Random, range(6)):
         plain, tokens, masks = ReplyMatcher(structure, {"": constraint}, vocabulary), [], []
         while not plain.is_over and len(tokens) < 60:
@@ -69,7 +69,7 @@ def test_a_token_that_leaves_a_forced_run_ends_the_reply(vocabulary):
 def test_a_fault_of_ours_is_logged_with_its_traceback_and_without_its_message(vocabulary, caplog):
     with caplog.at_level(logging.ERROR):
         state = state_of(compile_object(vocabulary), key="a client's text")
-    assert state.has_crashed and state.masks(0) == [vocabulary.table(MaskPool).end_tokens]
+    assert state.has_crashed and state.masks(0) == [vocabulary.cached(MaskPool).end_tokens]
     assert "KeyError" in caplog.text and "request_state.py" in caplog.text
     assert "client's text" not in caplog.text
 
@@ -84,7 +84,7 @@ def test_a_fault_at_a_draft_ends_the_reply_only_if_the_draft_is_accepted(vocabul
             raise MatchError("a limit")
 
     monkeypatch.setattr(Matcher, "advance", failing)
-    (inside,), ends = state.masks(len(head)), vocabulary.table(MaskPool).end_tokens
+    (inside,), ends = state.masks(len(head)), vocabulary.cached(MaskPool).end_tokens
     assert state.masks(len(head), drafts) == [inside, inside, ends]
     assert state.masks(len(head)) == [inside] and not state.is_over
     state.follow(len(head), drafts)

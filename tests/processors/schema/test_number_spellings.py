@@ -137,7 +137,7 @@ def test_the_search_for_a_multiple_finds_a_shortest_one():
 def test_a_large_step_takes_little_search(kind, step, start):
     rest = both(kind, numbers.multiples(Decimal(step))).after(start)
     assert Fraction(start + search.shortest(rest)) % Fraction(step) == 0
-    assert search.effort(rest) < 3000
+    assert search.fuel_needed(rest) < 3000
 
 
 @pytest.mark.parametrize("rules", [{}, {"multipleOf": 0.01}, {"maximum": 5}])

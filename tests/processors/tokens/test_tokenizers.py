@@ -82,7 +82,7 @@ def test_a_familys_markers_are_control_tokens(any_tokenizer, any_vocabulary):
     for marker in ["[TOOL_CALLS]", "[INST]"] if is_mistrals else MARKERS:
         (token,) = any_vocabulary.encode(marker)
         assert any_vocabulary.controls[token] == marker
-        assert (token in any_vocabulary.silent) == is_mistrals
+        assert (token in any_vocabulary.hidden_controls) == is_mistrals
 
 
 def test_a_tokenizer_that_does_not_tell_its_bytes_is_refused_by_name():

@@ -27,7 +27,7 @@ TEXTS = [
 
 def bound(vocabulary, schema, texts=TEXTS, **options):
     constraint = compile_schema(schema, vocabulary, **options)
-    return constraint.copying(bind(constraint.grammar, texts))
+    return constraint.bound_to(bind(constraint.grammar, texts))
 
 
 def allows(constraint, value):

@@ -30,11 +30,11 @@ from benchmarks.servers import SMALL_MODEL
 from benchmarks.step_loop import StepLoop
 from processors import compile_schema
 from processors.reply.matcher import ReplyMatcher
-from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.params import EXTRA_ARGS_KEY, ReplyParams
 from processors.reply.structure import document_structure
 from processors.vllm import patches, setup
-from processors.vllm.grammar_store import GrammarStore, vocabulary_of
-from processors.vllm.logits_processor_v2 import JsonLogitsProcessor
+from processors.vllm.grammar_store import GrammarStore, load_vocabulary
+from processors.vllm.logits_processor_v2 import MaskLogitsProcessorV2
 
 BLOCK, WINDOW, CONTEXT = 4, 10, 512
 NEVER_ALLOWED = 1  # a control token, which the model prefers to all others in a document
@@ -54,7 +54,7 @@ def base_config():
 
 @cache
 def store():
-    return GrammarStore(vocabulary_of(base_config().model_config))
+    return GrammarStore(load_vocabulary(base_config().model_config))
 
 
 def _group(kind, is_cached):
@@ -154,7 +154,7 @@ class Runner:
             draft_tokens=torch.zeros((slots, drafts), dtype=torch.int64),
             prefill_len=_HostTensor(slots),
         )
-        self.processor = JsonLogitsProcessor(config, self.req_states)
+        self.processor = MaskLogitsProcessorV2(config, self.req_states)
         counts = torch.zeros((slots, store().vocabulary.size), dtype=torch.int32)
         penalties = SimpleNamespace(use_penalty=np.ones(slots, bool), output_bin_counts=counts)
         self.sampler = SimpleNamespace(
@@ -351,7 +351,7 @@ class Engine:
         init_none_hash(sha256)
         with (
             patch.dict(os.environ, VLLM_USE_V2_MODEL_RUNNER="1"),
-            patch.multiple(setup, vocabulary_of=lambda _: None, GrammarStore=lambda _: store()),
+            patch.multiple(setup, load_vocabulary=lambda _: None, GrammarStore=lambda _: store()),
         ):
             setup.attach(config)
             self.scheduler = limits.get_scheduler_cls()(
@@ -367,7 +367,7 @@ class Engine:
         self._loop = StepLoop(self.scheduler, self.runner)
 
     def add(self, job):
-        extra_args = {ARGUMENT: job.reply} if job.reply else None
+        extra_args = {EXTRA_ARGS_KEY: job.reply} if job.reply else None
         params = SamplingParams(max_tokens=job.max_tokens, extra_args=extra_args)
         params.update_from_generation_config({}, store().vocabulary.end_tokens[0])
         self.jobs[job.name] = job

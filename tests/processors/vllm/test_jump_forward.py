@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from processors.vllm.messages import FORCED_RUNS
+from processors.vllm.messages import FORCED_RUNS_ATTRIBUTE
 from tests.driving import BOOLEAN, INTEGER, STRING, array, record
 from tests.processors.vllm.simulation import BLOCK, NEVER_ALLOWED, Engine, Job, document_job, store
 
@@ -109,7 +109,7 @@ def test_a_jump_sends_the_workers_only_its_run_however_long_the_prompt(is_async)
         engine.run()
         first, *later = engine.runner.steps
         assert first.scheduled_new_reqs and not any(step.scheduled_new_reqs for step in later)
-        return [run.tokens for step in later for run in getattr(step, FORCED_RUNS, ())]
+        return [run.tokens for step in later for run in getattr(step, FORCED_RUNS_ATTRIBUTE, ())]
 
     assert sent(3) == sent(300) and len(sent(3)) > 5
 

@@ -1,7 +1,7 @@
 from copy import deepcopy
 from types import SimpleNamespace
 
-from processors.vllm.jump_policy import JumpCandidate, JumpPolicy, capture_room_for_jumps
+from processors.vllm.jump_policy import JumpCandidate, JumpPolicy, add_graph_sizes_for_jumps
 from tests.processors.vllm.simulation import Engine, base_config
 from tests.processors.vllm.test_jump_forward import job_of
 
@@ -43,11 +43,11 @@ def test_layers_that_take_a_jump_as_a_prefill_need_more_of_them():
 
 def test_larger_graphs_are_captured_only_where_there_are_graphs():
     config = deepcopy(base_config())
-    capture_room_for_jumps(config)
+    add_graph_sizes_for_jumps(config)
     assert not config.compilation_config.cudagraph_capture_sizes
     config.scheduler_config.max_num_seqs, config.scheduler_config.max_num_batched_tokens = 48, 8192
     config.compilation_config.cudagraph_capture_sizes = [1, 8, 96]
-    capture_room_for_jumps(config)
+    add_graph_sizes_for_jumps(config)
     assert config.compilation_config.cudagraph_capture_sizes == [1, 8, 96, 128, 192, 256, 320, 384]
     assert config.compilation_config.max_cudagraph_capture_size == 384
 

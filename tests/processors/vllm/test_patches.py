@@ -27,7 +27,7 @@ from processors.reply.tokens import (
     TokenLogprobs,
     TokenReport,
 )
-from processors.vllm.messages import FORCED_RUNS, CoreOutputsWithUpdates, ForcedRun
+from processors.vllm.messages import FORCED_RUNS_ATTRIBUTE, CoreOutputsWithUpdates, ForcedRun
 from tests.processors.vllm.simulation import CONTEXT, Runner, base_config
 
 
@@ -84,7 +84,9 @@ def test_a_run_continues_its_requests_mrope_positions_and_touches_no_others(runn
     )
     runner.req_states.req_id_to_index |= {"text": 0, "image": 2}
     step = SchedulerOutput.make_empty()
-    setattr(step, FORCED_RUNS, [ForcedRun("image", 50, [7, 8]), ForcedRun("text", 4, [9])])
+    setattr(
+        step, FORCED_RUNS_ATTRIBUTE, [ForcedRun("image", 50, [7, 8]), ForcedRun("text", 4, [9])]
+    )
     runner.add_requests(step)
     expected = torch.zeros_like(positions)
     expected[0:3, 4], expected[6:9, 50], expected[6:9, 51] = 4, 30, 31

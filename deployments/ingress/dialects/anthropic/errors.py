@@ -19,7 +19,7 @@ _TYPES: dict[int, ErrorType] = {  # Any other status is an `invalid_request_erro
 }
 
 
-def is_anthropics(path: str, headers: Headers) -> bool:
+def is_anthropic_request(path: str, headers: Headers) -> bool:
     """Whether a request is in this dialect. `/v1/models` is a route of OpenAI's too."""
     return path.startswith("/v1/messages") or (
         path.startswith("/v1/models") and "anthropic-version" in headers

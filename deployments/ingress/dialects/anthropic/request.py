@@ -28,7 +28,7 @@ from deployments.ingress.dialects.common.request import MAX_STOPS, Budget, Count
 from deployments.ingress.dialects.common.tools import MAX_TOOLS, ToolChoice, ToolMode
 from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Items, inert, refuse, refused
+from deployments.protocol.fields import Items, no_effect, refuse, refused
 from deployments.protocol.requests import Chat, Format, GenerateRequest, Tool, ValidatedRequest
 
 _SEND_ALL = "send the whole conversation each time"
@@ -81,8 +81,8 @@ class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
     """The older name of `output_config.format`."""
     stop_sequences: Annotated[Items[Stop], Field(max_length=MAX_STOPS)] | None = None
     """Strings that end prose. They fire neither in a document nor in thinking."""
-    metadata: dict[str, Any] | None = inert()
-    cache_control: dict[str, Any] | None = inert()
+    metadata: dict[str, Any] | None = no_effect()
+    cache_control: dict[str, Any] | None = no_effect()
     context_management: dict[str, Any] | None = Field(
         None, description="Accepted. No edit is applied: the model sees the whole conversation."
     )
@@ -116,7 +116,7 @@ class CountTokensRequest(ConversationFields, ForwardCompatibleModel):
             stream=self.stream,
             prompt_param="messages",
             budget_param="max_tokens",
-            fits_budget=True,
+            budget_may_shrink=True,
         )
         return self._task(generation, self.format(), tools)
 

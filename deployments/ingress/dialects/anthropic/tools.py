@@ -6,8 +6,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from deployments.ingress.dialects.anthropic.forward_compatible import ForwardCompatibleModel
-from deployments.ingress.dialects.common.tools import Offer, ToolName
-from deployments.protocol.fields import Items, inert, refuse
+from deployments.ingress.dialects.common.tools import OfferedTool, ToolName
+from deployments.protocol.fields import Items, no_effect, refuse
 from processors.errors import show
 
 
@@ -25,8 +25,8 @@ class MessagesTool(ForwardCompatibleModel):
     defer_loading: bool = False
     """Keep the tool from the model until a `tool_reference` or a `tool_addition` names it."""
     strict: bool | None = Field(None, description="Accepted. Every schema is enforced.")
-    cache_control: dict[str, Any] | None = inert()
-    eager_input_streaming: bool | None = inert()
+    cache_control: dict[str, Any] | None = no_effect()
+    eager_input_streaming: bool | None = no_effect()
 
     @classmethod
     def check_shape(cls, data: dict[str, Any]) -> None:
@@ -35,11 +35,11 @@ class MessagesTool(ForwardCompatibleModel):
             refuse("unsupported_parameter", rule, "type")
         super().check_shape(data)
 
-    def offer(self, path: str) -> Offer:
+    def offer(self, path: str) -> OfferedTool:
         examples = (json.dumps(each, ensure_ascii=False) for each in self.input_examples or ())
         lines = [self.description, *(f"Example input: {each}" for each in examples)]
         description = "\n".join(lines)
-        return Offer(self.name, description, self.input_schema, path, f"{path}.input_schema")
+        return OfferedTool(self.name, description, self.input_schema, path, f"{path}.input_schema")
 
 
 class MessagesToolChoice(ForwardCompatibleModel):

@@ -11,12 +11,12 @@ from deployments.ingress.dialects.anthropic import reply_types
 from deployments.ingress.dialects.anthropic.errors import error_body
 from deployments.ingress.dialects.anthropic.request import MessagesRequest
 from deployments.ingress.dialects.anthropic.signatures import signature
-from deployments.ingress.dialects.common.writer import Writer, frame
+from deployments.ingress.dialects.common.writer import ReplyWriter, frame
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Delta, Reasoning, Text, Transcript
 
 
-class MessageWriter(Writer):
+class MessageWriter(ReplyWriter):
     """A stream's blocks come one after another, and clients act on each as it stops.
 
     So the first call stays open until the final check, and what follows it is held until then.

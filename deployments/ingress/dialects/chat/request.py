@@ -19,11 +19,18 @@ from deployments.ingress.dialects.common.conversation import (
     Verbosity,
 )
 from deployments.ingress.dialects.common.request import CompletionFields, Count, TopLogprobs
-from deployments.ingress.dialects.common.tools import MAX_TOOLS, Offer, ToolMode
+from deployments.ingress.dialects.common.tools import MAX_TOOLS, OfferedTool, ToolMode
 from deployments.ingress.dialects.common.vllm_fields import OPERATORS_OWN
 from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Items, LenientModel, RequestModel, inert, refuse, refused
+from deployments.protocol.fields import (
+    Items,
+    LenientModel,
+    RequestModel,
+    no_effect,
+    refuse,
+    refused,
+)
 from deployments.protocol.requests import Chat, ValidatedRequest
 
 _TEXT_ONLY = "only text is generated"
@@ -101,7 +108,7 @@ class ChatRequest(CompletionFields, ConversationFields):
     """The reply goes on from the last message, which is left open."""
     documents: Items[Annotated[dict[str, str], Field(fail_fast=True)]] | None = None
     """Passed to the chat template."""
-    prediction: dict[str, Any] | None = inert()
+    prediction: dict[str, Any] | None = no_effect()
     verbosity: Verbosity | None = Field(None, description=VERBOSITY)
     modalities: Any = refused(_TEXT_ONLY, but=["text"])
     audio: Any = refused(_TEXT_ONLY)
@@ -117,7 +124,7 @@ class ChatRequest(CompletionFields, ConversationFields):
         return list(adapt_messages(body.get("messages")))
 
     @cached_property
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[OfferedTool]:
         return [tool.offer(f"tools[{index}]") for index, tool in enumerate(self.tools or ())]
 
     def task(self, sent_as: dict[str, str]) -> ValidatedRequest:

@@ -8,7 +8,7 @@ from deployments.ingress.dialects.common.tools import (
     MAX_TOOLS,
     Function,
     InputGrammar,
-    Offer,
+    OfferedTool,
     ToolChoice,
     ToolMode,
     ToolName,
@@ -52,7 +52,7 @@ class Custom(RequestModel):
     format: ChatInputFormat | None = None
     """What its input must be. By default, any text."""
 
-    def offer(self, path: str) -> Offer:
+    def offer(self, path: str) -> OfferedTool:
         grammar = self.format.grammar if self.format else None
         return custom_offer(self.name, self.description, grammar, path)
 
@@ -69,7 +69,7 @@ class ChatTool(RequestModel):
     def check_shape(cls, data: dict[str, Any]) -> None:
         _check_wrapper(data, "function", "custom")
 
-    def offer(self, path: str) -> Offer:
+    def offer(self, path: str) -> OfferedTool:
         tool = self.function or self.custom
         assert tool
         return tool.offer(f"{path}.{self.type}")

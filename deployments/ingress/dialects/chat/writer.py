@@ -10,7 +10,7 @@ from deployments.ingress.dialects.common.completion_writer import (
     ContentDelta,
     empty_choice,
 )
-from deployments.ingress.dialects.common.tools import Offer, arguments_reader
+from deployments.ingress.dialects.common.tools import OfferedTool, arguments_reader
 from deployments.ingress.dialects.common.writer import (
     token_logprob,
 )
@@ -30,7 +30,7 @@ from deployments.protocol.events import (
 class _CallWriter:
     """One call of a chat reply: its start, then the pieces of its arguments."""
 
-    def __init__(self, call_id: str, offer: Offer | None, name: str) -> None:
+    def __init__(self, call_id: str, offer: OfferedTool | None, name: str) -> None:
         self._id, self._name = call_id, name
         self._is_custom = bool(offer and offer.kind == "custom")
         self._read = arguments_reader(offer)

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.common.request import CompletionFields
 from deployments.ingress.dialects.common.writer import (
-    Writer,
+    ReplyWriter,
     encoded,
     frame,
     token_id_text,
@@ -28,7 +28,7 @@ from deployments.protocol.events import (
 ContentDelta = Text | Reasoning | CallStart | Arguments
 
 
-class CompletionWriter(Writer):
+class CompletionWriter(ReplyWriter):
     whole_object: str
     chunk_object: str
 

@@ -7,12 +7,12 @@ from pydantic import Field, PrivateAttr
 
 from deployments.ingress.dialects.common.request import MAX_TOKENS, Request
 from deployments.ingress.dialects.common.tools import (
-    Offer,
+    OfferedTool,
     ToolChoice,
     UnusableTool,
     enforced_tools,
 )
-from deployments.protocol.fields import inert
+from deployments.protocol.fields import no_effect
 from deployments.protocol.requests import Chat, Tool
 
 MAX_MESSAGES = 10_000
@@ -31,13 +31,13 @@ class ConversationFields(Request):
     """The most tokens of thinking, or -1 for no limit. It overrides the budget of an effort."""
     chat_template_kwargs: dict[str, Any] | None = None
     """Variables for the model's chat template, such as `enable_thinking`."""
-    metadata: Annotated[dict[str, str], Field(max_length=16, fail_fast=True)] | None = inert()
-    store: bool | None = inert()
-    service_tier: str | None = inert()
-    safety_identifier: str | None = inert()
-    prompt_cache_key: str | None = inert()
-    prompt_cache_retention: str | None = inert()
-    prompt_cache_options: dict[str, Any] | None = inert()
+    metadata: Annotated[dict[str, str], Field(max_length=16, fail_fast=True)] | None = no_effect()
+    store: bool | None = no_effect()
+    service_tier: str | None = no_effect()
+    safety_identifier: str | None = no_effect()
+    prompt_cache_key: str | None = no_effect()
+    prompt_cache_retention: str | None = no_effect()
+    prompt_cache_options: dict[str, Any] | None = no_effect()
 
     _unusable_tools: dict[str, UnusableTool] = PrivateAttr(default={})  # by their paths
 
@@ -49,8 +49,8 @@ class ConversationFields(Request):
         return path.partition(".")[0] in self._unusable_tools
 
     def _without_unusable(
-        self, offers: Sequence[Offer], choice: ToolChoice
-    ) -> tuple[list[Offer], ToolChoice]:
+        self, offers: Sequence[OfferedTool], choice: ToolChoice
+    ) -> tuple[list[OfferedTool], ToolChoice]:
         """Raises a tool's own error if the request forces that tool, or has no other."""
         usable = [offer for offer in offers if not self.is_left_out(offer.path)]
         usable_names, names = {offer.full_name for offer in usable}, choice.names
@@ -64,7 +64,7 @@ class ConversationFields(Request):
     def _conversation(
         self,
         messages: list[dict[str, Any]],
-        offers: Sequence[Offer],
+        offers: Sequence[OfferedTool],
         choice: ToolChoice,
         effort: Effort | None,
     ) -> tuple[Chat, tuple[Tool, ...]]:

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Items, RequestModel, inert, refuse, refused
+from deployments.protocol.fields import Items, RequestModel, no_effect, refuse, refused
 from deployments.protocol.requests import Format
-from processors.schema.source.client_schema import serialise
+from processors.schema.source.schema_text import serialise
 
 Schema = dict[str, Any] | bool
 Choices = Annotated[Items[str], Field(min_length=1)]
@@ -17,7 +17,7 @@ _USE_WHITESPACE = "use 'json_options.whitespace'"
 
 
 class NamedSchema(RequestModel):
-    name: str | None = inert()
+    name: str | None = no_effect()
     description: str | None = None
     """Shown to the model with the schema."""
     schema_: Schema = Field(alias="schema")
@@ -100,7 +100,7 @@ class FormatFields(RequestModel):
     """The older name of `structured_outputs.choice`."""
     guided_grammar: str | None = None
     """The older name of `structured_outputs.grammar`."""
-    guided_decoding_backend: str | None = inert()
+    guided_decoding_backend: str | None = no_effect()
     guided_whitespace_pattern: Any = refused(_USE_WHITESPACE)
     grammar: str | None = None
     """llama.cpp's way to give a [grammar](grammars.md), in GBNF. An empty one is none."""

@@ -15,7 +15,7 @@ from deployments.ingress.reply_size import check_repeated_prompts
 from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Items, RequestModel, inert, refuse
+from deployments.protocol.fields import Items, RequestModel, no_effect, refuse
 from deployments.protocol.options import JsonOptions
 from deployments.protocol.requests import (
     Chat,
@@ -45,7 +45,7 @@ class StreamOptions(RequestModel):
     """End the stream with a chunk that has the usage and no choices."""
     continuous_usage_stats: bool = False
     """With `include_usage`, every chunk has the usage so far."""
-    include_obfuscation: bool | None = inert()
+    include_obfuscation: bool | None = no_effect()
 
 
 class Request(RequestModel):
@@ -71,7 +71,7 @@ class Request(RequestModel):
     """Choice `i` samples with `seed + i`."""
     json_options: JsonOptions | None = None
     """How constrained text is generated."""
-    user: str | None = inert()
+    user: str | None = no_effect()
 
     async def recall(self, store: ResponseStoreClient) -> int:
         """Loads the stored items that the request names, before `task`. Returns their bytes."""

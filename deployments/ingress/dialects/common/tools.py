@@ -11,8 +11,8 @@ from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.fields import RequestModel, refuse
 from deployments.protocol.requests import Tool
 from processors.errors import show
-from processors.schema.source.client_schema import serialise
 from processors.schema.source.format_hints import with_format_hints
+from processors.schema.source.schema_text import serialise
 
 MAX_TOOLS = 512
 
@@ -29,7 +29,7 @@ def qualified(namespace: str | None, name: str) -> str:
     return f"{namespace}__{name}" if namespace else name
 
 
-class Offer(NamedTuple):
+class OfferedTool(NamedTuple):
     """A tool that the model is shown."""
 
     name: str
@@ -79,13 +79,13 @@ class ToolChoice(NamedTuple):
         return self.mode != "none" and (self.names is None or name in self.names)
 
 
-def check_count(offers: Sequence[Offer]) -> None:
+def check_count(offers: Sequence[OfferedTool]) -> None:
     if len(offers) > MAX_TOOLS:
         rule = f"a request may have {MAX_TOOLS} tools in all; got {len(offers)}"
         raise field_error("invalid_value", "tools", rule)
 
 
-def enforced_tools(offers: Sequence[Offer], choice: ToolChoice) -> tuple[Tool, ...]:
+def enforced_tools(offers: Sequence[OfferedTool], choice: ToolChoice) -> tuple[Tool, ...]:
     check_count(offers)
     tools: dict[str, Tool] = {}
     for offer in offers:
@@ -117,8 +117,10 @@ class Function(RequestModel):
     """A JSON Schema for the arguments. Without one, they are `{}`."""
     strict: bool | None = Field(None, description="Accepted. Every schema is enforced.")
 
-    def offer(self, path: str) -> Offer:
-        return Offer(self.name, self.description or "", self.parameters, path, f"{path}.parameters")
+    def offer(self, path: str) -> OfferedTool:
+        return OfferedTool(
+            self.name, self.description or "", self.parameters, path, f"{path}.parameters"
+        )
 
 
 class InputGrammar(RequestModel):
@@ -128,7 +130,9 @@ class InputGrammar(RequestModel):
     """The grammar or the regex. It is shown to the model too."""
 
 
-def custom_offer(name: str, description: str, grammar: InputGrammar | None, path: str) -> Offer:
+def custom_offer(
+    name: str, description: str, grammar: InputGrammar | None, path: str
+) -> OfferedTool:
     """Presents a custom tool, which takes text, as a function with one string argument."""
     text: dict[str, Any] = {"type": "string"}
     format_path, lark = f"{path}.format", None
@@ -143,7 +147,7 @@ def custom_offer(name: str, description: str, grammar: InputGrammar | None, path
         "required": ["input"],
         "additionalProperties": False,
     }
-    return Offer(name, description, parameters, path, format_path, "custom", lark)
+    return OfferedTool(name, description, parameters, path, format_path, "custom", lark)
 
 
 def _anchored(regex: str, path: str) -> str:
@@ -185,7 +189,7 @@ class CustomInput:
         return taken
 
 
-def arguments_reader(offer: Offer | None) -> Callable[[str], str]:
+def arguments_reader(offer: OfferedTool | None) -> Callable[[str], str]:
     """Turns the pieces of one call's arguments into what the client is sent."""
     return CustomInput().read if offer and offer.kind == "custom" else str
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from deployments.protocol.fields import RequestModel, inert, refused
+from deployments.protocol.fields import RequestModel, no_effect, refused
 
 OPERATORS_OWN = "only the operator sets it, in the model's config"
 _NO_BEAMS = "there is no beam search"
@@ -11,9 +11,9 @@ _NO_TRANSFERS = "caches are not passed between servers"
 
 
 class VllmFields(RequestModel):
-    session_id: str | None = inert()
-    mm_payload: str | None = inert()
-    return_mm_kwargs: bool | None = inert()
+    session_id: str | None = no_effect()
+    mm_payload: str | None = no_effect()
+    return_mm_kwargs: bool | None = no_effect()
     watermarking: Any = refused("output is not watermarked", but=False)
     kv_transfer_params: Any = refused(_NO_TRANSFERS, but={})
     ec_transfer_params: Any = refused(_NO_TRANSFERS, but={})
@@ -25,9 +25,9 @@ class VllmFields(RequestModel):
 class VllmCompletionFields(VllmFields):
     """The fields that only vLLM's two completion routes have."""
 
-    spaces_between_special_tokens: bool | None = inert()
-    stream_interval: int | None = inert()
-    return_token_offsets: bool | None = inert()
+    spaces_between_special_tokens: bool | None = no_effect()
+    stream_interval: int | None = no_effect()
+    return_token_offsets: bool | None = no_effect()
     use_beam_search: Any = refused(_NO_BEAMS, but=False)
     length_penalty: Any = refused(_NO_BEAMS, but=1)
     best_of: Any = refused("use 'n'", but=1)

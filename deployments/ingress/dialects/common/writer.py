@@ -14,7 +14,7 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Delta, FieldReport, Logprob, Source, Transcript
 
 
-class Writer:
+class ReplyWriter:
     """Turns one request's events into a reply: a whole `response`, or the frames of a stream."""
 
     prefix: str

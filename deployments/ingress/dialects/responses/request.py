@@ -17,7 +17,7 @@ from deployments.ingress.dialects.common.conversation import (
 )
 from deployments.ingress.dialects.common.formats import NamedSchema, Schema, only_format
 from deployments.ingress.dialects.common.request import Budget, OpenAIFields, TopLogprobs
-from deployments.ingress.dialects.common.tools import Offer, ToolMode
+from deployments.ingress.dialects.common.tools import OfferedTool, ToolMode
 from deployments.ingress.dialects.responses.items import Item, adapt_items, chat_messages
 from deployments.ingress.dialects.responses.tools import (
     ResponseToolChoice,
@@ -30,9 +30,9 @@ from deployments.ingress.dialects.responses.tools import (
 from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.content import TextPart
 from deployments.protocol.errors import field_error
-from deployments.protocol.fields import Items, RequestModel, inert, refuse, refused
+from deployments.protocol.fields import Items, RequestModel, no_effect, refuse, refused
 from deployments.protocol.requests import Format, GenerateRequest, ValidatedRequest
-from deployments.protocol.stored_responses import Recalled, StoredItem
+from deployments.protocol.stored_responses import LoadedItems, StoredItem
 
 _USE_PREVIOUS = "use 'previous_response_id'"
 _LOGPROBS = "message.output_text.logprobs"
@@ -62,9 +62,9 @@ class ReasoningOptions(RequestModel):
     effort: Effort | None = None
     """Turns thinking on or off, and sets its budget. No effect on a model that cannot think."""
     summary: str | None = Field(None, description="Accepted. Thinking is returned whole.")
-    generate_summary: str | None = inert()
+    generate_summary: str | None = no_effect()
     context: str | None = Field(None, description="Accepted. The chat template decides.")
-    experimental: dict[str, Any] | None = inert()
+    experimental: dict[str, Any] | None = no_effect()
     mode: Any = refused("a model has one way to think", but="standard")
 
 
@@ -96,11 +96,11 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
     """Whether thinking is sent back. It counts in `usage` either way."""
     truncation: Literal["auto", "disabled"] = "disabled"
     """`auto` drops tokens from the start of a prompt that does not fit, as vLLM does."""
-    client_metadata: dict[str, Any] | None = inert()
-    access_programs: dict[str, Any] | None = inert()
-    background_options: dict[str, Any] | None = inert()
-    image: dict[str, Any] | None = inert()
-    storage_routing: Any = inert()
+    client_metadata: dict[str, Any] | None = no_effect()
+    access_programs: dict[str, Any] | None = no_effect()
+    background_options: dict[str, Any] | None = no_effect()
+    image: dict[str, Any] | None = no_effect()
+    storage_routing: Any = no_effect()
     personality: str | None = Field(None, description=VERBOSITY)
     background: Any = refused("a response is made while its request waits", but=False)
     conversation: Any = refused(_USE_PREVIOUS)
@@ -110,7 +110,7 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
     context_management: Any = refused("a conversation is never compacted", but=[])
     moderation: Any = refused(NO_SERVICES)
 
-    _recalled: Recalled = Recalled()
+    _recalled: LoadedItems = LoadedItems()
 
     @classmethod
     def adapt(cls, body: dict[str, Any]) -> list[str]:
@@ -165,7 +165,7 @@ class ResponsesRequest(OpenAIFields, ConversationFields):
                 yield StoredItem(item.model_dump_json(exclude_unset=True).encode())
 
     @cached_property
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[OfferedTool]:
         """The request's tools, followed by those that its items add under new names."""
         tools = self.tools or []
         offers = list(offers_of(tools, "tools", may_defer=any(map(is_clients_search, tools))))

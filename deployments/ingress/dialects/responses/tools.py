@@ -9,7 +9,7 @@ from deployments.ingress.dialects.common.tools import (
     MAX_TOOLS,
     Function,
     InputGrammar,
-    Offer,
+    OfferedTool,
     Syntax,
     ToolChoice,
     ToolMode,
@@ -19,7 +19,14 @@ from deployments.ingress.dialects.common.tools import (
     custom_offer,
     qualified,
 )
-from deployments.protocol.fields import Items, LenientModel, RequestModel, inert, refuse, require
+from deployments.protocol.fields import (
+    Items,
+    LenientModel,
+    RequestModel,
+    no_effect,
+    refuse,
+    require,
+)
 
 SEARCH: Final = "tool_search"  # the type of that tool, and the name that the model calls it by
 _BY_TYPE = Field(discriminator="type")
@@ -28,14 +35,14 @@ _BY_TYPE = Field(discriminator="type")
 class _Deferrable(RequestModel):
     defer_loading: bool = False
     """If the client runs a `tool_search`, keep the tool from the model until that finds it."""
-    allowed_callers: Items[str] | None = inert()
+    allowed_callers: Items[str] | None = no_effect()
     async_: bool | None = Field(None, alias="async", description="Accepted. A call ends the reply.")
 
 
 class FunctionTool(_Deferrable, Function):
     type: Literal["function"]
     """A tool that takes JSON."""
-    output_schema: dict[str, Any] | None = inert()
+    output_schema: dict[str, Any] | None = no_effect()
 
 
 class InputFormat(RequestModel):
@@ -68,7 +75,7 @@ class CustomTool(_Deferrable):
     format: InputFormat | None = None
     """What its input must be. By default, any text."""
 
-    def offer(self, path: str) -> Offer:
+    def offer(self, path: str) -> OfferedTool:
         grammar = self.format.grammar() if self.format else None
         return custom_offer(self.name, self.description, grammar, path)
 
@@ -96,8 +103,10 @@ class ToolSearch(RequestModel):
     parameters: dict[str, Any] | None = None
     """A JSON Schema for the arguments."""
 
-    def offer(self, path: str) -> Offer:
-        return Offer(SEARCH, self.description, self.parameters, path, f"{path}.parameters", SEARCH)
+    def offer(self, path: str) -> OfferedTool:
+        return OfferedTool(
+            SEARCH, self.description, self.parameters, path, f"{path}.parameters", SEARCH
+        )
 
 
 class WebSearch(LenientModel):
@@ -113,7 +122,9 @@ def is_clients_search(tool: ResponseTool) -> bool:
     return isinstance(tool, ToolSearch) and tool.execution == "client"
 
 
-def offers_of(tools: Sequence[ResponseTool], path: str, may_defer: bool = False) -> Iterator[Offer]:
+def offers_of(
+    tools: Sequence[ResponseTool], path: str, may_defer: bool = False
+) -> Iterator[OfferedTool]:
     for index, tool in enumerate(tools):
         place = f"{path}[{index}]"
         match tool:
@@ -143,7 +154,7 @@ class ToolReference(LenientModel):
         if data.get("type") != SEARCH:
             require(data, "name")
 
-    def names(self, offers: Sequence[Offer]) -> list[str]:
+    def names(self, offers: Sequence[OfferedTool]) -> list[str]:
         is_group = self.type == "namespace"
         members = [offer.full_name for offer in offers if is_group and offer.namespace == self.name]
         return members or [qualified(self.namespace, self.name)]
@@ -167,7 +178,7 @@ class ResponseToolChoice(RequestModel):
         require(data, "tools" if data.get("type") == "allowed_tools" else "name")
 
 
-def tool_choice(given: ToolMode | ResponseToolChoice, offers: Sequence[Offer]) -> ToolChoice:
+def tool_choice(given: ToolMode | ResponseToolChoice, offers: Sequence[OfferedTool]) -> ToolChoice:
     if isinstance(given, str):
         return ToolChoice(given)
     if given.type != "allowed_tools":

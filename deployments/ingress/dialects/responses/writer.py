@@ -13,18 +13,24 @@ from starlette.responses import JSONResponse, Response
 
 from deployments.ingress.dialects.common import reply_types
 from deployments.ingress.dialects.common.tools import arguments_reader
-from deployments.ingress.dialects.common.writer import Writer, encoded, frame, new_id, token_logprob
+from deployments.ingress.dialects.common.writer import (
+    ReplyWriter,
+    encoded,
+    frame,
+    new_id,
+    token_logprob,
+)
 from deployments.ingress.dialects.responses.request import ResponsesRequest
 from deployments.ingress.offload import offload_if_large
 from deployments.ingress.stored_responses.client import ResponseStoreClient
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Delta, Reasoning, Text, Transcript
-from deployments.protocol.stored_responses import Record, StoredItem
+from deployments.protocol.stored_responses import StoredItem, StoredResponse
 
 _Event = tuple[str, dict[str, Any]]
 
 
-class ResponseWriter(Writer):
+class ResponseWriter(ReplyWriter):
     """Builds output items from deltas. For a whole reply it does the same, and drops the events."""
 
     prefix = "resp_"
@@ -74,7 +80,7 @@ class ResponseWriter(Writer):
         first = self._frame("error", flat | error.body())
         return first + self._frame("response.failed", {"response": failed})
 
-    def _complete(self) -> Record | None:
+    def _complete(self) -> StoredResponse | None:
         """Finishes the output's items, and gives the record to store, if one is wanted."""
         if not self._request.stream:
             for delta in self._all_deltas():
@@ -83,7 +89,9 @@ class ResponseWriter(Writer):
         if not self._request.store:
             return None
         output = (StoredItem(encoded(item), item["id"]) for item in self._items)
-        return Record(self.id, encoded(self.whole()), (*self._request.items_to_store(), *output))
+        return StoredResponse(
+            self.id, encoded(self.whole()), (*self._request.items_to_store(), *output)
+        )
 
     def _all_deltas(self) -> Iterator[Delta]:
         choice = self.transcript.choices[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 from deployments.protocol.content import MessageContent, joined, parts_of
 from deployments.replica.family import Family
-from processors.schema.source.client_schema import is_deeper_than
+from processors.schema.source.schema_text import is_deeper_than
 
 MAX_ARGUMENTS_DEPTH = 100  # Templates render arguments by recursion.
 

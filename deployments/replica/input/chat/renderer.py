@@ -69,7 +69,7 @@ class Renderer:
     def text(self, messages: list[Message], tools: list[Message], **variables: Any) -> str:
         rendered = self.render(messages, tools, **variables)
         if "prompt_token_ids" in rendered:
-            return self._vocabulary.shown(rendered["prompt_token_ids"])
+            return self._vocabulary.decode(rendered["prompt_token_ids"])
         return rendered["prompt"]
 
     def _by_template(self, messages: list[Message], variables: dict[str, Any]) -> Rendered:

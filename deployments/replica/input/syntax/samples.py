@@ -49,7 +49,7 @@ class Samples:
     def __init__(self, render: Render, vocabulary: Vocabulary) -> None:
         self.atomizer = Atomizer(vocabulary)
         self._render = render
-        end_names = (vocabulary.shown([token]) for token in vocabulary.end_tokens)
+        end_names = (vocabulary.decode([token]) for token in vocabulary.end_tokens)
         self._end_token = re.compile("|".join(map(re.escape, end_names)))
         prompt = self._after_question([], add_generation_prompt=True, enable_thinking=True)
         self.header = self._find_header(prompt)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from deployments.replica.engine.engine import EnginePrompt
 from deployments.replica.output.reports import pointer_in_call
 from processors.alteration.data import RequestText
-from processors.alteration.rules import Rule, rules_at, steps_of
+from processors.alteration.rules import Rule, rules_at, split_pointer
 from processors.document.outline import Value, outline
 from processors.reply.tokens import Conflict
 
@@ -41,7 +41,7 @@ class ReviewContext:
 
     def locate(self, conflict: Conflict, document: bytes, value: Value) -> ReviewedValue | None:
         """Returns a value's pointer and rules, or None if it is in a call but is no argument."""
-        path = steps_of(value.pointer)
+        path = split_pointer(value.pointer)
         if conflict.document.label != "calls":
             rules = rules_at(self._parsed_schema, path)
             return ReviewedValue(value.pointer, rules, is_argument=False)

@@ -10,7 +10,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from processors.alteration.meant import CONTROL
-from processors.reply.params import ARGUMENT, ReplyParams
+from processors.reply.params import EXTRA_ARGS_KEY, ReplyParams
 from processors.reply.structure import PROSE
 from processors.reply.tokens import SampledToken, TokenLogprobs
 from processors.tokens.vocabulary import Vocabulary
@@ -95,7 +95,7 @@ class Prober:
             temperature=0,
             max_tokens=MAX_PROBE_TOKENS,
             logprobs=PROBE_LOGPROBS if max_logprobs < 0 else min(PROBE_LOGPROBS, max_logprobs),
-            extra_args={ARGUMENT: ReplyParams(name, PROSE, wants_reports=True)},
+            extra_args={EXTRA_ARGS_KEY: ReplyParams(name, PROSE, wants_reports=True)},
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
             skip_clone=True,

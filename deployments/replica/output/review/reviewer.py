@@ -17,14 +17,14 @@ from deployments.replica.output.plan import ReplyPlan
 from deployments.replica.output.review.context import ReviewContext, ReviewedValue
 from deployments.replica.output.review.probe import Prober
 from processors.alteration import verdicts
-from processors.alteration.data import squeezed
+from processors.alteration.data import letters_and_digits
 from processors.alteration.locating import open_array, scalar_at
 from processors.alteration.meant import array_end, read_scalar, scalars_in
-from processors.alteration.rules import Rule, first_of
+from processors.alteration.rules import Rule, find_rule
 from processors.alteration.verdicts import KEPT, Scalar, Verdict
+from processors.constraint import Constraint
 from processors.errors import shorten
-from processors.matcher import Constraint
-from processors.notation.lexicon import token_bytes, tokens_of
+from processors.notation.control_tokens import token_bytes, tokens_of
 from processors.reply.tokens import Conflict
 
 MAX_REWRITES = 16  # of one choice. Each rewrite feeds the prompt again
@@ -39,7 +39,7 @@ class Restart(NamedTuple):
     kept_tokens: int
     prompt: EnginePrompt | None = None  # If it is None, the reply ends with an altered value.
     forced: tuple[int, ...] = ()  # the tokens that must come next
-    reviewed_place: int | None = None  # the index of the token from which a value is written again
+    rewrite_index: int | None = None  # the index of the token from which a value is written again
 
 
 class _Document(NamedTuple):
@@ -107,13 +107,13 @@ class ConflictReviewer:
     async def _review_scalar(
         self, conflict: Conflict, document: _Document, tokens: list[int], committed: int
     ) -> Restart | None:
-        offset, walker = document.offset_of(conflict.place), document.constraint.walker
+        offset, parser = document.offset_of(conflict.token_index), document.constraint.parser
         value = scalar_at(document.text, offset)
         target = value and self._context.locate(conflict, document.text, value)
-        before = value and walker.walk(walker.start, document.text[: value.start])
+        before = value and parser.parse(parser.start, document.text[: value.start])
         if not (value and target and before):
             return None
-        written = Scalar(document.text[value.start : value.end], target.rules, walker, before)
+        written = Scalar(document.text[value.start : value.end], target.rules, parser, before)
         if target.pointer in self._second_attempts:
             return self._review_second_attempt(conflict, target, written)
         if conflict.first_choice is None:
@@ -122,7 +122,7 @@ class ConflictReviewer:
         is_string = written.json.startswith(b'"')
         content_start = value.start + 1 if is_string else value.start
         # A probe or a rewrite starts from this token.
-        first = min(document.token_index_at(content_start), conflict.place)
+        first = min(document.token_index_at(content_start), conflict.token_index)
         if written.is_prose:
             verdict, meant = verdicts.judge_prose(written, wanted), ""
         else:
@@ -180,17 +180,17 @@ class ConflictReviewer:
     async def _review_array(
         self, conflict: Conflict, document: _Document, tokens: list[int]
     ) -> Restart | None:
-        head = document.text[: document.offset_of(conflict.place)]
-        array = open_array(document.constraint.walker, head)
+        head = document.text[: document.offset_of(conflict.token_index)]
+        array = open_array(document.constraint.parser, head)
         target = array and self._context.locate(conflict, document.text, array)
         keyword = "maxItems" if conflict.kind == "more_items" else "minItems"
-        rule = target and first_of(target.rules, keyword)
+        rule = target and find_rule(target.rules, keyword)
         if not (array and target and rule):
             return None
         so_far = head[array.start :].decode(errors="ignore")
         probed = await self._prober.probe(
             self._prompt,
-            tokens[: conflict.place],
+            tokens[: conflict.token_index],
             lambda text: array_end(so_far + text) is not None,
         )
         meant = (so_far + probed.text)[: array_end(so_far + probed.text)]
@@ -199,8 +199,10 @@ class ConflictReviewer:
         if conflict.kind == "fewer_items":
             verdict = verdicts.judge_fewer_items(rule, written, self._context.request_text)
         else:
-            known = {squeezed(each.text) for each in written}
-            extra = next((each for each in values if squeezed(each.text) not in known), None)
+            known = {letters_and_digits(each.text) for each in written}
+            extra = next(
+                (each for each in values if letters_and_digits(each.text) not in known), None
+            )
             span = (extra.span[0] - len(so_far), extra.span[1] - len(so_far)) if extra else (0, 0)
             probability = probed.probability(span)
             verdict = verdicts.judge_more_items(
@@ -228,7 +230,7 @@ class ConflictReviewer:
             return None
         self._notes.append(note)
         self._second_attempts[target.pointer], self._prompt = expected, prompt
-        return Restart(place, prompt, reviewed_place=place)
+        return Restart(place, prompt, rewrite_index=place)
 
     def _end_at_word(
         self, conflict: Conflict, document: _Document, tokens: list[int], earliest: int, wanted: str
@@ -238,7 +240,7 @@ class ConflictReviewer:
         No token before `earliest` is dropped. `wanted` is the text of the masked first choice.
         """
         vocabulary, constraint = self._plan.vocabulary, document.constraint
-        end = conflict.place
+        end = conflict.token_index
         if wanted[:1].isalnum():  # The model was inside a word, so go back to the space before it.
             end -= 1
             while end >= earliest and not vocabulary.tokens[tokens[end]].startswith(b" "):
@@ -246,12 +248,12 @@ class ConflictReviewer:
         has_ended_there = document.text.startswith(b'"', document.offset_of(max(end, earliest)))
         if self._context.accepts_altered or end < earliest or has_ended_there:
             return None
-        within = constraint.first_place
+        within = constraint.first_point
         for token in tokens[document.start : end]:
-            within = constraint.place_after(within, token_bytes(vocabulary, token)) or within
-        if constraint.walker.walk(within.position, b'"') is None:
+            within = constraint.point_after(within, token_bytes(vocabulary, token)) or within
+        if constraint.parser.parse(within.position, b'"') is None:
             return None
-        ending = tokens_of(vocabulary, constraint.written(within, b'"', to_the_end=False))
+        ending = tokens_of(vocabulary, constraint.to_model_text(within, b'"', to_the_end=False))
         return Restart(end, self._prompt, forced=tuple(ending))
 
     def _record_altered(self, conflict: Conflict, alteration: Alteration) -> Restart | None:

@@ -141,7 +141,7 @@ def test_a_reply_says_why_it_ended(create, backend, finish, max_tokens, ending):
     assert (reply.stop_reason, reply.stop_sequence) == ending
     assert reply.content[0].text == ""
     generation = backend.tasks[0].generation
-    assert generation.fits_budget and generation.sampling.stop == ("END",)
+    assert generation.budget_may_shrink and generation.sampling.stop == ("END",)
 
 
 def test_the_sdk_parses_structured_output(sdk, backend):

@@ -82,13 +82,13 @@ class Ingress:
         """Gives a function that posts a request with a key."""
         ledger = RateLimitCoordinator()
 
-        async def settle(replica, reports):
-            return ledger.settle(replica, reports)
+        async def sync(replica, reports):
+            return ledger.sync(replica, reports)
 
         self.metrics.reset_mock()
         self.model.callers.clear()
         self.model.salts.clear()
-        reception = self.portal.call(Admission, KEYS, self.backend.count, settle, "book", traces)
+        reception = self.portal.call(Admission, KEYS, self.backend.count, sync, "book", traces)
         http = TestClient(create_app(self.backend, KEYS, 1 << 20, attend=reception.attend))
         http.portal = self.portal
 

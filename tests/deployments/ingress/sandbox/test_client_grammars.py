@@ -8,7 +8,7 @@ import pytest
 from deployments.ingress import final_check
 from deployments.ingress.compiler import refusal
 from deployments.ingress.sandbox.jobs import compile_spec
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Finish, Started, Text, Transcript
 from deployments.protocol.requests import (
@@ -80,7 +80,7 @@ def test_the_final_check_parses_text_and_a_custom_tools_input():
         assert caught.value.message.endswith(ending)
 
     async def scenario():
-        pool = Pool(1, 5, 1024)
+        pool = SandboxPool(1, 5, 1024)
         try:
             for case in cases:
                 await check(pool, *case)

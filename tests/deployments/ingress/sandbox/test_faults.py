@@ -15,17 +15,17 @@ from deployments.ingress import compiler as compiler_module
 from deployments.ingress.compiler import Compiler
 from deployments.ingress.sandbox import pool as pool_module
 from deployments.ingress.sandbox.errors import LimitError, SandboxError
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Compiled, Format, GrammarSpec
 from deployments.protocol.tenant import Tenant
 from deployments.tenancy.fair_semaphore import FairSemaphore
-from deployments.tenancy.request_context import VISIT, RequestContext
+from deployments.tenancy.request_context import REQUEST_CONTEXT, RequestContext
 
 
 def with_pool(scenario, seconds=5):
     async def run():
-        pool = Pool(1, seconds, 512)
+        pool = SandboxPool(1, seconds, 512)
         try:
             await scenario(pool)
             assert await pool.run(len, "abc") == 3
@@ -102,17 +102,17 @@ class HeldPool:
     """Its one process answers only while `is_open` is set."""
 
     def __init__(self, *_):
-        self.turns, self.is_open, self.jobs = FairSemaphore(1), asyncio.Event(), []
+        self.semaphore, self.is_open, self.jobs = FairSemaphore(1), asyncio.Event(), []
 
     async def run(self, function, key, spec):
-        async with self.turns.take():
+        async with self.semaphore.take():
             await self.is_open.wait()
             self.jobs.append(spec.subject.text)
             return Compiled(key, b"", None, ())
 
 
 def compiler_over(quick, slow):
-    with patch.object(compiler_module, "Pool", side_effect=[quick, slow]):
+    with patch.object(compiler_module, "SandboxPool", side_effect=[quick, slow]):
         return Compiler(IngressSettings(), Mock())
 
 
@@ -120,7 +120,7 @@ async def send(compiler, tenant_id, *texts):
     """Starts a compile of each text for one API key, and lets them reach the pool."""
 
     async def compile(text):
-        VISIT.set(RequestContext(Tenant("key", tenant_id)))
+        REQUEST_CONTEXT.set(RequestContext(Tenant("key", tenant_id)))
         return await compiler.compile(GrammarSpec(Format("regex", text, "p"), "spaced", False))
 
     tasks = [asyncio.create_task(compile(text)) for text in texts]

@@ -8,7 +8,7 @@ from deployments.config import IngressSettings
 from deployments.ingress import final_check
 from deployments.ingress.compiler import Compiler
 from deployments.ingress.sandbox.errors import LimitError
-from deployments.ingress.sandbox.pool import Pool
+from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Finish, Text, Transcript
 from deployments.protocol.requests import (
@@ -107,7 +107,7 @@ def test_128_tools_compile_and_references_stay_within_each():
 
 def test_memory_is_capped_and_the_process_replaced():
     async def scenario():
-        pool = Pool(1, 5, 512)
+        pool = SandboxPool(1, 5, 512)
         with pytest.raises(LimitError, match="512 MB of memory"):
             await pool.run(bytearray, 1 << 30)
         assert await pool.run(len, "abc") == 3
@@ -165,7 +165,7 @@ def test_the_final_check_reports_each_kind_of_failure():
         return None
 
     async def scenario():
-        pool = Pool(1, 1, 1024)
+        pool = SandboxPool(1, 1, 1024)
         verdicts = [await verdict(pool, format, events) for format, events, _ in cases]
         await pool.close()
         return verdicts

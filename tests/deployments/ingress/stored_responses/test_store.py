@@ -11,7 +11,7 @@ from deployments.ingress.application import create_app
 from deployments.ingress.stored_responses.store import ResponseStore
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Arguments, CallStart, Finish, Reasoning, Text
-from deployments.protocol.stored_responses import Record, StoredItem
+from deployments.protocol.stored_responses import StoredItem, StoredResponse
 
 PATH = "/v1/responses"
 
@@ -159,7 +159,7 @@ def test_references_cannot_make_a_request_larger_than_a_body(http, backend):
 
 
 def record(name, *items):
-    return Record(name, b"{}", tuple(StoredItem(item) for item in items))
+    return StoredResponse(name, b"{}", tuple(StoredItem(item) for item in items))
 
 
 class ClockedStore:

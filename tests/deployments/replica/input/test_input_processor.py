@@ -51,13 +51,13 @@ def test_text_far_beyond_the_context_is_refused_unless_it_is_to_be_truncated(wri
 @pytest.fixture
 def encoded(writer, monkeypatch):
     """The size of each text that is tokenized, and whether that was on the event loop."""
-    calls, encode = [], writer.prompter.tokenizer.encode
+    calls, encode = [], writer.inputs.tokenizer.encode
 
     def noting(text, **options):
         calls.append((len(text), threading.current_thread() is threading.main_thread()))
         return encode(text, **options)
 
-    monkeypatch.setattr(writer.prompter.tokenizer, "encode", noting)
+    monkeypatch.setattr(writer.inputs.tokenizer, "encode", noting)
     return calls
 
 
@@ -81,7 +81,7 @@ def test_truncation_to_more_than_the_context_does_not_lift_the_length_check(writ
 @pytest.mark.parametrize(("count", "is_on_loop"), [(1, True), (8, False)])
 def test_short_prompts_leave_the_loop_by_their_total_size(writer, encoded, count, is_on_loop):
     generation = replace(generation_of(""), prompts=["word " * 800] * count)
-    asyncio.run(writer.prompter.prompts(PromptRequest(generation)))
+    asyncio.run(writer.inputs.prompts(PromptRequest(generation)))
     assert encoded == [(4000, is_on_loop)] * count
 
 
@@ -105,7 +105,7 @@ def test_rendering_stops_when_its_client_leaves(looping, monkeypatch):
     monkeypatch.setattr(render_limit, "thread_time", lambda: started.set() or 0)  # No time passes.
 
     async def leave():
-        task = asyncio.create_task(writer.prompter.prompts(PromptRequest(generation_of(chat))))
+        task = asyncio.create_task(writer.inputs.prompts(PromptRequest(generation_of(chat))))
         await asyncio.to_thread(started.wait)
         task.cancel()
         await asyncio.wait([task])  # It ends only when its thread is free.
@@ -122,11 +122,11 @@ def test_a_schema_that_truncation_would_cut_is_left_out(writer):
 
 
 def test_a_budget_beyond_the_context_is_refused_or_fitted(writer):
-    budget, prompt = writer.prompter.budget, writer.prompt(LONG[:96])
+    budget, prompt = writer.inputs.budget, writer.prompt(LONG[:96])
     too_much = generation_of([], 64000)
     assert refusal(budget, too_much, prompt) == ("context_length_exceeded", "max_tokens")
-    assert budget(generation_of([], 64000, fits_budget=True), prompt) == CONTEXT - 96
-    fitted, full = generation_of([], 5, fits_budget=True), writer.prompt(LONG[:CONTEXT])
+    assert budget(generation_of([], 64000, budget_may_shrink=True), prompt) == CONTEXT - 96
+    fitted, full = generation_of([], 5, budget_may_shrink=True), writer.prompt(LONG[:CONTEXT])
     assert refusal(budget, fitted, full) == ("context_length_exceeded", "messages")
 
 

@@ -38,7 +38,7 @@ PRINTS_PARTS = """{% for t in tools or [] %}{{ t | tojson }}{% endfor %}
 
 def ours(writer, body):
     chat = ChatRequest.model_validate(body).task({}).generation.prompts
-    return writer.vocabulary.shown(writer.prompt(chat).tokens)
+    return writer.vocabulary.decode(writer.prompt(chat).tokens)
 
 
 def stock(writer, body):

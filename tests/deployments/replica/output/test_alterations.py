@@ -9,8 +9,8 @@ import pytest
 
 from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Chat, Format
-from deployments.replica.input.prefill import MAX_PREFILL
-from processors.reply.params import ARGUMENT
+from deployments.replica.input.prefill import MAX_PREFILL_CHARS
+from processors.reply.params import EXTRA_ARGS_KEY
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.tokens import ReplyUpdate, SampledToken, TokenLogprobs
 from tests.deployments.replica.in_process import RandomEngine, complete, request_for
@@ -31,7 +31,7 @@ class ScriptedEngine(RandomEngine):
         self._texts, self._corrected, self._logprob = texts, corrected, logprob
 
     async def _sample(self, prompt, params, name, **_):
-        reply, vocabulary = params.extra_args[ARGUMENT], self.vocabulary
+        reply, vocabulary = params.extra_args[EXTRA_ARGS_KEY], self.vocabulary
         self.replies.append(reply)
         given = vocabulary.join(prompt["prompt_token_ids"])
         texts = [self._corrected] if self._corrected and b" must " in given else self._texts
@@ -194,7 +194,11 @@ def test_a_prefill_takes_none_of_the_budget_and_may_start_a_regex(continued):
 
 @pytest.mark.parametrize(
     "prefill, cause",
-    [("Sure: {", "goes on with its"), ('{"name": 4', "4"), ("{" * (MAX_PREFILL + 1), "characters")],
+    [
+        ("Sure: {", "goes on with its"),
+        ('{"name": 4', "4"),
+        ("{" * (MAX_PREFILL_CHARS + 1), "characters"),
+    ],
     ids=["prose", "type", "length"],
 )
 def test_a_prefill_that_cannot_fit_is_refused(continued, prefill, cause):

@@ -187,7 +187,7 @@ def test_planning_grows_with_the_reply_and_not_with_its_square(vocabulary, monke
 
     def counted(self, position):
         ending = search(self, position)
-        efforts.append(self.effort)
+        efforts.append(self.fuel_used)
         return ending
 
     monkeypatch.setattr(EndingSearch, "ending", counted)

@@ -46,7 +46,7 @@ def test_so_it_does_in_a_call_whose_arguments_are_json(family):
     call = FAMILIES[family].written([("f", '{"artist": "Mozart", "kind": "symphony"}')])
 
     def model(tokens):
-        text = vocabulary.shown(tokens)
+        text = vocabulary.decode(tokens)
         wish = call.replace('"Mozart"', "null") if "null" in text else call
         is_on_course = wish.startswith(text) and wish != text
         return {vocabulary.encode(wish[len(text) :] if is_on_course else '"')[0]: 1}
@@ -114,7 +114,7 @@ def test_a_name_is_kept_whatever_its_escapes_and_marks(vocabulary, kinds, name, 
         rest = wish.decode()[done:].encode()
         written = vocabulary.join(tokens)
         rest = wish[len(written) :] if wish.startswith(written) else rest
-        return {quote: 0.1, vocabulary.spell(rest)[0]: 0.8}
+        return {quote: 0.1, vocabulary.tokenize_greedy(rest)[0]: 0.8}
 
     schema = record(name={"type": kinds, "x-verbatim": True})
     plan = plan_for(vocabulary, schema=schema, texts=[f"To:\n{name}, Dublin"], confidence=True)

@@ -115,12 +115,12 @@ def calling(calls, content=""):
 
 
 def played(writer, turn, mode="auto", **options):
-    family, vocabulary = writer.prompter.family, writer.vocabulary
+    family, vocabulary = writer.inputs.family, writer.vocabulary
     opener = "" if family.may_omit_opener else family.opener
     wish = turn.partition(opener) if opener else [turn]
     options = {"offered": TOOLS, "budget": 500} | options
     choice, tokens = play(vocabulary, list(wish), family, mode, **options)
-    return choice, vocabulary.shown(t for t in tokens if t not in vocabulary.end_tokens)
+    return choice, vocabulary.decode(t for t in tokens if t not in vocabulary.end_tokens)
 
 
 @pytest.fixture(scope="module", params=SHAPES)
@@ -194,14 +194,14 @@ def thinks(start, end):
 )
 def test_thinking_is_derived(answer, prompt, markers, state):
     writer = Writer.of_template(template_of(JSON_CALL, "<|calls|>", answer=answer, prompt=prompt))
-    family, chat = writer.prompter.family, Chat([say("user", "Hi.")])
+    family, chat = writer.inputs.family, Chat([say("user", "Hi.")])
     assert family.thinking == Markers(**dict(zip(["start", "end", "gap"], markers, strict=True)))
     assert thinking_state(family, family.thinking, writer.prompt(chat).ending, chat) == state
 
 
 @pytest.mark.parametrize("answer", ["{{ m.content }}", thinks("", "\n"), "Model: {{ m.content }}"])
 def test_no_thinking_and_no_opening_is_made_up(answer):
-    family = Writer.of_template(template_of(JSON_CALL, "<|calls|>", answer=answer)).prompter.family
+    family = Writer.of_template(template_of(JSON_CALL, "<|calls|>", answer=answer)).inputs.family
     assert (family.thinking, family.answer_opener, family.opener) == (None, "", "<|calls|>")
 
 
@@ -238,7 +238,7 @@ def test_no_declared_family_is_taken_for_another(name):
 )
 def test_a_template_that_writes_no_calls_may_describe_them(described, name):
     template = described + "{% for m in messages %}{{ m.content }}{% endfor %}"
-    assert Writer.of_template(template).prompter.family.form == FAMILIES[name].form
+    assert Writer.of_template(template).inputs.family.form == FAMILIES[name].form
 
 
 @pytest.mark.parametrize(
@@ -254,10 +254,10 @@ def test_a_syntax_that_would_change_values_is_not_guessed_at(each_call, caplog):
     logger = logging.getLogger("ray.serve")
     logger.addHandler(caplog.handler)
     try:
-        found = Writer.of_template(template_of(each_call)).prompter.family
+        found = Writer.of_template(template_of(each_call)).inputs.family
         assert found == FAMILIES["generic"] and "glm47" in caplog.text
         caplog.clear()
-        chosen = Writer.of_template(template_of(each_call), tool_syntax="glm47").prompter.family
+        chosen = Writer.of_template(template_of(each_call), tool_syntax="glm47").inputs.family
         assert chosen == FAMILIES["glm47"] and not caplog.text
     finally:
         logger.removeHandler(caplog.handler)

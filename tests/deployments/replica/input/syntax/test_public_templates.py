@@ -50,7 +50,7 @@ def test_a_template_is_recognised_and_its_own_call_passes_the_masks(name, public
         with lzma.open(public_data("chat-templates.jsonl.xz"), "rt") as lines:
             rows = {each["id"]: each["template"] for each in map(json.loads, lines)}
         writer = Writer.of_template(rows[name])
-    found, family = writer.prompter.family, FAMILIES[FAMILY_OF[name]]
+    found, family = writer.inputs.family, FAMILIES[FAMILY_OF[name]]
     assert found._replace(thinking=None) == family._replace(thinking=None)
 
     function = {"name": "ship", "description": "Ships.", "parameters": SCHEMA}
@@ -70,5 +70,5 @@ def test_a_template_is_recognised_and_its_own_call_passes_the_masks(name, public
     choice, tokens = play(vocabulary, wish, FAMILY_OF[name], "auto", **options)
     assert calls_of(choice) == [("ship", ARGUMENTS)]
     assert rendered.startswith(
-        vocabulary.shown([t for t in tokens if t not in vocabulary.end_tokens])
+        vocabulary.decode([t for t in tokens if t not in vocabulary.end_tokens])
     )

@@ -38,15 +38,15 @@ def cut_points_in_token(
     `position` is the one before the token. A string is cut only at the end of a token.
     """
     if position.mode is IN_RAW_TEXT or (position.in_string and QUOTE not in token):
-        after = parser.walk(position, token)
+        after = parser.parse(position, token)
         if after and may_be_cut(after):
             yield len(token), after
         return
     for offset, byte in enumerate(token):
         ends_atom = position.mode is IN_ATOM and byte in _BYTES_THAT_END_AN_ATOM
-        if ends_atom and (after_atom := parser.settle(position)):
+        if ends_atom and (after_atom := parser.finish_scalar(position)):
             yield offset, after_atom
-        if (after := parser.walk(position, token[offset : offset + 1])) is None:
+        if (after := parser.parse(position, token[offset : offset + 1])) is None:
             return
         position = after
         if byte > SPACE and (position.mode is AFTER_VALUE or position.mode is OPENED):
@@ -58,4 +58,6 @@ def may_be_cut(position: ParseState) -> bool:
     if position.pending or position.mode not in (IN_STRING, IN_RAW_TEXT):
         return False
     terminator = '"' if position.mode is IN_STRING else ""
-    return any(not isinstance(rest, Words) and rest.matches(terminator) for rest in position.rests)
+    return any(
+        not isinstance(rest, Words) and rest.matches(terminator) for rest in position.derivatives
+    )

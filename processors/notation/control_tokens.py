@@ -26,7 +26,7 @@ def tokens_of(vocabulary: Vocabulary, text: bytes, briefly: bool = False) -> lis
 
     With `briefly`, a shorter tokenization is preferred to the tokenizer's canonical one.
     """
-    tokenize = vocabulary.tokenize_briefly if briefly else vocabulary.tokenize
+    tokenize = vocabulary.tokenize_shortest if briefly else vocabulary.tokenize
     tokens: list[int] = []
     for index, piece in enumerate(_ENCODED_CONTROL_TOKEN.split(text)):
         is_control_token = index % 2 == 1  # `split` alternates text and the captured ids.

@@ -17,8 +17,8 @@ from processors.tokens.vocabulary import Vocabulary
 _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f\x7f]')
 
 
-class JsonParser:
-    """Implements `Parser` in `processors.masking.cursor`, which describes each method."""
+class JsonStateSource:
+    """Implements `StateSource` in `processors.masking.cursor`, which describes each method."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class JsonParser:
         self._parser, self._texts = parser, vocabulary.tokens
         self._guards, self._canonical_mask = guards, canonical_mask
         self._has_flexible_whitespace = parser.grammar.whitespace == "flexible"
-        self._string_self_loops = vocabulary.table(_string_content_flags)
+        self._string_self_loops = vocabulary.cached(_string_content_flags)
         self.narrows_forced_tokens = guards is not None
 
     def start(self) -> ParseState:
@@ -40,7 +40,7 @@ class JsonParser:
         text = self._texts[token]
         if not text:
             raise MatchError(f"token {token} is not text")
-        following = self._parser.walk(position, text)
+        following = self._parser.parse(position, text)
         if following is None:
             raise MatchError(f"token {token} breaks a rule on keys, items or multiples")
         return following, text
@@ -49,7 +49,7 @@ class JsonParser:
         return position, b""
 
     def may_end(self, position: ParseState) -> bool:
-        return self._parser.settle(position) is not None
+        return self._parser.finish_scalar(position) is not None
 
     def narrow(self, position: ParseState, mask: Mask) -> None:
         if self._guards:
@@ -76,7 +76,7 @@ class JsonParser:
 def is_in_free_string(position: ParseState) -> bool:
     """Whether the position is in a string where more characters would leave it unchanged."""
     is_between_characters = position.mode is IN_STRING and not position.pending
-    return is_between_characters and not position.text and position.rests == (IN_FREE_STRING,)
+    return is_between_characters and not position.text and position.derivatives == (IN_FREE_STRING,)
 
 
 def string_content(vocabulary: Vocabulary) -> Mask:
@@ -85,4 +85,4 @@ def string_content(vocabulary: Vocabulary) -> Mask:
 
 
 def _string_content_flags(vocabulary: Vocabulary) -> bytes:
-    return bitmask.unpack(vocabulary.table(string_content), vocabulary.size).tobytes()
+    return bitmask.unpack(vocabulary.cached(string_content), vocabulary.size).tobytes()

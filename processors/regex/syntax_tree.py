@@ -29,7 +29,7 @@ class Lookaround:
 
     is_behind: bool
     is_positive: bool
-    body: "Piece"
+    body: "SyntaxNode"
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,17 @@ class WordBoundary:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Alternation:
     """`a|b`. With one option, it is a plain sequence."""
 
-    options: tuple[tuple["Piece", ...], ...]  # Each option is a sequence of nodes.
+    options: tuple[tuple["SyntaxNode", ...], ...]  # Each option is a sequence of nodes.
 
 
 @dataclass(frozen=True)
-class Loop:
+class Repetition:
     """From `low` to `high` repetitions of `body`."""
 
-    body: "Piece"
+    body: "SyntaxNode"
     low: int
     high: float
     is_lazy: bool = False
@@ -60,14 +60,14 @@ class Loop:
 @dataclass(frozen=True)
 class Capture:
     number: int
-    body: "Piece"
+    body: "SyntaxNode"
 
 
 @dataclass(frozen=True)
 class AtomicGroup:
     """A group that keeps the first way in which its body matches, and never tries another."""
 
-    body: "Piece"
+    body: "SyntaxNode"
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ class Backreference:
 
 # An *assertion* is an anchor, a lookaround or a word boundary. The parser makes no `RegexTerm`, but
 # `patterns.py` replaces each subtree that has no assertion with one.
-Piece = (
+SyntaxNode = (
     CharSet
     | Anchor
     | Lookaround
     | WordBoundary
-    | Choice
-    | Loop
+    | Alternation
+    | Repetition
     | Capture
     | AtomicGroup
     | Backreference
@@ -92,11 +92,11 @@ Piece = (
 )
 
 
-def is_zero_width(node: Piece) -> bool:
+def is_zero_width(node: SyntaxNode) -> bool:
     """Returns whether the node is made of assertions alone, and so consumes no character."""
     match node:
-        case Choice():
+        case Alternation():
             return all(is_zero_width(each) for option in node.options for each in option)
-        case Loop() | Capture() | AtomicGroup():
+        case Repetition() | Capture() | AtomicGroup():
             return is_zero_width(node.body)
     return isinstance(node, Anchor | Lookaround | WordBoundary)
