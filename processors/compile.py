@@ -4,7 +4,7 @@ No vocabulary is needed yet, so the server does this in a sandbox of the ingress
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from math import inf
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from processors.document.fillable import without_unfillable
 from processors.document.incremental_parser import IncrementalParser
 from processors.errors import SchemaError
 from processors.grammars import lowering
+from processors.grammars.extended import Extended
 from processors.grammars.rules import Rules
 from processors.regex import search
 from processors.regex.errors import UnsupportedPatternError
@@ -133,6 +134,18 @@ def rules_grammar(rules: Rules) -> Grammar:
     """
     graph = prune([Node(rules.start if isinstance(rules.start, Words) else TEXT, ())], [])
     return Grammar(graph, lowering.lower(rules), "compact", is_json=False, is_closable=False)
+
+
+@dataclass(eq=False)
+class ExtendedGrammar(Grammar):
+    """A client's grammar that llguidance reads for itself. It needs an `ExtendedConstraint`."""
+
+    source: Extended = field(kw_only=True)
+
+
+def extended_grammar(source: Extended) -> ExtendedGrammar:
+    graph = prune([Node(TEXT, ())], [])
+    return ExtendedGrammar(graph, "", "compact", is_json=False, is_closable=False, source=source)
 
 
 def _text_grammar(term: RegexTerm, checked_after: tuple[str, ...]) -> Grammar:

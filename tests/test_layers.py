@@ -14,8 +14,8 @@ from benchmarks.servers import ROOT
 PARTS = {
     "processors": """
         errors checkpoint tokens regex schema backends masking grammars document verbatim compile
-        base_constraint matcher budget constraint extended_constraint __init__ notation alteration
-        reply transformers vllm
+        base_constraint matcher budget constraint __init__ notation extended_constraint
+        alteration reply transformers vllm
     """,
     "deployments": """
         __init__ support local protocol config tenancy serve_internals placement routing ingress

@@ -77,7 +77,10 @@ def _with_stack_for(lark: str, build: Callable[[], T]) -> T:
 
     llguidance recurses from each rule into the next, and a stack overflow kills the process.
     """
-    needed_bytes = lark.count("\n") * STACK_PER_RULE_BYTES
+    return with_stack(lark.count("\n") * STACK_PER_RULE_BYTES, build)
+
+
+def with_stack(needed_bytes: int, build: Callable[[], T]) -> T:
     if needed_bytes <= MIN_THREAD_STACK_BYTES:
         return build()
     with ThreadPoolExecutor(1) as thread:

@@ -2,8 +2,8 @@
 
 import re
 
-from processors.grammars.reader import Reader
-from processors.grammars.rules import Expression, Name, Rules
+from processors.grammars.reader import TOKEN_REFERENCE, Reader
+from processors.grammars.rules import Expression, Name, Rules, Token
 from processors.regex.ranges import EVERYTHING, invert, spans
 from processors.regex.terms import RegexTerm, chars, word
 
@@ -45,7 +45,8 @@ class _GbnfReader(Reader):
             return chars(EVERYTHING)
         if name := self._take(_NAME):
             return self._reference(name)
-        self._refuse_token()
+        if token := self._take(TOKEN_REFERENCE):
+            return Token(token[0], token.start())
         raise self._unexpected("a string, a class, a name or a group")
 
     def _character_class(self) -> RegexTerm:

@@ -3,7 +3,7 @@
 from math import inf
 
 from processors.grammars.overlaps import has_most_letters, overlap
-from processors.grammars.rules import Expression, Greedy, Loop, Name, Rules, Sequence, one_round
+from processors.grammars.rules import Expression, Greedy, Leaf, Loop, Rules, Sequence, one_round
 from processors.regex.ranges import invert
 from processors.regex.rewrites import FIRST, with_end_in
 from processors.regex.terms import RegexTerm, either, optional, repeat, seq
@@ -37,7 +37,7 @@ def with_ignored(rules: Rules, ignored: list[RegexTerm]) -> Rules:
     )
     gap = Sequence((run, Loop(Sequence((Greedy(longer), run)), 0, inf)))
 
-    def followed_by_gap(leaf: RegexTerm | Name) -> Expression:
+    def followed_by_gap(leaf: Leaf) -> Expression:
         if isinstance(leaf, RegexTerm) and leaf.max_length:
             return Sequence((Greedy(with_optional_comment(leaf)), gap))
         return leaf

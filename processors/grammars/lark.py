@@ -1,11 +1,12 @@
-"""Reads Lark, as OpenAI's custom tools and vLLM take it."""
+"""Reads Lark without llguidance's extensions, as OpenAI's custom tools take it."""
 
 from processors.errors import show
 from processors.grammars.ignoring import with_ignored
 from processors.grammars.lark_regexes import COMMON_TERMINALS, regex_term
-from processors.grammars.reader import Reader
+from processors.grammars.reader import TOKEN_REFERENCE, Reader
 from processors.grammars.rules import (
     Expression,
+    Leaf,
     Loop,
     Name,
     Rules,
@@ -97,7 +98,8 @@ class _LarkReader(Reader):
             return EMPTY
         if name := self._take(_NAME):
             return self._reference(name)
-        self._refuse_token()
+        if self._peek(TOKEN_REFERENCE):
+            raise self._error("a tool's input is text, and cannot hold a token of the model")
         self._refuse_directive()
         raise self._unexpected("a string, a regex, a name or a group")
 
@@ -134,7 +136,7 @@ class _LarkReader(Reader):
         if directive := self._peek(r"%\w+"):
             raise self._error(f"{show(directive[0])} is not supported")
 
-    def _inline_terminal(self, leaf: RegexTerm | Name) -> Expression:
+    def _inline_terminal(self, leaf: Leaf) -> Expression:
         if isinstance(leaf, Name) and _is_terminal(leaf.rule):
             return self._terminal(leaf.rule)
         return leaf

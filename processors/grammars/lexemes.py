@@ -20,6 +20,7 @@ from processors.grammars.overlaps import first_characters, has_most_letters, int
 from processors.grammars.rules import (
     Choice,
     Expression,
+    Leaf,
     Loop,
     Name,
     Rules,
@@ -97,8 +98,8 @@ def _characters_split_off(conflict: Conflict) -> Ranges:
 def _with_splits(rules: Rules, found: dict[int, Conflict]) -> Rules:
     numbers = count()
 
-    def split(leaf: RegexTerm | Name) -> Expression:
-        if isinstance(leaf, RegexTerm) and (conflict := found.get(next(numbers))):
+    def split(leaf: Leaf) -> Expression:
+        if not isinstance(leaf, Name) and (conflict := found.get(next(numbers))):
             return _split(conflict)
         return leaf
 

@@ -24,9 +24,9 @@ from processors.grammars.overlaps import (
     trailing_run,
     with_same_first_byte,
 )
-from processors.grammars.rules import Choice, Expression, Greedy, Loop, Name, Rules, Sequence
+from processors.grammars.rules import Choice, Expression, Greedy, Loop, Name, Rules, Sequence, Token
 from processors.regex.ranges import Ranges, common, invert, merge, spans
-from processors.regex.terms import RegexTerm
+from processors.regex.terms import NOTHING, RegexTerm
 
 
 class _Ends(NamedTuple):
@@ -130,8 +130,16 @@ class _LexemeGraph:
         by_start: dict[Ranges, int] = defaultdict(int)
         for lexeme, term in enumerate(self._terms):
             by_start[first_characters(term)] |= 1 << lexeme
+
+        def are_alike(own: Ranges, other: Ranges) -> bool:
+            return own == other or intersect(own, other)  # Tokens have equal, empty ranges.
+
         same_start = {
-            own: reduce(or_, (bits for other, bits in by_start.items() if intersect(own, other)), 0)
+            own: reduce(
+                or_,
+                (bits for other, bits in by_start.items() if are_alike(own, other)),
+                0,
+            )
             for own in by_start
         }
         return {term: same_start[first_characters(term)] for term in self._terms}
@@ -174,6 +182,10 @@ class _LexemeGraph:
                     last = ends.last | (last if ends.nullable else 0)
                     nullable &= ends.nullable
                 return _Ends(nullable, first, last)
+            case Token():  # It has no characters, so its only rivals are other tokens.
+                bit = 1 << len(self._terms)
+                self._terms.append(NOTHING)
+                return _Ends(nullable=False, first=bit, last=bit)
         bit = 1 << len(self._terms) if expression.max_length else 0
         self._terms.append(expression)
         self._greedy_lexemes |= bit if in_greedy else 0

@@ -14,6 +14,7 @@ from processors.grammars.rules import (
     Name,
     Rules,
     Sequence,
+    Token,
     sequence,
 )
 from processors.regex.terms import TEXT, RegexTerm, Seq, intern
@@ -62,7 +63,7 @@ class _StringWithRules(Embedded):
 
 
 class _RuleWriter:
-    """Rules are numbered and terms are escaped, so nothing that a client wrote is syntax."""
+    """Rules are numbered and terms are escaped, so a client's text cannot become syntax."""
 
     def __init__(self, builder: LarkBuilder) -> None:
         self._builder = builder
@@ -82,6 +83,8 @@ class _RuleWriter:
         match expression:
             case Name(rule):
                 return self._names[rule]
+            case Token(reference):  # `extended.load` replaces it with an id.
+                return reference
             case Greedy(body):
                 return self._symbols(body)
             case Sequence(parts):

@@ -10,6 +10,7 @@ from processors.grammars.rules import Choice, Expression, Loop, Name, Sequence
 from processors.regex.ranges import UNICODE_END
 
 MAX_GROUP_DEPTH = 100
+TOKEN_REFERENCE = r"!?<[^<>\s]+>"  # as in `<think>`, `<[1000]>` and `!</think>`
 
 _REPEAT_OPERATORS = {"*": (0, inf), "+": (1, inf), "?": (0, 1)}
 _REPEAT_BOUNDS = r"\{[ \t]*(?=,?[ \t]*\d)(\d{0,9})[ \t]*(,[ \t]*(\d{0,9})[ \t]*)?\}"
@@ -147,10 +148,6 @@ class Reader(ABC):
         if not code or int(code[0][2:], 16) >= UNICODE_END:
             raise self._error("this escape is not known", code.start() if code else None)
         return chr(int(code[0][2:], 16))
-
-    def _refuse_token(self) -> None:
-        if self._peek(r"!?<[^<>\s]+>"):
-            raise self._error("a grammar describes text, and cannot name a token of the model")
 
 
 def line_and_column(text: str) -> str:

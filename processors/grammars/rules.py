@@ -1,7 +1,7 @@
 """A context-free grammar whose leaves are regex terms. GBNF and Lark are both read into it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from processors.regex.terms import EMPTY, NOTHING, Either, RegexTerm, Repeat, either, repeat, seq
@@ -36,8 +36,17 @@ class Greedy:
     body: "Expression"
 
 
-Expression = RegexTerm | Name | Sequence | Choice | Loop | Greedy
-Replace = Callable[[RegexTerm | Name], Expression]
+@dataclass(frozen=True)
+class Token:
+    """One token of the model, which is a lexeme of its own."""
+
+    reference: str  # as the client wrote it, such as `!<think>`
+    offset: int = field(compare=False)  # in the grammar's text
+
+
+Leaf = RegexTerm | Name | Token
+Expression = Leaf | Sequence | Choice | Loop | Greedy
+Replace = Callable[[Leaf], Expression]
 
 
 @dataclass(frozen=True, eq=False)

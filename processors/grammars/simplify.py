@@ -13,10 +13,12 @@ from processors.grammars.rules import (
     Choice,
     Expression,
     Greedy,
+    Leaf,
     Loop,
     Name,
     Rules,
     Sequence,
+    Token,
     choice,
     joined,
     loop,
@@ -49,7 +51,7 @@ def _inlined(rules: Rules, pass_number: int) -> Rules:
     """Copies each rule's regular options to its uses, where they may merge with adjacent terms."""
     uses = Counter(n for body in (rules.start, *rules.bodies.values()) for n in names_in(body))
     bodies: dict[str, Expression] = {}
-    inlined: dict[RegexTerm | Name, Expression] = {}
+    inlined: dict[Leaf, Expression] = {}
 
     def expanded(body: Expression) -> Expression:
         return joined(replaced(body, lambda leaf: inlined.get(leaf, leaf)))
@@ -147,6 +149,8 @@ def _min_length(expression: Expression, rule_lengths: Mapping[str, float]) -> fl
             length = low * _min_length(body, rule_lengths) if low else 0
         case Greedy(body):
             length = _min_length(body, rule_lengths)
+        case Token():
+            length = 1
         case _:
             length = expression.min_length
     return length if length == inf else min(length, MAX_REQUIRED_CHARS + 1)

@@ -9,7 +9,7 @@ from vllm.config import ModelConfig
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from processors.constraint import Constraint
-from processors.notation.matcher import constraint_for
+from processors.extended_constraint import load_constraint
 from processors.reply.token_bans import BanParams, TokenBans
 from processors.tokens.kinds import TokenKinds
 from processors.tokens.vocabulary import Vocabulary
@@ -76,4 +76,4 @@ class GrammarStore:
             case BanParams() as bans:
                 return TokenBans(bans, self.vocabulary)
             case grammar:
-                return constraint_for(grammar, self.vocabulary)
+                return load_constraint(grammar, self.vocabulary)

@@ -1,11 +1,13 @@
 """Clients' own grammars on a real engine. Python's `re` and a count of brackets are the judges."""
 
+import json
 import re
 from itertools import accumulate
 
 import pytest
 
 from tests.live.asking import CLOSE, DUMMY, REAL, ask, choice_of, content_of, events_of, refusal_of
+from tests.processors.grammars import samples
 
 SUM = r"""
 root ::= "Sum: " sum "."
@@ -64,6 +66,33 @@ def test_a_bad_grammar_is_a_400_with_its_line_and_harms_no_other(http):
 def test_output_that_is_cut_short_is_a_400(http, options):
     error = refusal_of(ask(http, grammar='root ::= [0-9]{500} "."', max_tokens=8, **options))
     assert (error["code"], error["reason"]) == ("json_validate_failed", "truncated")
+
+
+def test_a_reply_follows_a_schema_inside_lark(http):
+    prompt = "Ann is 31. Give her name and age as JSON."
+    fields = {"temperature": 0, "structured_outputs": {"grammar": samples.INLINE_JSON}}
+    person = json.loads(content_of(ask(http, prompt, REAL, max_tokens=80, **fields)))
+    assert (type(person["name"]), type(person["age"])) == (str, int)
+
+
+def test_a_lazy_rule_ends_at_its_first_match(http, vocabulary):
+    (token,) = vocabulary.encode("END")
+    fields = {"logit_bias": {token: 100}, "structured_outputs": {"grammar": samples.LAZY}}
+    assert content_of(ask(http, "Say hi, then END.", REAL, max_tokens=30, **fields)) == "END"
+
+
+def test_gbnf_may_name_the_models_tokens(http):
+    grammar = 'root ::= <|im_start|> !<|im_start|>{1,5} <|im_start|> ("yes" | "no")'
+    text = content_of(ask(http, "Is water wet?", REAL, temperature=0, grammar=grammar))
+    assert re.fullmatch(r"<\|im_start\|>.+<\|im_start\|>(yes|no)", text, re.DOTALL)
+    error = refusal_of(ask(http, "Is water wet?", REAL, grammar='root ::= "a" <no_such_token>'))
+    assert error["code"] == "invalid_schema"
+    assert 'line 1, column 14: the model has no token "<no_such_token>"' in error["message"]
+
+
+def test_a_reply_that_stops_short_of_a_grammar_with_tokens_is_a_400(http):
+    error = refusal_of(ask(http, model=REAL, grammar='root ::= "a" <|im_end|> "b"'))
+    assert (error["code"], error["reason"]) == ("json_validate_failed", "schema_mismatch")
 
 
 def test_a_custom_tools_input_follows_its_grammar_in_both_dialects(sdk):

@@ -10,7 +10,8 @@ from deployments.support.sized_cache import SizedCache
 from processors import compile as grammars
 from processors.errors import DocumentError, SchemaError
 from processors.grammars.check import check_text
-from processors.grammars.frontend import Notation, notation_of, rules_of
+from processors.grammars.extended import Extended
+from processors.grammars.frontend import GrammarSyntax, read_grammar, rules_of, syntax_of
 from processors.grammars.lowering import lower
 from processors.grammars.rules import Rules
 from processors.schema import final_check
@@ -36,7 +37,8 @@ class SchemaCache:
 
 
 _schemas = SchemaCache(max_chars=8 << 20)
-_lowered: SizedCache[tuple[str, Notation], str] = SizedCache(8 << 20)  # sized in characters
+# For the final check. It is sized in characters.
+_lowered: SizedCache[tuple[str, GrammarSyntax], str | Extended] = SizedCache(8 << 20)
 
 
 def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
@@ -75,11 +77,17 @@ def _format_grammar(format: Format, spec: GrammarSpec) -> tuple[Grammar, float]:
             choices = json.loads(format.text)
             return grammars.choice_grammar(choices), len(choices)
         case "grammar" | "gbnf":
-            return grammars.rules_grammar(rules_of(format.text, _notation(format))), inf
+            read = read_grammar(format.text, _syntax(format))
+            if isinstance(read, Extended):
+                return grammars.extended_grammar(read), inf
+            return grammars.rules_grammar(read), inf
 
 
-def _notation(format: Format) -> Notation:
-    return "gbnf" if format.kind == "gbnf" else notation_of(format.text)
+def _syntax(format: Format) -> GrammarSyntax:
+    """llama.cpp's field holds GBNF, unless it starts with `%llguidance`."""
+    if format.kind == "gbnf":
+        return "lark" if format.text.startswith("%llguidance") else "gbnf"
+    return syntax_of(format.text)
 
 
 def _calls_grammar(tools: tuple[Tool, ...], spec: GrammarSpec) -> tuple[Grammar, float]:
@@ -131,7 +139,7 @@ def _check(document: DocumentToCheck) -> None:
     if format.kind in ("regex", "choice"):
         final_check.check_value(text, _schemas.load(string_schema(format)))
     elif format.kind in ("grammar", "gbnf"):
-        check_text(text, _lowered_grammar(format.text, _notation(format)))
+        check_text(text, _lowered_grammar(format.text, _syntax(format)))
     else:
         value = final_check.check_object(text) if document.needs_object else final_check.parse(text)
         if format.kind == "schema":
@@ -140,11 +148,12 @@ def _check(document: DocumentToCheck) -> None:
             check_text(value[grammars.INPUT], _lowered_grammar(document.input_grammar, "lark"))
 
 
-def _lowered_grammar(text: str, notation: Notation) -> str:
-    if lowered := _lowered.get((text, notation)):
+def _lowered_grammar(text: str, syntax: GrammarSyntax) -> str | Extended:
+    if lowered := _lowered.get((text, syntax)):
         return lowered
-    lowered = lower(rules_of(text, notation))
-    return _lowered.put((text, notation), lowered, len(text) + len(lowered))
+    read = read_grammar(text, syntax)
+    lowered = read if isinstance(read, Extended) else lower(read)
+    return _lowered.put((text, syntax), lowered, len(text) + len(str(lowered)))
 
 
 def string_schema(format: Format) -> str:

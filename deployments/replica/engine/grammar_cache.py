@@ -22,10 +22,11 @@ from deployments.replica.engine.sandbox_jobs import bind_texts, lower_calls
 from deployments.replica.family import Family
 from deployments.replica.offload import offload
 from deployments.support.sized_cache import SizedCache
+from processors.compile import ExtendedGrammar
 from processors.constraint import Constraint
 from processors.errors import SchemaError
+from processors.extended_constraint import load_constraint
 from processors.notation.markers import lexicon_of
-from processors.notation.matcher import constraint_for
 from processors.schema.grammar import Grammar
 from processors.vllm.grammar_store import BoundGrammar
 
@@ -159,7 +160,7 @@ class GrammarCache:
         pickled, vocabulary = compiled.grammar, self._engine.vocabulary
 
         def build() -> LoadedGrammar:
-            constraint = constraint_for(grammar, vocabulary)
+            constraint = load_constraint(grammar, vocabulary)
             return LoadedGrammar(handle, constraint, compiled.schema, pickled, _is_heavy(grammar))
 
         try:
@@ -169,6 +170,11 @@ class GrammarCache:
                 form, lexicon = self._family.form, vocabulary.cached(lexicon_of, grammar.whitespace)
                 pickled = await self._in_sandbox(purpose, lower_calls, pickled, form, lexicon)
                 grammar = await offload(lambda: pickle.loads(pickled))
+            if isinstance(grammar, ExtendedGrammar):
+                # It may name a token that the model lacks, and only our own build says which.
+                entry = await offload(build)
+                await self._load_in_engine(handle, pickled)
+                return entry
             entry, _ = await asyncio.gather(offload(build), self._load_in_engine(handle, pickled))
         except SchemaError as error:
             raise ApiError(error.code, f"The grammar cannot be loaded: {error.detail}.") from None

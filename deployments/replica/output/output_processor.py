@@ -1,5 +1,6 @@
 """An output processor follows one choice. It takes the engine's tokens, and gives events."""
 
+from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Delta, Finish
 from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.output.parser import OutputParser
@@ -82,6 +83,8 @@ class ParsingProcessor:
         parser, backtracker = self.parser, self._backtracker
         assert parser.reason
         plan, fields = self._plan, None
+        if plan.depends_on_tokens:
+            self._check_document_is_whole()
         if backtracker or plan.reports_confidence:
             edits = backtracker.edits if backtracker else {}
             documents = parser.progress.documents if self.is_slow_to_finalize else ()
@@ -97,6 +100,16 @@ class ParsingProcessor:
             fields=fields,
             stop=parser.stop,
         )
+
+    def _check_document_is_whole(self) -> None:
+        """Stands in for the final check, by what the scheduler's matcher has reported."""
+        parser = self.parser
+        is_unfinished = parser.progress.completeness == "owes_document" and not parser.is_closed
+        if parser.reason == "stop" and is_unfinished:
+            text = self._plan.vocabulary.decode(each.token for each in parser.sampled[:-1])
+            facts = {"reason": "schema_mismatch", "failed_generation": text}
+            message = "The output ends before the grammar does."
+            raise ApiError("json_validate_failed", message, facts=facts)
 
     def _read_settled(self, backtracker: Backtracker) -> None:
         """Gives the parser the tokens that the backtracker will no longer take back."""

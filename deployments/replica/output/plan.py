@@ -8,6 +8,7 @@ from deployments.protocol.content import TextPart
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.requests import Sampling
 from processors.alteration.conflicts import ruled_nodes
+from processors.compile import ExtendedGrammar
 from processors.constraint import Constraint
 from processors.errors import BudgetError, MatchError, show
 from processors.reply.backtracker import Backtracker
@@ -57,6 +58,12 @@ class ReplyPlan(NamedTuple):
         )
 
     @property
+    def depends_on_tokens(self) -> bool:
+        """Whether a client's grammar names or counts tokens, so that text cannot be checked."""
+        grammars = (each.grammar for each in self.constraints.values())
+        return any(isinstance(g, ExtendedGrammar) and g.source.depends_on_tokens for g in grammars)
+
+    @property
     def needs_reports(self) -> bool:
         """Whether the replica needs the scheduler's report of each token.
 
@@ -66,6 +73,7 @@ class ReplyPlan(NamedTuple):
         if (
             shows_tokens
             or self.prefill
+            or self.depends_on_tokens
             or self.may_interrupt
             or not self.sampling.skip_special_tokens
         ):

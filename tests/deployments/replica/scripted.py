@@ -20,9 +20,9 @@ from deployments.replica.input import output_structures
 from deployments.replica.output.output_processor import ParsingProcessor
 from deployments.replica.output.plan import ReplyPlan
 from processors import Vocabulary
+from processors.extended_constraint import load_constraint
 from processors.masking.token_mask import MaskPool
 from processors.notation.calls import written_as
-from processors.notation.matcher import constraint_for
 from processors.reply.matcher import smallest_budget
 from processors.reply.tokens import MaskEffect, SampledToken, TokenLogprobs
 from processors.tokens import bitmask
@@ -110,7 +110,7 @@ def plan_for(
 @cache
 def _constraint(spec, form, vocabulary):
     grammar = pickle.loads(compile_spec("", spec).grammar)
-    return constraint_for(written_as(grammar, form) if grammar.max_calls else grammar, vocabulary)
+    return load_constraint(written_as(grammar, form) if grammar.max_calls else grammar, vocabulary)
 
 
 def run(plan, model, on_step=lambda sequence, choice: None):

@@ -66,3 +66,11 @@ entry: "- " /.+/ LF ("{" LF start "}" LF)?
 %import common.LF
 """
 AN_OUTLINE = '- say "it\'s"\n{\n- a\\b\tc\n}\n- done\n'
+
+# These three need llguidance's extensions.
+INLINE_JSON = (
+    '%llguidance {}\nstart: body\nbody: %json {"type": "object", "properties": '
+    '{"name": {"type": "string"}, "age": {"type": "integer"}}, "required": ["name", "age"]}'
+)
+LAZY = "start: part\npart[lazy]: /.*END/"
+THINKING = 'root ::= <think> !</think>* </think> ("yes" | "no")'

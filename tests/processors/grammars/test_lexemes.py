@@ -6,7 +6,7 @@ import pytest
 from processors import Constraint
 from processors.compile import rules_grammar
 from processors.errors import MatchError
-from processors.grammars.frontend import notation_of, rules_of
+from processors.grammars.frontend import rules_of, syntax_of
 from processors.grammars.lexemes import with_safe_lexemes
 from processors.grammars.lowering import lower
 from processors.grammars.rules import parts_of
@@ -16,7 +16,7 @@ from tests.processors.grammars.judge import accepts
 
 
 def lexemes(grammar):
-    rules = with_safe_lexemes(rules_of(grammar, notation_of(grammar)))
+    rules = with_safe_lexemes(rules_of(grammar, syntax_of(grammar)))
     bodies = (rules.start, *rules.bodies.values())
     return {part for body in bodies for part in parts_of(body) if isinstance(part, RegexTerm)}
 

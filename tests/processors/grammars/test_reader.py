@@ -7,7 +7,7 @@ from llguidance import LLMatcher
 
 from processors.compile import rules_grammar, validate_grammar
 from processors.errors import SchemaError
-from processors.grammars.frontend import notation_of, rules_of
+from processors.grammars.frontend import rules_of, syntax_of
 from processors.grammars.lark_regexes import COMMON_TERMINALS
 from processors.grammars.lowering import lower
 from tests.processors.grammars import samples
@@ -15,7 +15,7 @@ from tests.processors.grammars.judge import accepts, all_texts
 
 
 def lowered(text):
-    return lower(rules_of(text, notation_of(text)))
+    return lower(rules_of(text, syntax_of(text)))
 
 
 @pytest.mark.parametrize(
@@ -91,9 +91,8 @@ def test_an_imported_terminal_is_llguidances(name):
         ('root ::= "a"{3,2}', "line 1, column 18: this count runs backwards"),
         ('root ::= * "a"', "line 1, column 10: expected a string, a class, a name or a group"),
         ("root ::= " + "(" * 5000, "line 1, column 111: groups are nested more than 100 deep"),
-        ("root ::= <think>", "line 1, column 10: a grammar describes text, and cannot name a"),
-        ("root ::= !<[2]>", "line 1, column 10: a grammar describes text"),
-        ('start: "a"\n | <|im_end|>', "line 2, column 4: a grammar describes text"),
+        ("root ::= <think", "line 1, column 10: expected a string, a class, a name or a group"),
+        ('start: "a"\n | <|im_end|>', "line 2, column 4: a tool's input is text"),
         ("start: @other", "line 1, column 8: expected a string, a regex, a name or a group"),
         ('start: %json {"$ref": "x"}', 'line 1, column 8: "%json" is not supported'),
         ('start: "a"\n%declare B', 'line 2, column 1: "%declare" is not supported'),
@@ -142,7 +141,7 @@ def test_a_damaged_grammar_is_compiled_or_refused_and_breaks_nothing():
         damage = random.choice(["", *'"[]()|/\\%<>{}*~.:\n\ud800\0', '\n%ignore ""\n', "[]"])
         text = text[:place] + damage + text[place + random.randrange(3) :]
         try:
-            validate_grammar(rules_grammar(rules_of(text, notation_of(text))))
+            validate_grammar(rules_grammar(rules_of(text, syntax_of(text))))
             outcomes.add("compiled")
         except SchemaError as error:
             outcomes.add(error.code)
