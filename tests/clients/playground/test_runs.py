@@ -164,6 +164,9 @@ def test_running_out_of_tokens_names_the_pages_controls(page, replica):
     expect(page.locator("#outcome")).not_to_contain_text("'")
     expect(page.get_by_role("button", name="Copy JSON")).to_be_disabled()
     assert replica.requests[0].on_length == "error"
+    control(page, "Max tokens").fill("400")
+    expect(page.locator("#outcome")).to_contain_text(OLD)
+    expect(page.locator("#outcome")).to_contain_text("Raise “Max tokens”")
 
 
 @pytest.mark.parametrize(

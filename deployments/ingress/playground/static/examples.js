@@ -86,7 +86,7 @@ export const EXAMPLES = [
   },
   {
     name: "Respell a date",
-    caption: "The prompt's date is not in the schema's format. If the model copies it, it writes it again.",
+    caption: "03/14/2026 is not in the schema's date format. A model that copies it has to write it again.",
     values: {
       prompt: "Copy the details exactly.\nInvoice A-17 is due 03/14/2026.",
       schema: `{
