@@ -66,6 +66,14 @@ def test_sorting_a_ticket_shows_what_came_second(page):
     expect(page.locator("#document .alternatives").first).to_be_visible()
 
 
+def test_quoting_the_text_marks_each_value_in_the_prompt(page):
+    click(page, "Quote the text")
+    run(page)
+    values = json.loads(copied(page, "Copy JSON"))
+    assert values["phone"] == "020 7946 0123"
+    expect(page.locator(".prompt-editor mark")).to_have_text(list(values.values()))
+
+
 def test_breaking_a_rule_fails_unless_altered_values_are_accepted(page):
     click(page, "Break a rule")
     run(page, "tick “Accept altered”")

@@ -12,6 +12,7 @@ from deployments.protocol.events import (
     FieldReports,
     Finish,
     Reasoning,
+    Source,
     Text,
 )
 from tests.clients.playground.scripted import MODELS
@@ -23,6 +24,7 @@ from tests.clients.playground.user import (
     enter_key,
     line,
     run,
+    selected_text,
     texts,
     write,
 )
@@ -202,6 +204,31 @@ def test_a_rewritten_value_is_marked_and_explained(page, replica):
     run(page)
     expect(line(page, "due").locator(".mark")).to_have_text("rewritten")
     expect(page.locator("#note-meanings")).to_contain_text("so it wrote this again")
+
+
+def test_a_copied_values_place_is_marked_in_the_prompt_until_that_changes(page, replica):
+    prompt = "😀😀 Oslo is far.\n" + "Filler.\n" * 30 + "Ann 🎻 Lee moved to Oslo."
+    values = {"name": "Ann 🎻 Lee", "last": "Lee", "city": "Oslo"}  # two of the places overlap
+    sources = {
+        f"/{key}": Source(0, 0, prompt.rindex(value), prompt.rindex(value) + len(value))
+        for key, value in values.items()
+    }
+    replica.will_write(values, fields=FieldReports([], [], [], None, sources))
+    write(page, record(**dict.fromkeys(values, STRING | {"x-verbatim": True})), prompt)
+    run(page)
+    marks = page.locator(".prompt-editor mark")
+    assert texts(marks) == "Ann 🎻 LeeOslo"
+    control(page, "Prompt").press("Control+Home")
+    expect(marks.last).not_to_be_in_viewport()
+    for key, value in values.items():
+        line(page, key).get_by_role("button", name="in the prompt").click()
+        assert selected_text(page) == value
+        expect(marks.last).to_be_in_viewport()
+    rest = control(page, "Prompt").evaluate("field => field.value.slice(field.selectionEnd)")
+    assert rest == "."  # the second Oslo, as the server said
+    control(page, "Prompt").fill("Oslo")
+    expect(marks).to_have_count(0)
+    expect(page.get_by_role("button", name="in the prompt")).to_have_count(0)
 
 
 def test_percentages_and_settings_are_explained_without_a_hover(page, replica):

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from tests.clients.playground.user import click, selected_text, write
 from tests.driving import STRING, record
 
+TYPES = '"null", "boolean", "integer", "number", "string", "array" and "object"'
+
 
 @pytest.mark.parametrize(
     ("schema", "verdict", "marked"),
@@ -19,7 +21,12 @@ from tests.driving import STRING, record
         ("{ // mine\n}", "no comments", "//"),
         ('{"enum": [1', "expected a comma or ] after this", "1"),
         (record(**{"a/b": {"type": "text"}}), "Refused", '"type": "text"'),
-        (record(n={"type": "integer", "minimum": 5, "maximum": 1}), "Refused", '"n": {'),
+        ({"type": "int"}, f'Did you mean "integer"? The types are {TYPES}', '"type": "int"'),
+        (
+            record(n={"type": "integer", "minimum": 5, "maximum": 1}),
+            '"minimum": 5 clashes with "maximum": 1',
+            '"n": {',
+        ),
         ({"name": "out", "schema": {"type": "null"}}, "Refused", None),
         ("[1]", "Refused", "[1]"),
     ],
@@ -44,6 +51,13 @@ def test_a_misspelt_keyword_gets_a_warning_until_it_is_mended(page):
     write(page, record(code=STRING | {"maxLength": 3}))
     expect(page.locator("#verdict.good")).to_contain_text("All of it is enforced")
     expect(warning).to_have_count(0)
+
+
+def test_each_required_name_that_is_no_property_gets_a_warning(page):
+    write(page, record(name=STRING) | {"required": ["nmae", "age"]})
+    warnings = page.get_by_role("list", name="Warnings").get_by_role("listitem")
+    expect(warnings).to_contain_text(['"nmae" is required, but', '"age" is required, but'])
+    expect(page.locator(".schema-editor mark")).to_have_text(['"nmae"', '"age"'])
 
 
 def test_every_example_is_accepted_without_warnings_but_the_one_with_a_mistake(page):
