@@ -19,6 +19,7 @@ def run_score(arguments: argparse.Namespace) -> int:
         run = JudgedRun(Table(arguments.output_path), expected, arguments.key, arguments.exact)
         sections = [
             report.accuracy_lines(run),
+            report.date_warnings(run),
             report.miss_lines(run),
             report.threshold_lines(run, arguments.max_error),
         ]

@@ -51,7 +51,7 @@ class ResultColumns:
                 and value.confidence is not None
                 and value.confidence < self._min_confidence
             ):
-                reasons = ["low confidence"]
+                reasons = [value.low_confidence_reason]
             for reason in reasons:
                 names_by_reason[reason].append(pointer[1:].replace("/", ".") or "the document")
         return "; ".join(

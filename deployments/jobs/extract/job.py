@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -58,6 +59,8 @@ class ExtractionJob:
             async with AsyncExitStack() as service:
                 provide_server = _started_once(self.batch.provide_server, service)
                 while await self._write_missing_requests(planner):
+                    if self.counts.requests:
+                        print("Texts that failed as too long are sent in parts.", file=sys.stderr)
                     await self._send_requests(provide_server)
             await self._write_draft(planner)
             self.output.publish_draft()

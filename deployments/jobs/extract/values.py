@@ -11,7 +11,6 @@ from processors.schema.source.pointers import escape_step
 from processors.verbatim.places import find_places
 
 _REVIEW_REASONS_BY_REPORT_KEY = {
-    "nulled": "the model's value is not in the text",
     "rewritten": "written again to fit the schema",
     "cut": "cut short by the schema",
 }
@@ -24,6 +23,7 @@ class Value:
     place: Span | None = None
     confidence: float | None = None
     review_reasons: list[str] = field(default_factory=list)
+    low_confidence_reason: str = "low confidence"  # It applies only below the user's threshold.
 
     def plain(self) -> Any:
         if isinstance(self.content, dict):
@@ -65,8 +65,10 @@ def read_choice(choice: dict[str, Any], text: str, part: Span) -> Value:
                 value.review_reasons.append(reason)
         if rating := report.get("fields", {}).get(pointer):
             value.confidence = round(rating["probability"], 4)
-            if rating.get("overruled") and not value.review_reasons:
-                value.review_reasons.append("not the model's first choice")
+            if pointer in report.get("nulled", ()):
+                value.low_confidence_reason = "the model's value is not in the text"
+            elif rating.get("overruled"):
+                value.low_confidence_reason = "not the model's first choice"
     return document
 
 

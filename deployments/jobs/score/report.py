@@ -1,5 +1,6 @@
 """Puts a run's scores into the lines that `strictserve score` prints."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from deployments.jobs.tables import encode_json
 MISSES_PER_FIELD = 3
 MAX_VALUE_CHARS = 100
 SIGNIFICANCE_LEVEL = 0.05
+_YEAR_FIRST_DATE = re.compile(r"[0-9]{4}[-/.][0-9]{2}[-/.][0-9]{2}")
 
 
 def accuracy_lines(run: JudgedRun) -> Iterator[str]:
@@ -38,6 +40,20 @@ def accuracy_lines(run: JudgedRun) -> Iterator[str]:
         yield f"Expected rows that {run.path} lacks: {len(missing):,}, such as {example}."
     if names := printable_excerpt(", ".join(run.unlabelled_fields)):
         yield f"Fields with no expected values: {names}."
+
+
+def date_warnings(run: JudgedRun) -> Iterator[str]:
+    """Warns of expected dates that a spreadsheet has respelled, as 03/04/2025 is ambiguous."""
+    for field in run.fields:
+        verdicts = {key: row[field] for key, row in run.verdicts.items()}
+        given = [str(each.given) for each in verdicts.values() if each.given is not None]
+        if not given or not all(map(_YEAR_FIRST_DATE.fullmatch, given)):
+            continue
+        for key, verdict in verdicts.items():
+            if verdict.expected and not _YEAR_FIRST_DATE.fullmatch(str(verdict.expected).strip()):
+                warning = f"'{field}' holds dates, but {key} expects {_shown(verdict.expected)}"
+                yield f"Warning: {printable_excerpt(warning)}. Write expected dates as YYYY-MM-DD."
+                break
 
 
 def miss_lines(run: JudgedRun) -> Iterator[str]:

@@ -56,7 +56,8 @@ def test_a_row_says_why_it_needs_review_or_failed(extract, server):
     def read(text):
         if text == "bad":
             return refusal(400, "json_validate_failed")
-        fields = {"/a": {"probability": 0.3}, "/b": {"probability": 0.8, "overruled": True}}
+        fields = {"/a": {"probability": 0.3}, "/b": {"probability": 0.4, "overruled": True}}
+        fields["/c"] = {"probability": 0.2, "overruled": True}
         document = {"a": 1, "b": 2, "c": None, "d": "x", "e": [1]}
         return completion(document, fields=fields, nulled=["/c"], rewritten=["/d"], cut=["/e"])
 
@@ -70,8 +71,8 @@ def test_a_row_says_why_it_needs_review_or_failed(extract, server):
     )
     assert bad["_error"].startswith("json_validate_failed: ") and bad["a"] is None
     assert empty["_error"] == "the text is empty"
-    extract("in.jsonl", "--min-confidence", 0.3)
-    assert extract.rows[0]["_review"].startswith("b: ") and len(server.bodies) == 2
+    extract("in.jsonl", "--min-confidence", 0.2)
+    assert extract.rows[0]["_review"].startswith("d: ") and len(server.bodies) == 2
 
 
 @pytest.mark.parametrize(

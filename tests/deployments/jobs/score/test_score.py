@@ -94,6 +94,14 @@ def test_values_are_compared_by_what_they_say(strictserve, name, given, expected
     )
 
 
+@pytest.mark.parametrize("date", ["03/04/2025", "45750", "2025-04-04"])
+def test_an_expected_date_that_a_spreadsheet_respelled_is_named(strictserve, date):
+    write_run("out.csv", [{"day": ("2025-04-03", 0.5)}])
+    Path("expected.csv").write_text(f"day\n{date}\n")
+    _, said = strictserve("score", "out.csv", "expected.csv")
+    assert ("Warning: 'day' holds dates, but row 1 expects" in said) == ("-" not in date)
+
+
 def test_nested_values_lists_and_exact_text(strictserve):
     write_run("out.csv", [{"seller.name": ("A+", 0.5), "tags": (["a", "b", "x"], 0.5)}])
     Path("expected.jsonl").write_text('{"seller": {"name": "A-"}, "tags": ["b", "a", "c", "d"]}')
