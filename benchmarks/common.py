@@ -5,6 +5,7 @@ import lzma
 import sys
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def read_cases(path: Path) -> list[dict[str, Any]]:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print()
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print_row(row)
 
 

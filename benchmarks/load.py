@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 DOCUMENT_BUDGET_TOKENS = 160
 REPLY_TIMEOUT_S = 1200
+CHAT_PATH = "/v1/chat/completions"
 
 
 class Target(NamedTuple):
@@ -46,6 +47,7 @@ async def _send_all(
     bodies: Sequence[dict[str, Any]],
     clients: int,
     read: Callable[[aiohttp.ClientResponse], Awaitable[R]],
+    path: str = CHAT_PATH,
 ) -> tuple[list[R], float]:
     """Sends the requests, `clients` at a time. Returns the results and the total seconds."""
     free_clients = asyncio.Semaphore(clients)
@@ -55,7 +57,7 @@ async def _send_all(
         async def send(body: dict[str, Any]) -> R:
             async with (
                 free_clients,
-                session.post(f"{target.url}/v1/chat/completions", json=body) as reply,
+                session.post(target.url + path, json=body) as reply,
             ):
                 return await read(reply)
 
@@ -64,8 +66,10 @@ async def _send_all(
         return results, time.perf_counter() - started
 
 
-def replies(target: Target, bodies: Sequence[dict[str, Any]], clients: int) -> list[Any]:
-    return asyncio.run(_send_all(target, bodies, clients, aiohttp.ClientResponse.json))[0]
+def replies(
+    target: Target, bodies: Sequence[dict[str, Any]], clients: int, path: str = CHAT_PATH
+) -> list[Any]:
+    return asyncio.run(_send_all(target, bodies, clients, aiohttp.ClientResponse.json, path))[0]
 
 
 def documents(
@@ -124,7 +128,7 @@ def first_token_ms(target: Target, schema: dict[str, Any] | None, case: Case) ->
             await (await session.get(f"{target.url}/health")).read()  # This opens the connection.
             started = time.perf_counter()
             body = target.body(case.prompt, schema, stream=True, max_tokens=DOCUMENT_BUDGET_TOKENS)
-            async with session.post(f"{target.url}/v1/chat/completions", json=body) as reply:
+            async with session.post(target.url + CHAT_PATH, json=body) as reply:
                 return (await wait(reply) - started) * 1000
 
     milliseconds = asyncio.run(measure())
@@ -134,7 +138,7 @@ def first_token_ms(target: Target, schema: dict[str, Any] | None, case: Case) ->
 
 def reply_ms_under_load(target: Target, requests: int, choices: int) -> float:
     """The time for a reply of 16 tokens, while other requests generate 300 tokens a choice."""
-    url = f"{target.url}/v1/chat/completions"
+    url = target.url + CHAT_PATH
     long = target.body("hi", n=choices, max_tokens=300, ignore_eos=True, stream=True)
     short = target.body("Say something.", max_tokens=16, ignore_eos=True)
 

@@ -19,7 +19,7 @@ from pydantic import (
 )
 from ray.serve.config import AutoscalingConfig
 
-from deployments.protocol.limits import CPU_SECONDS, MEMORY_MB
+from deployments.protocol.limits import CPU_SECONDS, LABEL_LOGPROBS, MEMORY_MB
 from deployments.protocol.options import JsonOptions
 
 # Engine arguments that strictserve sets itself, or that would break its logits processors.
@@ -187,6 +187,7 @@ class ModelSettings(_DeploymentSection):
     @property
     def engine_arguments(self) -> dict[str, Any]:
         defaults: dict[str, Any] = {"model": self.model, "served_model_name": self.name}
+        defaults["max_logprobs"] = LABEL_LOGPROBS  # Clients still get at most 20.
         if self.adapters:
             defaults |= {
                 "enable_lora": True,

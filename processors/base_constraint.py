@@ -32,7 +32,7 @@ class BaseConstraint:
         grammar, vocabulary = self.grammar, self.vocabulary
         if grammar.lark is None:
             return partial(JsonMachineBackend, vocabulary.cached(JsonTables, grammar.whitespace))
-        loaded = llguidance_loader.LoadedGrammar(
+        loaded = llguidance_loader.LlguidanceGrammar(
             grammar.lark, vocabulary.ll_tokenizer, grammar.has_own_rules
         )
         return partial(LlguidanceBackend, loaded)
@@ -95,6 +95,14 @@ class BaseConstraint:
         `to_the_end` says that `json` is all the rest of the document.
         """
         return json
+
+    def spellings_of(self, scalars: list[bytes]) -> Iterator[list[bytes]]:
+        """Yields the model's texts for these JSON scalars, once for each way that it writes them.
+
+        A string's text stops before whatever closes it, unless it is empty.
+        """
+        is_json = self.grammar.is_json
+        yield [s.removesuffix(b'"') if is_json and s != b'""' else s for s in scalars]
 
     def tokens_of(self, text: bytes) -> list[int]:
         """Tokenizes a result of `to_model_text` into as few tokens as we can."""

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
-from os.path import commonprefix
 
 import pytest
 
@@ -15,10 +14,10 @@ PARTS = {
     "processors": """
         errors checkpoint tokens regex schema backends masking grammars document verbatim compile
         base_constraint matcher budget constraint __init__ notation extended_constraint
-        alteration reply transformers vllm
+        alteration reply labels transformers vllm
     """,
     "deployments": """
-        __init__ support local protocol config tenancy serve_internals placement routing ingress
+        __init__ support local protocol config serve_internals tenancy placement routing ingress
         replica app reference jobs cli
     """,
 }
@@ -61,7 +60,9 @@ def test_at_no_depth_do_two_files_or_folders_depend_on_each_other():
     for module in MODULES:
         for name in set(imported_by(module)) & MODULES.keys() - {module}:
             ends = module.split("."), name.split(".")
-            depth = len(commonprefix(ends)) + 1
+            depth = next(
+                at for at, parts in enumerate(zip(*ends, strict=False), 1) if len(set(parts)) > 1
+            )
             importer, imported = (".".join(path[:depth]) for path in ends)
             graph[importer].add(imported)
     TopologicalSorter(graph).prepare()  # It raises CycleError, which names the parts.

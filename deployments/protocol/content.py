@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Image(NamedTuple):
@@ -20,6 +20,7 @@ class TextPart(NamedTuple):
 
 
 MessageContent = str | list[str | Image]  # It is a list only if it has an image.
+Message = dict[str, Any]  # a message, a tool or a call, in OpenAI's chat shape
 
 
 def joined(parts: Iterable[str | Image], separator: str = "\n") -> MessageContent:

@@ -98,6 +98,14 @@ class Alteration(NamedTuple):
     meant: str
 
 
+class Decision(NamedTuple):
+    """The answer to a `Question`."""
+
+    probabilities: list[float]  # of its labels, with the prior removed
+    label_mass: float  # the model's own probability of starting any label
+    is_first_choice_a_label: bool
+
+
 class Finish(NamedTuple):
     """The last event of a choice."""
 
@@ -113,6 +121,7 @@ class Finish(NamedTuple):
     stop: str | int | None = None  # which of `stop` or `stop_token_ids` ended it
     altered: tuple[Alteration, ...] = ()  # Unless they are accepted, the first ends the choice.
     rewritten: tuple[str, ...] = ()  # the pointers of values that the model wrote a second time
+    decision: Decision | None = None
 
 
 class Tokenized(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from deployments.protocol.fields import Items, RequestModel
-from deployments.protocol.requests import OnAltered, OnLength
+from deployments.protocol.requests import Choose, OnAltered, OnLength
 from processors.schema.layout import KeyOrder, Whitespace
 
 
@@ -30,6 +30,9 @@ class JsonOptions(RequestModel):
     schema_in_prompt: bool | Literal["auto"] = "auto"
     """Whether a chat prompt is shown the schema. `auto`: if it takes at most a quarter of the
     context and leaves room for the budget."""
+    choose: Choose = "greedy"
+    """How a value of an `enum`, a `choice` or a boolean is picked: token by token, or as a whole
+    [with the model's prior for it removed](classification.md)."""
     confidence: bool = False
     """Whether `json_report.fields` gives each value's probability, and says if the masks overruled
     the model there."""

@@ -14,6 +14,7 @@ from processors.schema.layout import KeyOrder, Whitespace
 
 OnLength = Literal["error", "close", "partial"]
 OnAltered = Literal["error", "accept"]
+Choose = Literal["greedy", "debiased"]
 
 DATA_ROLES = ("user", "tool")  # Other messages are instructions, or the model's own words.
 
@@ -65,6 +66,13 @@ class Chat:
         return sum(len(text) for each in self.messages for text in texts_in(each["content"]))
 
 
+class Question(NamedTuple):
+    """It is added to a chat's last message, and answered with a probability for each label."""
+
+    text: str
+    labels: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class GenerateRequest:
     """What to generate: a chat or raw prompts, with their sampling parameters and budget."""
@@ -85,6 +93,7 @@ class GenerateRequest:
     priority: int = 0
     cache_salt: str | None = None
     sources: tuple[TextPart, ...] | None = None  # see `source_parts`
+    questions: tuple[Question, ...] = ()  # If there are any, each is a choice, and no text is made.
 
     @property
     def choices(self) -> int:
@@ -198,6 +207,7 @@ class ReplicaRequest(NamedTuple):
     adapter: str | None = None
     tenant: Tenant = ANONYMOUS
     on_altered: OnAltered = "error"
+    choose: Choose | None = None  # None if neither the client nor the config has set it
 
     @property
     def keys(self) -> list[str]:

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import product
+from itertools import count, product
 from typing import NamedTuple
 
 from deployments.config import ModelSettings
@@ -20,16 +20,20 @@ from deployments.protocol.requests import (
     ReplicaRequest,
     Sampling,
 )
+from deployments.replica.decoding import Decoder
 from deployments.replica.echo import echoes
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.grammar_cache import GrammarCache, check_verbatim_work
 from deployments.replica.input.input_processor import LONG_TEXT_CHARS, InputProcessor, Prompt
 from deployments.replica.input.prefill import split_prefill
 from deployments.replica.input.rule_notes import with_notes
+from deployments.replica.labels.chooser import LabelChooser
+from deployments.replica.labels.next_tokens import QueryCache
+from deployments.replica.labels.questions import answer_questions
+from deployments.replica.labels.weigher import PRIOR_CACHE_BYTES, LabelWeigher
 from deployments.replica.load import ReplicaLoad
 from deployments.replica.offload import offload, offload_if
 from deployments.replica.output.aborted_usage import AbortedUsageRecorder
-from deployments.replica.output.decoding import Decoder
 from deployments.replica.output.output_processor import output_processor_for
 from deployments.replica.output.plan import Opening, ReplyPlan
 from deployments.replica.output.review.context import ReviewContext
@@ -69,14 +73,17 @@ class ServedModel:
         self.reads_images = self._inputs.reads_images
         self._grammars = GrammarCache(engine, settings, self._inputs.family)
         self._sampling = SamplingTranslator(engine.config)
+        self.reports_probabilities = self._sampling.confidence_logprobs > 0
         self._planner = ReplyPlanner(
             self._inputs,
             self._grammars,
             engine.vocabulary,
             may_jump=self.jumps,
-            supports_confidence=self._sampling.confidence_logprobs > 0,
+            supports_confidence=self.reports_probabilities,
         )
         self._aborted_usage = AbortedUsageRecorder(settings.name)
+        self.copies_first_value = False  # see `copy_check.py`
+        self._label_priors = QueryCache(PRIOR_CACHE_BYTES)
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
         """Yields `GrammarCacheMiss` alone, or `Started`, deltas and every choice's `Finish`.
@@ -86,11 +93,18 @@ class ServedModel:
         if self._grammars.lacks(request):
             yield [GrammarCacheMiss()]
             return
+        if self.copies_first_value and request.schema_in_prompt and request.choose is None:
+            request = request._replace(choose="debiased")
         request, prefill = split_prefill(request, self.engine.vocabulary)
         generation = request.generation
         self._check_options(generation)
         with ExitStack() as stack:
             stack.enter_context(self.load.admit(generation.choices, request.tenant.tenant_id))
+            if generation.questions:
+                self._planner.require_probabilities("model")
+                family, vocabulary = self._inputs.family, self.engine.vocabulary
+                yield await answer_questions(generation, self._weigher(request), family, vocabulary)
+                return
             loading = stack.enter_context(self._grammars.acquire(request))
             grammars = {key: await load for key, load in loading.items()}
             check_verbatim_work(grammars.values(), generation)
@@ -183,6 +197,7 @@ class ServedModel:
         if generation.stream:
             tokens_per_output = self._stream_interval().tokens_per_output
         shared = SharedParams(request_id, generation.choices, tokens_per_output, bans_handle)
+        weigher = self._weigher(request) if request.choose == "debiased" else None
         decoder, events = Decoder(self.engine, group.note_progress), list[Event]()
         for choice, (planned, sample) in enumerate(product(planned_prompts, range(generation.n))):
             if choice:
@@ -193,6 +208,10 @@ class ServedModel:
                 partial(output_processor_for, choice, plan, planned.opening),
             )
             events += processor.take()
+            chooser = None
+            if weigher and plan.debiases_labels:
+                shown = planned.review_context.schema if planned.prompt.shows_schema else None
+                chooser = LabelChooser(plan, weigher, self._inputs.family, shown)
             decoding = decoder.decode(
                 name=sequence_id(request_id, choice, request.tenant.tenant_id),
                 prompt=self._engine_prompt(request, planned.prompt),
@@ -200,9 +219,21 @@ class ServedModel:
                 processor=processor,
                 plan=plan,
                 context=planned.review_context,
+                chooser=chooser,
             )
             group.add(processor, decoding)
         return events
+
+    def _weigher(self, request: ReplicaRequest) -> LabelWeigher:
+        name = sequence_id(secrets.token_hex(8), 0, request.tenant.tenant_id)
+        return LabelWeigher(
+            request,
+            self.engine,
+            self._inputs,
+            self._label_priors,
+            names=(f"{name}.{number}" for number in count()),
+            for_engine=partial(self._engine_prompt, request),
+        )
 
     def _engine_prompt(self, request: ReplicaRequest, prompt: Prompt) -> EnginePrompt:
         generation, adapter = request.generation, self.engine.adapters.lora_request(request.adapter)

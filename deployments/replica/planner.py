@@ -49,9 +49,10 @@ class ReplyPlanner:
             handles[key], constraints[loaded.handle] = loaded.handle, loaded.constraint
             is_heavy |= loaded.is_heavy
         reports_confidence = request.confidence and bool(constraints)
-        if reports_confidence and not self._supports_confidence:
-            rule = "this model's `logprobs_mode` or `max_logprobs` withholds the probabilities"
-            raise field_error("unsupported_parameter", "json_options.confidence", rule)
+        debiases_labels = request.choose == "debiased" and bool(constraints)
+        if reports_confidence or debiases_labels:
+            option = "confidence" if reports_confidence else "choose"
+            self.require_probabilities(f"json_options.{option}")
         has_verbatim = any(each.grammar.verbatim for each in constraints.values())
         structure = await self._structure(request, prompt, handles, constraints, budget)
         wants_logprobs = generation.sampling.logprobs is not None
@@ -66,12 +67,18 @@ class ReplyPlanner:
             closes_at_budget=request.on_length == "close" and bool(constraints),
             has_null_fallback=has_verbatim,
             reports_confidence=reports_confidence,
+            debiases_labels=debiases_labels,
             marks_forced=request.mark_forced,
             returns_token_ids=generation.return_token_ids,
             is_heavy=is_heavy,
             prefill=prompt.prefill,
             sources=generation.source_parts(prompt_index) if has_verbatim else None,
         )
+
+    def require_probabilities(self, param: str) -> None:
+        if not self._supports_confidence:
+            rule = "this model's `logprobs_mode` or `max_logprobs` withholds the probabilities"
+            raise field_error("unsupported_parameter", param, rule)
 
     async def _structure(
         self,

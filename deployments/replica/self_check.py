@@ -12,6 +12,7 @@ from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Logprob, Transcript
 from deployments.protocol.requests import Compiled, GenerateRequest, ReplicaRequest, Sampling
+from deployments.replica.copy_check import copies_first_value
 from deployments.replica.model import ServedModel
 from processors.compile import schema_grammar
 from processors.schema.source.client_schema import ClientSchema
@@ -52,14 +53,16 @@ async def start_checked(settings: ModelSettings) -> ServedModel:
     except SelfCheckError as error:
         model.engine.shutdown()
         raise SelfCheckError(f"Masking does not work on this engine: {error}.") from None
-    if not model.jumps:
-        return model
     try:
-        await check_jumps(model, stepwise)
+        if model.jumps:
+            await check_jumps(model, stepwise)
     except SelfCheckError as error:
         logger.error("Jumps do not work on this engine, so it restarts without them: %s.", error)
         model.engine.shutdown()  # It may be dead, or may have cached what a wrong jump computed.
         return await start_checked(settings.model_copy(update={"jump_forward": False}))
+    if await copies_first_value(model):
+        logger.warning("This model copies an enum's first value, so `choose` is `debiased` for it.")
+        model.copies_first_value = True
     return model
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 from llguidance import LLMatcher
 
 from processors.backends.interface import BackendStatus, WorkLimitError
-from processors.backends.llguidance_loader import LoadedGrammar
+from processors.backends.llguidance_loader import LlguidanceGrammar
 from processors.errors import MatchError, shorten
 from processors.tokens.bitmask import Mask
 
@@ -18,7 +18,7 @@ MAX_FORCED_TOKENS = 256
 
 
 class LlguidanceBackend:
-    def __init__(self, grammar: LoadedGrammar) -> None:
+    def __init__(self, grammar: LlguidanceGrammar) -> None:
         self._grammar = grammar
         self._matcher = grammar.new_matcher()
         self.tokens: list[int] = []

@@ -39,7 +39,7 @@ def load(lark: str, tokenizer: LLTokenizer, has_own_rules: bool = False) -> LLMa
     return matcher
 
 
-class LoadedGrammar:
+class LlguidanceGrammar:
     """Makes one grammar's matchers. They share a lexer, which keeps every state that any visits."""
 
     def __init__(self, lark: str, tokenizer: LLTokenizer, has_own_rules: bool = False) -> None:

@@ -6,14 +6,14 @@ from llguidance import LLMatcher
 
 from processors.backends.interface import BackendStatus
 from processors.backends.llguidance_backend import LlguidanceBackend
-from processors.backends.llguidance_loader import LoadedGrammar
+from processors.backends.llguidance_loader import LlguidanceGrammar
 from processors.grammars import extended
 from processors.tokens import bitmask
 from processors.tokens.bitmask import Mask
 from processors.tokens.vocabulary import Vocabulary
 
 
-class LoadedExtended(LoadedGrammar):
+class LoadedExtended(LlguidanceGrammar):
     def __init__(self, source: extended.Extended, vocabulary: Vocabulary) -> None:
         self._load = partial(extended.load, source, vocabulary)
         self.max_items = extended.LIMITS.step_max_items
@@ -27,7 +27,7 @@ class ExtendedBackend(LlguidanceBackend):
     """
 
     def __init__(
-        self, grammar: LoadedGrammar, end_tokens: tuple[int, ...], names_tokens: bool
+        self, grammar: LlguidanceGrammar, end_tokens: tuple[int, ...], names_tokens: bool
     ) -> None:
         super().__init__(grammar)
         self._end_tokens, self._names_tokens = end_tokens, names_tokens

@@ -19,7 +19,9 @@ from processors.notation.calls import NotatedGrammar
 from processors.notation.control_tokens import token_bytes, tokens_of
 from processors.notation.markers import lexicon_of
 from processors.notation.rules import build_rules
+from processors.notation.stacks import StepStack
 from processors.notation.state_source import NotationStateSource
+from processors.notation.styles import PYTHON_LITERALS
 from processors.notation.transcriber import (
     Interpretation,
     Interpretations,
@@ -51,7 +53,7 @@ class NotationConstraint(Constraint):
         lark = grammar.lower(lexicon)
         return partial(
             LlguidanceBackend,
-            llguidance_loader.LoadedGrammar(
+            llguidance_loader.LlguidanceGrammar(
                 lark, self.vocabulary.ll_tokenizer, grammar.has_own_rules
             ),
         )
@@ -111,6 +113,15 @@ class NotationConstraint(Constraint):
         preferred: Interpretation = place.readings[0]
         in_string = place.position.in_string
         return writer.write(preferred.stack, preferred.partial_match, json, in_string, to_the_end)
+
+    def spellings_of(self, scalars: list[bytes]) -> Iterator[list[bytes]]:
+        (as_json,) = super().spellings_of(scalars)
+        for rule in ("arguments value", "nested value"):
+            stack = StepStack(self._rules).push((rule,))
+            yield [writer.write(stack, b"", text, False, to_the_end=False) for text in as_json]
+        yield as_json
+        as_python = {meaning.encode(): text.encode() for text, meaning in PYTHON_LITERALS}
+        yield [as_python.get(text, text) for text in as_json]
 
     def tokens_of(self, text: bytes) -> list[int]:
         return tokens_of(self.vocabulary, text, briefly=True)

@@ -127,7 +127,7 @@ def rate(constraint: BaseConstraint, tokens: Sequence[SampledToken]) -> dict[str
                 before_value = parser.parse(before_value, document[parsed_bytes : value.start])
             parsed_bytes = value.start
             if not (before_value and _has_one_value(constraint, before_value)):
-                enum_values = _enum_values(constraint, before_value)
+                enum_values = listed_values(constraint, before_value)
                 active.append(_ValueRater(value, document, enum_values, is_json))
         for rater in list(active):
             # A string ends with its own quote. A number or a literal is ended only by the token
@@ -170,7 +170,7 @@ def _has_one_value(constraint: BaseConstraint, before: ParseState) -> bool:
     return min_scalar_cardinality(scalars) <= 1 and member(in_one_spelling(scalars, b""), 1) is None
 
 
-def _enum_values(constraint: BaseConstraint, before: ParseState | None) -> list[bytes]:
+def listed_values(constraint: BaseConstraint, before: ParseState | None) -> list[bytes]:
     """The values that may come after this position, if the schema lists them all."""
     if before is None:
         return []

@@ -36,6 +36,13 @@ def test_a_broken_tool_is_refused_if_it_is_forced_or_alone(http):
     assert refusal_of(ask(http, tools=[DANGLING]))["pointer"] == "/properties/mode/$ref"
 
 
+def test_a_property_with_a_required_flag_is_required(http):
+    parameters = {"type": "object", "properties": {"id": {"type": "boolean", "required": True}}}
+    reply = ask(http, tools=[tool("f", parameters)], tool_choice="required", n=4, **CLOSE)
+    calls = [call for each in reply.json()["choices"] for call in each["message"]["tool_calls"]]
+    assert {tuple(json.loads(call["function"]["arguments"])) for call in calls} == {("id",)}
+
+
 def test_a_text_model_is_told_of_a_tools_image_but_refuses_the_users(http):
     file = io.BytesIO()
     PIL.Image.new("RGB", (32, 32)).save(file, "PNG")

@@ -28,6 +28,7 @@ OUTPUTS = {
     "call_a_tool": r"[^<>{}]*\b4\b[^<>{}]*",
     "check_the_values": r"name: 'Ida' \(probability .*, characters 0 to 3\)\n"
     r"city: 'Oslo' \(probability .*, characters 12 to 16\)\nscore: \d+ \(overruled\)",
+    "classify": r"My parcel .* delivery \(.*\nI forgot .* login \(.*",
     "extract": r"Person\(name='Ann', age=31, city='Oslo'\)",
     "stream_within_a_budget": r'\{"story": "[^{}]{40,}", "floors": \d+\}\nFloors: \d+',
     "without_a_server": r"Person\(name='Ann', age=31, city='Oslo'\)\n"

@@ -21,14 +21,12 @@ ENGINE = servers.CPU_ENGINE | {
 }
 COLOUR = record(main_colour={"enum": ["red", "green", "blue"]})
 QUESTION = "What is the main colour of this image?"
-# Shown a schema, so small a model copies the first value of an enum. It does in transformers too.
-UNSHOWN = {"schema_in_prompt": False}
 FILLS_A_BLOCK = "Look at the picture with care, and take your time. " * 6
 
 
 @pytest.fixture(scope="module")
 def sdk():
-    model = servers.cpu_model("vlm", ENGINE, model=MODEL, json_options=UNSHOWN)
+    model = servers.cpu_model("vlm", ENGINE, model=MODEL)
     config = servers.cpu_config({"models": [model]}, servers.free_port())
     with servers.serve_run(config, servers.QUICK_START) as server:
         yield openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)

@@ -17,6 +17,8 @@ from deployments.ingress.dialects.common.request import Request
 from deployments.ingress.dialects.common.writer import ReplyWriter
 from deployments.ingress.dialects.completions.request import CompletionRequest
 from deployments.ingress.dialects.completions.writer import TextWriter
+from deployments.ingress.dialects.decisions.request import DecisionRequest
+from deployments.ingress.dialects.decisions.writer import DecisionReply, DecisionWriter
 from deployments.ingress.dialects.responses.request import ResponsesRequest
 from deployments.ingress.dialects.responses.writer import ResponseWriter
 from deployments.protocol.events import Transcript
@@ -28,7 +30,7 @@ class Dialect(NamedTuple):
     request: type[Request]
     writer: Callable[[Any, Transcript], ReplyWriter]
     reply: type
-    event: type
+    event: type | None  # None if it has no streams
     error: type = reply_types.ErrorReply
 
 
@@ -65,5 +67,13 @@ DIALECTS = (
         reply=MessageReply,
         event=MessageEvent,
         error=MessagesErrorReply,
+    ),
+    Dialect(
+        path="/v1/systemone",
+        summary="Answer typed questions about a state",
+        request=DecisionRequest,
+        writer=DecisionWriter,
+        reply=DecisionReply,
+        event=None,
     ),
 )

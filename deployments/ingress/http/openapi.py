@@ -87,6 +87,8 @@ def _operation(
 
 
 def _dialect_post(dialect: Dialect) -> dict[str, Any]:
+    if dialect.event is None:
+        return _other_post(dialect.summary, dialect.request, dialect.reply, dialect.error)
     data = {"anyOf": [_reference(dialect.event), _reference(dialect.error)]}
     event = {
         "type": "object",
@@ -123,7 +125,7 @@ def _models(model: type[RequestModel] = RequestModel) -> list[type[RequestModel]
 def components() -> dict[str, Any]:
     roots = {reply_types.ErrorReply, *(shape for _, shape, _ in _GET_ROUTES.values())}
     roots |= {
-        shape for dialect in DIALECTS for shape in (dialect.request, dialect.reply, dialect.event)
+        shape for each in DIALECTS for shape in (each.request, each.reply, each.event) if shape
     }
     roots |= {shape for _, *used in _OTHER_POST_ROUTES.values() for shape in used} | {
         reply_types.DeletedResponse

@@ -12,7 +12,13 @@ from msgspec import Raw
 from deployments.jobs.batch.errors import RowError, printable_excerpt
 from deployments.jobs.batch.line_reader import MAX_LINE_BYTES, InputLine
 
-ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
+ROUTES = (
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/messages",
+    "/v1/systemone",
+)
 # The request fields that can hold a constraint, in any dialect.
 SCHEMA_FIELDS = (
     "response_format",

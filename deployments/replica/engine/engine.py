@@ -1,7 +1,7 @@
 """Starts vLLM's engine with our scheduler and logits processor, and sends it requests."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from math import ceil
@@ -38,6 +38,10 @@ class EnginePrompt(NamedTuple):
     input: dict[str, Any]
     adapter: LoRARequest | None = None
     priority: int = 0
+
+    def extended(self, tokens: Sequence[int]) -> "EnginePrompt":
+        ids = [*self.input["prompt_token_ids"], *tokens]
+        return self._replace(input=self.input | {"prompt_token_ids": ids})
 
 
 @dataclass

@@ -38,6 +38,7 @@ class ReplyPlan(NamedTuple):
     closes_at_budget: bool = False
     has_null_fallback: bool = False  # An `x-verbatim` string that the texts lack may become null.
     reports_confidence: bool = False
+    debiases_labels: bool = False
     marks_forced: bool = False
     returns_token_ids: bool = False
     is_heavy: bool = False  # The opening, or one backtrack, may be too slow for the event loop.
@@ -54,6 +55,7 @@ class ReplyPlan(NamedTuple):
         return (
             self.closes_at_budget
             or self.has_null_fallback
+            or self.debiases_labels
             or bool(self.sampling.stop or self.sampling.stop_token_ids)
         )
 

@@ -18,8 +18,8 @@ from deployments.protocol.errors import ApiError
 from deployments.protocol.requests import Chat, Format, GrammarSpec, ReplicaRequest, Tool
 from deployments.protocol.tenant import ANONYMOUS
 from deployments.replica import model as model_module
+from deployments.replica.decoding import LONG_STARTS_AT_ONCE
 from deployments.replica.deployment import Replica
-from deployments.replica.output.decoding import LONG_STARTS_AT_ONCE
 from processors.backends import metering
 from processors.backends.llguidance_backend import LlguidanceBackend
 from processors.budget.truncation_repair import TruncationRepair

@@ -12,6 +12,7 @@ from deployments.protocol.fields import RequestModel, refuse
 from deployments.protocol.requests import Tool
 from processors.errors import show
 from processors.schema.source.format_hints import with_format_hints
+from processors.schema.source.required_flags import with_required_lists
 from processors.schema.source.schema_text import serialise
 
 MAX_TOOLS = 512
@@ -49,7 +50,7 @@ class OfferedTool(NamedTuple):
         function = {
             "name": self.full_name,
             "description": self.description,
-            "parameters": with_format_hints(self.parameters)
+            "parameters": with_format_hints(with_required_lists(self.parameters))
             or {"type": "object", "properties": {}},
         }
         return {"type": "function", "function": function}

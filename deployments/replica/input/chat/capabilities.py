@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from itertools import count, product
 from typing import Any, NamedTuple
 
-from deployments.replica.input.chat.preambles import Message
+from deployments.protocol.content import Message
 from deployments.replica.input.chat.renderer import REFUSALS, Renderer, Workarounds
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from transformers import PreTrainedTokenizerBase
 
 from deployments.config import ModelSettings
+from deployments.protocol.content import Message
 from deployments.protocol.errors import field_error
 from deployments.protocol.requests import Chat
 from deployments.replica.input.chat.capabilities import EFFORTS, probe_capabilities, quietly
 from deployments.replica.input.chat.normalization import normalize_messages
 from deployments.replica.input.chat.preambles import (
-    Message,
     decoded_arguments,
     together,
     with_schema,

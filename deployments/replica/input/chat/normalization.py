@@ -6,11 +6,10 @@ Whatever the template supports is left unchanged, so that the prompt is the one 
 from collections.abc import Iterator
 from itertools import groupby, takewhile
 
-from deployments.protocol.content import images_in, joined, texts_in
+from deployments.protocol.content import Message, images_in, joined, texts_in
 from deployments.replica.family import Family
 from deployments.replica.input.chat.capabilities import ChatTemplateCapabilities
 from deployments.replica.input.chat.preambles import (
-    Message,
     results_as_text,
     together,
     with_calls_as_text,

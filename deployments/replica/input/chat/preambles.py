@@ -5,13 +5,11 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from deployments.protocol.content import MessageContent, joined, parts_of
+from deployments.protocol.content import Message, MessageContent, joined, parts_of
 from deployments.replica.family import Family
 from processors.schema.source.schema_text import is_deeper_than
 
 MAX_ARGUMENTS_DEPTH = 100  # Templates render arguments by recursion.
-
-Message = dict[str, Any]
 
 
 def together(*contents: MessageContent, separator: str = "\n\n") -> MessageContent:

@@ -15,8 +15,7 @@ from vllm.renderers.hf import (
 )
 from vllm.utils.mistral import is_mistral_tokenizer
 
-from deployments.protocol.content import Image
-from deployments.replica.input.chat.preambles import Message
+from deployments.protocol.content import Image, Message
 from processors.tokens.vocabulary import Vocabulary
 
 # What a template or an encoder raises at a conversation that it cannot write.

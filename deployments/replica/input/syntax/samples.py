@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from deployments.config import Markers
-from deployments.replica.input.chat.preambles import Message
+from deployments.protocol.content import Message
 from deployments.replica.input.syntax.atoms import Atomizer, shared_start
 from processors.tokens.vocabulary import Vocabulary
 

@@ -80,8 +80,7 @@ class Prober:
         The tokens in `start` are given to the model too, and count as the start of the result.
         """
         result, name = ProbeResult(self._engine.vocabulary, list(start)), next(self._run_names)
-        ids = prompt.input["prompt_token_ids"] + reply_head + [each.token for each in start]
-        extended = prompt._replace(input=prompt.input | {"prompt_token_ids": ids})
+        extended = prompt.extended(reply_head + [each.token for each in start])
         async with aclosing(self._engine.generate(extended, self._params(name), name)) as outputs:
             async for output in outputs:
                 result.sampled += output.reported

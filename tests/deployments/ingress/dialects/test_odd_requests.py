@@ -88,6 +88,16 @@ def test_another_fault_beside_a_hosted_tool_is_still_reported(http):
     assert reply.json()["error"]["param"] == "top_k"
 
 
+def test_a_template_is_shown_a_required_flag_as_a_list(http, backend):
+    inner = {"properties": {"id": {"required": True}, "required": {"required": False}}}
+    post(
+        http, CHAT, tools=[function(CHAT, "f", {"properties": {"who": inner | {"required": True}}})]
+    )
+    who = {"properties": {"id": {}, "required": {}}, "required": ["id"]}
+    shown = sent_chat(backend).tools[0]["function"]["parameters"]
+    assert shown == {"properties": {"who": who}, "required": ["who"]}
+
+
 def test_a_response_lists_only_the_tools_that_were_offered(http):
     reply = post(http, RESPONSES, tools=[function(RESPONSES, "f"), HOSTED[RESPONSES]])
     assert [tool["name"] for tool in reply.json()["tools"]] == ["f"]

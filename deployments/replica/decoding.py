@@ -1,7 +1,7 @@
 """Runs the engine for each choice, and hands the tokens to the choice's output processor.
 
-A *run* is one request to the engine. A backtrack or a rewrite ends a run, and the next run
-continues from the tokens that were kept.
+A *run* is one request to the engine. A backtrack, a rewrite or a debiased choice ends a run, and
+the next run continues from the tokens that were kept.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from vllm import SamplingParams
 from deployments.protocol.errors import ApiError
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.engine_output import EngineOutput
+from deployments.replica.labels.chooser import LabelChooser
 from deployments.replica.offload import offload, offload_if
 from deployments.replica.output.output_processor import OutputProcessor, ParsingProcessor
 from deployments.replica.output.plan import ReplyPlan
@@ -49,6 +50,7 @@ class Decoder:
         processor: OutputProcessor,
         plan: ReplyPlan,
         context: ReviewContext,
+        chooser: LabelChooser | None,
     ) -> None:
         """Runs the engine until one choice has ended, and sets `processor.finish`."""
         run_names = (f"{name}.{number}" for number in count())
@@ -57,17 +59,25 @@ class Decoder:
         while not processor.is_finished:
             run_name = next(run_names)
             params = params_for_run(run_name, processor.tokens, restart)
-            restart = await self._run(run_name, prompt, params, processor, reviewer)
+            restart = await self._run(run_name, prompt, params, processor, reviewer, chooser)
             if restart and restart.prompt:
                 prompt = restart.prompt
             elif restart:
                 processor.truncate()
+            elif (
+                chooser and chooser.has_label_after(processor.tokens) and not processor.is_finished
+            ):
+                chosen = await chooser.choose(prompt, params.temperature, params.seed)
+                await self._receive(processor, chosen)
+                self._on_progress()
         if isinstance(processor, ParsingProcessor) and processor.is_slow_to_finalize:
             async with self._long_work:
                 await offload(processor.finalize)
         else:
             processor.finalize()
         processor.finish = reviewer.with_findings(processor.finish)
+        if chooser:
+            processor.finish = chooser.with_probabilities(processor.finish, processor.tokens)
 
     async def _run(
         self,
@@ -76,8 +86,11 @@ class Decoder:
         params: SamplingParams,
         processor: OutputProcessor,
         reviewer: ConflictReviewer,
+        chooser: LabelChooser | None,
     ) -> Restart | None:
         """Follows one run to its end. Returns a `Restart` if the reviewer has ended it."""
+        if chooser:
+            await chooser.start_run(processor.tokens)
         outputs = self._engine.generate(prompt, params, name)
         async with aclosing(outputs), AsyncExitStack() as until_first_output:
             if len(processor.tokens) > LONG_START_TOKENS:
@@ -86,6 +99,8 @@ class Decoder:
                 await until_first_output.aclose()
                 if processor.cached_tokens is None:
                     processor.cached_tokens = output.cached_tokens
+                if chooser:
+                    output = await chooser.up_to_label(output)
                 for conflict in output.conflicts:
                     # The tokens before a conflict are read first, as a backtrack there undoes it.
                     before, output = output.split(max(0, conflict.start - len(processor.tokens)))
@@ -96,7 +111,7 @@ class Decoder:
                     if restart := await reviewer.review(conflict, tokens, committed):
                         kept, _ = output.split(max(0, restart.kept_tokens - committed))
                         return None if await self._receive(processor, kept) else restart
-                if await self._receive(processor, output):
+                if await self._receive(processor, output) or (chooser and chooser.is_at_label):
                     return None
                 if output.finish_reason == "length":  # A rewrite's notes have filled the context.
                     processor.truncate()
