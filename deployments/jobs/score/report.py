@@ -70,10 +70,7 @@ def miss_lines(run: JudgedRun) -> Iterator[str]:
 
 
 def threshold_lines(run: JudgedRun, max_error: float) -> Iterator[str]:
-    rows = [
-        [RatedValue(each.confidence, each.is_right) for each in row.values()]
-        for row in run.verdicts.values()
-    ]
+    rows = [[_rated(each) for each in row.values()] for row in run.verdicts.values()]
     goal = f"at most {100 * max_error:g}% errors"
     if len(rows) < (needed := rows_needed(max_error)):
         yield f"There are too few rows to find a threshold for {goal}: it takes {needed:,}."
@@ -114,6 +111,12 @@ def comparison_lines(run: JudgedRun, other: JudgedRun) -> Iterator[str]:
     yield from _aligned(
         [["field", "wins", "losses", "p", ""], *table, compare("whole rows", fields)]
     )
+
+
+def _rated(verdict: Verdict) -> RatedValue:
+    """`extract` never marks a value that has no confidence, so it passes at any threshold."""
+    is_unrated = verdict.confidence is None and not verdict.has_failed
+    return RatedValue(1.0 if is_unrated else verdict.confidence, verdict.is_right)
 
 
 def _marks(verdicts: Sequence[Verdict]) -> Marks:

@@ -10,7 +10,7 @@ Z_ONE_SIDED_95 = 1.645
 
 
 class RatedValue(NamedTuple):
-    confidence: float | None  # A value with none never passes without review.
+    confidence: float | None  # None in a failed row, which never passes without review.
     is_right: bool
 
 

@@ -156,6 +156,13 @@ def test_no_threshold_is_given_if_confidence_does_not_find_the_errors(strictserv
     assert "No confidence threshold" in strictserve("score", "out.csv", "expected.csv")[1]
 
 
+def test_an_unrated_value_passes_as_it_does_in_extract_and_a_failed_one_does_not(strictserve):
+    failed = {"x": (None, None), "_error": "It failed."}
+    write_run("out.csv", [{"x": (1, None)}] * 90 + [failed] * 10)
+    Path("expected.csv").write_text("x\n" + "1\n" * 100)
+    assert "pass (90 of 100), and 0.0%" in strictserve("score", "out.csv", "expected.csv")[1]
+
+
 def test_a_row_is_judged_by_a_threshold_that_it_did_not_help_to_fit():
     rows = [[RatedValue(0.9, True)]] * 99 + [[RatedValue(0.1, True)]]
     assert cross_validated_threshold(rows, 0.05) == (0.1, 99, 0)
