@@ -83,6 +83,7 @@ bench: bench-answers bench-masks bench-coverage bench-serving
 bench-answers: $(READY)
 	$(BIN)/python -m benchmarks.answers $(ARGS)
 	$(BIN)/python -m benchmarks.alterations --library
+	$(BIN)/python -m benchmarks.labels
 
 bench-masks: $(READY)
 	$(BIN)/python -m benchmarks.host_time

@@ -1,4 +1,4 @@
-"""Measures the CPU time of the processes in front of the engine, against an earlier commit's."""
+"""Measures the CPU time of the processes in front of the engine."""
 
 import argparse
 import runpy
@@ -20,7 +20,6 @@ from benchmarks.rounds import median_and_range, ratios
 from benchmarks.workloads import CLASSIFICATION
 from deployments.local import SERVE_TUNING
 
-BASELINE_COMMIT = "07ac06c"
 # How the titles of each tier's processes start. A tier's child processes count too, except for the
 # replica's, which are the engine.
 TIERS = {
@@ -132,7 +131,7 @@ def compare(running: dict[str, servers.Server], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", default=BASELINE_COMMIT, help="a commit")
+    parser.add_argument("--against", metavar="COMMIT", help="also with this commit's code")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--gap", type=int, metavar="MS", help="also with this `stream_gap_ms`")
     parser.add_argument("--haproxy", action="store_true", help="also with Serve's HAProxy mode")
@@ -140,10 +139,9 @@ def main() -> None:
     if arguments.haproxy and set(psutil.net_if_addrs()) != {"lo"}:
         parser.error("HAProxy listens on every interface: use a network namespace with only `lo`")
     with ExitStack() as stack:
-        running = {
-            arguments.against: start_commit(stack, arguments.against),
-            "this checkout": start(stack, servers.ROOT, {}),
-        }
+        running = {"this checkout": start(stack, servers.ROOT, {})}
+        if arguments.against:
+            running[arguments.against] = start_commit(stack, arguments.against)
         if (gap := arguments.gap) is not None:
             running[f"`stream_gap_ms: {gap}`"] = start(stack, servers.ROOT, {}, stream_gap_ms=gap)
         if arguments.haproxy:

@@ -22,7 +22,7 @@ class ReplyParams(NamedTuple):
     request: str = ""  # the request's id. Its replies share a limit on their parsers' work.
     choices: int = 1  # the number of that request's replies
     watches_rules: bool = False  # whether the replica is told of conflicts
-    forced: tuple[int, ...] = ()  # tokens that must follow `output`, to end a string at a word
+    forced: tuple[int, ...] = ()  # tokens that must follow `output`, such as a string's ending
     rewrite_index: int | None = None  # the index of the token at which a value is written again
 
     @classmethod

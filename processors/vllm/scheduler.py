@@ -91,9 +91,8 @@ class ConstrainedScheduler(Scheduler):
         if EXTRA_ARGS_KEY in extra_args:
             params = ReplyParams.decode(extra_args[EXTRA_ARGS_KEY])
             reply = self._replies[request.request_id] = self._new_reply(request, params)
-            extra_args[EXTRA_ARGS_KEY] = (
-                reply.is_masked
-            )  # The workers need no more of the parameters.
+            # The workers need no more of the parameters than this.
+            extra_args[EXTRA_ARGS_KEY] = reply.is_masked
             if params.output:
                 request.append_output_token_ids(list(params.output))
                 # vLLM asserts that a cache hit ends within the prompt, but here it may reach into
@@ -106,7 +105,7 @@ class ConstrainedScheduler(Scheduler):
         return ScheduledReply(
             request,
             RequestGrammarState(params, self.grammars.lookup, self.grammars.vocabulary, meter),
-            is_masked=params.bans is not None or not params.structure.is_plain,
+            is_masked=bool(params.bans or params.forced) or not params.structure.is_plain,
             max_tokens=min(request.max_tokens, self.max_model_len - request.num_prompt_tokens),
             output_length=len(params.output),
         )

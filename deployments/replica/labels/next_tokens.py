@@ -67,7 +67,7 @@ class Queries:
         outputs = self._engine.generate(prompt.extended(tokens), params, name)
         async with self._slots, aclosing(outputs):
             (sampled,) = [each async for output in outputs for each in output.reported]
-        assert sampled.logprobs
+        assert sampled.logprobs and forced in ((), (sampled.token,))
         return sampled.logprobs
 
 
