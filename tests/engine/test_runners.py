@@ -10,6 +10,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
+from vllm.inputs import tokens_input
 
 from deployments.ingress.sandbox.jobs import compile_spec
 from deployments.protocol.errors import ApiError
@@ -22,6 +23,8 @@ from deployments.protocol.requests import (
     Sampling,
     Tool,
 )
+from deployments.replica.engine.engine import EnginePrompt
+from deployments.replica.labels.next_tokens import Queries
 from deployments.replica.output.output_processor import ParsingProcessor
 from processors.vllm.setup import uses_v2_runner
 from tests.driving import BOOLEAN, INTEGER, STRING, array, is_valid, record
@@ -112,6 +115,29 @@ def test_log_probabilities_keep_their_places_among_skipped_tokens(rig):
             own = reference_logits(rig, [7, *(s.token for s in steps[:index])]).log_softmax(0)
             assert step.logprobs.chosen == pytest.approx(float(own[step.token]), abs=0.01)
             assert step.logprobs.top[0][0] == own.argmax()
+
+
+def test_a_query_for_a_label_gets_the_models_probability_of_even_its_least_likely_token(rig):
+    engine = rig.model.engine
+    own = reference_logits(rig, [7, 8]).log_softmax(0)
+    letters = [engine.vocabulary.encode(letter)[0] for letter in "abcxyz"]
+    rarest = min(letters, key=own.__getitem__)
+    prompt = EnginePrompt(tokens_input([7]))
+    answer = rig.run(Queries(engine, iter(["query"])).ask(prompt, (8,), forced=(rarest,)))
+    assert answer.chosen == pytest.approx(float(own[rarest]), abs=0.01)
+    assert answer.top[0][0] == own.argmax() != rarest
+
+
+def test_a_debiased_reply_has_its_likeliest_values(rig):
+    schema = record(first={"enum": ["one", "other", "two"]}, second=BOOLEAN)
+    request = request_for(schema, [7], 40, "error", temperature=0)
+    (choice,) = together(rig, request._replace(choose="debiased", confidence=True))
+    assert is_valid(schema, choice.text)
+    for pointer in ("/first", "/second"):
+        rating = choice.finish.fields.ratings[pointer]
+        others = [probability for _, probability in rating.alternatives]
+        assert rating.probability >= max(others)
+        assert rating.probability + sum(others) == pytest.approx(1)
 
 
 def test_each_request_copies_from_its_own_text_with_one_grammar(rig):

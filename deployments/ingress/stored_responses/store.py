@@ -56,9 +56,8 @@ class _Partition:
 
     def __init__(self) -> None:
         self.size = 0
-        self.records: OrderedDict[str, tuple[float, StoredResponse]] = (
-            OrderedDict()
-        )  # with their expiry
+        # Each record is kept with its expiry.
+        self.records: OrderedDict[str, tuple[float, StoredResponse]] = OrderedDict()
         self.items: dict[str | bytes, _SharedItem] = {}
 
     def add(self, record: StoredResponse, expiry: float) -> None:
