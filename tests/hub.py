@@ -1,4 +1,4 @@
-"""Downloads a SmolLM2 file by file.
+"""Downloads a model file by file.
 
 vLLM and `snapshot_download` first list a commit's files, and a mirror that serves the files may
 still fail that call. vLLM then loads what is in the cache.
@@ -10,6 +10,7 @@ from huggingface_hub import HfApi, hf_hub_download
 
 CONFIGS = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
 WEIGHTS = "model.safetensors"
+TEMPLATE = "chat_template.jinja"  # Older models have the template in the tokenizer's config.
 
 
 def download(model, files=(*CONFIGS, WEIGHTS), local_dir=None):

@@ -27,7 +27,7 @@ COMMAND = str(Path(sys.executable).with_name("strictserve"))
 def server():
     port = servers.free_port()
     # From a folder, it has no cause to contact any other machine.
-    model = hub.download(CPU_MODEL)
+    model = hub.download(CPU_MODEL, (*hub.CONFIGS, hub.TEMPLATE, hub.WEIGHTS))
     command = [COMMAND, model, "--port", str(port)]
     with servers.started(command, port, servers.QUICK_START) as server:
         server.wait_for("/health/ready")
@@ -59,13 +59,24 @@ def test_the_default_model_gives_the_right_values(replies, name):
     assert case.read(replies[name]) == case.expected, replies[name]
 
 
+@pytest.mark.parametrize(
+    ("state", "animal"), [("The dog barked all night.", "dog"), ("The owl hooted.", "owl")]
+)
+def test_the_default_model_makes_the_right_decision(server, state, animal):
+    options = dict.fromkeys(["cat", "dog", "owl"])
+    question = {"type": "choice", "instructions": "Which animal?", "criteria": options}
+    with httpx.Client(base_url=f"{server.url}/v1", timeout=120) as http:
+        model = http.get("models").json()["data"][0]["id"]
+        body = {"model": model, "state": state, "questions": {"animal": question}}
+        assert http.post("systemone", json=body).json()["answers"]["animal"]["choice"] == animal
+
+
 def test_it_serves_the_request_that_it_prints_and_ctrl_c_leaves_nothing(server):
     eventually(lambda: "curl " in server.log.read_text())
     output = server.log.read_text()
     assert f"{server.url}/playground" in output
-    assert "Warning: The way in which" in output  # SmolLM2 has no syntax for calls
     lines = output[: output.index("\nReady at")].splitlines()
-    ours = ("Starting ", "The logs ", "Loading ", "Still loading", "Warning: ")
+    ours = ("Starting ", "The logs ", "Loading ", "Still loading")
     assert [line for line in lines if not line.startswith(ours)] == []
     _, url, _, body = shlex.split(
         next(line for line in output.splitlines() if line.startswith("curl "))

@@ -121,10 +121,10 @@ def test_schemathesis_finds_no_500_and_no_undocumented_reply(server, http, path,
     document = http.get("/openapi.json").json()
     for dialect in DIALECTS:
         request = document["components"]["schemas"][dialect.request.__name__]
-        budget = next(name for name in BUDGETS if name in request["properties"])
-        small = {"type": "integer", "minimum": 1, "maximum": 8}
-        request["properties"] |= {"model": {"const": DUMMY}, budget: small}
-        request["required"] = sorted({*request["required"], budget})
+        request["properties"]["model"] = {"const": DUMMY}
+        if budget := next((name for name in BUDGETS if name in request["properties"]), None):
+            request["properties"][budget] = {"type": "integer", "minimum": 1, "maximum": 8}
+            request["required"] = sorted({*request["required"], budget})
     (operation,) = (
         each.ok()
         for each in schemathesis.openapi.from_dict(document).include(path=path).get_all_operations()

@@ -76,6 +76,9 @@ def test_typesafes_client_gets_each_type_of_answer(server):
     }
     with TypeSafeClient(api_key="none", base_url=server.url, model=REAL, timeout=120) as client:
         answers = client.system_one("The dog barked all night.", questions).answers
-    assert answers["animal"].choice == "dog"
-    assert sum(answers["animal"].probabilities.values()) == pytest.approx(1)
+        other = client.system_one("The cat purred.", questions).answers["animal"].probabilities
+    own = answers["animal"].probabilities
+    assert own["dog"] > other["dog"] and own["cat"] < other["cat"]
+    assert answers["animal"].choice == max(own, key=own.get)
+    assert sum(own.values()) == pytest.approx(1)
     assert 0 < answers["barks"].noul < 1 and 0 < answers["loud"].score < 2

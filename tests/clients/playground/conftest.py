@@ -79,7 +79,7 @@ def serve(replicas):
         portal = stack.enter_context(start_blocking_portal())
         models = [{"model": name, "engine": {"max_model_len": 4096}} for name in MODELS]
         with patch.object(service, "Metrics"):
-            backend = portal.call(service.Service, Settings(models=models), replicas)
+            backend = portal.call(service.IngressService, Settings(models=models), replicas)
         stack.callback(portal.call, backend.close)
 
         def serve(keys, prefix):

@@ -23,7 +23,9 @@ def http():
     with ExitStack() as stack:
         stack.enter_context(patch.object(service, "Metrics"))
         portal = stack.enter_context(start_blocking_portal())
-        backend = portal.call(service.Service, Settings(models=[{"model": "m"}]), {"m": Mock()})
+        backend = portal.call(
+            service.IngressService, Settings(models=[{"model": "m"}]), {"m": Mock()}
+        )
         stack.callback(portal.call, backend.close)
         client = TestClient(create_app(backend, [], 1 << 20))
         client.portal = portal  # one event loop for all requests, as the sandbox's pipes need

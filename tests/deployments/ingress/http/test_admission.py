@@ -106,7 +106,7 @@ def ingress():
         metrics, model = stack.enter_context(patch.object(service, "Metrics"))(), Model()
         portal = stack.enter_context(start_blocking_portal())
         settings = Settings(models=[{"model": "m"}, {"model": "open", "share_prefix_cache": True}])
-        backend = portal.call(service.Service, settings, {"m": model, "open": model})
+        backend = portal.call(service.IngressService, settings, {"m": model, "open": model})
         stack.callback(portal.call, backend.close)
         yield Ingress(portal, model, metrics, backend)
 

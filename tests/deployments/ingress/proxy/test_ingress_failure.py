@@ -17,8 +17,8 @@ BODIES = {
     "/v1/completions": {"prompt": "Hi"},
     "/v1/responses": {"input": "Hi", "store": False},
     "/v1/messages": {"messages": user("Hi"), "max_tokens": 9},
+    "/v1/systemone": {"state": "Hi", "questions": {"polite": {"type": "noul"}}},
 }
-PATHS = [dialect.path for dialect in DIALECTS]
 
 
 def client_of(backend, passed):
@@ -39,7 +39,7 @@ def client_of(backend, passed):
     return TestClient(_apply_middlewares(proxy, middlewares))
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", [dialect.path for dialect in DIALECTS])
 def test_no_reply_becomes_a_503_in_the_dialects_shape(backend, path):
     reply = client_of(backend, 0).post(path, json=BODIES[path])
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
@@ -48,7 +48,7 @@ def test_no_reply_becomes_a_503_in_the_dialects_shape(backend, path):
     assert (reply.json().get("type") == "error") == (path == "/v1/messages")
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", [dialect.path for dialect in DIALECTS if dialect.event])
 def test_a_cut_stream_ends_with_the_event_that_the_ingress_would_send(backend, path):
     body = BODIES[path] | {"stream": True}
     cut = client_of(backend, 2).post(path, json=body)
