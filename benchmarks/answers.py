@@ -14,6 +14,7 @@ from benchmarks.load import Target
 from benchmarks.scores import Case, auroc, field_verdicts, marks, score
 from benchmarks.serving import start_stock
 from deployments.jobs.score.statistics import wins_and_losses
+from deployments.protocol.requests import ShownSchema
 from deployments.replica.input.chat.preambles import with_schema
 from processors.schema.source.client_schema import ClientSchema
 
@@ -66,7 +67,7 @@ def _verbatim(case: Case) -> dict[str, Any] | None:
 def _shown(case: Case) -> dict[str, Any] | None:
     if "tools" in case:
         return None
-    return {"messages": with_schema(case["messages"], json.dumps(case["schema"]))}
+    return {"messages": with_schema(case["messages"], ShownSchema(json.dumps(case["schema"])))}
 
 
 # Stock vLLM masks nothing under `tool_choice: auto`, so its calls are the unmasked ones too.

@@ -169,12 +169,19 @@ class GrammarSpec(NamedTuple):
     key_order: KeyOrder = "auto"
 
 
+class ShownSchema(NamedTuple):
+    """A response format's schema, as a prompt shows it."""
+
+    text: str
+    is_scalar: bool = False  # It allows neither an object nor an array.
+
+
 class Compiled(NamedTuple):
     """The output of a compile."""
 
     key: str
     grammar: bytes  # It is pickled, and only replicas unpickle it.
-    schema: str | None  # the text to show in the prompt
+    schema: ShownSchema | None
     checked_after: tuple[str, ...]
     asks_verbatim: bool = False
     check_weight: float = inf  # see `processors.schema.check_cost`
@@ -184,7 +191,7 @@ class PromptRequest(NamedTuple):
     """Everything that a replica needs in order to build a generation's prompts."""
 
     generation: GenerateRequest
-    schema: str | None = None
+    schema: ShownSchema | None = None
     schema_in_prompt: bool | Literal["auto"] = False
     tenant: Tenant = ANONYMOUS
     on_altered: OnAltered = "error"

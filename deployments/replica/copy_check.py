@@ -14,7 +14,14 @@ import PIL.Image
 from deployments.protocol.content import Image
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Transcript
-from deployments.protocol.requests import Chat, Compiled, GenerateRequest, ReplicaRequest, Sampling
+from deployments.protocol.requests import (
+    Chat,
+    Compiled,
+    GenerateRequest,
+    ReplicaRequest,
+    Sampling,
+    ShownSchema,
+)
 from deployments.replica.model import ServedModel
 from processors.compile import schema_grammar
 from processors.schema.source.client_schema import ClientSchema
@@ -40,7 +47,8 @@ async def _answer(model: ServedModel, colours: list[str]) -> str:
     properties = {"colour": {"enum": colours}}
     schema = json.dumps({"type": "object", "properties": properties, "required": ["colour"]})
     grammar = schema_grammar(ClientSchema(schema), "spaced", extra_keys=False)
-    compiled = Compiled(f"copy-check-{colours[0]}", pickle.dumps(grammar), schema, checked_after=())
+    key = f"copy-check-{colours[0]}"
+    compiled = Compiled(key, pickle.dumps(grammar), ShownSchema(schema), checked_after=())
     PIL.Image.new("RGB", (64, 64), "yellow").save(file := BytesIO(), "PNG")
     content = [Image(file.getvalue(), param=""), _QUESTION]
     chat = Chat([{"role": "user", "content": content}], effort="none", thinking_budget=0)

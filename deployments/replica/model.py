@@ -19,6 +19,7 @@ from deployments.protocol.requests import (
     PromptRequest,
     ReplicaRequest,
     Sampling,
+    ShownSchema,
 )
 from deployments.replica.decoding import Decoder
 from deployments.replica.echo import echoes
@@ -241,7 +242,7 @@ class ServedModel:
         return EnginePrompt(prompt.input | salt, adapter, generation.priority)
 
     def _review_context(
-        self, request: ReplicaRequest, schema: str | None, index: int
+        self, request: ReplicaRequest, schema: ShownSchema | None, index: int
     ) -> ReviewContext:
         generation = request.generation
 

@@ -99,6 +99,16 @@ CASES = {
     "closing takes the value of the fewest tokens": Case(
         "Pick one.", shaped({"enum": ["Q7X9Z", "because"]}) | CLOSE | {"max_tokens": 4}, "because"
     ),
+    "a bare integer is the model's": Case(
+        "The fine is 4500. Give the fine.", shaped(INTEGER), 4500
+    ),
+    "so is a bare number": Case("It costs 12.5 euros. Extract the price.", shaped(NUMBER), 12.5),
+    "a bare string": Case("Bob lives in Oslo. Extract the city.", shaped(STRING), "Oslo"),
+    "and a bare label": Case(
+        "Review: 'Awful, broke at once.' Sentiment?",
+        shaped({"enum": ["positive", "negative"]}),
+        "negative",
+    ),
     "a cut number is no answer": Case(
         "The fine is 4500. Give the fine.",
         shaped(INTEGER) | {"max_tokens": 2},
@@ -209,7 +219,7 @@ CASES = {
         arguments,
     ),
     "a large exponent under a minimum": Case(
-        "The sample has 6.02e23 atoms. Give the count.",
+        'Repeat exactly: {"count": 6.02e23}',
         shaped(record(count=NUMBER | {"minimum": 1})),
         {"count": 6.02e23},
     ),

@@ -5,7 +5,7 @@ import pickle
 from math import inf
 from typing import NamedTuple
 
-from deployments.protocol.requests import Compiled, Format, GrammarSpec, Tool
+from deployments.protocol.requests import Compiled, Format, GrammarSpec, ShownSchema, Tool
 from deployments.support.sized_cache import SizedCache
 from processors import compile as grammars
 from processors.errors import DocumentError, SchemaError
@@ -46,7 +46,9 @@ def compile_spec(key: str, spec: GrammarSpec) -> Compiled:
     subject, prompt_schema = spec.subject, None
     if isinstance(subject, Format):
         grammar, weight = _format_grammar(subject, spec)
-        prompt_schema = text_with_format_hints(subject.text) if subject.kind == "schema" else None
+        if subject.kind == "schema":
+            is_scalar = not grammar.graph.nodes[0].containers
+            prompt_schema = ShownSchema(text_with_format_hints(subject.text), is_scalar)
     else:
         grammar, weight = _calls_grammar(subject, spec)
     grammars.validate_grammar(grammar)

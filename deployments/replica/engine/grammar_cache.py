@@ -16,7 +16,13 @@ from deployments.ingress.sandbox.errors import LimitError
 from deployments.ingress.sandbox.pool import SandboxPool
 from deployments.protocol.errors import ApiError, field_error
 from deployments.protocol.limits import MEMORY_MB
-from deployments.protocol.requests import Chat, Compiled, GenerateRequest, ReplicaRequest
+from deployments.protocol.requests import (
+    Chat,
+    Compiled,
+    GenerateRequest,
+    ReplicaRequest,
+    ShownSchema,
+)
 from deployments.replica.engine.engine import Engine
 from deployments.replica.engine.sandbox_jobs import bind_texts, lower_calls
 from deployments.replica.family import Family
@@ -38,7 +44,7 @@ _ENTRY_OVERHEAD_BYTES = 32 << 10  # A loaded grammar has lexer tables, however s
 class LoadedGrammar(NamedTuple):
     handle: str  # the grammar's name in the scheduler
     constraint: Constraint
-    schema: str | None
+    schema: ShownSchema | None
     pickled: bytes  # the pickled `Grammar`
     is_heavy: bool  # whether its forced opening, or one search for an ending, may take long
 
@@ -143,7 +149,8 @@ class GrammarCache:
             raise ApiError("schema_too_complex", f"{purpose}: {error}.") from None
 
     def _add(self, compiled: Compiled) -> None:
-        size = len(compiled.grammar) + len(compiled.schema or "") + _ENTRY_OVERHEAD_BYTES
+        schema_chars = len(compiled.schema.text) if compiled.schema else 0
+        size = len(compiled.grammar) + schema_chars + _ENTRY_OVERHEAD_BYTES
         self._handles_to_unload += map(self._handles.pop, self._entries.make_room(size))
         self._builds_counter.inc()
         handle = self._handles[compiled.key] = _new_handle()

@@ -11,7 +11,7 @@ from vllm.inputs import tokens_input
 
 from deployments.config import ModelSettings
 from deployments.protocol.errors import Code, field_error
-from deployments.protocol.requests import Chat, GenerateRequest, PromptRequest
+from deployments.protocol.requests import Chat, GenerateRequest, PromptRequest, ShownSchema
 from deployments.replica.input.chat.encoder import ChatEncoder
 from deployments.replica.input.images import ImageProcessor
 from deployments.replica.input.render_limit import limited_rendering
@@ -101,7 +101,7 @@ class InputProcessor:
             return await self._render(chat, None, generation)
         if request.schema_in_prompt is True:
             return await self._render(chat, schema, generation)
-        if await self._is_small(schema):
+        if await self._is_small(schema.text):
             prompt = await self._render(chat, schema, generation)
             fits = len(prompt.tokens) + _least_budget(generation) <= self.context
             if fits and prompt.shows_schema:
@@ -117,7 +117,9 @@ class InputProcessor:
             self._schema_tokens.put(schema, tokens, len(schema) + 200)
         return tokens <= self.context * SCHEMA_SHARE
 
-    async def _render(self, chat: Chat, schema: str | None, generation: GenerateRequest) -> Prompt:
+    async def _render(
+        self, chat: Chat, schema: ShownSchema | None, generation: GenerateRequest
+    ) -> Prompt:
         write = partial(self._write, chat, schema, generation)
         if _renders_quickly(chat, schema):
             tokens, pixels = write(nullcontext())
@@ -139,7 +141,7 @@ class InputProcessor:
     def _write(
         self,
         chat: Chat,
-        schema: str | None,
+        schema: ShownSchema | None,
         generation: GenerateRequest,
         time_limit: AbstractContextManager[None],
     ) -> tuple[list[int], Any]:
@@ -193,7 +195,7 @@ class InputProcessor:
         return tokens[-limit:] if generation.truncation_side == "left" else tokens[:limit]
 
 
-def _renders_quickly(chat: Chat, schema: str | None) -> bool:
+def _renders_quickly(chat: Chat, schema: ShownSchema | None) -> bool:
     """Whether rendering the chat on the event loop costs less than a trip to a thread.
 
     A template may loop on a variable, or recurse into a tool or a call, so those need a time limit.
@@ -202,7 +204,7 @@ def _renders_quickly(chat: Chat, schema: str | None) -> bool:
         return False
     if any(type(each) is not bool for each in chat.template_arguments.values()):
         return False
-    return len(pickle.dumps(chat)) + len(schema or "") <= LONG_TEXT_CHARS
+    return len(pickle.dumps(chat)) + len(schema.text if schema else "") <= LONG_TEXT_CHARS
 
 
 def _least_budget(generation: GenerateRequest) -> int:

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from deployments.protocol.events import FieldReport, Finish
+from deployments.protocol.requests import ShownSchema
 from deployments.replica.engine.engine import EnginePrompt
 from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.family import Family
@@ -33,7 +34,7 @@ class _Chosen(NamedTuple):
 
 class LabelChooser:
     def __init__(
-        self, plan: ReplyPlan, weigher: LabelWeigher, family: Family, schema: str | None
+        self, plan: ReplyPlan, weigher: LabelWeigher, family: Family, schema: ShownSchema | None
     ) -> None:
         """`schema` is the one that the prompt shows, if it shows one."""
         self._plan, self._weigher, self._family, self._schema = plan, weigher, family, schema

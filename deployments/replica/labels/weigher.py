@@ -6,7 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from deployments.protocol.errors import field_error
-from deployments.protocol.requests import Chat, GenerateRequest, PromptRequest, ReplicaRequest
+from deployments.protocol.requests import (
+    Chat,
+    GenerateRequest,
+    PromptRequest,
+    ReplicaRequest,
+    ShownSchema,
+)
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.input.input_processor import InputProcessor, Prompt
 from deployments.replica.input.output_structures import thinking_state
@@ -50,7 +56,7 @@ class LabelWeigher:
         paths: list[Tokens],
         model: EngineNextTokens,
         prior_head: Sequence[int],
-        schema: str | None = None,
+        schema: ShownSchema | None = None,
         question: str = "",
     ) -> LabelWeights:
         """The prior's prompt shows `schema` and ends with `question`. Its reply is `prior_head`."""
@@ -81,7 +87,7 @@ class LabelWeigher:
         return self._for_engine(prompt).extended(self._vocabulary.encode(closing))
 
     def _prior_prompt(
-        self, generation: GenerateRequest, schema: str | None
+        self, generation: GenerateRequest, schema: ShownSchema | None
     ) -> Awaitable[EnginePrompt]:
         return self.answering_prompt(PromptRequest(generation, schema, schema_in_prompt=True))
 

@@ -17,7 +17,7 @@ CHAT = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 
 
 def test_every_enforced_format_has_a_hint():
-    assert HINTS.keys() == formats._FORMATS.keys()
+    assert HINTS.keys() == formats._FORMAT_PATTERNS.keys()
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,24 @@ def test_a_property_is_told_its_formats_spelling_once(schema, description):
 def test_a_response_format_is_shown_with_its_hints():
     text = json.dumps(record(due={"$ref": "#/$defs/day"}) | {"$defs": {"day": DATE}})
     shown = compile_spec("", GrammarSpec(Format("schema", text, ""), "spaced", False)).schema
-    assert json.loads(shown)["$defs"]["day"]["description"] == HINT
+    assert json.loads(shown.text)["$defs"]["day"]["description"] == HINT
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_scalar"),
+    [
+        (STRING, True),
+        ({"enum": [1, "a", None]}, True),
+        ({"$ref": "#/$defs/day", "$defs": {"day": {"anyOf": [DATE, {"type": "null"}]}}}, True),
+        ({"type": ["string", "array"]}, False),
+        ({"enum": [1, {"a": 1}]}, False),
+        (record(due=DATE), False),
+        ({}, False),
+    ],
+)
+def test_a_prompt_knows_whether_its_schema_is_a_scalars(schema, is_scalar):
+    spec = GrammarSpec(Format("schema", json.dumps(schema), ""), "spaced", False)
+    assert compile_spec("", spec).schema.is_scalar == is_scalar
 
 
 def test_a_tool_is_shown_with_its_hints_and_enforced_as_it_was_sent(http, backend):

@@ -16,7 +16,13 @@ from vllm.tokenizers.mistral import MistralTokenizer
 
 from benchmarks.servers import SMALL_MODEL
 from deployments.config import ModelSettings
-from deployments.protocol.requests import Chat, GenerateRequest, PromptRequest, Sampling
+from deployments.protocol.requests import (
+    Chat,
+    GenerateRequest,
+    PromptRequest,
+    Sampling,
+    ShownSchema,
+)
 from deployments.replica.input.input_processor import InputProcessor
 from processors import Vocabulary
 from tests.abridged import abridged_tokenizer
@@ -74,7 +80,9 @@ class Writer:
         return cls(name, wrap(_tokenizer_for(source)))
 
     def prompt(self, given, schema=None, shown=True, **fields):
-        request = PromptRequest(generation_of(given, **fields), schema, shown)
+        request = PromptRequest(
+            generation_of(given, **fields), schema and ShownSchema(schema), shown
+        )
         return asyncio.run(self.inputs.prompts(request))[0]
 
     def text(self, messages, **chat):

@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from deployments.config import ModelSettings
 from deployments.protocol.content import Message
 from deployments.protocol.errors import field_error
-from deployments.protocol.requests import Chat
+from deployments.protocol.requests import Chat, ShownSchema
 from deployments.replica.input.chat.capabilities import EFFORTS, probe_capabilities, quietly
 from deployments.replica.input.chat.normalization import normalize_messages
 from deployments.replica.input.chat.preambles import (
@@ -51,7 +51,7 @@ class ChatEncoder:
             self._capabilities = probe_capabilities(renderer)
         self.family = detect_family(settings, renderer.template, renderer.text, vocabulary)
 
-    def write(self, chat: Chat, schema: str | None, param: str) -> RenderedPrompt:
+    def write(self, chat: Chat, schema: ShownSchema | None, param: str) -> RenderedPrompt:
         is_empty = chat.messages[-1]["role"] == "assistant" and chat.messages[-1]["content"] == ""
         if chat.continue_final_message and is_empty and self._capabilities.gives_tokens:
             # Mistral's encoder refuses an empty message. Continuing one is opening a turn.
@@ -65,7 +65,7 @@ class ChatEncoder:
         if tools and not (self.family.has_template and capabilities.lists_tools):
             messages, tools = with_tools(messages, tools, self.family), []
         if schema is not None:
-            messages = with_schema(messages, self._escaped(schema))
+            messages = with_schema(messages, schema._replace(text=self._escaped(schema.text)))
         messages = normalize_messages(
             messages, capabilities, self.family, variables["add_generation_prompt"]
         )

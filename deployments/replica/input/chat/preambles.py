@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from deployments.protocol.content import Message, MessageContent, joined, parts_of
+from deployments.protocol.requests import ShownSchema
 from deployments.replica.family import Family
 from processors.schema.source.schema_text import is_deeper_than
 
@@ -24,8 +25,10 @@ def with_preamble(messages: list[Message], text: str) -> list[Message]:
     return [{"role": "system", "content": text}, *messages]
 
 
-def with_schema(messages: list[Message], schema: str) -> list[Message]:
-    return with_preamble(messages, f"Answer with JSON that fits this schema:\n{schema}")
+def with_schema(messages: list[Message], schema: ShownSchema) -> list[Message]:
+    """A model that is asked for JSON starts an object, of which masks would make a wrong scalar."""
+    request = "the value alone. It must fit" if schema.is_scalar else "JSON that fits"
+    return with_preamble(messages, f"Answer with {request} this schema:\n{schema.text}")
 
 
 def with_tools(messages: list[Message], tools: list[Message], family: Family) -> list[Message]:

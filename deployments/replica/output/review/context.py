@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from deployments.protocol.requests import ShownSchema
 from deployments.replica.engine.engine import EnginePrompt
 from deployments.replica.output.reports import pointer_in_call
 from processors.alteration.data import RequestText
@@ -26,7 +27,7 @@ class ReviewContext:
 
     accepts_altered: bool  # `on_altered: accept`
     texts: list[str]  # the client's own texts, in which a value may be found
-    schema: str | None
+    schema: ShownSchema | None
     tools: list[dict[str, Any]]
     # Renders the prompt with notes on rules. Gives None if so many reply tokens would not fit.
     prompt_with_notes: Callable[[list[str], int], Awaitable[EnginePrompt | None]]
@@ -37,7 +38,7 @@ class ReviewContext:
 
     @cached_property
     def _parsed_schema(self) -> Any:
-        return json.loads(self.schema or "true")
+        return json.loads(self.schema.text) if self.schema else True
 
     def locate(self, conflict: Conflict, document: bytes, value: Value) -> ReviewedValue | None:
         """Returns a value's pointer and rules, or None if it is in a call but is no argument."""
