@@ -21,6 +21,7 @@ from processors.schema.source.schema_text import serialise
 from processors.tokens.vocabulary import Vocabulary
 from processors.verbatim.binding import Binding
 from processors.verbatim.copier import Copier
+from processors.verbatim.openers import StringOpeners
 
 _TableAndSource = tuple[StateTable[ParseState], JsonStateSource]
 
@@ -38,6 +39,7 @@ class Constraint(BaseConstraint):
             for lone_brackets in (False, True)
         }
         self.copier: Copier | None = None  # Only a result of `bound_to` has one.
+        self._string_openers = StringOpeners(self.parser, vocabulary)
         # Each way to mask non-canonical tokens needs a table of its own. The table under None does
         # not mask them, and is for `VerbatimMatcher`.
         self._tables: dict[CanonicalTokenizationMask | None, _TableAndSource] = {
@@ -79,7 +81,7 @@ class Constraint(BaseConstraint):
         bound._prototype = unbound._prototype
         bound.grammar = replace(bound.grammar, fillers=binding.fillers)
         bound.parser = IncrementalParser(bound.grammar)
-        bound.copier = Copier(binding, bound.parser, self.vocabulary)
+        bound.copier = Copier(binding, bound.parser, bound._string_openers, self.vocabulary)
         return bound
 
 

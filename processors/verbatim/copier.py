@@ -18,6 +18,7 @@ from processors.tokens.kinds import TokenKinds
 from processors.tokens.quotes import QUOTE, STRING_CONTENT, closing_quote
 from processors.tokens.vocabulary import Vocabulary
 from processors.verbatim.binding import Binding, Rules
+from processors.verbatim.openers import OpeningTokens, StringOpeners, StringStart, opening_key
 from processors.verbatim.suffixes import IntArray, Occurrences
 from processors.verbatim.token_trie import TokenTrie
 
@@ -42,19 +43,24 @@ class Copy(NamedTuple):
 class Copier:
     """Narrows masks to one request's texts. Its caller keeps the `Copy` for each document."""
 
-    def __init__(self, binding: Binding, parser: IncrementalParser, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self,
+        binding: Binding,
+        parser: IncrementalParser,
+        openers: StringOpeners,
+        vocabulary: Vocabulary,
+    ) -> None:
         self._suffixes, self._parser, self._vocabulary = binding.suffixes, parser, vocabulary
         self._trie, self._kinds = vocabulary.cached(TokenTrie), vocabulary.cached(TokenKinds)
-        self._pool = vocabulary.cached(MaskPool)
+        self._pool, self._openers = vocabulary.cached(MaskPool), openers
         self._piece_limits = {
             frozenset([rules]): piece_limits for rules, piece_limits in binding.piece_limits.items()
         }
         self._start_cache: dict[tuple[int, ...], Copy | None] = {}
-        self._may_start_cache: dict[tuple[Copy, bytes], bool] = {}
+        self._may_start_cache: dict[Copy, dict[StringStart, bool]] = {}
         self._search_cache: dict[Hashable, Mask] = {}
         self._escape_cache: dict[Hashable, list[bytes]] = {}
-        self._base_cache: dict[Hashable, tuple[TokenMask, Mask]] = {}
-        self._after_one_quote, self._after_two_quotes = vocabulary.cached(_with_text_after_quotes)
+        self._base_cache: dict[Hashable, TokenMask] = {}
         # Fill the cache now, so that no step has to wait for it.
         for rules in binding.piece_limits:
             self._continuations(self._empty_copy({rules}, ()), may_close=True)
@@ -69,29 +75,29 @@ class Copier:
             QUOTE not in token or closing_quote(old.pending + token) is None
         ):
             return copy and self._extended(copy, token)
-        *_, (opened, content) = self._strings_opened(old, token, {})
+        *_, (opened, content) = self._openers.strings_opened(old, token, {})
         return (copy := self._start(opened)) and self._extended(copy, content)
 
     def narrowed(self, position: ParseState, copy: Copy | None, shared: TokenMask) -> TokenMask:
         """Like `apply`, for a mask from the table of states, which lets it cache more."""
-        base, base_bits = self._base(position, shared)
+        base = self._base(position, shared)
         if copy is None:
             return base
         bits = self._allowed(position, copy)
-        bits &= base_bits
+        bits &= self._pool.bits_of(base)
         return self._pool.intern(bits)
 
     def apply(self, position: ParseState, copy: Copy | None, mask: Mask) -> None:
         if copy:
             mask &= self._allowed(position, copy)
-        self._forbid_bad_starts(position, mask)
+        bitmask.forbid(mask, self._bad_openers(self._openers.in_mask(position, mask)))
 
     def may_go_on(self, copy: Copy) -> bool:
         """Whether the string so far can still become a piece, or a listed string."""
         if copy.listed or (copy.escape and self._escape_completions(copy)):
             return True
         first, end, length = self._literal_occurrences(copy)
-        return bool((self._piece_limits_of(copy)[first:end] >= length).any())
+        return first < end and bool((self._piece_limits_of(copy)[first:end] >= length).any())
 
     def may_close(self, copy: Copy) -> bool:
         """Whether the string may end here."""
@@ -100,30 +106,39 @@ class Copier:
         is_boundary = np.frombuffer(self._suffixes.is_boundary, np.bool_)
         return b'"' in copy.listed or bool(is_boundary[starts + length].any())
 
-    def _base(self, position: ParseState, shared: TokenMask) -> tuple[TokenMask, Mask]:
-        """`shared` after `_forbid_bad_starts`, as an interned mask and as bits."""
+    def _base(self, position: ParseState, shared: TokenMask) -> TokenMask:
+        """`shared` without the tokens that `_bad_openers` finds."""
 
-        def compute() -> tuple[TokenMask, Mask]:
+        def compute() -> TokenMask:
+            forbidden = self._bad_openers(self._openers.in_shared_mask(position, shared))
+            if not forbidden:
+                return shared
             bits = self._pool.bits_of(shared)
-            self._forbid_bad_starts(position, bits)
-            return self._pool.intern(bits), bits
+            bitmask.forbid(bits, forbidden)
+            return self._pool.intern(bits)
 
-        # With one slot, what may follow a string does not depend on its content.
-        frame = position.frame
-        is_plain = position.mode is IN_STRING and len(frame.slots) == 1 and not frame.histories
-        key = shared, (frame if is_plain and not position.pending else position)
-        return _cached(self._base_cache, key, compute)
+        return _cached(self._base_cache, opening_key(position, shared), compute)
 
-    def _forbid_bad_starts(self, position: ParseState, mask: Mask) -> None:
-        """Forbids the tokens that open a string and write content that starts no piece."""
-        openers = self._after_two_quotes if position.in_string else self._after_one_quote
-        if position.in_escape:
-            openers = self._after_one_quote
-        parsed: dict[bytes, ParseState | None] = {}
-        for token in bitmask.tokens_in(mask & openers):
-            strings = self._strings_opened(position, self._vocabulary.tokens[token], parsed)
-            if not all(self._may_start(opened, content) for opened, content in strings):
-                bitmask.forbid(mask, [token])
+    def _bad_openers(self, openers: OpeningTokens) -> list[int]:
+        """The tokens that open a string and write content that starts no piece."""
+        forbidden = []
+        for opened, tokens_by_start in openers.items():
+            if (empty := self._start(opened)) is None:
+                continue
+            verdicts = self._may_start_cache.setdefault(empty, {})
+            for start, tokens in tokens_by_start.items():
+                if start not in verdicts:
+                    verdicts[start] = self._may_start(empty, start)
+                if not verdicts[start]:
+                    forbidden += tokens
+        return forbidden
+
+    def _may_start(self, empty: Copy, start: StringStart) -> bool:
+        absent_bytes = start.content.translate(None, self._suffixes.alphabet)
+        if absent_bytes and not empty.listed and b"\\" not in start.content:
+            return False  # Most starts are rare punctuation, and need no search.
+        check = self.may_close if start.is_whole else self.may_go_on
+        return check(self._extended(empty, start.content))
 
     def _allowed(self, position: ParseState, copy: Copy) -> Mask:
         literal = copy
@@ -188,31 +203,6 @@ class Copier:
             if not is_closed and all(b'"%b"' % suffixes.data[a:b] in earlier for a, b in spans):
                 yield token
 
-    def _strings_opened(
-        self, position: ParseState, token: bytes, parsed: dict[bytes, ParseState | None]
-    ) -> Iterator[tuple[ParseState, bytes]]:
-        """For each string value that the token opens, its start and the token's later bytes.
-
-        `parsed` caches the position after each prefix of a token that ends in a quote.
-        """
-        for end in (index + 1 for index, byte in enumerate(token) if byte == QUOTE):
-            if token[:end] not in parsed:
-                before = self._parser.parse(position, token[: end - 1])
-                after = before and not before.in_string and self._parser.parse(before, b'"')
-                parsed[token[:end]] = after if after and after.mode is IN_STRING else None
-            if opened := parsed[token[:end]]:
-                yield opened, token[end:]
-
-    def _may_start(self, opened: ParseState, content: bytes) -> bool:
-        if not content or (start := self._start(opened)) is None:
-            return True
-        if (start, content) not in self._may_start_cache:
-            end = closing_quote(content)
-            copy = self._extended(start, content[:end])
-            check = self.may_go_on if end is None else self.may_close
-            self._may_start_cache[start, content] = check(copy)
-        return self._may_start_cache[start, content]
-
     def _start(self, opened: ParseState) -> Copy | None:
         """The copy at the start of a string, or None if the string need not be a piece.
 
@@ -274,9 +264,3 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
         return escape[0] if character.isascii() else character.encode()
     except ValueError:  # A token that is only being tried may have any bytes after a backslash.
         return escape[0]
-
-
-def _with_text_after_quotes(vocabulary: Vocabulary) -> tuple[Mask, Mask]:
-    """Two masks: the tokens with text after a first quote, and those with text after a second."""
-    one, two = (re.compile(pattern, re.DOTALL) for pattern in (rb'".', rb'".*".'))
-    return vocabulary.where(one.search), vocabulary.where(two.search)

@@ -31,6 +31,7 @@ class Occurrences(NamedTuple):
 class SuffixArray:
     def __init__(self, texts: Sequence[str]) -> None:
         self.data = b"".join(quote(text)[1:-1].encode() + _END_OF_TEXT for text in texts)
+        self.alphabet = bytes(set(self.data))  # each byte that occurs, once
         # Characters are numbered through all the texts, and each text's end counts as one.
         codes = np.frombuffer("".join(text + " " for text in texts).encode("utf-32-le"), np.uint32)
         utf8_sizes = np.select([codes < 0x800, codes < 0x10000], [2, 3], default=4)
