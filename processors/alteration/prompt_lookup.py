@@ -18,8 +18,9 @@ from processors.document.incremental_parser import IncrementalParser
 from processors.document.outline import Value
 from processors.errors import AlteredValueError
 
-# A value's start matches much of a prompt by chance, so the model must have been this sure of it.
+# A short start matches much of a prompt by chance, so the model must have been this sure of it.
 MIN_START_PROBABILITY = 0.5
+MAX_SHORT_START_CHARS = 5
 
 _REST_OF_NUMBER = r"(?:[.,]?\d)*"
 _REST_OF_WORD = r'(?:[^\s\w"]*\w)*'
@@ -70,7 +71,8 @@ class PromptLookup:
             if any(map(written.is_same_data, found)):
                 return
             if meant.text not in found:
-                if found and conflict.probability >= MIN_START_PROBABILITY:
+                is_long = len(meant.text) > MAX_SHORT_START_CHARS
+                if found and (is_long or conflict.probability >= MIN_START_PROBABILITY):
                     meant = meant._replace(text=found[0])
                 elif written.is_textual:
                     return  # The start of a string does not tell whether its data was changed.

@@ -83,6 +83,13 @@ def test_other_values_pass(tokenizer, generate, schema, prompt, wanted, logit):
     assert "v" in processor.parse(text)
 
 
+def test_a_long_start_shows_the_meant_value_even_if_the_model_was_unsure(tokenizer, generate):
+    processor = strictserve.logits_processor(record(v=STRING | {"maxLength": 9}), tokenizer)
+    (text,) = generate(processor, [("Ask Mr Wolstenholme.", '"Wolstenholme"')], UNSURE)
+    with pytest.raises(strictserve.AlteredValueError, match="Wolstenholme"):
+        processor.parse(text)
+
+
 def test_a_bent_value_can_be_accepted(tokenizer, generate):
     processor = strictserve.logits_processor(record(v=AT_MOST_1000), tokenizer, on_altered="accept")
     assert processor.parse(*generate(processor, [("Send 2500.", "2500")])) == {"v": 250}
