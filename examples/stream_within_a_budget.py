@@ -19,7 +19,7 @@ model = client.models.list().data[0].id
 
 with client.responses.stream(
     model=model,
-    input="Describe a lighthouse in 500 words.",
+    input="Tell a long story, of many sentences, about a night in a lighthouse.",
     text_format=Lighthouse,
     max_output_tokens=40,
     temperature=0,

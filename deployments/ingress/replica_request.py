@@ -72,7 +72,7 @@ async def prepare(
         adapter=adapter,
         tenant=current_context().tenant,
         on_altered=options.on_altered,
-        choose=options.choose if "choose" in options.model_fields_set else None,
+        choose=options.choose,
     )
     return PreparedRequest(request, document, calls, list(map(_path_of, broken)))
 

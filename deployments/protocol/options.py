@@ -29,7 +29,7 @@ class JsonOptions(RequestModel):
     anywhere. `schema`: all listed keys keep it. `any`: the model chooses."""
     schema_in_prompt: bool | Literal["auto"] = "auto"
     """Whether a chat prompt is shown the schema. `auto`: if it takes at most a quarter of the
-    context and leaves room for the budget."""
+    context and leaves room for the budget, unless [it misleads the model](images.md)."""
     choose: Choose = "greedy"
     """How a value of an `enum`, a `choice` or a boolean is picked: token by token, or as a whole
     [with the model's prior for it removed](classification.md)."""

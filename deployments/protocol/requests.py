@@ -214,7 +214,7 @@ class ReplicaRequest(NamedTuple):
     adapter: str | None = None
     tenant: Tenant = ANONYMOUS
     on_altered: OnAltered = "error"
-    choose: Choose | None = None  # None if neither the client nor the config has set it
+    choose: Choose = "greedy"
 
     @property
     def keys(self) -> list[str]:

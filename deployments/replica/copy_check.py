@@ -1,7 +1,7 @@
 """Finds out at start whether a model that reads images copies from the schema instead of looking.
 
-Shown an `enum`, SmolVLM-256M answers with its first value whatever the image. Removing the model's
-prior for each value undoes that, so such a model gets `choose: debiased` by default.
+Shown an `enum`, SmolVLM-256M mostly answers with its first value, whatever the image. Such a model
+is not shown the schema beside an image, unless the client asks for that.
 """
 
 import json
@@ -26,30 +26,32 @@ from deployments.replica.model import ServedModel
 from processors.compile import schema_grammar
 from processors.schema.source.client_schema import ClientSchema
 
-_QUESTION = "Which colour fills this picture?"
-# The picture is yellow. Two orders tell a model that copies from one that merely guesses wrong.
-_ORDERS = (["purple", "yellow", "black"], ["black", "purple", "yellow"])
+_QUESTION = "What is the main colour of this image?"
+_COLOURS = ("red", "green", "blue", "black")
+MIN_MISLED_ANSWERS = 2  # One could be chance, in a model that merely guesses.
 
 
-async def copies_first_value(model: ServedModel) -> bool:
-    if not (model.reads_images and model.reports_probabilities):
+async def is_misled_by_schema(model: ServedModel) -> bool:
+    """Whether showing the schema turns right answers about plain pictures into wrong ones."""
+    if not model.inputs.reads_images:
         return False
-    for colours in _ORDERS:
-        try:
-            if await _answer(model, colours) != json.dumps({"colour": colours[0]}):
-                return False
-        except ApiError:  # The model has no chat template, or the image exceeds its context.
-            return False
-    return True
+    misled = []
+    try:
+        for colour in _COLOURS[1:]:
+            if not await _names_colour(model, colour, shows_schema=True):
+                is_right_without = await _names_colour(model, colour, shows_schema=False)
+                misled += [colour] if is_right_without else []
+    except ApiError:  # The model has no chat template, or the image exceeds its context.
+        return False
+    return len(misled) >= MIN_MISLED_ANSWERS
 
 
-async def _answer(model: ServedModel, colours: list[str]) -> str:
-    properties = {"colour": {"enum": colours}}
+async def _names_colour(model: ServedModel, colour: str, *, shows_schema: bool) -> bool:
+    properties = {"colour": {"enum": _COLOURS}}
     schema = json.dumps({"type": "object", "properties": properties, "required": ["colour"]})
     grammar = schema_grammar(ClientSchema(schema), "spaced", extra_keys=False)
-    key = f"copy-check-{colours[0]}"
-    compiled = Compiled(key, pickle.dumps(grammar), ShownSchema(schema), checked_after=())
-    PIL.Image.new("RGB", (64, 64), "yellow").save(file := BytesIO(), "PNG")
+    compiled = Compiled("copy-check", pickle.dumps(grammar), ShownSchema(schema), checked_after=())
+    PIL.Image.new("RGB", (64, 64), colour).save(file := BytesIO(), "PNG")
     content = [Image(file.getvalue(), param=""), _QUESTION]
     chat = Chat([{"role": "user", "content": content}], effort="none", thinking_budget=0)
     generation = GenerateRequest(
@@ -64,7 +66,7 @@ async def _answer(model: ServedModel, colours: list[str]) -> str:
     request = ReplicaRequest(
         generation,
         on_length="error",
-        schema_in_prompt=True,
+        schema_in_prompt=shows_schema,
         document_key=compiled.key,
         calls_key=None,
         inline_grammars=(compiled,),
@@ -74,4 +76,4 @@ async def _answer(model: ServedModel, colours: list[str]) -> str:
         async for events in batches:
             for event in events:
                 transcript.add(event)
-    return transcript.choices[0].text
+    return transcript.choices[0].text == json.dumps({"colour": colour})

@@ -96,7 +96,7 @@ class Replica:
         yield [self._model.engine.config.model_config.max_model_len]
 
     async def reads_images(self) -> AsyncGenerator[list[bool], None]:
-        yield [self._model.reads_images]
+        yield [self._model.inputs.reads_images]
 
     async def record_autoscaling_stats(self) -> dict[str, int]:
         load = self._model.load

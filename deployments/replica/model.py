@@ -70,20 +70,17 @@ class ServedModel:
         if self.jumps and (obstacle := obstacle_to_jumps(engine.config)):
             logger.warning("This model decodes without jumps: %s.", obstacle)
             self.jumps = False
-        self._inputs = InputProcessor(engine.llm.renderer, engine.vocabulary, settings)
-        self.reads_images = self._inputs.reads_images
-        self._grammars = GrammarCache(engine, settings, self._inputs.family)
+        self.inputs = InputProcessor(engine.llm.renderer, engine.vocabulary, settings)
+        self._grammars = GrammarCache(engine, settings, self.inputs.family)
         self._sampling = SamplingTranslator(engine.config)
-        self.reports_probabilities = self._sampling.confidence_logprobs > 0
         self._planner = ReplyPlanner(
-            self._inputs,
+            self.inputs,
             self._grammars,
             engine.vocabulary,
             may_jump=self.jumps,
-            supports_confidence=self.reports_probabilities,
+            supports_confidence=self._sampling.confidence_logprobs > 0,
         )
         self._aborted_usage = AbortedUsageRecorder(settings.name)
-        self.copies_first_value = False  # see `copy_check.py`
         self._label_priors = QueryCache(PRIOR_CACHE_BYTES)
 
     async def generate(self, request: ReplicaRequest) -> AsyncGenerator[list[Event], None]:
@@ -94,8 +91,6 @@ class ServedModel:
         if self._grammars.lacks(request):
             yield [GrammarCacheMiss()]
             return
-        if self.copies_first_value and request.schema_in_prompt and request.choose is None:
-            request = request._replace(choose="debiased")
         request, prefill = split_prefill(request, self.engine.vocabulary)
         generation = request.generation
         self._check_options(generation)
@@ -103,14 +98,14 @@ class ServedModel:
             stack.enter_context(self.load.admit(generation.choices, request.tenant.tenant_id))
             if generation.questions:
                 self._planner.require_probabilities("model")
-                family, vocabulary = self._inputs.family, self.engine.vocabulary
+                family, vocabulary = self.inputs.family, self.engine.vocabulary
                 yield await answer_questions(generation, self._weigher(request), family, vocabulary)
                 return
             loading = stack.enter_context(self._grammars.acquire(request))
             grammars = {key: await load for key, load in loading.items()}
             check_verbatim_work(grammars.values(), generation)
             schema = grammars[request.document_key].schema if request.document_key else None
-            prompts = await self._inputs.prompts(
+            prompts = await self.inputs.prompts(
                 PromptRequest(generation, schema, request.schema_in_prompt)
             )
             prompts = [prompt._replace(prefill=prefill) for prompt in prompts]
@@ -150,22 +145,22 @@ class ServedModel:
             yield [*unsent, *group.take_deltas(), *group.finishes()]
 
     async def tokenize(self, request: PromptRequest, with_names: bool) -> Tokenized:
-        (prompt,) = await self._inputs.prompts(request)
+        (prompt,) = await self.inputs.prompts(request)
         names = None
         if with_names:
             names = await offload(
-                partial(self._inputs.tokenizer.convert_ids_to_tokens, prompt.tokens)
+                partial(self.inputs.tokenizer.convert_ids_to_tokens, prompt.tokens)
             )
-        return Tokenized(prompt.tokens, names, self._inputs.context)
+        return Tokenized(prompt.tokens, names, self.inputs.context)
 
     async def detokenize(self, ids: list[int]) -> str:
-        self._inputs.check_ids(ids, "tokens")
-        return await offload(partial(self._inputs.tokenizer.decode, ids))
+        self.inputs.check_ids(ids, "tokens")
+        return await offload(partial(self.inputs.tokenizer.decode, ids))
 
     def _check_options(self, generation: GenerateRequest) -> None:
         self._sampling.check(generation)
         for name in ("logit_bias", "stop_token_ids", "allowed_token_ids"):
-            self._inputs.check_ids(getattr(generation.sampling, name), name)
+            self.inputs.check_ids(getattr(generation.sampling, name), name)
 
     async def _load_bans(self, sampling: Sampling, stack: ExitStack) -> str | None:
         """Sends the request's token bans to the engine once, and returns their handle, if any."""
@@ -212,7 +207,7 @@ class ServedModel:
             chooser = None
             if weigher and plan.debiases_labels:
                 shown = planned.review_context.schema if planned.prompt.shows_schema else None
-                chooser = LabelChooser(plan, weigher, self._inputs.family, shown)
+                chooser = LabelChooser(plan, weigher, self.inputs.family, shown)
             decoding = decoder.decode(
                 name=sequence_id(request_id, choice, request.tenant.tenant_id),
                 prompt=self._engine_prompt(request, planned.prompt),
@@ -230,7 +225,7 @@ class ServedModel:
         return LabelWeigher(
             request,
             self.engine,
-            self._inputs,
+            self.inputs,
             self._label_priors,
             names=(f"{name}.{number}" for number in count()),
             for_engine=partial(self._engine_prompt, request),
@@ -249,10 +244,10 @@ class ServedModel:
         async def prompt_with_notes(notes: list[str], reply_tokens: int) -> EnginePrompt | None:
             noted = with_notes(generation, index, notes)
             with suppress(ApiError):  # as when the notes leave no room in the context
-                (prompt,) = await self._inputs.prompts(
+                (prompt,) = await self.inputs.prompts(
                     PromptRequest(noted, schema, request.schema_in_prompt)
                 )
-                if len(prompt.tokens) + reply_tokens < self._inputs.context:
+                if len(prompt.tokens) + reply_tokens < self.inputs.context:
                     return self._engine_prompt(request, prompt)
             return None
 

@@ -12,7 +12,7 @@ from deployments.config import ModelSettings
 from deployments.protocol.errors import ApiError
 from deployments.protocol.events import Choice, Logprob, Transcript
 from deployments.protocol.requests import Compiled, GenerateRequest, ReplicaRequest, Sampling
-from deployments.replica.copy_check import copies_first_value
+from deployments.replica.copy_check import is_misled_by_schema
 from deployments.replica.model import ServedModel
 from processors.compile import schema_grammar
 from processors.schema.source.client_schema import ClientSchema
@@ -60,9 +60,9 @@ async def start_checked(settings: ModelSettings) -> ServedModel:
         logger.error("Jumps do not work on this engine, so it restarts without them: %s.", error)
         model.engine.shutdown()  # It may be dead, or may have cached what a wrong jump computed.
         return await start_checked(settings.model_copy(update={"jump_forward": False}))
-    if await copies_first_value(model):
-        logger.warning("This model copies an enum's first value, so `choose` is `debiased` for it.")
-        model.copies_first_value = True
+    if await is_misled_by_schema(model):
+        logger.warning("This model copies from a schema, so it is shown none beside an image.")
+        model.inputs.hides_schema_beside_images = True
     return model
 
 

@@ -47,6 +47,7 @@ class InputProcessor:
         self._images = ImageProcessor(renderer, vocabulary)
         self.family = self._chat_encoder.family
         self.reads_images = self._images.max_images > 0
+        self.hides_schema_beside_images = False  # see `copy_check.py`
         self.context: int = renderer.model_config.max_model_len
         self._default_budget = settings.default_max_tokens
         self._known_tokens = min(renderer.model_config.get_vocab_size(), len(self.tokenizer))
@@ -101,7 +102,8 @@ class InputProcessor:
             return await self._render(chat, None, generation)
         if request.schema_in_prompt is True:
             return await self._render(chat, schema, generation)
-        if await self._is_small(schema.text):
+        would_mislead = self.hides_schema_beside_images and bool(chat.images)
+        if not would_mislead and await self._is_small(schema.text):
             prompt = await self._render(chat, schema, generation)
             fits = len(prompt.tokens) + _least_budget(generation) <= self.context
             if fits and prompt.shows_schema:
