@@ -1,4 +1,4 @@
-"""A streamed document that comes to a valid end within 40 tokens."""
+"""A streamed document that comes to a valid end within 24 tokens."""
 
 import os
 
@@ -21,7 +21,7 @@ with client.responses.stream(
     model=model,
     input="Tell a long story, of many sentences, about a night in a lighthouse.",
     text_format=Lighthouse,
-    max_output_tokens=40,
+    max_output_tokens=24,
     temperature=0,
     extra_body={"json_options": {"on_length": "close"}},
 ) as stream:

@@ -15,6 +15,7 @@ from vllm import SamplingParams
 from deployments.protocol.errors import ApiError
 from deployments.replica.engine.engine import Engine, EnginePrompt
 from deployments.replica.engine.engine_output import EngineOutput
+from deployments.replica.labels.choice_rating import ChoiceRater
 from deployments.replica.labels.chooser import LabelChooser
 from deployments.replica.offload import offload, offload_if
 from deployments.replica.output.output_processor import OutputProcessor, ParsingProcessor
@@ -51,6 +52,7 @@ class Decoder:
         plan: ReplyPlan,
         context: ReviewContext,
         chooser: LabelChooser | None,
+        rater: ChoiceRater | None,
     ) -> None:
         """Runs the engine until one choice has ended, and sets `processor.finish`."""
         run_names = (f"{name}.{number}" for number in count())
@@ -78,6 +80,8 @@ class Decoder:
         processor.finish = reviewer.with_findings(processor.finish)
         if chooser:
             processor.finish = chooser.with_probabilities(processor.finish, processor.tokens)
+        if rater:
+            processor.finish = await rater.with_shares(processor.finish, prompt, processor.tokens)
 
     async def _run(
         self,

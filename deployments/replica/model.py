@@ -28,6 +28,7 @@ from deployments.replica.engine.grammar_cache import GrammarCache, check_verbati
 from deployments.replica.input.input_processor import LONG_TEXT_CHARS, InputProcessor, Prompt
 from deployments.replica.input.prefill import split_prefill
 from deployments.replica.input.rule_notes import with_notes
+from deployments.replica.labels.choice_rating import ChoiceRater, wants_shares
 from deployments.replica.labels.chooser import LabelChooser
 from deployments.replica.labels.next_tokens import QueryCache
 from deployments.replica.labels.questions import answer_questions
@@ -193,7 +194,9 @@ class ServedModel:
         if generation.stream:
             tokens_per_output = self._stream_interval().tokens_per_output
         shared = SharedParams(request_id, generation.choices, tokens_per_output, bans_handle)
-        weigher = self._weigher(request) if request.choose == "debiased" else None
+        weigher = (
+            self._weigher(request) if request.choose == "debiased" or request.confidence else None
+        )
         decoder, events = Decoder(self.engine, group.note_progress), list[Event]()
         for choice, (planned, sample) in enumerate(product(planned_prompts, range(generation.n))):
             if choice:
@@ -216,6 +219,7 @@ class ServedModel:
                 plan=plan,
                 context=planned.review_context,
                 chooser=chooser,
+                rater=ChoiceRater(plan, weigher) if weigher and wants_shares(plan) else None,
             )
             group.add(processor, decoding)
         return events

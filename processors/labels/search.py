@@ -103,6 +103,26 @@ async def weigh_labels(
     )
 
 
+async def measure_labels(
+    paths: Sequence[Tokens], model: NextTokens, vocabulary: Vocabulary
+) -> list[float]:
+    """Returns the model's own probabilities, scaled to sum to 1. It looks into every branch."""
+    weights = [1.0] * len(paths)
+
+    async def split(branch: _Branch) -> None:
+        if len(branch.labels) == 1:
+            return
+        prefix, children = _children(branch, paths)
+        own = await _probabilities(model, prefix, list(children), vocabulary, len(children))
+        for token, labels in children.items():
+            for label in labels:
+                weights[label] *= own[token]
+        await asyncio.gather(*(split(_Branch((*prefix, t), children[t])) for t in children))
+
+    await split(_Branch((), list(range(len(paths)))))
+    return [weight / sum(weights) for weight in weights]
+
+
 def _worth_splitting(branches: list[_Branch], is_last_resort: bool) -> list[_Branch]:
     """After the last round, it goes on only for as long as several labels share the top ratio."""
     best = max(branches, key=lambda each: each.label_weight)
@@ -127,17 +147,23 @@ def _children(branch: _Branch, paths: Sequence[Tokens]) -> tuple[Tokens, dict[in
 
 
 async def _probabilities(
-    source: NextTokens, prefix: Tokens, children: list[int], vocabulary: Vocabulary
+    source: NextTokens,
+    prefix: Tokens,
+    children: list[int],
+    vocabulary: Vocabulary,
+    max_exact_children: int = MAX_EXACT_CHILDREN,
 ) -> dict[int, float]:
     likeliest, child_of = await source.likeliest(prefix), _child_of(vocabulary, children)
     found = dict.fromkeys(children, 0.0)
     for token, logprob in likeliest.items():
         if (child := child_of(token)) is not None:
             found[child] += exp(logprob)
-    upper_bound = min(likeliest.values())
-    for child in [child for child in children if not found[child]]:
-        is_exact = child != _END and len(children) <= MAX_EXACT_CHILDREN
-        found[child] = exp(await source.of_token(prefix, child) if is_exact else upper_bound)
+    rare = [child for child in children if not found[child]]
+    found |= dict.fromkeys(rare, exp(min(likeliest.values())))  # an upper bound
+    if len(children) <= max_exact_children:
+        rare = [child for child in rare if child != _END]
+        logprobs = await asyncio.gather(*(source.of_token(prefix, child) for child in rare))
+        found |= zip(rare, map(exp, logprobs), strict=True)
     return {child: max(probability, _MIN_PROBABILITY) for child, probability in found.items()}
 
 

@@ -53,6 +53,21 @@ def test_a_choice_has_usable_probabilities(http, text, label):
     assert sum(probabilities(choice, "", label).values()) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_greedy_choice_is_rated_among_the_choices_and_stays_the_same(http, stream):
+    labels = ["positive", "positive indeed", "negative", "negative indeed", "neutral"]
+    text = "Sentiment? I love it."
+    fields = {"structured_outputs": {"choice": labels}, "temperature": 0}
+    content = choice_of(ask(http, text, REAL, **fields))["message"]["content"]
+    reply = ask(http, text, REAL, json_options={"confidence": True}, stream=stream, **fields)
+    choice = events_of(reply)[-2]["choices"][0] if stream else choice_of(reply)
+    field = choice["json_report"]["fields"][""]
+    others = {each["value"]: each["probability"] for each in field["alternatives"]}
+    assert others.keys() == set(labels) - {content}
+    assert field["probability"] + sum(others.values()) == pytest.approx(1)
+    assert len(set(others.values())) == len(others)  # Each was measured.
+
+
 def test_every_listed_value_of_a_call_is_chosen_so_beside_closing_and_logprobs(http):
     tags = array({"enum": ["a", "ab", "b"]}, uniqueItems=True, minItems=2)
     schema = record(urgent=BOOLEAN, tags=tags, code={"enum": list(range(1000))}, note=STRING)

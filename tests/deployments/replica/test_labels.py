@@ -137,6 +137,16 @@ def test_a_choice_gets_probabilities_that_sum_to_one(model_of, run):
     assert distribution(choice, "", "refund") == pytest.approx(EXPECTED)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_greedy_choice_gets_its_share_of_the_choices_probability(model_of, run, stream):
+    own = {"refund": 0.4, "card": 0.1, "card_fee": 0.35, "card_lost": 0.15}
+    replies = {label: p / 1000 for label, p in own.items()} | {"That is a fee.": 0.999}
+    request = request_for(Format("choice", json.dumps(list(own)), ""), "greedy", stream=stream)
+    (choice,) = run(complete(model_of(replies, {}, str), request))
+    assert choice.text == "card_fee"
+    assert distribution(choice, "", "card_fee") == pytest.approx(own)
+
+
 @pytest.mark.parametrize("name", ["hermes", "qwen3_coder", "gemma4", "lfm2", "deepseek_v32"])
 def test_an_argument_is_debiased_in_any_notation(model_of, run, name):
     def write(value):
