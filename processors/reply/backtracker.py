@@ -4,10 +4,12 @@ Three things replace tokens: closing at the budget (`budget.truncation_repair`),
 `x-verbatim` value (`null_fallback`), and the request's own spelling of a mark (`typography`).
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy, deepcopy
 from functools import partial
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from processors.budget.backtrack import Backtrack
@@ -147,6 +149,7 @@ class Backtracker:
             new_tokens = tokens_of(self._vocabulary, backtrack.text, briefly=True)
         if kept_tokens + len(new_tokens) > self._budget:
             return False
+        ours = self._replacements(new_tokens, backtrack)
         if kept_tokens < len(self.tokens):
             restore_matcher = self._checkpoints[kept_tokens]
             restore_matcher()
@@ -161,9 +164,20 @@ class Backtracker:
         self.is_finished = self.is_closed = backtrack.is_final
         if self._repair:
             self._repair.rewind(backtrack, self._snapshot())
-        for token in new_tokens:
-            self._append(_not_sampled(token, is_ours=True))
+        for each in ours:
+            self._append(each)
         return True
+
+    def _replacements(self, tokens: list[int], backtrack: Backtrack) -> list[SampledToken]:
+        """Marks the tokens as ours, and hands on the probability of a token that is split."""
+        ours = [_not_sampled(token, is_ours=True) for token in tokens]
+        if backtrack.kept_bytes:
+            split = self._sampled[backtrack.kept_tokens]
+            logprob = split.logprobs.chosen if split.logprobs else split.split_logprob
+            ends = list(accumulate(len(token_bytes(self._vocabulary, each)) for each in tokens))
+            last = bisect_left(ends, backtrack.kept_bytes)
+            ours[last] = ours[last]._replace(split_logprob=logprob)
+        return ours
 
     def _snapshot(self) -> ReplySnapshot:
         matcher = self.matcher

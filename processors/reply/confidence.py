@@ -24,7 +24,7 @@ from processors.document.outline import Value, outline
 from processors.document.parse_state import AFTER_VALUE, ParseState
 from processors.notation.control_tokens import token_bytes
 from processors.regex.terms import Words
-from processors.reply.tokens import SampledToken
+from processors.reply.tokens import SampledToken, TokenLogprobs
 from processors.reply.value_suffix import ValueSuffix, suffix_at
 from processors.schema.graph.lark_builder import Embedded
 
@@ -54,7 +54,10 @@ class _ValueRater:
 
     def add(self, sampled: SampledToken, offset: int, token_texts: list[bytes]) -> None:
         """Counts the token that starts at `offset` in the document."""
-        if (logprobs := sampled.logprobs) is None:
+        logprobs = sampled.logprobs
+        if sampled.split_logprob is not None:
+            logprobs = TokenLogprobs(sampled.split_logprob, top=())
+        if logprobs is None:
             return
         self.has_logprobs = True
         value = self.value

@@ -71,6 +71,9 @@ class SampledToken(NamedTuple):
     mask_effect: MaskEffect | None = None
     took_step: bool = True  # False if the token was appended without a forward pass
     is_ours: bool = False  # True if `Backtracker` wrote it in place of the model's text
+    # If a backtrack has kept only the start of a sampled token, the token in which that start now
+    # ends has the sampled one's log probability here.
+    split_logprob: float | None = None
 
 
 class Conflict(NamedTuple):

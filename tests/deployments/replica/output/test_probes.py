@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from deployments.protocol.events import Finish
+from deployments.protocol.requests import ShownSchema
 from deployments.replica.engine.engine import EnginePrompt
 from deployments.replica.engine.engine_output import EngineOutput
 from deployments.replica.output.review.context import ReviewContext
@@ -53,7 +54,7 @@ def review(vocabulary, run):
         engine = TableEngine(vocabulary, {"": first_choices, "{": {'"': 0.9}} | rest)
         constraints = {"key": compile_schema(SCHEMA, vocabulary)}
         plan = SimpleNamespace(vocabulary=vocabulary, constraints=constraints)
-        context = ReviewContext(False, ["Send 2500"], json.dumps(SCHEMA), [], None)
+        context = ReviewContext(False, ["Send 2500"], ShownSchema(json.dumps(SCHEMA)), [], None)
         prompt = EnginePrompt({"prompt_token_ids": []})
         reviewer = ConflictReviewer(plan, context, prompt, Prober(engine, iter(["one", "two"])))
         tokens, (zero,) = engine.tokens_of(HEAD + "250}"), engine.tokens_of("0")
