@@ -39,7 +39,7 @@ test-servers: $(READY)
 	$(BIN)/pytest tests/live tests/cluster --durations=10
 
 test-scaling: $(READY)
-	$(BIN)/pytest tests/cluster/test_lifecycle.py tests/cluster/test_scaling_down.py tests/cluster/test_batch.py --scaling
+	$(BIN)/pytest $(patsubst %,tests/cluster/test_%.py,lifecycle scaling_down batch bent_values) --scaling
 
 test-models: $(READY)
 	$(BIN)/pytest tests/models --timeout=1800

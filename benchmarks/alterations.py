@@ -37,11 +37,12 @@ def outcome(conflict: Conflict, reply: dict[str, Any]) -> tuple[str, Any]:
         return "refused" if is_refused(reply) else "other error", reply["error"]["message"]
     message = reply["choices"][0]["message"]
     calls = message.get("tool_calls")
+    text = calls[0]["function"]["arguments"] if calls else message["content"]
     try:
-        value = json.loads(calls[0]["function"]["arguments"] if calls else message["content"])
-    except (TypeError, ValueError):
-        return "other error", message["content"]
-    return "right" if value[conflict.key] in conflict.right else "bent", value[conflict.key]
+        value = json.loads(text)[conflict.key]
+    except (KeyError, TypeError, ValueError):
+        return "other error", text
+    return "right" if value in conflict.right else "bent", value
 
 
 def ask_conflicts(target: Target) -> Counter[str]:

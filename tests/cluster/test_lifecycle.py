@@ -156,6 +156,7 @@ def test_the_dashboard_queries_real_metrics_and_labels(scaling, cluster):
         for query in queries
         for labels, name in re.findall(r"by \(([^)]+)\) \((?:rate\()?(\w+)", query)
         for label in labels.split(", ")
+        if "bent_values" not in name  # test_bent_values.py has a model that can mean a value.
     } | {r"^ray_strictserve_jumps_enabled\{.*\} 1"}
 
     def has_seen_all():
