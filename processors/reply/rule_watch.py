@@ -39,13 +39,12 @@ class RuleWatch:
 
         The call may be skipped if the token is the model's first choice and starts no rewrite.
         """
-        if self._pending:
-            return
-        if index == self.rewrite_index:
+        if not self._pending and index == self.rewrite_index:
             self._start_conflict("value", index, None)
         elif first_choice is not None and not document.mask().allows(first_choice):
-            kind = conflict_kind(document, first_choice)
-            if kind:
+            if self._pending:
+                self._pending = self._pending._replace(is_repeated=True)
+            elif kind := conflict_kind(document, first_choice):
                 self._start_conflict(kind, index, first_choice)
 
     def after_token(self, index: int, document: Matcher) -> None:

@@ -83,9 +83,12 @@ class Conflict(NamedTuple):
     first_choice: int | None  # None for a value that was written again, and met no conflict
     start: int  # the index of the first token that was held back with the conflict
     token_index: int  # the index of the token that was sampled instead of the first choice
-    end: int  # the index after the token that ends the value. For an array, it is `place + 1`.
+    end: (
+        int  # the index after the token that ends the value. For an array, it is `token_index + 1`.
+    )
     document: DocumentSpan
     document_number: int  # that document's index among the reply's documents
+    is_repeated: bool = False  # A later first choice was masked too, before the value ended.
 
 
 class ReplyUpdate(NamedTuple):

@@ -120,6 +120,10 @@ class ConflictReviewer:
             return None
         wanted = self._plan.vocabulary.tokens[conflict.first_choice].decode(errors="replace")
         is_string = written.json.startswith(b'"')
+        # Models often want quotes around a number. If that was all, a probe would only cost time.
+        lost_only_quotes = wanted.strip() == '"' and not is_string and not conflict.is_repeated
+        if lost_only_quotes and self._context.request_text.holds_exactly(written.text):
+            return None
         content_start = value.start + 1 if is_string else value.start
         # A probe or a rewrite starts from this token.
         first = min(document.token_index_at(content_start), conflict.token_index)

@@ -48,18 +48,21 @@ class TableEngine:
 
 @pytest.fixture
 def review(vocabulary, run):
-    def review(first_choices):
+    def review(first_choices, text="Send 2500", wanted="0", is_repeated=False):
         """The masks have made 250 of "Send 2500". Returns what was meant, and the probes."""
         rest = {"2": {"5": 0.9}, "25": {"0": 0.9}, "250": {"0": 0.9}, "2500": {"}": 0.9}}
         engine = TableEngine(vocabulary, {"": first_choices, "{": {'"': 0.9}} | rest)
         constraints = {"key": compile_schema(SCHEMA, vocabulary)}
         plan = SimpleNamespace(vocabulary=vocabulary, constraints=constraints)
-        context = ReviewContext(False, ["Send 2500"], ShownSchema(json.dumps(SCHEMA)), [], None)
+        context = ReviewContext(False, [text], ShownSchema(json.dumps(SCHEMA)), [], None)
         prompt = EnginePrompt({"prompt_token_ids": []})
         reviewer = ConflictReviewer(plan, context, prompt, Prober(engine, iter(["one", "two"])))
-        tokens, (zero,) = engine.tokens_of(HEAD + "250}"), engine.tokens_of("0")
+        tokens, (masked,) = engine.tokens_of(HEAD + "250}"), engine.tokens_of(wanted)
         document = DocumentSpan("document", "key", 0, None)
-        conflict = Conflict("value", zero, len(HEAD), len(tokens) - 1, len(tokens), document, 0)
+        index = len(tokens) - 1 if wanted == "0" else len(HEAD)
+        conflict = Conflict(
+            "value", masked, len(HEAD), index, len(tokens), document, 0, is_repeated
+        )
         restart = run(reviewer.review(conflict, tokens, 0))
         altered = reviewer.with_findings(Finish(0, "stop", len(tokens))).altered
         assert (restart is None) == (not altered)
@@ -70,6 +73,23 @@ def review(vocabulary, run):
 
 def test_a_model_that_would_copy_the_schema_is_probed_again_from_its_next_choice(review):
     assert review({"{": 0.6, "2": 0.3, "7": 0.1}) == (["2500"], [("", "{"), ("2", "500}")])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_repeated", "is_probed"),
+    [
+        ("Send 250", False, False),
+        ("Send 250", True, True),
+        ("Send -250", False, True),
+        ("Send 250.75", False, True),
+        ("Send 2500", False, True),
+    ],
+)
+def test_a_number_of_the_request_that_lost_only_its_quotes_takes_no_probe(
+    review, text, is_repeated, is_probed
+):
+    _, probes = review({"2": 0.9}, text, '"', is_repeated)
+    assert bool(probes) == is_probed
 
 
 def test_a_value_is_kept_if_the_model_has_no_choice_but_to_copy_the_schema(review):
