@@ -18,6 +18,7 @@ from benchmarks.load import DOCUMENT_BUDGET_TOKENS
 from benchmarks.workloads import WORKLOADS, Workload
 from deployments.local import local_environment
 from processors import compile_schema
+from processors.alteration.conflicts import ruled_nodes
 from processors.reply.params import EXTRA_ARGS_KEY, ReplyParams
 from processors.reply.request_state import RequestGrammarState
 from processors.reply.structure import document_structure
@@ -78,7 +79,10 @@ class SteppedEngine:
         name, key = secrets.token_hex(8), json.dumps(workload.schema)
         constraint = compile_schema(workload.schema, self._grammars.vocabulary)
         self._grammars.load(key, pickle.dumps(constraint.grammar)).result()
-        reply = ReplyParams(name, document_structure(key), may_jump=may_jump)
+        is_watched = ruled_nodes(constraint.grammar).has_any_rule
+        reply = ReplyParams(
+            name, document_structure(key), may_jump=may_jump, watches_rules=is_watched
+        )
         if may_jump:
             opening = RequestGrammarState(reply, self._grammars.lookup, self._grammars.vocabulary)
             opening.run_ahead(DOCUMENT_BUDGET_TOKENS)

@@ -126,6 +126,12 @@ def test_a_misspelled_value_is_written_again(reply_to, text, schema, meant, bent
     assert (choice.finish.rewritten, choice.finish.altered) == (("/v",), ())
 
 
+def test_a_quoted_number_that_also_loses_a_digit_is_altered(reply_to):
+    text, schema = "Send 2500, not 250", INTEGER | {"maximum": 1000}
+    bent, _ = reply_to(text, schema, '"2500"', "2500", "250")
+    assert [each.meant for each in bent.finish.altered] == ["2500"]
+
+
 def test_a_second_attempt_may_not_bring_other_data(reply_to):
     values = '"03/14/2024"', '"0314-12-22"'
     choice, _ = reply_to("Due 03/14/2024", DATE, *values, corrected='"2024-03-15"')
