@@ -125,6 +125,8 @@ def test_schemathesis_finds_no_500_and_no_undocumented_reply(server, http, path,
         if budget := next((name for name in BUDGETS if name in request["properties"]), None):
             request["properties"][budget] = {"type": "integer", "minimum": 1, "maximum": 8}
             request["required"] = sorted({*request["required"], budget})
+        else:  # A decision has no budget. Its work grows with its questions.
+            request["properties"]["questions"]["maxProperties"] = 2
     (operation,) = (
         each.ok()
         for each in schemathesis.openapi.from_dict(document).include(path=path).get_all_operations()
