@@ -35,15 +35,15 @@ async def is_misled_by_schema(model: ServedModel) -> bool:
     """Whether showing the schema turns right answers about plain pictures into wrong ones."""
     if not model.inputs.reads_images:
         return False
-    misled = []
+    misled = 0
     try:
         for colour in _COLOURS[1:]:
-            if not await _names_colour(model, colour, shows_schema=True):
-                is_right_without = await _names_colour(model, colour, shows_schema=False)
-                misled += [colour] if is_right_without else []
+            is_right = await _names_colour(model, colour, shows_schema=True)
+            if not is_right and await _names_colour(model, colour, shows_schema=False):
+                misled += 1
     except ApiError:  # The model has no chat template, or the image exceeds its context.
         return False
-    return len(misled) >= MIN_MISLED_ANSWERS
+    return misled >= MIN_MISLED_ANSWERS
 
 
 async def _names_colour(model: ServedModel, colour: str, *, shows_schema: bool) -> bool:

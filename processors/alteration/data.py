@@ -98,11 +98,11 @@ class RequestText:
         self._runs = set(_DIGITS_OR_LETTERS.findall(text.casefold()))
         spellings = {*re.findall(_NUMBER, text, re.ASCII), *re.findall(r"[0-9]+", text)}
         self._numbers = {Decimal(re.sub("[,_ ]", "", each)) for each in spellings}
-        self._whole_numbers = set(numbers_in(text))
+        self._exact_numbers = set(numbers_in(text))
 
     def holds_exactly(self, number: str) -> bool:
         """Whether the text has that number, with its sign and not as a part of another."""
-        return parse_number(number) in self._whole_numbers
+        return parse_number(number) in self._exact_numbers
 
     def holds(self, value: str) -> bool:
         """Whether the text has that value, apart from case, separators and a number's sign."""

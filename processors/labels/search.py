@@ -120,7 +120,8 @@ async def measure_labels(
         await asyncio.gather(*(split(_Branch((*prefix, t), children[t])) for t in children))
 
     await split(_Branch((), list(range(len(paths)))))
-    return [weight / sum(weights) for weight in weights]
+    total = sum(weights)
+    return [weight / total for weight in weights]
 
 
 def _worth_splitting(branches: list[_Branch], is_last_resort: bool) -> list[_Branch]:

@@ -26,7 +26,10 @@ def with_preamble(messages: list[Message], text: str) -> list[Message]:
 
 
 def with_schema(messages: list[Message], schema: ShownSchema) -> list[Message]:
-    """A model that is asked for JSON starts an object, of which masks would make a wrong scalar."""
+    """Shows the schema, and asks for the bare value if the schema allows only a scalar.
+
+    A model that is asked for JSON starts an object. If the masks forbid that, it guesses.
+    """
     request = "the value alone. It must fit" if schema.is_scalar else "JSON that fits"
     return with_preamble(messages, f"Answer with {request} this schema:\n{schema.text}")
 
